@@ -1,0 +1,1 @@
+"""People and protocols: pages, mail, the REST API and the command line."""

@@ -1,0 +1,207 @@
+"""What a provider implements, and what the dispatcher may assume of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from engine.data import Json
+from engine.planning.sizes import Money
+
+Arguments = Mapping[str, Any]
+
+
+class ActionClass(StrEnum):
+    """From mildest to strictest."""
+
+    READ = "read"
+    REVERSIBLE = "reversible"
+    COMPENSABLE = "compensable"
+    IRREVERSIBLE = "irreversible"
+
+    @property
+    def strictness(self) -> int:
+        return list(ActionClass).index(self)
+
+
+class BadArgument(ValueError):
+    """An argument cannot be read or priced."""
+
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(f"{name}: {cause}")
+        self.name, self.cause = name, cause
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A connection as an action sees it."""
+
+    name: str
+    provider: str
+    base_url: str
+    secret: str = field(default="", repr=False)
+    options: Json = field(default_factory=dict, repr=False)
+    concurrency: int = 8
+    timeout_s: float = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One effect on its way out. `key` is the effect's id and its idempotency key: no resend changes it."""
+
+    key: str
+    args: Json
+    money: Money | None = None
+    first_sent_at: float = 0  # seconds since the epoch; a lookup need not search further back
+    max_count: int | None = None  # for a measured action: what is left of the allowance
+
+
+@dataclass(frozen=True, slots=True)
+class Succeeded:
+    """`booked` and `count` are the provider's own figures, where it gives any."""
+
+    result: Any
+    booked: Money | None = None
+    count: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Settling:
+    """Accepted but not final. `result` comes back to `Action.follow`."""
+
+    result: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    """This call certainly did nothing.
+
+    `may_pass`: the node's `retry` applies. `conclusive`: the answer is about the key itself (a decline), so it also
+    ends any doubt left by an earlier call. A 401 is not conclusive.
+    """
+
+    cause: str
+    may_pass: bool = False
+    conclusive: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Unreached:
+    """The write never left, as when the connection is refused, so trying again is safe for any action."""
+
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class RateLimited:
+    """Not processed; try later. With `only_this_call` the rest of the connection carries on."""
+
+    cause: str
+    retry_after_s: float | None = None
+    only_this_call: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """It may have happened. Without `resend` the provider has said that asking again will not help."""
+
+    cause: str
+    resend: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Exceeded:
+    """A measured action touched `count` records, more than `Call.max_count`, and rolled back."""
+
+    count: int
+
+
+Outcome = Succeeded | Settling | Failed | Unreached | RateLimited | Unknown | Exceeded
+
+
+class Action(ABC):
+    """Instances are shared by threads and hold no state of a call.
+
+    `check`, `count`, `price`, `recipient` and `warnings` are pure and raise `BadArgument`. At plan time some arguments
+    are not known: reading one raises an exception that the planner handles, so let it pass.
+    """
+
+    id: str
+    provider: str
+    summary: str = ""
+    noun: tuple[str, str] = ("call", "calls")  # what its count counts
+    schema: Json = {"type": "object"}  # JSON Schema of the arguments
+    action_class: ActionClass = ActionClass.IRREVERSIBLE
+    key_lifetime_s: float = 0  # how long a resend with the same key is safe; 0 if it is not idempotent
+    measured: bool = False  # its true count shows only as it runs, and it can roll back
+    hosts: tuple[str, ...] = ()  # hosts that it calls besides its connection's
+    version: str = "1"  # change it when the same arguments would do something else
+
+    @property
+    def writes(self) -> bool:
+        return self.action_class != ActionClass.READ
+
+    def definition(self) -> Json:
+        """What a pin binds of this action."""
+        return {
+            "id": self.id,
+            "provider": self.provider,
+            "class": self.action_class.value,
+            "key_lifetime_s": self.key_lifetime_s,
+            "measured": self.measured,
+            "version": self.version,
+        }
+
+    def check(self, args: Arguments) -> None:  # noqa: B027
+        """Refuse arguments that could never be sent."""
+
+    def count(self, args: Arguments) -> int:
+        return 1
+
+    def price(self, args: Arguments, currency: str) -> Money | None:
+        """The money that one call moves. `currency` is the workflow's default."""
+        return None
+
+    def recipient(self, args: Arguments) -> str:
+        """Whom or what the call is about, in a few words for the approver."""
+        return ""
+
+    def warnings(self, args: Arguments, money: Money | None) -> list[str]:
+        """Fixed sentences, so that the planner can count the rows that share one."""
+        return []
+
+    @abstractmethod
+    def send(self, endpoint: Endpoint, call: Call) -> Outcome:
+        """Make the call once, within `endpoint.timeout_s`. An exception counts as `Unknown`."""
+
+    def look_up(self, endpoint: Endpoint, call: Call) -> Succeeded | Settling | Failed | None:
+        """Find what became of a call in doubt, writing nothing. `Failed` needs proof; None means no telling."""
+        return None
+
+    def follow(self, endpoint: Endpoint, call: Call, result: Any) -> Succeeded | Settling | Failed | None:
+        """Read how a settling effect now stands. None means that the provider did not say."""
+        return None
+
+    def undo(self, call: Call, result: Any) -> tuple[str, Json] | None:
+        """The id and the arguments of the action that compensates a success, on the same connection."""
+        return None
+
+    def where_to_look(self, endpoint: Endpoint, call: Call) -> str:
+        """Tells a person how to find the call at the provider."""
+        return f"Look in the records of {endpoint.name} for a call with these arguments."
+
+
+class Provider:
+    """The object that an entry point in the group `planpin.providers` names."""
+
+    name: str
+    actions: tuple[Action, ...] = ()
+    default_rate: float = 0  # calls a second; 0 for no limit
+
+    def check_address(self, base_url: str) -> None:
+        """Raise `BadArgument` for an address that this provider cannot use."""
+
+    def probe(self, endpoint: Endpoint) -> Succeeded | Failed:
+        """Try the connection, writing nothing. A success's result is a sentence for the admin."""
+        return Failed(f"The provider {self.name} has no way to test a connection.")

@@ -1,0 +1,21 @@
+"""Users' data as it is stored: ASCII JSON text, which keeps NUL, lone surrogates and large integers on any database."""
+
+import hashlib
+import json
+from typing import Any
+
+Json = dict[str, Any]
+
+dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_sorted_dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=True).encode
+
+
+def data_digest(value: object) -> str:
+    """Names a value whatever the order of its keys. Signed documents hold this in place of users' data."""
+    return hashlib.sha256(_sorted_dumps(value).encode()).hexdigest()
+
+
+def printable(text: str, limit: int = 2000) -> str:
+    """Text that any database and any page can hold: NUL and lone surrogates are written as escapes."""
+    shown = text[: limit + 1].encode(errors="backslashreplace").decode().replace("\0", "\\u0000")
+    return shown if len(shown) <= limit else shown[: limit - 1] + "…"

@@ -1,0 +1,10 @@
+"""The sizes past which input is refused."""
+
+WORKFLOW_BYTES = 5 * 1024 * 1024
+NODES = 5_000
+NESTING = 64
+INPUT_BYTES = 256 * 1024 * 1024
+RESPONSE_BYTES = INPUT_BYTES
+FAN_OUT_ITEMS = 1_000_000
+# Signed documents are RFC 8785 JSON, which has no larger whole number.
+SIGNED_INTEGER = 2**53 - 1

@@ -1,0 +1,39 @@
+from engine.models.budgets import Budget, BudgetUse
+from engine.models.catalog import CustomAction, Module, Runner
+from engine.models.connections import Connection, Pace
+from engine.models.effects import Attempt, AttemptOutcome, Effect, EffectState, OnceKey
+from engine.models.holds import Hold, HoldKind, HoldState, Pin
+from engine.models.installation import Installation, SigningKey, Worker
+from engine.models.policy import PolicyRule, StandingApproval
+from engine.models.runs import Event, Run, RunSource, RunState, Step, StepState, Stop
+
+__all__ = [
+    "Attempt",
+    "AttemptOutcome",
+    "Budget",
+    "BudgetUse",
+    "Connection",
+    "CustomAction",
+    "Effect",
+    "EffectState",
+    "Event",
+    "Hold",
+    "HoldKind",
+    "HoldState",
+    "Installation",
+    "Module",
+    "OnceKey",
+    "Pace",
+    "Pin",
+    "PolicyRule",
+    "Run",
+    "RunSource",
+    "RunState",
+    "Runner",
+    "SigningKey",
+    "StandingApproval",
+    "Step",
+    "StepState",
+    "Stop",
+    "Worker",
+]

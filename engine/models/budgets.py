@@ -1,0 +1,48 @@
+"""Limits that many runs share."""
+
+from datetime import UTC, date, datetime
+
+from django.db import models
+from django.utils import timezone
+
+
+class Budget(models.Model):
+    class Scope(models.TextChoices):
+        CONNECTION = "connection"
+        WORKFLOW = "workflow"
+        SUBMITTER = "submitter"
+        STANDING = "standing", "Standing approval"
+
+    class Period(models.TextChoices):
+        DAY = "day"
+        MONTH = "month"
+
+    name = models.CharField(max_length=200)
+    scope = models.CharField(max_length=20, choices=Scope)
+    target = models.CharField(max_length=200, help_text="The name of the connection, workflow or submitter.")
+    period = models.CharField(max_length=10, choices=Period, help_text="Calendar days and months, in UTC.")
+    currency = models.CharField(max_length=3, blank=True, help_text="Leave it empty to limit the count of writes.")
+    limit = models.PositiveBigIntegerField(help_text="Minor units of the currency, or a count.")
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    class Meta:
+        ordering = ["id"]
+        indexes = [models.Index(fields=["scope", "target"], name="budget_by_target")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def period_start(self, moment: datetime) -> date:
+        day = moment.astimezone(UTC).date()
+        return day if self.period == self.Period.DAY else day.replace(day=1)
+
+
+class BudgetUse(models.Model):
+    """What is reserved or spent of a budget in one period."""
+
+    budget = models.ForeignKey(Budget, models.CASCADE, related_name="uses", db_index=False)
+    period_start = models.DateField()
+    used = models.PositiveBigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["budget", "period_start"], name="one_use_for_a_period")]

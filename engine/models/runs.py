@@ -1,0 +1,194 @@
+"""A run, its nodes' progress and its chain of events. The run's row is the lock on all of them."""
+
+import uuid
+from collections import Counter
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from engine.models.effects import EffectState
+from engine.models.fields import JsonText
+from engine.planning.sizes import Size, add_spend
+
+
+class RunState(models.TextChoices):
+    DRAFT = "draft"  # its known lists are still being stored; nobody sees it
+    AWAITING_APPROVAL = "awaiting_approval"
+    RUNNING = "running"
+    HELD = "held"
+    PAUSED = "paused"
+    SUCCEEDED = "succeeded"
+    PARTIAL = "partial"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    CANCELLED = "cancelled"
+
+
+ENDED = frozenset({RunState.SUCCEEDED, RunState.PARTIAL, RunState.FAILED, RunState.REJECTED, RunState.CANCELLED})
+
+
+class Stop(models.TextChoices):
+    """What a person asked of a run whose calls in flight are not back yet."""
+
+    PAUSE = "pause"
+    CANCEL = "cancel"
+
+
+class SubmittedRuns(models.Manager["Run"]):
+    def get_queryset(self) -> models.QuerySet["Run"]:
+        return super().get_queryset().exclude(state=RunState.DRAFT)
+
+
+class Run(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    title = models.CharField(max_length=200)
+    workflow_name = models.CharField(max_length=200, help_text="The saved name, else the title.")
+    workflow_digest = models.CharField(max_length=64)
+    inputs_digest = models.CharField(max_length=64)
+    submitter = models.CharField(max_length=150)
+    idempotency_key = models.CharField(max_length=255, blank=True)
+    request_digest = models.CharField(max_length=64, blank=True)
+    estimate = JsonText(default=dict, help_text="The plan's total count and spend, for lists of runs.")
+    undoes = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="undos")
+    standing = models.ForeignKey("StandingApproval", models.PROTECT, null=True, blank=True, related_name="runs")
+
+    state = models.CharField(max_length=20, choices=RunState, default=RunState.DRAFT)
+    stop = models.CharField(max_length=10, choices=Stop, blank=True)
+    looking = models.BooleanField(default=False, help_text="Its reads run before anyone is asked.")
+    error = models.TextField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    ended_at = models.DateTimeField(null=True, blank=True)
+    erased_at = models.DateTimeField(null=True, blank=True)
+
+    due_at = models.DateTimeField(null=True, blank=True, help_text="When a worker should look; a lease's end.")
+    leased = models.BooleanField(default=False)
+    fence = models.PositiveBigIntegerField(default=0)
+    wakeups = models.PositiveBigIntegerField(default=0, help_text="Counts changes from outside its lease.")
+
+    event_count = models.PositiveBigIntegerField(default=0)
+    chain_head = models.CharField(max_length=64, blank=True)
+    over_budgets = JsonText(default=dict, help_text="By how much it has exceeded each budget, with leave.")
+
+    objects = SubmittedRuns()
+    with_drafts = models.Manager["Run"]()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="run_due"),
+            models.Index(fields=["-created_at"], name="run_newest"),
+            models.Index(fields=["state", "-created_at"], name="run_by_state"),
+            models.Index(fields=["workflow_name", "-created_at"], name="run_by_workflow"),
+            models.Index(fields=["inputs_digest", "workflow_digest"], name="run_by_inputs"),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["submitter", "idempotency_key"], condition=~Q(idempotency_key=""), name="one_run_for_a_key"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.title} ({self.id.hex[:8]})"
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ENDED
+
+    @property
+    def spent(self) -> dict[str, int]:
+        total: dict[str, int] = {}
+        for step in self.steps.all():
+            total = add_spend(total, step.spent)
+        return total
+
+    @property
+    def tally(self) -> dict[str, int]:
+        """Its writes by state."""
+        counts: Counter[str] = Counter()
+        for step in self.steps.all():
+            counts.update(step.tally)
+        return {state: counts[state] for state in EffectState.values}
+
+
+class RunSource(models.Model):
+    """The large parts of a run, apart from the row that every commit rewrites. Defer `inputs` where you can."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="source")
+    plan = JsonText()
+    workflow = JsonText()
+    inputs = JsonText()
+
+
+class StepState(models.TextChoices):
+    WAITING = "waiting"
+    FREEZING = "freezing"
+    ACTIVE = "active"
+    DONE = "done"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
+class StepsWithoutOutput(models.Manager["Step"]):
+    def get_queryset(self) -> models.QuerySet["Step"]:
+        return super().get_queryset().defer("output")
+
+
+class Step(models.Model):
+    """One node of one run: where it stands, and its meter."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="steps", db_index=False)
+    position = models.PositiveIntegerField()
+    node = models.CharField(max_length=500)
+    type = models.CharField(max_length=20)
+    state = models.CharField(max_length=10, choices=StepState, default=StepState.WAITING)
+    error = models.TextField(blank=True)
+    forced = models.BooleanField(default=False, help_text="Its judge never accepted its output.")
+    started_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+    wait_until = models.DateTimeField(null=True, blank=True)
+
+    frozen = models.BooleanField(default=False)
+    list_length = models.PositiveIntegerField(default=0, help_text="How much of its list has been stored.")
+    list_digest = models.CharField(max_length=64, blank=True)
+    constants = JsonText(null=True, blank=True, help_text="Digests of the arguments that all its items share.")
+    gated_pin = models.PositiveIntegerField(default=0, help_text="The pin under which its demand last fitted.")
+
+    tally = JsonText(default=dict, help_text="Its writes by state.")
+    metered = JsonText(default=dict, help_text="The size of its writes that are reserved or have succeeded.")
+    spent = JsonText(default=dict)
+    recent = models.CharField(max_length=100, blank=True, help_text="The breaker's window: . for good, x for bad.")
+    left_out = models.PositiveIntegerField(default=0, help_text="Writes skipped by a person's decision.")
+
+    output_seal = models.CharField(max_length=32, blank=True)
+    output = JsonText(null=True, blank=True, help_text="For effect and http nodes it is in their effects.")
+
+    objects = StepsWithoutOutput()
+
+    class Meta:
+        ordering = ["position"]
+        base_manager_name = "objects"
+        constraints = [models.UniqueConstraint(fields=["run", "position"], name="one_step_for_a_node")]
+
+    def __str__(self) -> str:
+        return self.node
+
+    @property
+    def used(self) -> Size:
+        return Size.from_json(self.metered)
+
+
+class Event(models.Model):
+    """Append-only and hash-chained. Its data holds no item's arguments or results, so those can be erased."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="events", db_index=False)
+    number = models.PositiveBigIntegerField()
+    kind = models.CharField(max_length=40)
+    at = models.DateTimeField()
+    data = JsonText()
+    hash = models.CharField(max_length=64)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "number"], name="the_chain_never_forks")]
+
+    def __str__(self) -> str:
+        return f"{self.number} {self.kind}"

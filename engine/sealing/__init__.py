@@ -1,0 +1,1 @@
+"""Canonical JSON, keys, pins, the event chain and the offline verifier."""

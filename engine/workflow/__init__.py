@@ -1,0 +1,1 @@
+"""Reading workflows and their inputs."""

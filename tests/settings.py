@@ -1,0 +1,23 @@
+"""The product's settings, on a data folder that lasts for one test process."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+_home = tempfile.mkdtemp(prefix="planpin-test-")
+atexit.register(shutil.rmtree, _home, ignore_errors=True)
+for _name in [name for name in os.environ if name.startswith("PLANPIN_") and not name.startswith("PLANPIN_TEST_")]:
+    del os.environ[_name]
+for _name in ("DATABASE_URL", "CELERY_BROKER_URL", "EMAIL_URL"):
+    os.environ.pop(_name, None)
+os.environ["PLANPIN_HOME"] = _home
+if _database := os.environ.get("PLANPIN_TEST_DATABASE_URL"):
+    os.environ["DATABASE_URL"] = _database
+
+from console.settings import *  # noqa: E402, F403
+from console.settings import DATABASES  # noqa: E402
+
+# A file, not memory: workers reach it from threads of their own.
+DATABASES["default"]["TEST"] = {"NAME": f"test_planpin_{os.getpid()}" if _database else f"{_home}/test.sqlite3"}
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
