@@ -1,20 +1,28 @@
 """The plan as a frozen value. Its JSON is what approvers see and pins bind."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Generic, Literal, NamedTuple, TypeVar
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from engine.actions.protocol import ActionClass
 from engine.data import Json
 from engine.planning.sizes import Money, Spend
 
 T = TypeVar("T")
+Decision = Literal["auto_approve", "require_human", "block"]
 
 
 @dataclass(frozen=True)
 class Estimate(Generic[T]):
     kind: Literal["exact", "at_most", "unknown"]
     value: T | None  # None exactly when the kind is unknown
+
+    def to_json(self) -> Json:
+        return {"kind": self.kind, "value": _plain(self.value)}
+
+
+UNKNOWN: Estimate[Any] = Estimate("unknown", None)
 
 
 class Item(NamedTuple):
@@ -50,16 +58,25 @@ class NodePlan:
     hangs_on: tuple[str, ...] = ()  # nodes whose conditions are not yet known
     model_calls: int | None = None  # the most that it may make, its judge's too
     model_cost: Estimate[Spend] | None = None
+    over_bound: bool = False  # its known list is longer than `bound`
 
     @property
     def writes(self) -> bool:
         return self.action_class != ActionClass.READ
 
+    def to_json(self) -> Json:
+        return {"class" if name == "action_class" else name: value for name, value in _fields(self).items()}
+
+    @classmethod
+    def from_json(cls, node: Json) -> Self:
+        values = {name: _frozen(name, value) for name, value in node.items() if name != "class"}
+        return cls(**values, action_class=ActionClass(node["class"]))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     title: str
-    decision: Literal["auto_approve", "require_human", "block"]
+    decision: Decision
     reasons: tuple[str, ...]
     warnings: tuple[str, ...]
     count: Estimate[int]
@@ -68,3 +85,38 @@ class Plan:
     systems: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
     max_spend: int | None = None  # the author's ceiling on the run, in minor units of each currency
+
+    def node(self, node_id: str) -> NodePlan | None:
+        return self._by_id.get(node_id)
+
+    @cached_property
+    def _by_id(self) -> dict[str, NodePlan]:
+        return {node.id: node for node in self.nodes}
+
+    def to_json(self) -> Json:
+        return _fields(self)
+
+    @classmethod
+    def from_json(cls, plan: Json) -> Self:
+        values = {name: _frozen(name, value) for name, value in plan.items() if name != "nodes"}
+        return cls(**values, nodes=tuple(map(NodePlan.from_json, plan["nodes"])))
+
+
+def _fields(record: Plan | NodePlan) -> Json:
+    return {each.name: _plain(getattr(record, each.name)) for each in fields(record)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Estimate | NodePlan):
+        return value.to_json()
+    if isinstance(value, tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, ActionClass):
+        return value.value
+    return dict(value) if isinstance(value, Mapping) else value
+
+
+def _frozen(name: str, value: Any) -> Any:
+    if name in ("count", "spend", "model_cost") and value is not None:
+        return Estimate(value["kind"], value["value"])
+    return tuple(value) if isinstance(value, list) else value

@@ -1,0 +1,107 @@
+"""What counts as a value in a workflow or its inputs, and how a message names one."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, Self
+
+from engine import limits
+from engine.data import printable
+from engine.errors import Problem
+
+MOST_PROBLEMS = 1000
+TOO_DEEP = f"lists and objects are nested deeper than the limit of {limits.NESTING}."
+_UNSENDABLE = re.compile("[\0\ud800-\udfff]")
+_LONGEST_INTEGER = 10**4000  # Python itself refuses to write a whole number of more than 4,300 digits
+
+
+class LongNumber(float):
+    """A number written with more digits than a float holds. Money is read from `text`, so it is never rounded."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = str(text)
+        return number
+
+
+def read_float(text: str) -> float:
+    """The number that a decimal literal names."""
+    number = float(text)
+    if repr(number) == text or not math.isfinite(number):
+        return number
+    try:
+        return number if Decimal(repr(number)) == Decimal(text) else LongNumber(text)
+    except ArithmeticError:  # an exponent that not even Decimal holds
+        return LongNumber(text)
+
+
+def shown(value: object) -> str:
+    """A value as a message quotes it."""
+    if isinstance(value, Mapping):
+        return "an object"
+    if isinstance(value, list | tuple):
+        return "a list"
+    if isinstance(value, LongNumber):
+        return printable(value.text, 60)
+    if isinstance(value, str):
+        return printable(json.dumps(printable(value, 60), ensure_ascii=False))
+    if isinstance(value, int) and abs(value) >= 10**60:
+        return "a number of more than 60 digits"
+    return printable(json.dumps(value, default=str), 60)
+
+
+def is_whole(value: object) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+def item_place(rows: object, position: int) -> str:
+    """`refunds.csv, row 14` for a table, as a spreadsheet counts; `item 13` for any other list, from 1."""
+    numbers = getattr(rows, "row_numbers", None)
+    if numbers is None:
+        return f"item {position + 1}"
+    return join_place(getattr(rows, "source", ""), f"row {numbers[position]}")
+
+
+def join_place(*parts: str) -> str:
+    return ", ".join(part for part in parts if part)
+
+
+def check_value(value: Any, place: str) -> list[Problem]:
+    """Names what JSON or a provider could not carry. Large whole numbers are kept."""
+    return [Problem(join_place(place, where), cause) for where, cause in _faults(value, 0)]
+
+
+def _faults(value: Any, depth: int) -> list[tuple[str, str]]:
+    """Places are worded on the way back out, so that clean data costs no text."""
+    if isinstance(value, str):
+        found = _UNSENDABLE.search(value)
+        if found is None:
+            return []
+        what = "a NUL character" if found[0] == "\0" else "a lone surrogate, which is half of a character"
+        return [("", f"{shown(value)} holds {what}. Remove it.")]
+    if value is None:
+        return []
+    if isinstance(value, int):
+        return [] if abs(value) < _LONGEST_INTEGER else [("", "a number has more than 4,000 digits. Write it as text.")]
+    if isinstance(value, float):
+        return [] if math.isfinite(value) else [("", f"{shown(value)} is not a number that JSON can hold.")]
+    if not isinstance(value, dict | list):
+        return [("", f"a {type(value).__name__} is not a JSON value.")]
+    if depth >= limits.NESTING:
+        return [("", TOO_DEEP)]
+    faults: list[tuple[str, str]] = []
+    keyed = isinstance(value, dict)
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        inside = _faults(inner, depth + 1)
+        if keyed:
+            inside += _faults(key, depth) if isinstance(key, str) else [("", "a key must be text.")]
+        if inside:
+            name = printable(str(key), 60) if keyed else item_place(value, key)
+            faults += [(name if cause is TOO_DEEP else join_place(name, where), cause) for where, cause in inside]
+            if len(faults) >= MOST_PROBLEMS:
+                break
+    return faults
