@@ -1,0 +1,100 @@
+"""How times, figures and states are written on every page."""
+
+from datetime import UTC, datetime
+
+from django import template
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.text import slugify
+
+from console.views.frame import Frame, frame_for
+from engine import data
+from engine.planning import money as amounts
+from engine.planning.sizes import Spend
+
+register = template.Library()
+
+TONES = {
+    "good": ("succeeded", "approved", "active", "done", "reversible"),
+    "warn": ("awaiting_approval", "held", "paused", "partial", "open", "requested", "unknown", "compensable"),
+    "bad": ("failed", "rejected", "irreversible"),
+    "busy": ("running", "sending", "settling", "freezing"),
+}
+TONE_OF = {state: tone for tone, states in TONES.items() for state in states}
+
+
+@register.simple_tag(takes_context=True)
+def frame(context: template.Context) -> Frame:
+    return frame_for(context.get("request"))
+
+
+@register.simple_tag
+def state_badge(state: str) -> str:
+    label = state.replace("_", " ").capitalize()
+    return format_html('<span class="badge {}">{}</span>', TONE_OF.get(state, "neutral"), label)
+
+
+@register.simple_tag
+def scroller(name: str) -> str:
+    """Opens a div that scrolls sideways, by keyboard too. Close it yourself."""
+    return format_html(
+        '<div class="scroller" id="scroll-{}" role="group" aria-label="{}" tabindex="0">', slugify(name), name
+    )
+
+
+def _moment(value: datetime | str) -> datetime:
+    return (datetime.fromisoformat(value) if isinstance(value, str) else value).astimezone(UTC)
+
+
+def _utc(moment: datetime) -> str:
+    return f"{moment.day} {moment:%b %Y, %H:%M} UTC"
+
+
+@register.filter
+def when(value: datetime | str | None) -> str:
+    """In UTC; a script puts it in the reader's zone."""
+    if not value:
+        return ""
+    moment = _moment(value)
+    return format_html('<time datetime="{}" data-local>{}</time>', moment.isoformat(timespec="seconds"), _utc(moment))
+
+
+@register.filter
+def ago(value: datetime | str | None) -> str:
+    """ "3 minutes ago", or "in 2 days"."""
+    if not value:
+        return ""
+    moment = _moment(value)
+    seconds = (timezone.now() - moment).total_seconds()
+    text = f"in {duration(-seconds)}" if seconds < -1 else "just now" if seconds < 60 else f"{duration(seconds)} ago"
+    stamp = moment.isoformat(timespec="seconds")
+    return format_html('<time datetime="{}" title="{}" data-local="title">{}</time>', stamp, _utc(moment), text)
+
+
+@register.filter
+def duration(seconds: float) -> str:
+    units = (("day", 86_400, 2), ("hour", 3_600, 1.5), ("minute", 60, 1))
+    unit, length = next(((unit, length) for unit, length, least in units if seconds >= length * least), ("second", 1))
+    count = max(1, round(seconds / length))
+    return f"{count:,} {unit}{'' if count == 1 else 's'}"
+
+
+@register.filter
+def number(value: int) -> str:
+    return f"{value:,}"
+
+
+@register.filter
+def money(minor: int, currency: str) -> str:
+    """With no currency, as in a budget of writes, it is a count."""
+    return amounts.format_money(minor, currency) if currency else number(minor)
+
+
+@register.filter
+def spend(value: Spend) -> str:
+    return amounts.format_spend(value)
+
+
+@register.filter
+def printable(text: object, limit: int = 2000) -> str:
+    return data.printable(str(text), limit)

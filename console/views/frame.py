@@ -1,0 +1,64 @@
+"""What surrounds every page: the banners, and the places that this person may go."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from django.conf import settings
+from django.http import HttpRequest
+from django.urls import NoReverseMatch, reverse
+
+from engine.models import Installation
+
+# A label, a URL name, and the role that it needs beyond being let in at all.
+TABS = (
+    ("Overview", "overview", None),
+    ("Queue", "queue", None),
+    ("Runs", "runs", None),
+    ("Start a run", "start", "author"),
+    ("Workflows", "workflows", None),
+    ("Schedules", "schedules", None),
+    ("Standing", "standing_list", None),
+    ("Catalog", "catalog", None),
+    ("Audit", "audit", None),
+)
+MENU = (("Your account", "account", None), ("Status", "status", "admin"), ("Admin panel", "admin:index", "admin"))
+
+
+class Place(NamedTuple):
+    label: str
+    url: str
+    current: bool
+
+
+@dataclass(frozen=True)
+class Frame:
+    practice: bool
+    halted: bool = False
+    tabs: tuple[Place, ...] = ()
+    menu: tuple[Place, ...] = ()
+
+
+def frame_for(request: HttpRequest | None) -> Frame:
+    """With no request, as on the page for a server error, it does not touch the database."""
+    user = getattr(request, "user", None)
+    if request is None or user is None or not user.is_authenticated:
+        return Frame(settings.PLANPIN_PRACTICE)
+    roles = user.roles
+    return Frame(
+        settings.PLANPIN_PRACTICE,
+        halted=Installation.objects.filter(halted=True).exists(),
+        tabs=_places(TABS, roles, request.path) if roles else (),
+        menu=_places(MENU, roles, request.path),
+    )
+
+
+def _places(entries: tuple[tuple[str, str, str | None], ...], roles: set[str], path: str) -> tuple[Place, ...]:
+    places = []
+    for label, name, role in entries:
+        if role is None or role in roles:
+            try:
+                url = reverse(name)
+            except NoReverseMatch:
+                continue
+            places.append(Place(label, url, path == url if name == "overview" else path.startswith(url)))
+    return tuple(places)
