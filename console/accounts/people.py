@@ -1,0 +1,81 @@
+"""Adding people, and getting them back into their accounts."""
+
+import logging
+from collections.abc import Iterable
+
+from allauth.account.forms import default_token_generator
+from allauth.account.models import EmailAddress
+from allauth.account.utils import user_pk_to_url_str
+from allauth.mfa.models import Authenticator
+from allauth.socialaccount.models import SocialAccount
+from django.conf import settings
+from django.core.mail import send_mail
+from django.db import IntegrityError, transaction
+from django.template.loader import render_to_string
+from django.urls import reverse
+
+from console import audit
+from console.models.accounts import SetupLink, User
+from console.validation import check_model
+from engine.errors import Conflict
+
+logger = logging.getLogger(__name__)
+
+
+def add_user(
+    name: str, email: str, roles: Iterable[str], password: str | None = None, *, by: str = audit.COMMAND_LINE
+) -> User:
+    """With no password, the person chooses one through `password_link` or uses single sign-on."""
+    user = User(username=name, email=email.strip().lower())
+    user.set_roles(roles)
+    user.set_password(password)
+    if User.objects.filter(username__iexact=name).exists():
+        raise Conflict(f'There is already a user named "{name}".')
+    check_model(user)
+    try:
+        with transaction.atomic():
+            audit.save(user, by=by)
+            if user.is_admin:
+                SetupLink.objects.all().delete()
+    except IntegrityError:
+        raise Conflict(f'The name "{name}" or its e-mail address has just been taken.') from None
+    return user
+
+
+def password_link(user: User) -> str:
+    """Lets its holder choose the password. It dies when used, when the person signs in, or after three days."""
+    keys = {"uidb36": user_pk_to_url_str(user), "key": default_token_generator.make_token(user)}
+    return f"{settings.PLANPIN_URL}{reverse('account_reset_password_from_key', kwargs=keys)}"
+
+
+def mail_password_link(user: User, *, invited_by: str = "") -> bool:
+    """Sent at once, so that the link is never stored. False if it could not be sent."""
+    if not settings.EMAIL_CONFIGURED:
+        return False
+    context = {"user": user, "link": password_link(user), "invited_by": invited_by}
+    subject = "You are invited to Planpin" if invited_by else "Choose a new Planpin password"
+    try:
+        send_mail(subject, render_to_string("account/password_link.txt", context), None, [user.email])
+    except OSError as error:
+        logger.warning("The password link for %s could not be mailed: %s", user.username, error)
+        return False
+    return True
+
+
+# Whoever may call the two below can take over an account. They are for the command line, never the admin panel.
+
+
+@transaction.atomic
+def change_email(user: User, address: str, *, by: str = audit.COMMAND_LINE) -> None:
+    user.email = address.strip().lower()
+    check_model(user)
+    audit.save(user, by=by)
+    # allauth's copies would let the old address go on signing in.
+    EmailAddress.objects.filter(user=user).delete()
+    SocialAccount.objects.filter(user=user).delete()
+
+
+@transaction.atomic
+def remove_second_factors(user: User, *, by: str = audit.COMMAND_LINE) -> None:
+    Authenticator.objects.filter(user=user).delete()
+    audit.record(by, "second_factor.reset", user.username)

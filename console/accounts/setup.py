@@ -1,0 +1,51 @@
+"""The first run: a link that makes the first admin, once."""
+
+import secrets
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.urls import reverse
+from django.utils import timezone
+
+from console import audit
+from console.accounts.people import add_user
+from console.accounts.tokens import digest_of
+from console.models.accounts import SetupLink, User
+from engine.errors import Conflict
+from engine.models import Installation
+
+_LIFETIME = timedelta(days=1)
+
+
+def needs_setup() -> bool:
+    return not User.objects.with_role("admin").exists()
+
+
+def setup_link() -> str | None:
+    """A new link, or None once there is an admin."""
+    if not needs_setup():
+        return None
+    token = secrets.token_urlsafe(32)
+    SetupLink.objects.create(digest=digest_of(token), expires_at=timezone.now() + _LIFETIME)
+    return f"{settings.PLANPIN_URL}{reverse('setup', args=[token])}"
+
+
+def is_live(token: str) -> bool:
+    return needs_setup() and SetupLink.objects.filter(digest=digest_of(token), expires_at__gt=timezone.now()).exists()
+
+
+def lock_installation() -> Installation:
+    """Inside a transaction: makes changes to who is an admin take turns."""
+    return Installation.objects.select_for_update().get(pk=Installation.get().pk)
+
+
+@transaction.atomic
+def set_up(token: str, *, name: str, email: str, password: str, solo: bool) -> User:
+    installation = lock_installation()
+    if not is_live(token):
+        raise Conflict("This set-up link has been used or has expired.")
+    admin = add_user(name, email, ["admin", "author", "approver"], password, by=name)
+    installation.solo = solo
+    audit.save(installation, by=name)
+    return admin

@@ -1,0 +1,3 @@
+from django.contrib.admin import site
+
+__all__ = ["site"]

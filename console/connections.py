@@ -1,0 +1,104 @@
+"""Adding and checking connections, for the command line and the admin panel alike."""
+
+import math
+import re
+from urllib.parse import urlsplit
+
+from django.db import IntegrityError
+
+from console import audit
+from console.validation import check_model
+from engine import api
+from engine.actions.protocol import BadArgument, Failed, Provider, Succeeded
+from engine.data import Json, printable
+from engine.errors import Conflict, Invalid, PlanpinError, Problem
+from engine.models import Connection
+
+
+def add_connection(
+    name: str,
+    provider: str,
+    base_url: str,
+    *,
+    by: str,
+    secret: str = "",
+    secret_env: str = "",
+    rate: float | None = None,
+    concurrency: int | None = None,
+    options: Json | None = None,
+) -> Connection:
+    """With no `rate`, the provider's own applies."""
+    taken = Conflict(f'There is already a connection named "{name}". Change or remove it in the admin panel.')
+    if Connection.objects.filter(name=name).exists():
+        raise taken
+    if secret and secret_env:
+        raise Invalid("Give the secret or the name of its variable, not both.")
+    connection = Connection(
+        name=name,
+        provider=provider,
+        base_url=base_url.strip().rstrip("/"),
+        secret_env=secret_env,
+        encrypted_secret=api.encrypt_secret(secret) if secret else "",
+        rate=provider_named(provider).default_rate if rate is None else rate,
+        options=options or {},
+    )
+    if concurrency is not None:
+        connection.concurrency = concurrency
+    check_connection(connection)
+    check_model(connection)
+    try:
+        audit.save(connection, by=by)
+    except IntegrityError:
+        raise taken from None
+    return connection
+
+
+def provider_named(name: str) -> Provider:
+    catalog = api.catalog()
+    provider = catalog.provider(name)
+    if provider is None:
+        known = ", ".join(sorted(each.name for each in catalog.providers()))
+        raise Invalid([Problem("provider", f'There is no provider "{name}". The providers are {known}.')])
+    return provider
+
+
+def check_connection(connection: Connection) -> None:
+    """Raises `Invalid`, each problem placed by its field. No problem repeats a value: it might be a secret."""
+    causes = {"base_url": _wrong_with_address(provider_named(connection.provider), connection.base_url)}
+    if connection.secret_env and not is_variable_name(connection.secret_env):
+        causes["secret_env"] = "Give the name of an environment variable, such as STRIPE_KEY, not the secret itself."
+    if not math.isfinite(connection.rate):
+        causes["rate"] = "Give a number of calls a second, or 0 for no limit."
+    if not isinstance(connection.options, dict):
+        causes["options"] = "Options are a JSON object."
+    if problems := [Problem(field, cause) for field, cause in causes.items() if cause]:
+        raise Invalid(problems)
+
+
+def is_variable_name(name: str) -> bool:
+    return re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) is not None
+
+
+def _wrong_with_address(provider: Provider, address: str) -> str:
+    try:
+        if urlsplit(address).password:
+            return "An address is shown in plans and pins, so it may not hold a password. Give that as the secret."
+        provider.check_address(address)
+    except BadArgument as error:
+        return error.cause
+    except ValueError:
+        return "This is not an address."
+    return ""
+
+
+def probe(connection: Connection) -> tuple[bool, str]:
+    """Tries a connection, writing nothing: whether it works, and a sentence that says how it went."""
+    try:
+        endpoint = api.endpoint(connection)
+        outcome: Succeeded | Failed = provider_named(connection.provider).probe(endpoint)
+    except PlanpinError as error:
+        return False, str(error)
+    sentence = str(outcome.result) if isinstance(outcome, Succeeded) else outcome.cause
+    if endpoint.secret:
+        sentence = sentence.replace(endpoint.secret, "[secret]")
+    return isinstance(outcome, Succeeded), printable(sentence, 500)
