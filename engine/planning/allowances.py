@@ -1,0 +1,64 @@
+"""What one node may do, as a pin states it."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from engine.data import Json
+from engine.planning.sizes import Size, Spend
+
+Rest = Literal["skip", "ask"]
+Ranges = tuple[tuple[int, int], ...]
+
+
+def ranges_through(last: int, excluded: Iterable[int] = ()) -> Ranges:
+    """The indexes from 0 to `last` but for the excluded ones, as inclusive ranges in order."""
+    ranges, start = [], 0
+    for gap in [*sorted(index for index in excluded if index <= last), last + 1]:
+        if start < gap:
+            ranges.append((start, gap - 1))
+        start = gap + 1
+    return tuple(ranges)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Allowance:
+    """It covers the node's whole life, so an amendment includes what was already sent. The default allows nothing."""
+
+    size: Size = field(default_factory=Size)
+    largest: Spend | None = None  # None: only the spend limits a single amount
+    known: Mapping[str, str] = field(default_factory=dict)  # digests of the arguments that approvers saw
+    list_digest: str | None = None  # the frozen list that they saw, if there was one
+    items: Ranges | None = None  # None: any item
+    rest: Rest = "skip"  # what becomes of the items outside `items`
+
+    def covers(self, index: int) -> bool:
+        if self.items is None:
+            return True
+        place = bisect_right(self.items, index, key=lambda span: span[0])
+        return place > 0 and index <= self.items[place - 1][1]
+
+    def to_json(self) -> Json:
+        return self.size.to_json() | {
+            "largest": None if self.largest is None else dict(self.largest),
+            "known": dict(self.known),
+            "list": self.list_digest,
+            "items": None if self.items is None else [list(span) for span in self.items],
+            "rest": self.rest,
+        }
+
+    @classmethod
+    def from_json(cls, stated: Json) -> Self:
+        return cls(
+            size=Size.from_json(stated),
+            largest=stated["largest"],
+            known=stated["known"],
+            list_digest=stated["list"],
+            items=None if stated["items"] is None else tuple((first, last) for first, last in stated["items"]),
+            rest=stated["rest"],
+        )
+
+
+def total_of(allowances: Mapping[str, Allowance]) -> Size:
+    return sum((allowance.size for allowance in allowances.values()), Size())

@@ -1,0 +1,57 @@
+"""The gate: does what a node needs fit what is left of its allowance?"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from engine.planning.allowances import Allowance
+from engine.planning.sizes import Size, Spend
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demand:
+    size: Size = field(default_factory=Size)
+    largest: Spend = field(default_factory=dict)
+    constants: Mapping[str, str] = field(default_factory=dict)  # digests of the arguments that all items share
+    list_digest: str | None = None
+
+
+class Excess(NamedTuple):
+    """`name` is a currency or an argument. `limit` is the author's ceiling on the run, which no approval raises."""
+
+    measure: Literal["count", "spend", "largest", "argument", "items", "limit"]
+    name: str = ""
+    allowed: int = 0
+    needed: int = 0
+
+
+@dataclass(frozen=True)
+class SpendLimit:
+    """The author's ceiling, which holds for each currency apart, and what the run's other nodes have used of it."""
+
+    minor: int | None = None
+    used_elsewhere: Spend = field(default_factory=dict)
+
+    def left(self, currency: str, used_here: Spend) -> int | None:
+        if self.minor is None:
+            return None
+        return max(self.minor - self.used_elsewhere.get(currency, 0) - used_here.get(currency, 0), 0)
+
+
+def gate(demand: Demand, allowance: Allowance, used: Size, limit: SpendLimit) -> tuple[Excess, ...]:
+    """Empty when the demand fits. A currency that nobody approved is allowed nothing."""
+    if not demand.size:
+        return ()
+    left = allowance.size - used
+    sizes = [Excess("count", "", max(left.count, 0), demand.size.count)]
+    for code, needed in sorted(demand.size.spend.items()):
+        sizes.append(Excess("spend", code, max(left.spend.get(code, 0), 0), needed))
+        if allowance.largest is not None:
+            sizes.append(Excess("largest", code, allowance.largest.get(code, 0), demand.largest[code]))
+        if (hard := limit.left(code, used.spend)) is not None:
+            sizes.append(Excess("limit", code, hard, needed))
+    excess = [size for size in sizes if size.needed > size.allowed]
+    excess += [Excess("argument", name) for name, seen in allowance.known.items() if demand.constants.get(name) != seen]
+    if allowance.list_digest not in (None, demand.list_digest):
+        excess.append(Excess("items"))
+    return tuple(excess)

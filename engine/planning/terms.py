@@ -1,0 +1,127 @@
+"""What an approver may add to a yes: ceilings, a part of a list, or word of what became of effects in doubt."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from engine import limits
+from engine.data import Json, printable
+from engine.errors import Invalid, Problem
+from engine.planning.allowances import Rest
+from engine.planning.money import currency_code
+from engine.planning.sizes import Spend
+
+OUTCOMES = ("happened", "resend", "unsent")
+_PART_KEYS = ("limit", "exclude", "rest")
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """A size of which either half may be left unsaid."""
+
+    count: int | None = None
+    spend: Spend | None = None
+
+    def to_json(self) -> Json:
+        halves = {"count": self.count, "spend": None if self.spend is None else dict(self.spend)}
+        return {name: value for name, value in halves.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Part:
+    limit: Ceiling = Ceiling()
+    exclude: frozenset[int] = frozenset()
+    rest: Rest = "skip"
+
+    def to_json(self) -> Json:
+        return {"limit": self.limit.to_json(), "exclude": sorted(self.exclude), "rest": self.rest}
+
+
+@dataclass(frozen=True)
+class Terms:
+    ceilings: Mapping[str, Ceiling] = field(default_factory=dict)
+    parts: Mapping[str, Part] = field(default_factory=dict)
+    part: Part | None = None
+    outcomes: Mapping[str, str] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.ceilings or self.parts or self.part or self.outcomes)
+
+    def to_json(self) -> Json:
+        named = {
+            "ceilings": {node: ceiling.to_json() for node, ceiling in self.ceilings.items()},
+            "parts": {node: part.to_json() for node, part in self.parts.items()},
+            "outcomes": dict(self.outcomes),
+        }
+        return {key: value for key, value in named.items() if value} | (self.part.to_json() if self.part else {})
+
+    @classmethod
+    def from_json(cls, body: Mapping[str, Any]) -> Self:
+        """Reads the terms out of a decision's body, and leaves its other keys alone."""
+        reader = _Reader()
+        part = {key: body[key] for key in _PART_KEYS if body.get(key) is not None}
+        ceilings, parts, outcomes = (reader.object(body.get(key), key) for key in ("ceilings", "parts", "outcomes"))
+        terms = cls(
+            {node: reader.ceiling(value, f"ceilings.{node}") for node, value in ceilings.items()},
+            {node: reader.part(value, f"parts.{node}.") for node, value in parts.items()},
+            reader.part(part, "") if part else None,
+            outcomes,
+        )
+        for effect, outcome in outcomes.items():
+            if outcome not in OUTCOMES:
+                reader.refuse(f"outcomes.{effect}", f"it must be one of {', '.join(OUTCOMES)}.")
+        if reader.problems:
+            raise Invalid(reader.problems)
+        return terms
+
+
+class _Reader:
+    """Gathers every mistake. A mistyped key is one: ignoring it would grant more than was meant."""
+
+    def __init__(self) -> None:
+        self.problems: list[Problem] = []
+
+    def refuse(self, place: str, cause: str) -> None:
+        self.problems.append(Problem(printable(place, 200), printable(cause)))
+
+    def object(self, value: Any, place: str, keys: tuple[str, ...] | None = None) -> Json:
+        if not isinstance(value, Mapping):
+            if value is not None:
+                self.refuse(place, "it must be an object.")
+            return {}
+        if keys and (strange := [key for key in value if key not in keys]):
+            self.refuse(place, f'"{strange[0]}" is not one of {", ".join(keys)}.')
+        return dict(value)
+
+    def number(self, value: Any, place: str) -> int:
+        if type(value) is int and 0 <= value <= limits.SIGNED_INTEGER:
+            return value
+        self.refuse(place, "it must be a whole number from 0 up to 2^53 - 1.")
+        return 0
+
+    def ceiling(self, value: Any, place: str) -> Ceiling:
+        size = self.object(value, place, ("count", "spend"))
+        count = None if size.get("count") is None else self.number(size["count"], f"{place}.count")
+        if size.get("spend") is None:
+            return Ceiling(count)
+        spend = {}
+        for code, minor in self.object(size["spend"], f"{place}.spend").items():
+            try:
+                spend[currency_code(code)] = self.number(minor, f"{place}.spend.{code}")
+            except ValueError as error:
+                self.refuse(f"{place}.spend", str(error))
+        return Ceiling(count, spend)
+
+    def part(self, value: Any, prefix: str) -> Part:
+        part = self.object(value, prefix.rstrip("."), _PART_KEYS)
+        exclude, rest = part.get("exclude") or [], part.get("rest") or "skip"
+        if not isinstance(exclude, list):
+            self.refuse(f"{prefix}exclude", "it must be a list of item indexes.")
+            exclude = []
+        if rest not in ("skip", "ask"):
+            self.refuse(f"{prefix}rest", 'it must be "skip" or "ask".')
+        return Part(
+            self.ceiling(part.get("limit"), f"{prefix}limit"),
+            frozenset(self.number(index, f"{prefix}exclude") for index in exclude),
+            "ask" if rest == "ask" else "skip",
+        )
