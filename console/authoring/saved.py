@@ -1,0 +1,62 @@
+"""Reading and saving workflows by name."""
+
+import re
+
+from django.db import transaction
+from engine.workflow.parse import parse
+from engine.workflow.reader import read_document, with_lines
+
+from console import audit
+from console.models.workflows import SavedWorkflow, WorkflowVersion
+from engine.data import Json, printable
+from engine.errors import Conflict, Invalid, Problem
+from engine.workflow.nodes import Workflow
+
+_NAME = re.compile(r"\w(?:[\w ./-]{0,198}\w)?")
+
+
+def latest_document(name: str) -> Json | None:
+    versions = WorkflowVersion.objects.filter(workflow__name=printable(name, 200)).order_by("-number")
+    return versions.values_list("document", flat=True).first()
+
+
+def read_workflow(text: str) -> tuple[Json, Workflow]:
+    """The document as written, and what it means with today's sub-workflows. Each problem carries its line."""
+    data = text.encode(errors="surrogatepass")
+    document = read_document(data, "workflow")
+    try:
+        return document, parse(document, latest_document)
+    except Invalid as error:
+        raise with_lines(error, data) from None
+
+
+def save_workflow(name: str, text: str, *, by: str, based_on: int | None = None) -> WorkflowVersion:
+    """Adds a version, unless the text is the latest one's.
+
+    `based_on` is the version that the author began from, 0 for a new name. If another has been saved since, Conflict.
+    """
+    if not _NAME.fullmatch(name):
+        cause = "use up to 200 letters, digits, spaces and . / _ -, beginning and ending with a letter or digit."
+        raise Invalid([Problem("name", cause)])
+    text = text.replace("\r\n", "\n")
+    document, workflow = read_workflow(text)
+    with transaction.atomic():
+        saved, _ = SavedWorkflow.objects.select_for_update().get_or_create(name=name)
+        latest = saved.versions.order_by("-number").first()
+        if latest and latest.text == text:
+            return latest
+        if latest and based_on == 0:
+            raise Conflict(f'A workflow is already saved as "{name}". Choose another name, or edit that one.')
+        if latest and based_on not in (None, latest.number):
+            raise Conflict(
+                f"{latest.saved_by} saved version {latest.number} while you were editing version {based_on}."
+            )
+        version = saved.versions.create(
+            number=latest.number + 1 if latest else 1,
+            title=printable(workflow.title, 200),
+            text=text,
+            document=document,
+            saved_by=by,
+        )
+        audit.record(by, "workflow.saved", name, version=version.number)
+    return version

@@ -1,0 +1,1 @@
+"""Starting saved workflows by the clock."""

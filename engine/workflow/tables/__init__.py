@@ -1,0 +1,1 @@
+"""Reading CSV, TSV and xlsx files as lists of rows."""
