@@ -1,0 +1,143 @@
+"""Approval requests and decisions."""
+
+from uuid import UUID
+
+from django.db.models import F, QuerySet
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from console.api import shapes
+from console.api.base import Endpoint, documented, found
+from console.api.paging import PageQuery, Pager, page_of
+from console.api.shapes import Shape, passed
+from console.approvals import eligibility, wording
+from console.approvals.decide import decide
+from console.approvals.links import address_of
+from console.models.approvals import ApprovalRequest
+from engine import api
+from engine.data import Json
+from engine.models import HoldKind, HoldState
+from engine.planning.terms import OUTCOMES
+
+_PART: Json = {
+    "limit": shapes.SIZE_GIVEN,
+    "exclude": shapes.list_of(shapes.WHOLE),
+    "rest": shapes.one_of("skip", "ask"),
+}
+
+
+class ApprovalSummary(Shape):
+    id = serializers.UUIDField(source="pk")
+    run = serializers.UUIDField(source="hold.run_id")
+    title = serializers.CharField(source="hold.run.title")
+    submitter = serializers.CharField(source="hold.run.submitter")
+    kind = serializers.ChoiceField(HoldKind.values, source="hold.kind")
+    state = serializers.ChoiceField(HoldState.values, source="hold.state")
+    digest = serializers.CharField(help_text="Name it in a decision. It changes when someone sets other terms.")
+    node = serializers.CharField(source="hold.document.node", allow_null=True)
+    headline = serializers.SerializerMethodField()
+    reason = serializers.CharField(source="hold.document.reason")
+    approved = passed(shapes.SIZE, source="hold.document.approved")
+    requested = passed(shapes.SIZE, source="hold.document.requested", help_text="What is still waiting.")
+    proposed = passed(shapes.SIZE, source="size", help_text="What approving with no terms grants.")
+    quorum = serializers.IntegerField()
+    opened_at = serializers.DateTimeField(source="hold.opened_at")
+    expires_at = serializers.DateTimeField()
+    closed_at = serializers.DateTimeField(source="hold.closed_at", allow_null=True)
+    closed_by = passed(shapes.list_of(shapes.TEXT), source="hold.closed_by")
+    url = serializers.SerializerMethodField(help_text="Its page in the console.")
+
+    def get_headline(self, request: ApprovalRequest) -> str:
+        return wording.headline(request.hold)
+
+    def get_url(self, request: ApprovalRequest) -> str:
+        return address_of("request", request.pk)
+
+
+class RequestDecision(shapes.Decision):
+    size = passed(shapes.SIZE, allow_null=True, help_text="What an approval grants.")
+    terms = passed(shapes.OBJECT)
+
+
+class DecisionMade(RequestDecision):
+    state = serializers.ChoiceField(
+        HoldState.values, source="request.hold.state", help_text="The request's. It is open until its quorum is met."
+    )
+
+
+class Approval(ApprovalSummary):
+    document = passed(shapes.OBJECT, source="hold.document", help_text="Frozen when the request opened.")
+    terms = passed(shapes.OBJECT, help_text="The terms of the standing proposal.")
+    verdict = passed(shapes.OBJECT, help_text="What policy asks of those who sign it.")
+    signed_by = serializers.SerializerMethodField(help_text="Those whose approval counts.")
+    warning = serializers.SerializerMethodField(help_text="Set if too few people may decide it.")
+    decisions = RequestDecision(many=True)
+
+    def get_signed_by(self, request: ApprovalRequest) -> list[str]:
+        if request.is_open:
+            return [signature.user.username for signature in eligibility.signatures(request)]
+        return request.hold.closed_by if request.hold.state == HoldState.APPROVED else []
+
+    def get_warning(self, request: ApprovalRequest) -> str | None:
+        return eligibility.shortfall(request) if request.is_open else None
+
+
+class ApprovalQuery(PageQuery):
+    state = serializers.ChoiceField(HoldState.values, source="hold__state", required=False)
+    kind = serializers.ChoiceField(HoldKind.values, source="hold__kind", required=False)
+    run = serializers.UUIDField(source="hold__run", required=False)
+    mine = serializers.BooleanField(default=False, help_text="Only those that wait for your decision.")
+
+
+class TermsDecisionBody(shapes.DecisionBody):
+    ceilings = passed(shapes.by_name(shapes.SIZE_GIVEN), required=False, help_text="On a plan, by node.")
+    parts = passed(shapes.by_name({"type": "object", "properties": _PART}), required=False, help_text="On a plan.")
+    limit = passed(_PART["limit"], required=False, help_text="On an overrun or a checkpoint.")
+    exclude = passed(_PART["exclude"], required=False, help_text="Item indexes, from 0.")
+    rest = passed(_PART["rest"], required=False)
+    outcomes = passed(shapes.by_name(shapes.one_of(*OUTCOMES)), required=False, help_text="By effect id.")
+
+
+def _requests() -> QuerySet[ApprovalRequest]:
+    return ApprovalRequest.objects.select_related("hold__run")
+
+
+class Approvals(Endpoint):
+    @documented("list_approvals", page_of(ApprovalSummary), parameters=[ApprovalQuery])
+    def get(self, request: Request) -> Response:
+        """Oldest first."""
+        pager = Pager(request, self.query(ApprovalQuery))
+        requests = eligibility.waiting_for(self.user) if pager.filters.pop("mine") else _requests()
+        rows = requests.filter(**pager.filters).annotate(opened=F("hold__opened_at"))
+        return pager.through(rows, ApprovalSummary, "opened")
+
+
+class OneApproval(Endpoint):
+    @documented("read_approval", Approval)
+    def get(self, request: Request, request_id: UUID) -> Response:
+        """The request, with its frozen document and the decisions so far."""
+        requests = _requests().prefetch_related("decisions__user")
+        return Response(Approval(found(requests, "request", pk=request_id)).data)
+
+
+class Decisions(Endpoint):
+    posting_role = "approver"
+
+    @documented("decide", DecisionMade, status=201, takes=TermsDecisionBody)
+    def post(self, request: Request, request_id: UUID) -> Response:
+        """400 if it grants more than may be granted; 403 if it is not yours; 409 if closed or the digest differs."""
+        found(ApprovalRequest.objects.all(), "request", pk=request_id)
+        body = self.body(TermsDecisionBody)
+        made = decide(
+            request_id,
+            by=self.user,
+            decision=body["decision"],
+            digest=body["digest"],
+            comment=body["comment"] or "",
+            terms=api.Terms.from_json(body),
+            via="api",
+            proof="sign_in",
+        )
+        made.request = _requests().get(pk=request_id)
+        return Response(DecisionMade(made).data, 201)

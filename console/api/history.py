@@ -1,0 +1,132 @@
+"""What a run has done: its effects, events and attempts, and its receipt."""
+
+from uuid import UUID
+
+from django.db.models import Q
+from django.http import StreamingHttpResponse
+from drf_spectacular.types import OpenApiTypes
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from console.api import shapes
+from console.api.base import Endpoint, documented, found
+from console.api.paging import PageQuery, Pager, page_of
+from console.api.shapes import Shape, passed
+from engine import api, models
+
+JSON_LINES = "application/x-ndjson"
+# Their attempts are at the step. Those at its effects are the single calls inside one of them.
+_TRIED_AS_A_WHOLE = ("model", "agent", "task")
+
+
+class Effect(Shape):
+    id = serializers.CharField(source="key", help_text="Also its idempotency key.")
+    node = serializers.CharField(source="step.node")
+    index = serializers.IntegerField(help_text="Its place in the node's list, from 0.")
+    action = serializers.CharField()
+    state = serializers.ChoiceField(models.EffectState.values)
+    recipient = serializers.CharField()
+    count = serializers.IntegerField(source="units")
+    spend = serializers.SerializerMethodField(help_text="Its price.")
+    booked = passed(shapes.SIZE, allow_null=True, help_text="The provider's size, where it differs from the price.")
+    args = passed({}, allow_null=True)
+    result = passed({}, allow_null=True)
+    error = serializers.CharField()
+    sent_at = serializers.DateTimeField(allow_null=True)
+
+    def get_spend(self, effect: models.Effect) -> dict[str, int]:
+        return {effect.currency: effect.amount} if effect.currency else {}
+
+
+class EffectQuery(PageQuery):
+    state = serializers.ChoiceField(models.EffectState.values, required=False)
+    node = serializers.CharField(required=False)
+
+
+class Event(Shape):
+    number = serializers.IntegerField()
+    kind = serializers.CharField()
+    at = serializers.DateTimeField()
+    data = passed(shapes.OBJECT)
+    hash = serializers.CharField()
+
+
+class EventQuery(PageQuery):
+    kind = serializers.CharField(required=False)
+
+
+class Attempt(Shape):
+    node = serializers.CharField(source="step.node")
+    effect = serializers.SerializerMethodField()
+    outcome = serializers.ChoiceField(models.AttemptOutcome.values)
+    budget = serializers.CharField(help_text="The budget of tries that it drew on.")
+    at = serializers.DateTimeField()
+    error = serializers.CharField()
+    data = passed({}, allow_null=True)
+
+    def get_effect(self, attempt: models.Attempt) -> str | None:
+        if attempt.effect is None:
+            return None
+        attempt.effect.step = attempt.step
+        return attempt.effect.key
+
+
+class AttemptQuery(PageQuery):
+    node = serializers.CharField(required=False)
+
+
+def _run(run_id: UUID) -> models.Run:
+    return found(models.Run.objects.all(), "run", pk=run_id)
+
+
+class Effects(Endpoint):
+    @documented("list_effects", page_of(Effect), parameters=[EffectQuery])
+    def get(self, request: Request, run_id: UUID) -> Response:
+        """Its writes, node by node and in list order. One that a retry has replaced is left out."""
+        pager = Pager(request, self.query(EffectQuery))
+        position, index = pager.after or (0, -1)
+        steps = _run(run_id).steps.filter(position__gte=position)
+        if node := pager.filters.pop("node", None):
+            steps = steps.filter(node=node)
+        page: list[models.Effect] = []
+        for step in steps:  # one at a time, so that each query is a range of an index
+            if any(step.tally.values()) and len(page) < pager.wanted:
+                effects = step.effects.filter(writes=True, superseded=False, **pager.filters)
+                later = effects.filter(index__gt=index if step.position == position else -1)
+                page += later.order_by("index")[: pager.wanted - len(page)]
+        return pager.answer(page, Effect, lambda effect: [effect.step.position, effect.index])
+
+
+class Events(Endpoint):
+    @documented("list_events", page_of(Event), parameters=[EventQuery])
+    def get(self, request: Request, run_id: UUID) -> Response:
+        """Its chain of events, oldest first."""
+        pager = Pager(request, self.query(EventQuery))
+        return pager.through(_run(run_id).events.filter(**pager.filters), Event, "number")
+
+
+class Attempts(Endpoint):
+    @documented("list_attempts", page_of(Attempt), parameters=[AttemptQuery])
+    def get(self, request: Request, run_id: UUID) -> Response:
+        """Oldest first. Model, agent and task nodes list their own attempts, not the calls inside them."""
+        pager = Pager(request, self.query(AttemptQuery))
+        steps = {step.pk: step for step in _run(run_id).steps.filter(**pager.filters)}
+        whole = [key for key, step in steps.items() if step.type in _TRIED_AS_A_WHOLE]
+        listed = Q(step__in=steps.keys() - whole) | Q(step__in=whole, effect=None)
+        (after,) = pager.after or (0,)
+        keys = models.Attempt.objects.filter(listed, pk__gt=after).order_by("pk").values_list("pk", flat=True)
+        attempts = models.Attempt.objects.filter(pk__in=list(keys[: pager.wanted])).select_related("effect")
+        page = list(attempts.defer("effect__args", "effect__result").order_by("pk"))
+        for attempt in page:
+            attempt.step = steps[attempt.step_id]
+        return pager.answer(page, Attempt, lambda attempt: [attempt.pk])
+
+
+class Receipt(Endpoint):
+    @documented("read_receipt", OpenApiTypes.BINARY, status=(200, JSON_LINES))
+    def get(self, request: Request, run_id: UUID) -> StreamingHttpResponse:
+        """The file for `planpin verify`."""
+        lines = (line.removesuffix("\n") + "\n" for line in api.receipt_lines(_run(run_id)))
+        headers = {"Content-Disposition": f'attachment; filename="receipt-{run_id}.jsonl"'}
+        return StreamingHttpResponse(lines, content_type=JSON_LINES, headers=headers)

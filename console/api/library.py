@@ -1,0 +1,91 @@
+"""What an author builds with: the catalog's actions and the saved workflows."""
+
+from bisect import bisect_right
+
+from django.db.models import F, OuterRef, QuerySet, Subquery
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from console.api import shapes
+from console.api.base import Endpoint, documented, found
+from console.api.paging import PageQuery, Pager, page_of
+from console.api.shapes import Shape, passed
+from console.authoring.saved import save_workflow
+from console.models.workflows import WorkflowVersion
+from engine import api
+from engine.actions.protocol import ActionClass
+from engine.data import printable
+
+
+class Action(Shape):
+    id = serializers.CharField()
+    provider = serializers.CharField()
+    summary = serializers.CharField()
+    arguments = passed(shapes.OBJECT, source="schema", help_text="A JSON Schema.")
+
+    def get_fields(self) -> dict[str, serializers.Field]:  # type: ignore[type-arg]
+        classes = [each.value for each in ActionClass]
+        return super().get_fields() | {"class": serializers.ChoiceField(classes, source="action_class")}
+
+
+class WorkflowSummary(Shape):
+    name = serializers.CharField()
+    title = serializers.CharField()
+    version = serializers.IntegerField(source="number")
+    saved_by = serializers.CharField()
+    saved_at = serializers.DateTimeField()
+
+
+class Workflow(WorkflowSummary):
+    text = serializers.CharField()
+    document = passed(shapes.OBJECT)
+
+
+class WorkflowBody(Shape):
+    name = serializers.CharField(max_length=200)
+    text = serializers.CharField(trim_whitespace=False, help_text="The workflow as JSON or YAML text.")
+
+
+def _versions() -> QuerySet[WorkflowVersion]:
+    return WorkflowVersion.objects.annotate(name=F("workflow__name"))
+
+
+def _latest() -> QuerySet[WorkflowVersion]:
+    newest = WorkflowVersion.objects.filter(workflow=OuterRef("workflow")).order_by("-number").values("number")
+    return _versions().filter(number=Subquery(newest[:1]))
+
+
+class Actions(Endpoint):
+    @documented("list_actions", page_of(Action), parameters=[PageQuery])
+    def get(self, request: Request) -> Response:
+        """Every action in the catalog, by id."""
+        pager = Pager(request, self.query(PageQuery))
+        actions = sorted(api.catalog().actions(), key=lambda action: action.id)
+        start = bisect_right(actions, pager.after[0], key=lambda action: action.id) if pager.after else 0
+        return pager.answer(actions[start : start + pager.wanted], Action, lambda action: [action.id])
+
+
+class Workflows(Endpoint):
+    posting_role = "author"
+
+    @documented("list_workflows", page_of(WorkflowSummary), parameters=[PageQuery])
+    def get(self, request: Request) -> Response:
+        """The latest version of each saved workflow, by name."""
+        return Pager(request, self.query(PageQuery)).through(
+            _latest().defer("text", "document"), WorkflowSummary, "name"
+        )
+
+    @documented("save_workflow", Workflow, status=201, takes=WorkflowBody)
+    def post(self, request: Request) -> Response:
+        """Save a workflow, or a new version of the one with that name."""
+        body = self.body(WorkflowBody)
+        version = save_workflow(body["name"], body["text"], by=self.user.username)
+        return Response(Workflow(_versions().get(pk=version.pk)).data, 201)
+
+
+class OneWorkflow(Endpoint):
+    @documented("read_workflow", Workflow)
+    def get(self, request: Request, name: str) -> Response:
+        """Its latest version."""
+        return Response(Workflow(found(_latest(), "workflow", name=printable(name))).data)

@@ -1,0 +1,130 @@
+"""Plans and runs."""
+
+from uuid import UUID
+
+from drf_spectacular.utils import OpenApiParameter, extend_schema_field
+from rest_framework import serializers
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from console import runs
+from console.api import shapes
+from console.api.base import Endpoint, StrictJSONParser, documented, found
+from console.api.paging import PageQuery, Pager, page_of
+from console.api.shapes import Shape, passed
+from console.api.submission import TAKES, read_submission
+from console.approvals.links import address_of
+from console.authoring.saved import latest_document
+from engine import api, models
+from engine.data import Json
+from engine.errors import Invalid
+
+STATES = [state for state in models.RunState.values if state != models.RunState.DRAFT]
+KEY_LENGTH = 255
+
+
+class RunSummary(Shape):
+    id = serializers.UUIDField()
+    title = serializers.CharField()
+    workflow = serializers.CharField(source="workflow_name")
+    submitter = serializers.CharField()
+    state = serializers.ChoiceField(STATES)
+    error = serializers.CharField()
+    spent = passed(shapes.SPEND)
+    effects = passed(shapes.by_name({"type": "integer"}), source="tally", help_text="Its writes by state.")
+    undoes = serializers.UUIDField(source="undoes_id", allow_null=True)
+    standing = serializers.UUIDField(source="standing_id", allow_null=True)
+    created_at = serializers.DateTimeField()
+    ended_at = serializers.DateTimeField(allow_null=True)
+    url = serializers.SerializerMethodField(help_text="Its page in the console.")
+
+    def get_url(self, run: models.Run) -> str:
+        return address_of("run", run.pk)
+
+
+class Run(RunSummary):
+    plan = serializers.SerializerMethodField()
+    pins = serializers.SerializerMethodField()
+    open_request = serializers.SerializerMethodField()
+
+    @extend_schema_field(shapes.PLAN)
+    def get_plan(self, run: models.Run) -> Json:
+        plan: Json = models.RunSource.objects.values_list("plan", flat=True).get(run=run)
+        return plan
+
+    @extend_schema_field(shapes.list_of(shapes.OBJECT))
+    def get_pins(self, run: models.Run) -> list[Json]:
+        return [api.pin_json(pin) for pin in run.pins.all()]
+
+    def get_open_request(self, run: models.Run) -> UUID | None:
+        return run.holds.filter(state=models.HoldState.OPEN).values_list("pk", flat=True).first()
+
+
+class RunQuery(PageQuery):
+    state = serializers.ChoiceField(STATES, required=False)
+    workflow = serializers.CharField(source="workflow_name", required=False)
+    submitter = serializers.CharField(required=False)
+    since = serializers.DateTimeField(source="created_at__gte", required=False)
+    until = serializers.DateTimeField(source="created_at__lt", required=False)
+
+
+def run_json(run_id: UUID) -> Json:
+    return Run(found(models.Run.objects.prefetch_related("steps"), "run", pk=run_id)).data
+
+
+class Plans(Endpoint):
+    posting_role = "author"
+    parser_classes = [StrictJSONParser, MultiPartParser]
+
+    @documented("plan", shapes.PLAN, takes=TAKES)
+    def post(self, request: Request) -> Response:
+        """Work out a plan. Nothing is stored and nothing outside is called."""
+        submission = read_submission(request)
+        if submission.look_first:
+            raise Invalid("look_first: a plan calls nothing outside. Submit a run to look first.")
+        document, name = runs.resolve(submission.workflow)
+        plan = api.plan(document, submission.inputs, submitter=self.user.username, name=name, saved=latest_document)
+        return Response(plan.to_json())
+
+
+class Runs(Endpoint):
+    posting_role = "author"
+    parser_classes = [StrictJSONParser, MultiPartParser]
+
+    @documented("list_runs", page_of(RunSummary), parameters=[RunQuery])
+    def get(self, request: Request) -> Response:
+        """Newest first."""
+        pager = Pager(request, self.query(RunQuery))
+        return pager.through(
+            models.Run.objects.filter(**pager.filters).prefetch_related("steps"), RunSummary, "-created_at"
+        )
+
+    @documented(
+        "start_run", Run, status=201, takes=TAKES, parameters=[OpenApiParameter("Idempotency-Key", str, "header")]
+    )
+    def post(self, request: Request) -> Response:
+        """Plan a workflow and submit it. The same Idempotency-Key gives the same run; with another body, 409."""
+        key = request.headers.get("Idempotency-Key", "")
+        if len(key) > KEY_LENGTH or not (key.isascii() and key.isprintable()):
+            raise Invalid(f"Idempotency-Key: it may have up to {KEY_LENGTH} printable ASCII characters.")
+        given = read_submission(request)
+        run = runs.start(self.user, given.workflow, given.inputs, idempotency_key=key, look_first=given.look_first)
+        return Response(run_json(run.pk), 201)
+
+
+class OneRun(Endpoint):
+    @documented("read_run", Run)
+    def get(self, request: Request, run_id: UUID) -> Response:
+        """The run, with its plan, its pins and any open request."""
+        return Response(run_json(run_id))
+
+
+def acting(verb: str, description: str) -> type[Endpoint]:
+    class Act(Endpoint):
+        @documented(f"{verb}_run", Run, description=description)
+        def post(self, request: Request, run_id: UUID) -> Response:
+            run = runs.act(self.user, found(models.Run.objects.all(), "run", pk=run_id), verb)
+            return Response(run_json(run.pk))
+
+    return Act

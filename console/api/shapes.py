@@ -1,0 +1,86 @@
+"""Parts of bodies that several endpoints share."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from engine import limits
+from engine.data import Json
+
+Shape = serializers.Serializer[Any]
+
+WHOLE: Json = {"type": "integer", "minimum": 0, "maximum": limits.SIGNED_INTEGER}
+OBJECT: Json = {"type": "object", "additionalProperties": {}}
+SPEND: Json = {"type": "object", "additionalProperties": {"type": "integer"}, "description": "Minor units by currency."}
+SIZE: Json = {"type": "object", "properties": {"count": {"type": "integer"}, "spend": SPEND}}
+SIZE_GIVEN: Json = {
+    "type": "object",
+    "properties": {"count": WHOLE, "spend": {"type": "object", "additionalProperties": WHOLE}},
+    "additionalProperties": False,
+}
+
+
+def one_of(*values: str) -> Json:
+    return {"type": "string", "enum": list(values)}
+
+
+def by_name(values: Json) -> Json:
+    return {"type": "object", "additionalProperties": values}
+
+
+def list_of(items: Json) -> Json:
+    return {"type": "array", "items": items}
+
+
+def record(**properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def estimate(value: Json) -> Json:
+    return record(kind=one_of("exact", "at_most", "unknown"), value=value | {"nullable": True})
+
+
+TEXT: Json = {"type": "string"}
+ESTIMATES: Json = {"count": estimate({"type": "integer"}), "spend": estimate(SPEND)}
+PLAN = record(
+    decision=one_of("auto_approve", "require_human", "block"),
+    reasons=list_of(TEXT),
+    warnings=list_of(TEXT),
+    nodes=list_of(record(id=TEXT, action=TEXT, **{"class": TEXT}, **ESTIMATES)),
+    **ESTIMATES,
+)
+
+
+class _Passed(serializers.Field[Any, Any, Any, Any]):
+    def to_internal_value(self, data: Any) -> Any:
+        return data
+
+    def to_representation(self, value: Any) -> Any:
+        return value
+
+
+def passed(schema: Json, **options: Any) -> Any:
+    """A field for JSON that the engine writes, or checks itself. Here it is only described."""
+    return extend_schema_field(schema)(type("Passed", (_Passed,), {}))(**options)
+
+
+class Error(Shape):
+    detail = serializers.CharField()
+    problems = passed(list_of(record(place=TEXT, cause=TEXT)), required=False)
+    proof = serializers.CharField(required=False, help_text="How policy wants the approver to have signed in.")
+
+
+class DecisionBody(Shape):
+    decision = serializers.ChoiceField(["approve", "reject"])
+    digest = serializers.CharField(help_text="The digest of what you read.")
+    comment = serializers.CharField(allow_blank=True, allow_null=True, default="")
+
+
+class Decision(Shape):
+    by = serializers.CharField(source="user.username")
+    decision = serializers.ChoiceField(["approve", "reject"])
+    digest = serializers.CharField(help_text="The proposal that it counts for.")
+    comment = serializers.CharField()
+    via = serializers.CharField()
+    at = serializers.DateTimeField()

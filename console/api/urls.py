@@ -1,0 +1,47 @@
+"""The REST API's addresses, under /api/v1/."""
+
+from django.http import HttpRequest, JsonResponse
+from django.urls import path, re_path
+from django.views.decorators.csrf import csrf_exempt
+
+from console.accounts.access import public
+from console.api import approvals, history, library, runs, schema, standing
+
+_VERBS = {
+    "cancel": "Stop it for good. Calls in flight are followed to their end.",
+    "pause": "Send nothing more until it is resumed.",
+    "resume": "Go on after a pause.",
+    "retry": "Make new effects for those that certainly failed.",
+    "undo": "Start a run that compensates what succeeded. The answer is the new run.",
+}
+
+
+@public
+@csrf_exempt
+def nowhere(request: HttpRequest) -> JsonResponse:
+    detail = "The API has no such address. Its addresses end with a slash, and are listed at /api/v1/schema/."
+    return JsonResponse({"detail": detail}, status=404)
+
+
+urlpatterns = [
+    path("plans/", runs.Plans.as_view()),
+    path("runs/", runs.Runs.as_view()),
+    path("runs/<uuid:run_id>/", runs.OneRun.as_view()),
+    *(path(f"runs/<uuid:run_id>/{verb}/", runs.acting(verb, text).as_view()) for verb, text in _VERBS.items()),
+    path("runs/<uuid:run_id>/effects/", history.Effects.as_view()),
+    path("runs/<uuid:run_id>/events/", history.Events.as_view()),
+    path("runs/<uuid:run_id>/attempts/", history.Attempts.as_view()),
+    path("runs/<uuid:run_id>/receipt/", history.Receipt.as_view()),
+    path("approvals/", approvals.Approvals.as_view()),
+    path("approvals/<uuid:request_id>/", approvals.OneApproval.as_view()),
+    path("approvals/<uuid:request_id>/decisions/", approvals.Decisions.as_view()),
+    path("standing-approvals/", standing.Standings.as_view()),
+    path("standing-approvals/<uuid:standing_id>/", standing.OneStanding.as_view()),
+    path("standing-approvals/<uuid:standing_id>/decisions/", standing.StandingDecisions.as_view()),
+    path("standing-approvals/<uuid:standing_id>/revoke/", standing.Revoke.as_view()),
+    path("workflows/", library.Workflows.as_view()),
+    path("workflows/<path:name>/", library.OneWorkflow.as_view()),
+    path("actions/", library.Actions.as_view()),
+    path("schema/", schema.serve),
+    re_path("", nowhere),
+]

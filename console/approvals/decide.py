@@ -1,0 +1,153 @@
+"""The one way to decide a request, behind the page, the mailed link, the API and the admin panel."""
+
+from typing import Literal
+from uuid import UUID
+
+from django.db import transaction
+from django.utils import timezone
+
+from console.approvals import telling
+from console.approvals.eligibility import Panel, panel_of, signatures
+from console.approvals.errors import Forbidden, NeedsProof
+from console.approvals.wording import names_text, noun_of, outcome_text, size_text
+from console.models.accounts import User
+from console.models.approvals import ApprovalRequest, Decision, Signature
+from engine import api
+from engine.data import data_digest, printable
+from engine.errors import Conflict, Invalid
+
+__all__ = ["Forbidden", "NeedsProof", "Proof", "Via", "decide"]
+
+Via = Literal["page", "link", "api", "admin"]
+Proof = Literal["link", "sign_in", "second_factor"]
+
+COMMENT_LENGTH = 2000
+
+
+def decide(
+    request_id: UUID,
+    *,
+    by: User,
+    decision: str,
+    digest: str,
+    comment: str = "",
+    terms: api.Terms | None = None,
+    via: Via,
+    proof: Proof,
+) -> Decision:
+    """Record one person's decision, and close the request if that settles it. Call it outside any transaction.
+
+    An approval with no terms signs the standing proposal. One for another set replaces that proposal.
+    """
+    comment = checked_comment(decision, comment)
+    request = ApprovalRequest.objects.select_related("hold__run").get(pk=request_id)
+    _check(request, by, digest)
+    grant = None
+    if decision == Signature.Choice.APPROVE and not _lapsed(request):
+        grant = _preview(request, terms)  # it may read a million items, so it comes before the lock
+
+    with transaction.atomic():
+        request = lock_request(request)
+        _check(request, by, digest)
+        if not _lapsed(request):
+            made = Decision(
+                request=request, user=by, decision=decision, seen_digest=digest, comment=comment, via=via, proof=proof
+            )
+            return _approve(request, made, grant, proposes=bool(terms)) if grant else _reject(request, made)
+        api.expire(request.hold)
+    raise Conflict("This request expired before your decision arrived. Nothing was decided.")
+
+
+def lock_request(request: ApprovalRequest) -> ApprovalRequest:
+    """The request as it stands under its run's lock, which guards every change to it."""
+    hold = api.lock_hold(request.pk)
+    request = ApprovalRequest.objects.get(pk=hold.pk)
+    request.hold = hold
+    return request
+
+
+def checked_comment(decision: str, comment: str) -> str:
+    if decision not in Signature.Choice.values:
+        raise Invalid('decision: must be "approve" or "reject".')
+    if len(comment) > COMMENT_LENGTH:
+        raise Invalid(f"comment: has {len(comment):,} characters and may have {COMMENT_LENGTH:,}.")
+    return printable(comment.strip(), COMMENT_LENGTH)
+
+
+def _lapsed(request: ApprovalRequest) -> bool:
+    return timezone.now() >= request.expires_at
+
+
+def _check(request: ApprovalRequest, by: User, digest: str) -> None:
+    panel_of(request).admit(by)
+    if not request.is_open:
+        raise Conflict(f"This request is closed. {outcome_text(request.hold)}.")
+    if digest == request.digest:
+        return
+    if request.proposed_by:
+        size = size_text(request.size, noun_of(request.hold))
+        raise Conflict(f"{request.proposed_by} has changed this request to {size}. Read it again, then decide.")
+    raise Conflict("The digest is not that of this request. Read the request again, then decide.")
+
+
+def _preview(request: ApprovalRequest, terms: api.Terms | None) -> api.Grant:
+    try:
+        return api.preview(request.hold, terms or api.Terms.from_json(request.terms))
+    except (Invalid, Conflict):
+        # A rival who closed the request meanwhile has moved its items: that is the cause to report.
+        request.hold.refresh_from_db()
+        if not request.is_open:
+            raise Conflict(f"This request is closed. {outcome_text(request.hold)}.") from None
+        raise
+
+
+def _reject(request: ApprovalRequest, made: Decision) -> Decision:
+    made.digest = request.digest
+    _record(made)
+    api.refuse(request.hold, by=made.user.username, comment=made.comment)
+    return made
+
+
+def _approve(request: ApprovalRequest, made: Decision, grant: api.Grant, *, proposes: bool) -> Decision:
+    verdict = grant.verdict.to_json()
+    panel = Panel.of(verdict, [request.hold.run.submitter])
+    panel.admit(made.user, made.proof)
+
+    changed = grant.digest != request.grant_digest and bool(proposes or request.grant_digest)
+    if changed:
+        request.digest = data_digest([request.digest, grant.digest])
+        request.terms, request.proposed_by = grant.terms.to_json(), made.user.username
+    request.grant_digest, request.size, request.verdict = grant.digest, grant.size.to_json(), verdict
+    request.save()
+
+    counted = signatures(request)
+    if earlier := next((signature for signature in counted if signature.user_id == made.user_id), None):
+        # They count once. Asking again still settles a request whose quorum has since been lowered.
+        if len(counted) < panel.quorum:
+            signed = names_text(signature.user.username for signature in counted)
+            raise Conflict(f"You have already approved this. It needs {panel.quorum} people, and has {signed}.")
+        made = earlier
+    else:
+        made.digest, made.grant_digest, made.terms, made.size = (
+            request.digest,
+            grant.digest,
+            request.terms,
+            request.size,
+        )
+        _record(made)
+        counted.append(made)
+
+    if len(counted) >= panel.quorum:
+        approvers = [api.Approver(signature.user.username, signature.at, signature.via) for signature in counted]
+        comments = "\n".join(signature.comment for signature in counted if signature.comment)
+        api.grant(request.hold, grant, approvers=approvers, comment=comments)
+    elif changed:
+        telling.ask(request, "changed")
+    return made
+
+
+def _record(made: Decision) -> None:
+    made.save()
+    api.record_decision(
+        made.request.hold, by=made.user.username, decision=made.decision, grant_digest=made.grant_digest, via=made.via
+    )

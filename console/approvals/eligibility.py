@@ -1,0 +1,125 @@
+"""Who may decide, and whose signature counts. Always read from the database as it stands now."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from django.db.models import Exists, OuterRef, QuerySet
+
+from console.approvals.errors import Forbidden, NeedsProof
+from console.models.accounts import User
+from console.models.approvals import ApprovalRequest, Decision, Signature
+from engine.data import Json
+from engine.models import HoldState, Installation, PolicyRule
+
+S = TypeVar("S", bound=Signature)
+
+
+def proves(given: str, needed: str) -> bool:
+    strength = PolicyRule.Proof.values.index
+    return strength(given) >= strength(needed)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The people whom a verdict asks for, less those whose own work it is."""
+
+    quorum: int
+    groups: tuple[str, ...]
+    proof: str
+    interested: frozenset[str]
+
+    @classmethod
+    def of(cls, verdict: Json, interested: Collection[str]) -> Self:
+        barred = () if Installation.get().solo else interested
+        return cls(max(1, verdict["quorum"]), tuple(verdict["groups"]), verdict["proof"], frozenset(barred))
+
+    def members(self) -> QuerySet[User]:
+        people = User.objects.with_role("approver").exclude(username__in=self.interested)
+        for group in self.groups:
+            people = people.filter(groups__name=group)
+        return people.order_by("username")
+
+    def why_not(self, user: User) -> str | None:
+        if self.members().filter(pk=user.pk).exists():
+            return None
+        if user.username in self.interested:
+            return "Nobody decides on their own work. Someone else must approve it; you can cancel it."
+        if not User.objects.with_role("approver").filter(pk=user.pk).exists():
+            return "Only people with the approver role may decide."
+        return f"Policy asks for approvers who are in {self._groups_text()}."
+
+    def admit(self, user: User, proof: str | None = None) -> None:
+        """Raises unless they may decide and, where a proof is given, it is strong enough to approve with."""
+        if reason := self.why_not(user):
+            raise Forbidden(reason)
+        if proof and not proves(proof, self.proof):
+            raise NeedsProof(self.proof)
+
+    def count(self, signatures: Iterable[S]) -> list[S]:
+        """The approvals that count now: one for each person who is still a member and proved enough."""
+        members = set(self.members().values_list("pk", flat=True))
+        counted: dict[int, S] = {}
+        for signature in signatures:
+            approves = signature.decision == Signature.Choice.APPROVE
+            if approves and signature.user_id in members and proves(signature.proof, self.proof):
+                counted.setdefault(signature.user_id, signature)
+        return list(counted.values())
+
+    def shortfall(self) -> str | None:
+        available = self.members().count()
+        if available >= self.quorum:
+            return None
+        needed = "1 approval" if self.quorum == 1 else f"{self.quorum} approvals"
+        able = {0: "nobody", 1: "only 1 person"}.get(available, f"only {available} people")
+        remedy = f"add approvers to {self._groups_text()}" if self.groups else "give more people the approver role"
+        own = " Nobody approves their own work, unless solo is on." if self.interested else ""
+        return f"This needs {needed}, and {able} may decide it.{own} An admin can {remedy}."
+
+    def _groups_text(self) -> str:
+        return ("the group " if len(self.groups) == 1 else "the groups ") + " and ".join(self.groups)
+
+
+def panel_of(request: ApprovalRequest) -> Panel:
+    return Panel.of(request.verdict, [request.hold.run.submitter])
+
+
+def why_not(user: User, request: ApprovalRequest) -> str | None:
+    """Why this person may not decide. It says nothing of whether the request is open or they have signed."""
+    return panel_of(request).why_not(user)
+
+
+def deciders(request: ApprovalRequest) -> QuerySet[User]:
+    return panel_of(request).members()
+
+
+def signatures(request: ApprovalRequest) -> list[Decision]:
+    """The approvals that count towards the proposal's quorum."""
+    same_set = request.decisions.filter(digest=request.digest, grant_digest=request.grant_digest)
+    return panel_of(request).count(same_set.select_related("user"))
+
+
+def yet_to_sign(request: ApprovalRequest) -> QuerySet[User]:
+    return deciders(request).exclude(pk__in=[signature.user_id for signature in signatures(request)])
+
+
+def shortfall(request: ApprovalRequest) -> str | None:
+    """A sentence if too few people may decide it."""
+    return panel_of(request).shortfall()
+
+
+def waiting_for(user: User) -> QuerySet[ApprovalRequest]:
+    """Open requests that this person may decide and has not signed, oldest first."""
+    if not user.has_role("approver"):
+        return ApprovalRequest.objects.none()
+    requests = ApprovalRequest.objects.filter(hold__state=HoldState.OPEN)
+    if not Installation.get().solo:
+        requests = requests.exclude(hold__run__submitter=user.username)
+    groups = set(user.groups.values_list("name", flat=True))
+    others = [pk for pk, verdict in requests.values_list("pk", "verdict") if not groups.issuperset(verdict["groups"])]
+    signed = Decision.objects.filter(
+        request=OuterRef("pk"), digest=OuterRef("digest"), grant_digest=OuterRef("grant_digest"), user=user
+    )
+    return (
+        requests.exclude(pk__in=others).exclude(Exists(signed)).select_related("hold__run").order_by("hold__opened_at")
+    )

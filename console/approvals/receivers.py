@@ -1,0 +1,50 @@
+"""A request, and the mail about it, are stored in the transaction that opens or closes its hold."""
+
+from datetime import timedelta
+
+from django.db.models.signals import post_delete, post_save
+from django.dispatch import receiver
+from django.utils import timezone
+
+from console.approvals import telling
+from console.models.approvals import ApprovalRequest, Deadlines
+from console.models.outbox import Message
+from engine.models import Hold, PolicyRule, Run
+from engine.signals import hold_closed, hold_opened, run_ended
+
+
+@receiver(hold_opened)
+def open_request(hold: Hold, **_: object) -> None:
+    deadlines = Deadlines.get()
+    request = ApprovalRequest(
+        hold=hold,
+        digest=hold.digest,
+        size=hold.document["requested"],
+        verdict=hold.document["verdict"],
+        remind_at=hold.opened_at + timedelta(hours=deadlines.remind_after_hours),
+        escalate_at=hold.opened_at + timedelta(hours=deadlines.escalate_after_hours),
+        expires_at=hold.opened_at + timedelta(hours=deadlines.expire_after_hours),
+    )
+    request.schedule()
+    request.save(force_insert=True)
+    telling.ask(request, "opened")
+
+
+@receiver(hold_closed)
+def close_request(hold: Hold, **_: object) -> None:
+    request = ApprovalRequest.objects.get(pk=hold.pk)
+    request.hold, request.due_at = hold, None
+    request.save(update_fields=["due_at"])
+    request.messages.filter(state=Message.State.WAITING, claimed_at=None).update(state=Message.State.DROPPED)
+    telling.request_closed(request)
+
+
+@receiver(run_ended)
+def tell_of_run(run: Run, **_: object) -> None:
+    telling.run_ended(run)
+
+
+@receiver([post_save, post_delete], sender=PolicyRule)
+def note_policy_change(**_: object) -> None:
+    """A decision always meets the policy of its moment. This keeps who is shown and asked in step with it."""
+    ApprovalRequest.objects.filter(due_at__isnull=False).update(policy_changed=True, due_at=timezone.now())

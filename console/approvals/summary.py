@@ -1,0 +1,79 @@
+"""A request as a notice: what an approver must know in ten seconds, from the frozen document."""
+
+from collections.abc import Iterator
+
+from console.approvals.eligibility import shortfall, signatures
+from console.approvals.wording import (
+    estimate_text,
+    headline,
+    moment_text,
+    names_text,
+    noun_of,
+    size_text,
+)
+from console.models.approvals import ApprovalRequest
+from console.notifications.notices import Notice
+from engine.data import Json
+from engine.models import Hold, HoldKind
+from engine.planning.money import format_spend
+from engine.planning.sizes import Size
+
+LISTED = 10
+_OCCASIONS = {"opened": "Approval needed", "changed": "Changed, and needs your approval", "reminder": "Still waiting"}
+
+
+def request_notice(request: ApprovalRequest, occasion: str, url: str) -> Notice:
+    hold = request.hold
+    heading = size_text(request.size, noun_of(hold)) if narrowed(request) else headline(hold)
+    paragraphs = [hold.document["reason"]]
+    if request.proposed_by:
+        paragraphs.append(f"{request.proposed_by} has set its terms, so earlier approvals no longer count.")
+    if too_few := shortfall(request):
+        paragraphs.append(too_few)
+    facts = [("Workflow", hold.run.title), ("Asked by", hold.run.submitter), *_sizes(hold), *_signing(request)]
+    subject = f"{_OCCASIONS[occasion]}: {heading} ({hold.run.title})"
+    return Notice(subject, heading, paragraphs, facts, url, "Review and decide")
+
+
+def narrowed(request: ApprovalRequest) -> bool:
+    return bool(request.proposed_by) and request.size != request.hold.document["requested"]
+
+
+def _sizes(hold: Hold) -> Iterator[tuple[str, str]]:
+    document, noun = hold.document, noun_of(hold)
+    if hold.kind == HoldKind.PLAN:
+        yield from _plan(document["plan"])
+        return
+    if document["node"]:
+        yield "Node", document["node"] + (f" ({document['action']})" if document["action"] else "")
+    if hold.kind in (HoldKind.OVERRUN, HoldKind.CHECKPOINT, HoldKind.BUDGET, HoldKind.FAILURES):
+        yield "Approved so far", size_text(document["approved"], noun)
+        yield "Requested now", size_text(document["requested"], noun)
+        yield "Already sent", size_text(document["sent"], noun) if Size.from_json(document["sent"]) else "Nothing"
+    if document["largest"]:
+        yield "Largest item", format_spend(document["largest"])
+    for change in document["details"].get("changes", [])[:LISTED]:
+        yield "Changed", change
+    if document["forced"]:
+        yield "Rests on output that no judge accepted", ", ".join(document["forced"])
+
+
+def _plan(plan: Json) -> Iterator[tuple[str, str]]:
+    writes = [node for node in plan["nodes"] if node["class"] != "read"]
+    for node in writes[:LISTED]:
+        yield f"Node {node['id']}", f"{estimate_text(node['count'], node['spend'], node['noun'])} ({node['action']})"
+    if len(writes) > LISTED:
+        yield "Other nodes that write", f"{len(writes) - LISTED:,}"
+    if final := sorted({node["action"] for node in writes if node["class"] == "irreversible"}):
+        yield "Cannot be undone", ", ".join(final)
+    for warning in plan["warnings"][:LISTED]:
+        yield "Warning", warning
+
+
+def _signing(request: ApprovalRequest) -> Iterator[tuple[str, str]]:
+    if request.verdict.get("rule"):
+        yield "Policy rule", request.verdict["rule"]
+    if request.quorum > 1:
+        signed = names_text(signature.user.username for signature in signatures(request))
+        yield "Approvals", f"{request.quorum} needed; signed by {signed}"
+    yield "Expires", moment_text(request.expires_at)

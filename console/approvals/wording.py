@@ -1,0 +1,80 @@
+"""Sizes and outcomes in words, the same in mail, pages and errors. Figures come from the hold's frozen document."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from engine.data import Json
+from engine.models import Hold, HoldKind, HoldState
+from engine.planning.money import format_spend
+from engine.planning.sizes import Size
+
+WRITES = ("write", "writes")
+
+
+def count_text(count: int, noun: Sequence[str] = WRITES) -> str:
+    return f"{count:,} {noun[count != 1]}"
+
+
+def size_text(size: Size | Json, noun: Sequence[str] = WRITES) -> str:
+    """`10,000 charges, $500,000.00`"""
+    size = size if isinstance(size, Size) else Size.from_json(size)
+    return count_text(size.count, noun) + (f", {format_spend(size.spend)}" if size.spend else "")
+
+
+def estimate_text(count: Json, spend: Json, noun: Sequence[str] = WRITES) -> str:
+    """From a plan's two estimates: `at most 1 charge, at most $50.00`. What is unknown never reads as 0."""
+    if count["kind"] == "unknown":
+        parts = [f"an unknown number of {noun[1]}"]
+    else:
+        parts = [_bound(count) + count_text(count["value"], noun)]
+    if spend["kind"] == "unknown":
+        parts.append("amount unknown")
+    elif spend["value"]:
+        parts.append(_bound(spend) + format_spend(spend["value"]))
+    return ", ".join(parts)
+
+
+def noun_of(hold: Hold) -> Sequence[str]:
+    return hold.document.get("noun") or WRITES
+
+
+def headline(hold: Hold) -> str:
+    """What is at stake, in the few words that open a page or a mail."""
+    document, noun = hold.document, noun_of(hold)
+    details = document.get("details", {})
+    match hold.kind:
+        case HoldKind.PLAN:
+            return sentence_case(estimate_text(document["plan"]["count"], document["plan"]["spend"], noun))
+        case HoldKind.UNKNOWN_OUTCOME:
+            return f"{count_text(len(details['effects']), noun)} with an unknown outcome"
+        case HoldKind.JUDGE:
+            return "An output that its judge did not accept"
+        case HoldKind.BLOCKED_TASK:
+            return "A blocked task"
+        case HoldKind.DRIFT if not Size.from_json(document["requested"]):
+            return "A change since the run was approved"
+    return size_text(document["requested"], noun)
+
+
+def outcome_text(hold: Hold) -> str:
+    """What became of a closed request: `Rejected by ana on 3 May 2027 at 14:05 UTC`."""
+    by = f" by {names_text(hold.closed_by)}" if hold.closed_by and hold.state != HoldState.EXPIRED else ""
+    return f"{hold.get_state_display()}{by}" + (f" on {moment_text(hold.closed_at)}" if hold.closed_at else "")
+
+
+def names_text(names: Iterable[str]) -> str:
+    *others, last = list(names) or ["nobody"]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def moment_text(moment: datetime) -> str:
+    moment = moment.astimezone(UTC)
+    return f"{moment.day} {moment:%B %Y} at {moment:%H:%M} UTC"
+
+
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _bound(estimate: Json) -> str:
+    return "at most " if estimate["kind"] == "at_most" else ""

@@ -1,0 +1,57 @@
+"""Putting things in the outbox. Call these inside the transaction that makes the news true."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+
+from console.models.accounts import User
+from console.models.approvals import ApprovalRequest
+from console.models.outbox import Channel, Message
+from engine.data import Json
+
+
+@dataclass(frozen=True)
+class Notice:
+    """One piece of news, from which text mail, HTML mail and chat are all drawn. Every part is plain text."""
+
+    subject: str
+    heading: str = ""
+    paragraphs: list[str] = field(default_factory=list)
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    url: str = ""
+    button: str = ""
+
+
+def notify(people: Iterable[User], notice: Notice, *, while_open: ApprovalRequest | None = None) -> None:
+    Message.objects.bulk_create(
+        Message(kind=Message.Kind.NOTICE, user=person, request=while_open, content=asdict(notice))
+        for person in people
+        if person.email
+    )
+
+
+def tell(user: User, subject: str, text: str) -> None:
+    notify([user], Notice(subject, paragraphs=text.split("\n\n")))
+
+
+def ask(people: Iterable[User], request: ApprovalRequest, occasion: str) -> None:
+    """An ask is worded as it is sent, so one that is still waiting serves for this occasion too."""
+    waiting = request.messages.filter(
+        kind__in=[Message.Kind.ASK, Message.Kind.DIGEST], state=Message.State.WAITING, claimed_at=None
+    )
+    already = set(waiting.values_list("user", flat=True))
+    Message.objects.bulk_create(
+        Message(kind=Message.Kind.ASK, user=person, request=request, content={"occasion": occasion})
+        for person in people
+        if person.email and person.pk not in already
+    )
+
+
+def announce(
+    event: str, notice: Notice, data: Json, *, outcome: bool = False, while_open: ApprovalRequest | None = None
+) -> None:
+    """Tell every channel. Many people read these, so the notice's address must be one that needs signing in."""
+    channels = Channel.objects.filter(enabled=True, outcomes=True) if outcome else Channel.objects.filter(enabled=True)
+    content = {"event": event, "notice": asdict(notice), "data": data}
+    Message.objects.bulk_create(
+        Message(kind=Message.Kind.NOTICE, channel=channel, request=while_open, content=content) for channel in channels
+    )
