@@ -136,11 +136,18 @@ class Action(ABC):
     key_lifetime_s: float = 0  # how long a resend with the same key is safe; 0 if it is not idempotent
     measured: bool = False  # its true count shows only as it runs, and it can roll back
     hosts: tuple[str, ...] = ()  # hosts that it calls besides its connection's
+    literal_arguments: tuple[str, ...] = ()  # must be the author's own text in the workflow, with no template
+    notes: tuple[str, ...] = ()  # sentences for the plan, whatever the arguments
+    module: str = ""  # the id of the module that defines it, if one does
     version: str = "1"  # change it when the same arguments would do something else
 
     @property
     def writes(self) -> bool:
         return self.action_class != ActionClass.READ
+
+    def spellings(self) -> set[str]:
+        """The names by which a workflow may call it."""
+        return {self.id, self.id.replace(".", "_")}
 
     def definition(self) -> Json:
         """What a pin binds of this action."""
@@ -201,6 +208,9 @@ class Provider:
 
     def check_address(self, base_url: str) -> None:
         """Raise `BadArgument` for an address that this provider cannot use."""
+
+    def check_options(self, options: Json) -> None:
+        """Raise `BadArgument` for a connection's option that this provider cannot use."""
 
     def probe(self, endpoint: Endpoint) -> Succeeded | Failed:
         """Try the connection, writing nothing. A success's result is a sentence for the admin."""

@@ -1,0 +1,70 @@
+"""Readers of single arguments. Each raises `BadArgument`."""
+
+import difflib
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any
+
+from engine.actions.protocol import Arguments, BadArgument
+
+
+def kind_of(value: Any) -> str:
+    kinds = {type(None): "null", bool: "true or false", int: "a number", float: "a number", str: "text", list: "a list"}
+    return kinds.get(type(value), "an object")
+
+
+def as_text(value: Any, name: str) -> str:
+    """Text that can go on the wire. A number is written out, since a table's cell may be either."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise BadArgument(name, f"it must be text, not {kind_of(value)}")
+    text = str(value)
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise BadArgument(name, "it holds a lone surrogate, which cannot be sent") from None
+    return text
+
+
+def optional_text(args: Arguments, name: str) -> str:
+    value = args.get(name)
+    return "" if value is None else as_text(value, name)
+
+
+def required_text(args: Arguments, name: str) -> str:
+    text = optional_text(args, name)
+    if not text.strip():
+        raise BadArgument(name, "it is required")
+    return text
+
+
+def optional_object(args: Arguments, name: str) -> Arguments:
+    value = args.get(name)
+    if value is None:
+        return {}
+    if not hasattr(value, "items"):
+        raise BadArgument(name, f"it must be an object, not {kind_of(value)}")
+    found: Arguments = value
+    return found
+
+
+def whole_number(args: Arguments, name: str, default: int, *, least: int = 1) -> int:
+    value = args.get(name)
+    if value is None:
+        return default
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise BadArgument(name, f"it must be a whole number, {least} or more")
+    return value
+
+
+@lru_cache(maxsize=1024)
+def near_miss(name: str, known: frozenset[str], cutoff: float = 0.8) -> str | None:
+    return next(iter(difflib.get_close_matches(name.lower(), sorted(known), 1, cutoff)), None)
+
+
+def refuse_others(args: Arguments, known: Collection[str], prefix: str = "") -> None:
+    for name in args:
+        if name not in known:
+            near = near_miss(name, frozenset(known))
+            hint = f'did you mean "{near}"?' if near else f"the known ones are {', '.join(sorted(known))}"
+            raise BadArgument(prefix + name, f"there is no such key; {hint}")

@@ -1,0 +1,123 @@
+"""Every action that a workflow may name: those of installed providers, custom HTTP actions, and modules' commands."""
+
+import difflib
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from engine.actions.protocol import Action, Provider
+from engine.data import Json, dumps, printable
+
+logger = logging.getLogger(__name__)
+
+ENTRY_POINT_GROUP = "planpin.providers"
+
+
+class UnknownAction(LookupError):
+    """Its text is written for the author, with near matches."""
+
+
+@dataclass(frozen=True)
+class ModuleSource:
+    manifest: Json
+    handler: str = ""
+    overrides: Json = field(default_factory=dict)
+
+
+class Catalog:
+    def __init__(self, providers: Iterable[Provider], modules: Mapping[str, str] | None = None) -> None:
+        """Providers may share a name, and the first one speaks for it. `modules` gives each module's version."""
+        self._providers: dict[str, Provider] = {}
+        self._actions: dict[str, Action] = {}
+        self._spelled: dict[str, list[Action]] = defaultdict(list)
+        self._modules = modules or {}
+        for provider in providers:
+            self._providers.setdefault(provider.name, provider)
+            for action in provider.actions:
+                if self._actions.setdefault(action.id, action) is not action:
+                    logger.error("The action %s is defined twice; the first definition stands.", action.id)
+                    continue
+                for spelling in action.spellings():
+                    self._spelled[spelling].append(action)
+
+    def get(self, action_id: str) -> Action | None:
+        return self._actions.get(action_id)
+
+    def actions(self) -> list[Action]:
+        return [self._actions[action_id] for action_id in sorted(self._actions)]
+
+    def provider(self, name: str) -> Provider | None:
+        return self._providers.get(name)
+
+    def providers(self) -> list[Provider]:
+        return [self._providers[name] for name in sorted(self._providers)]
+
+    def module_version(self, module_id: str) -> str | None:
+        return self._modules.get(module_id)
+
+    def find(self, name: str, *, provider: str | None = None, module: str | None = None) -> Action:
+        """The one action that `name` means: the workflow's own module first, then no module, then any other."""
+        spellings = [name, f"{provider}.{name}", f"{provider}_{name}"] if provider else [name]
+        found = list(dict.fromkeys(action for spelling in spellings for action in self._spelled.get(spelling, ())))
+        if module and module not in self._modules:
+            # Another module's action of the same name may take other arguments.
+            found = [action for action in found if not action.module]
+        rivals = [action for action in found if module and action.module == module]
+        rivals = rivals or [action for action in found if not action.module and provider in (None, action.provider)]
+        rivals = rivals or [action for action in found if action.module]
+        if len(rivals) > 1:
+            rivals = [action for action in rivals if action.provider == provider] or rivals
+        if len(rivals) == 1:
+            return rivals[0]
+        shown = f'"{printable(name, 200)}"'
+        if rivals:
+            choices = " or ".join(sorted(action.id for action in rivals))
+            raise UnknownAction(f"{shown} could mean {choices}. Write one of these, or set module_dependency.")
+        if found:
+            raise UnknownAction(f'{shown} belongs to the provider "{found[0].provider}", not to "{provider}".')
+        if module and module not in self._modules:
+            raise UnknownAction(f'There is no action {shown}, and the module "{module}" is not installed.')
+        raise UnknownAction(f"There is no action {shown}.{self._near_matches(spellings)}")
+
+    def _near_matches(self, spellings: list[str]) -> str:
+        near = [match for name in spellings[:2] for match in difflib.get_close_matches(name[:200], self._spelled, 6)]
+        ids = list(dict.fromkeys(action.id for match in near for action in self._spelled[match]))
+        return f" Did you mean {' or '.join(ids[:3])}?" if ids else ""
+
+
+@cache
+def installed_providers() -> tuple[Provider, ...]:
+    """Planpin's own come first, so that a plug-in cannot take the place of one of their actions."""
+    found = []
+    points = entry_points(group=ENTRY_POINT_GROUP)
+    for point in sorted(points, key=lambda point: (not point.module.startswith("engine."), point.name)):
+        try:
+            provider = point.load()
+            if not isinstance(provider, Provider):
+                raise TypeError(f"{point.value} is not an instance of Provider")
+            if strays := [action.id for action in provider.actions if action.provider != provider.name]:
+                raise TypeError(f"{', '.join(strays)} must name {provider.name} as provider")
+        except Exception as error:
+            logger.warning("The provider %s was left out: %s", point.name, error)
+        else:
+            found.append(provider)
+    return tuple(found)
+
+
+def load_catalog(
+    custom: Iterable[tuple[str, Json]] = (), modules: Iterable[ModuleSource] = (), data_folder: Path | None = None
+) -> Catalog:
+    """Cheap to call often: the catalog is built again only when its sources differ."""
+    sources = tuple((dumps(source.manifest), source.handler, dumps(source.overrides)) for source in modules)
+    return _build(installed_providers(), dumps(list(custom)), sources, data_folder)
+
+
+@lru_cache(maxsize=8)
+def _build(
+    installed: tuple[Provider, ...], custom: str, modules: tuple[tuple[str, str, str], ...], data_folder: Path | None
+) -> Catalog:
+    return Catalog(installed)

@@ -1,0 +1,131 @@
+"""The provider `http`: the actions behind `http` nodes."""
+
+from engine.actions.addresses import check_path, join_path, parse_base, parse_url
+from engine.actions.answers import Stop, describe, says_it_failed
+from engine.actions.arguments import optional_object, optional_text, refuse_others, whole_number
+from engine.actions.paging import Paging, read_pages
+from engine.actions.protocol import (
+    Action,
+    ActionClass,
+    Arguments,
+    BadArgument,
+    Call,
+    Endpoint,
+    Failed,
+    Outcome,
+    Provider,
+    Succeeded,
+)
+from engine.actions.requests import Request, accepted_body, check_header_name, encode_headers, perform, with_query
+from engine.data import Json, dumps
+
+_READS = ("GET", "HEAD")
+METHODS = (*_READS, "POST", "PUT", "PATCH", "DELETE")
+
+
+class HttpAction(Action):
+    provider = "http"
+    noun = ("request", "requests")
+    schema = {
+        "type": "object",
+        "properties": {
+            "path": {"type": "string", "description": "Added to the connection's address."},
+            "url": {"type": "string", "description": "In place of path: a whole URL under the connection's address."},
+            "query": {"type": "object"},
+            "headers": {"type": "object"},
+            "body": {"description": "Sent as JSON."},
+            "paging": {"description": "How a GET reaches later pages, or false to read one."},
+        },
+    }
+
+    def __init__(self, method: str) -> None:
+        self.id, self.method = f"http.{method}", method
+        self.action_class = ActionClass.READ if method in _READS else ActionClass.IRREVERSIBLE
+        self.summary = f"Send a {method} request to a connection."
+
+    def check(self, args: Arguments) -> None:
+        refuse_others(args, self.schema["properties"])
+        if "paging" in args and Paging.from_json(args["paging"]) and self.method != "GET":
+            raise BadArgument("paging", "only a GET can be paged")
+        if "body" in args and not self.writes and args["body"] is not None:
+            raise BadArgument("body", f"a {self.method} has no body")
+        if "url" in args and "path" in args:
+            raise BadArgument("url", "give a path or a url, not both")
+        for name in ("path", "url"):
+            if name in args and args[name] is None:
+                raise BadArgument(name, "it is null")
+        if "url" in args:
+            url = optional_text(args, "url")
+            parse_url(url)
+            if "#" in url:
+                raise BadArgument("url", 'a "#" would cut the URL short; write it as %23')
+        else:
+            check_path(optional_text(args, "path"))
+        with_query("", optional_object(args, "query"))
+        encode_headers(optional_object(args, "headers"))
+
+    def recipient(self, args: Arguments) -> str:
+        return f"{self.method} {optional_text(args, 'url') or optional_text(args, 'path') or '/'}"
+
+    def send(self, endpoint: Endpoint, call: Call) -> Outcome:
+        try:
+            self.check(call.args)
+            request = self._request(endpoint, call.args)
+            if self.method == "GET" and (paging := Paging.from_json(call.args.get("paging"))):
+                return Succeeded(read_pages(endpoint, request, paging))
+            _, reply = perform(endpoint, request)
+            body = accepted_body(endpoint, reply, writes=self.writes)
+        except BadArgument as error:
+            return Failed(str(error))
+        except Stop as stop:
+            return stop.outcome
+        return Failed(describe(endpoint, reply)) if says_it_failed(body) else Succeeded(body)
+
+    def _request(self, endpoint: Endpoint, args: Json) -> Request:
+        url = optional_text(args, "url") or join_path(endpoint.base_url, optional_text(args, "path"))
+        headers, body = encode_headers(optional_object(args, "headers")), None
+        if args.get("body") is not None:
+            headers, body = {"content-type": "application/json"} | headers, dumps(args["body"]).encode()
+        return Request(self.method, with_query(url, optional_object(args, "query")), headers, body, self.writes)
+
+    def where_to_look(self, endpoint: Endpoint, call: Call) -> str:
+        return f"Look in the records of {endpoint.name} ({endpoint.base_url}) for {self.recipient(call.args)}."
+
+
+class HttpProvider(Provider):
+    """Also stands for the provider of a custom action, whose connections take the same options."""
+
+    def __init__(self, name: str, actions: tuple[Action, ...] = ()) -> None:
+        self.name, self.actions = name, actions
+
+    def check_address(self, base_url: str) -> None:
+        parse_base(base_url)
+
+    def check_options(self, options: Json) -> None:
+        texts = ("auth_header", "auth_scheme", "ca_file", "proxy", "probe_path")
+        refuse_others(options, (*texts, "headers", "max_response_bytes"))
+        for name in texts:
+            if not isinstance(options.get(name, ""), str) or not options.get(name, "").isprintable():
+                raise BadArgument(name, "it must be one line of text")
+        check_header_name(options.get("auth_header", "Authorization"), "auth_header")
+        encode_headers(optional_object(options, "headers"))
+        check_path(options.get("probe_path", ""), "probe_path")
+        whole_number(options, "max_response_bytes", 1)
+        if "proxy" in options and parse_url(options["proxy"], "proxy").scheme != "http":
+            raise BadArgument("proxy", "it must start with http://")
+
+    def probe(self, endpoint: Endpoint) -> Succeeded | Failed:
+        path = endpoint.options.get("probe_path", "")
+        try:
+            _, reply = perform(endpoint, Request("GET", join_path(endpoint.base_url, path)))
+        except (BadArgument, Stop) as error:
+            return Failed(str(error))
+        if reply.status < 300:
+            return Succeeded(f"{endpoint.name} answered {reply.status}.")
+        if reply.status in (404, 405) and not path:  # many APIs have nothing at their root
+            advice = "To test the secret too, set the option probe_path."
+            return Succeeded(f"{endpoint.name} can be reached, and answered {reply.status} at its address. {advice}")
+        return Failed(describe(endpoint, reply))
+
+
+PROVIDER = HttpProvider("http", tuple(map(HttpAction, METHODS)))

@@ -1,0 +1,65 @@
+"""Keeps a connection's secret out of causes and results, even when the other side echoes it."""
+
+import base64
+import json
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote
+
+from engine.data import printable
+
+HIDDEN = "[secret]"
+# Anything shorter would also match ordinary data, and hiding it would corrupt that data.
+_SHORTEST = 6
+_CAUSE_CHARACTERS = 500
+_PUBLIC_FIELDS = ("url", "host", "domain", "region", "email", "user", "username", "name")
+
+
+@lru_cache(maxsize=256)
+def forms_of(secret: str) -> tuple[str, ...]:
+    """The ways in which a secret may come back, longest first. A JSON credential is secret field by field."""
+    parts = {secret.strip()}
+    if isinstance(fields := credential_of(secret), dict):
+        parts |= {part for name, part in fields.items() if isinstance(part, str) and not _is_public(name)}
+    forms: set[str] = set()
+    for part in parts:
+        if len(part) >= _SHORTEST:
+            raw = part.encode(errors="replace")
+            forms |= {part, quote(raw, safe=""), base64.b64encode(raw).decode(), json.dumps(part)[1:-1]}
+    return tuple(sorted(forms, key=len, reverse=True))
+
+
+def credential_of(secret: str) -> Any:
+    """The secret as an object if it is a JSON object, else as text."""
+    try:
+        return json.loads(secret) if secret.lstrip().startswith("{") else secret
+    except ValueError:
+        return secret
+
+
+def _is_public(field: str) -> bool:
+    # A webhook's URL is itself the credential.
+    return field.lower().rpartition("_")[2] in _PUBLIC_FIELDS and "hook" not in field.lower()
+
+
+def hide(value: Any, secret: str) -> Any:
+    if isinstance(value, str):
+        for form in forms_of(secret):
+            value = value.replace(form, HIDDEN)
+        return value
+    if isinstance(value, dict):
+        return {hide(key, secret): hide(item, secret) for key, item in value.items()}
+    if isinstance(value, list):
+        return [hide(item, secret) for item in value]
+    return value
+
+
+def may_hold(json_text: str, secret: str) -> bool:
+    """A quick test that spares `hide` a walk over a large answer."""
+    forms = forms_of(secret)
+    return bool(forms) and ("\\" in json_text or any(form in json_text for form in forms))
+
+
+def safe_cause(text: str, secret: str) -> str:
+    """One short line. The secret goes first, so that the cut cannot leave half of it."""
+    return printable(" ".join(hide(text[:100_000], secret).split()), _CAUSE_CHARACTERS)

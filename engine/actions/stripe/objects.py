@@ -1,0 +1,19 @@
+"""The few fields of a Stripe object that are kept. Naming them keeps results small and client secrets out."""
+
+from collections.abc import Iterable
+
+from engine.actions.stripe.amounts import from_stripe
+from engine.data import Json
+from engine.planning.sizes import Money
+
+
+def money_of(made: Json) -> Money | None:
+    return from_stripe(made.get("amount_received") or made.get("amount"), made.get("currency"))
+
+
+def compact(made: Json, fields: Iterable[str]) -> Json:
+    """The amount is `amount_cents`: a later node would read Stripe's `amount` as major units, a hundred times over."""
+    kept = {name: made[name] for name in ("id", *fields) if made.get(name) is not None}
+    if money := money_of(made):
+        kept |= {"amount_cents": money.minor, "currency": money.currency}
+    return kept

@@ -1,0 +1,112 @@
+"""Charges and refunds."""
+
+from typing import Any
+
+from engine.actions.answers import Stop
+from engine.actions.arguments import optional_text
+from engine.actions.protocol import ActionClass, Arguments, BadArgument, Call, Failed
+from engine.actions.stripe.amounts import size_warnings
+from engine.actions.stripe.api import Refused, Stripe
+from engine.actions.stripe.writes import AMOUNT_SCHEMA, StripeWrite
+from engine.data import Json, printable
+from engine.planning.sizes import Money
+
+_REFUND_REASONS = ("duplicate", "fraudulent", "requested_by_customer")
+
+
+class Charge(StripeWrite):
+    id = "stripe.charge_create"
+    summary = "Charge a customer's saved payment method."
+    noun = ("charge", "charges")
+    action_class = ActionClass.COMPENSABLE
+    kind = "payment_intents"
+    texts = ("customer", "payment_method", "description", "receipt_email", "statement_descriptor_suffix")
+    owners = ("customer",)
+    schema = {"type": "object", "properties": AMOUNT_SCHEMA | {name: {"type": "string"} for name in texts}}
+    # "pending" is the word of Stripe's older Charge object, which look-alike servers use.
+    settling = frozenset({"processing", "pending"})
+    failed = frozenset({"requires_payment_method", "requires_action", "requires_confirmation", "canceled"})
+
+    def recipient(self, args: Arguments) -> str:
+        return super().recipient(args) or optional_text(args, "payment_method")
+
+    def warnings(self, args: Arguments, money: Money | None) -> list[str]:
+        found = super().warnings(args, money) + (size_warnings(money) if money else [])
+        if not optional_text(args, "payment_method") and not optional_text(args, "customer"):
+            found.append("The charge names neither a customer nor a payment method, so Stripe itself would refuse it.")
+        return found
+
+    def prepare(self, stripe: Stripe, params: Json, money: Money) -> Json:
+        added: Json = {"currency": money.currency.lower(), "confirm": True, "off_session": True}
+        if "customer" in params and "payment_method" not in params:
+            customer = stripe.read("customers", params["customer"])
+            default = (customer.get("invoice_settings") or {}).get("default_payment_method")
+            default = default or customer.get("default_source")
+            if not isinstance(default, str):
+                raise Stop(Failed(f"The customer {printable(params['customer'], 100)} has no default payment method."))
+            added["payment_method"] = default
+        return added
+
+    def conclude(self, stripe: Stripe, call: Call, made: Json) -> Json:
+        """Cancels a payment that waits for the customer: left open, it could be paid after we have called it failed."""
+        if made.get("status") != "requires_action":
+            return made
+        try:
+            stripe.write(f"{self.kind}/{made.get('id')}/cancel", {}, f"{call.key}-cancel")
+        except Stop as stop:
+            current = stop.error.get("payment_intent") if isinstance(stop, Refused) else None
+            if isinstance(current, dict):
+                return current
+            return made | {"failure_reason": "It could not be cancelled; cancel it at Stripe before you retry."}
+        return made | {"failure_reason": "It needed a step from the customer, so it was cancelled."}
+
+    def undo(self, call: Call, result: Any) -> tuple[str, Json] | None:
+        if not isinstance(result, dict) or "id" not in result:
+            return None
+        money = Money(result["amount_cents"], result["currency"]) if "amount_cents" in result else call.money
+        if money is None:
+            return None
+        return Refund.id, {"payment_intent": result["id"], "amount_cents": money.minor, "currency": money.currency}
+
+
+class Refund(StripeWrite):
+    id = "stripe.refund_create"
+    summary = "Refund a stated amount of a payment."
+    noun = ("refund", "refunds")
+    action_class = ActionClass.IRREVERSIBLE
+    kind = "refunds"
+    texts = ("payment_intent", "charge", "reason")
+    owners = ("payment_intent", "charge")
+    schema = {
+        "type": "object",
+        "properties": AMOUNT_SCHEMA
+        | {
+            "payment_intent": {"type": "string", "description": "The payment to refund."},
+            "charge": {"type": "string", "description": "In place of payment_intent: a charge's id."},
+            "reason": {"enum": list(_REFUND_REASONS)},
+        },
+    }
+    settling = frozenset({"pending", "requires_action"})
+    failed = frozenset({"failed", "canceled"})
+
+    def check(self, args: Arguments) -> None:
+        super().check(args)
+        if sum(bool(optional_text(args, name)) for name in self.owners) != 1:
+            raise BadArgument("payment_intent", "name the payment to refund, by payment_intent or else by charge")
+        if optional_text(args, "reason") not in ("", *_REFUND_REASONS):
+            raise BadArgument("reason", f"Stripe takes only {', '.join(_REFUND_REASONS)}; put other words in metadata")
+
+    def warnings(self, args: Arguments, money: Money | None) -> list[str]:
+        found = super().warnings(args, money)
+        if args.get("reason") == "fraudulent":
+            found.append('The reason "fraudulent" puts the card and the e-mail address on Stripe\'s block lists.')
+        return found
+
+    def prepare(self, stripe: Stripe, params: Json, money: Money) -> Json:
+        """A refund is in the payment's currency, whatever currency it was approved in."""
+        owner = "payment_intent" if "payment_intent" in params else "charge"
+        currency = str(stripe.read(f"{owner}s", params[owner]).get("currency")).upper()
+        if currency != money.currency:
+            payment = f"The payment {printable(params[owner], 100)} is in {printable(currency, 10)}"
+            raise Stop(Failed(f"{payment}, but the refund is in {money.currency}."))
+        return {}

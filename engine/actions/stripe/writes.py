@@ -1,0 +1,155 @@
+"""What a charge and a refund share: one keyed write that can be looked up and followed."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+from engine.actions.answers import Stop
+from engine.actions.arguments import as_text, near_miss, optional_object, optional_text
+from engine.actions.protocol import (
+    Action,
+    Arguments,
+    BadArgument,
+    Call,
+    Endpoint,
+    Failed,
+    Outcome,
+    Settling,
+    Succeeded,
+    Unknown,
+)
+from engine.actions.secrets import safe_cause
+from engine.actions.stripe.amounts import to_stripe
+from engine.actions.stripe.api import Stripe
+from engine.actions.stripe.objects import compact, money_of
+from engine.data import Json
+from engine.planning.money import money_from
+from engine.planning.sizes import Money
+
+EFFECT_KEY = "planpin_effect"
+AMOUNT_SCHEMA: Json = {
+    "amount_cents": {"type": "integer", "description": "The amount in minor units: 1999 is $19.99."},
+    "amount": {"type": "string", "description": 'In place of amount_cents: major units, such as "19.99".'},
+    "currency": {"type": "string", "description": "An ISO code; by default the workflow's."},
+    "metadata": {"type": "object", "description": "Text to keep on the object at Stripe."},
+}
+# Stripe's clock and ours may differ.
+_CLOCK_MARGIN_S = 600
+# Leaving one of these out would move money in another way than its author meant.
+_UNSUPPORTED = frozenset(
+    {"application_fee_amount", "capture", "capture_method", "confirm", "on_behalf_of", "refund_application_fee"}
+    | {"reverse_transfer", "source", "stripe_account", "transfer_data", "idempotency_key"}
+)
+
+
+class StripeWrite(Action):
+    provider = "stripe"
+    key_lifetime_s = 23 * 3600  # Stripe may forget a key after 24 hours
+
+    kind: str  # as in Stripe's paths
+    texts: tuple[str, ...]  # arguments that reach Stripe as written
+    owners: tuple[str, ...]  # those of them that name whom it is about, and that a list can be filtered by
+    settling: frozenset[str]
+    failed: frozenset[str]
+
+    @cached_property
+    def _known(self) -> frozenset[str]:
+        return frozenset(self.schema["properties"])
+
+    def check(self, args: Arguments) -> None:
+        # Other names pass, with a warning: a whole row of a table may be given as the arguments.
+        for name in args:
+            if name in _UNSUPPORTED:
+                raise BadArgument(name, f"{self.id} does not support it")
+            if name not in self._known and (near := near_miss(name, self._known, 0.88)) and near not in args:
+                raise BadArgument(name, f'there is no such argument; did you mean "{near}"?')
+        self._params(args)
+
+    def price(self, args: Arguments, currency: str) -> Money:
+        money = money_from(args, currency)
+        to_stripe(money)
+        return money
+
+    def recipient(self, args: Arguments) -> str:
+        return next((text for name in self.owners if (text := optional_text(args, name))), "")
+
+    def warnings(self, args: Arguments, money: Money | None) -> list[str]:
+        return [f'The argument "{name}" is not sent to Stripe.' for name in args if name not in self._known]
+
+    def _params(self, args: Arguments) -> Json:
+        params: Json = {name: text for name in self.texts if name in args and (text := optional_text(args, name))}
+        metadata = optional_object(args, "metadata")
+        if EFFECT_KEY in metadata:
+            raise BadArgument(f"metadata.{EFFECT_KEY}", "Planpin sets it")
+        params["metadata"] = {}
+        for key, value in metadata.items():
+            if "[" in key or "]" in key:
+                raise BadArgument("metadata", "Stripe allows no square bracket in a key")
+            if value is not None:
+                text = str(value).lower() if isinstance(value, bool) else as_text(value, f"metadata.{key}")
+                params["metadata"][as_text(key, "metadata")] = text
+        return params
+
+    @abstractmethod
+    def prepare(self, stripe: Stripe, params: Json, money: Money) -> Json:
+        """Parameters to add, reading from Stripe if need be. A `Stop` from here is never conclusive."""
+
+    def conclude(self, stripe: Stripe, call: Call, made: Json) -> Json:
+        """A last step after the write. Returns the object as it then stands."""
+        return made
+
+    def send(self, endpoint: Endpoint, call: Call) -> Outcome:
+        if call.money is None:
+            return Failed("The call has no amount. Nothing was sent.")
+        stripe = Stripe(endpoint)
+        try:
+            self.check(call.args)
+            params = self._params(call.args) | {"amount": to_stripe(call.money)}
+            params["metadata"][EFFECT_KEY] = call.key
+            made = stripe.write(self.kind, params | self.prepare(stripe, params, call.money), call.key)
+        except BadArgument as error:
+            return Failed(str(error))
+        except Stop as stop:
+            return stop.outcome
+        made = self.conclude(stripe, call, made)
+        unread = f"Stripe answered with the status {made.get('status')!r}, which says neither yes nor no."
+        return self._standing(endpoint, made) or Unknown(safe_cause(unread, endpoint.secret), resend=False)
+
+    def look_up(self, endpoint: Endpoint, call: Call) -> Succeeded | Settling | Failed | None:
+        """Finding nothing proves nothing: the first call may still be on its way."""
+        since = max(int(call.first_sent_at) - _CLOCK_MARGIN_S, 0)
+        filters: Json = {name: text for name in self.owners if (text := optional_text(call.args, name))}
+        try:
+            for page in Stripe(endpoint).pages(self.kind, filters | {"created": {"gte": since}}):
+                for made in page:
+                    if (made.get("metadata") or {}).get(EFFECT_KEY) == call.key:
+                        return self._standing(endpoint, made)
+        except Stop:
+            pass
+        return None
+
+    def follow(self, endpoint: Endpoint, call: Call, result: Any) -> Succeeded | Settling | Failed | None:
+        try:
+            return self._standing(endpoint, Stripe(endpoint).read(self.kind, result["id"]))
+        except Stop:
+            return None
+
+    def where_to_look(self, endpoint: Endpoint, call: Call) -> str:
+        return (
+            f"In the Stripe dashboard of {endpoint.name}, search the {self.noun[1]} for the metadata "
+            f"{EFFECT_KEY}:{call.key}. The request log shows the same text as the idempotency key."
+        )
+
+    def _standing(self, endpoint: Endpoint, made: Json) -> Succeeded | Settling | Failed | None:
+        status = made.get("status")
+        if not isinstance(made.get("id"), str) or not isinstance(status, str):
+            return None
+        if status == "succeeded":
+            return Succeeded(compact(made, ("status", *self.owners)), booked=money_of(made))
+        if status in self.settling:
+            return Settling(compact(made, ("status", *self.owners)))
+        if status in self.failed:
+            reason = made.get("failure_reason") or (made.get("last_payment_error") or {}).get("message")
+            cause = f"The {self.noun[0]} {made['id']} did not go through: its status is {status}. {reason or ''}"
+            return Failed(safe_cause(cause, endpoint.secret), conclusive=True)
+        return None

@@ -1,0 +1,235 @@
+"""One HTTP exchange with a deadline and a cap on its size. It is never repeated, and a failure says whether it left.
+
+It drives urllib3's connections directly: a pool would connect and send in one step, and hide which of them failed.
+"""
+
+import http.client
+import io
+import os
+import socket
+import ssl
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.exceptions import HTTPError
+from urllib3.exceptions import TimeoutError as LibraryTimeout
+
+from engine.actions.addresses import parse_base, target_of
+from engine.actions.protocol import Endpoint
+from engine.limits import RESPONSE_BYTES
+
+_CHUNK_BYTES = 64 * 1024
+# A server may close an idle socket just as a call leaves on it, which puts the call in doubt.
+# So a call that cannot be repeated takes only a socket that was in use a moment ago.
+_IDLE_S = 30.0
+_IDLE_WHEN_UNREPEATABLE_S = 0.5
+_NETWORK_ERRORS = (OSError, HTTPError, http.client.HTTPException)
+
+
+class TransportError(Exception):
+    """Its text names the cause, and holds neither the URL nor a header."""
+
+
+class NotSent(TransportError):
+    """No byte of the request left."""
+
+
+class NoAnswer(TransportError):
+    """The request may have arrived."""
+
+
+class TooLarge(NoAnswer):
+    """The answer passed the cap."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+def seconds_left(deadline: float) -> float:
+    left = deadline - time.monotonic()
+    if left <= 0:
+        raise TimeoutError
+    return left
+
+
+def deadline_of(endpoint: Endpoint) -> float:
+    return time.monotonic() + endpoint.timeout_s
+
+
+def network_cause(error: BaseException) -> str:
+    """A few words on a network error. The error's own text may quote the request, so it is not used."""
+    root = error
+    while isinstance(root, HTTPError) and (inner := root.__cause__ or root.__context__):
+        root = inner
+    if isinstance(root, TimeoutError | LibraryTimeout):
+        return "the time ran out"
+    if isinstance(root, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({getattr(root, 'verify_message', 'wrong host')})"
+    if isinstance(root, OSError) and root.strerror:
+        return root.strerror.lower()
+    if isinstance(root, ConnectionError | http.client.IncompleteRead):
+        return "the connection was closed"
+    return f"the exchange broke down ({type(root).__name__})"
+
+
+@lru_cache(maxsize=16)
+def tls_context(ca_file: str | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=ca_file)
+
+
+class TimedReader(io.RawIOBase):
+    """Reads a socket until a deadline. A socket's own timeout starts again with each byte of a slow drip."""
+
+    def __init__(self, sock: socket.socket, deadline: float) -> None:
+        self._socket, self._deadline = sock, deadline
+        self._stream = sock.makefile("rb", buffering=0)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int | None:
+        self._socket.settimeout(seconds_left(self._deadline))
+        return self._stream.readinto(buffer)
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
+
+    def makefile(self, mode: str = "rb") -> io.BufferedReader:
+        """All that http.client asks of the socket that it reads an answer from."""
+        return io.BufferedReader(self)
+
+
+def send_before(sock: socket.socket, data: bytes, deadline: float) -> None:
+    rest = memoryview(data)
+    while rest:
+        sock.settimeout(seconds_left(deadline))
+        rest = rest[sock.send(rest[:_CHUNK_BYTES]) :]
+
+
+class _Timed(HTTPConnection):
+    deadline = 0.0
+    idle_since = 0.0
+
+    def send(self, data: Any) -> None:
+        send_before(self.sock, data, self.deadline)
+
+    def response_class(self, sock: socket.socket, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        return http.client.HTTPResponse(TimedReader(sock, self.deadline), *args, **kwargs)  # type: ignore[arg-type]
+
+
+class _TimedTls(_Timed, HTTPSConnection):
+    pass
+
+
+class _Pool:
+    """The idle sockets of one connection. Threads share it through the deque's atomic operations."""
+
+    def __init__(self, base_url: str, size: int, ca_file: str | None, proxy: str | None) -> None:
+        self._address, self._size, self._ca_file = parse_base(base_url), size, ca_file
+        self._proxy = parse_base(proxy) if proxy else None
+        self._idle: deque[_Timed] = deque()
+
+    def take(self, deadline: float, idle_s: float) -> _Timed:
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return self._connect(deadline)
+            if time.monotonic() - connection.idle_since < idle_s and connection.is_connected:
+                connection.deadline = deadline
+                return connection
+            connection.close()
+
+    def give_back(self, connection: _Timed) -> None:
+        if connection.is_closed or len(self._idle) >= self._size:
+            connection.close()
+        else:
+            connection.idle_since = time.monotonic()
+            self._idle.append(connection)
+
+    def _connect(self, deadline: float) -> _Timed:
+        hop, timeout = self._proxy or self._address, seconds_left(deadline)
+        connection: _Timed
+        if self._address.scheme == "https":
+            connection = _TimedTls(hop.host, hop.port, timeout=timeout, ssl_context=tls_context(self._ca_file))
+        else:
+            connection = _Timed(hop.host, hop.port, timeout=timeout)
+        if self._proxy:
+            connection.set_tunnel(self._address.host, self._address.port)
+        connection.deadline = deadline
+        try:
+            connection.connect()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def __del__(self) -> None:
+        with suppress(AttributeError):
+            for connection in self._idle:
+                connection.close()
+
+
+@lru_cache(maxsize=128)
+def _pool(process: int, name: str, base_url: str, size: int, ca_file: str | None, proxy: str | None) -> _Pool:
+    """Keyed by process as well, since a forked worker must not share its parent's sockets."""
+    return _Pool(base_url, size, ca_file, proxy)
+
+
+def response_cap(endpoint: Endpoint) -> int:
+    return min(int(endpoint.options.get("max_response_bytes", RESPONSE_BYTES)), RESPONSE_BYTES)
+
+
+def exchange(
+    endpoint: Endpoint,
+    method: str,
+    url: str,
+    headers: Mapping[str, str],
+    body: bytes | None = None,
+    *,
+    deadline: float,
+    repeatable: bool,
+) -> Reply:
+    """Raises `NotSent` or `NoAnswer`, or `BadArgument` for a URL outside the connection's address."""
+    target, cap = target_of(endpoint.base_url, url), response_cap(endpoint)
+    ca_file, proxy = endpoint.options.get("ca_file"), endpoint.options.get("proxy")
+    pool = _pool(os.getpid(), endpoint.name, endpoint.base_url, endpoint.concurrency, ca_file, proxy)
+    connection = None
+    try:
+        connection = pool.take(deadline, _IDLE_S if repeatable else _IDLE_WHEN_UNREPEATABLE_S)
+        connection.timeout = seconds_left(deadline)
+    except (*_NETWORK_ERRORS, ValueError) as error:
+        if connection:
+            connection.close()
+        raise NotSent(f"{endpoint.name} could not be reached: {network_cause(error)}.") from None
+    try:
+        connection.request(method, target, body, headers, preload_content=False)
+        with connection.getresponse() as response:
+            content = b"".join(_capped(response.stream(_CHUNK_BYTES), cap, endpoint.name))
+    except BaseException as error:
+        connection.close()
+        if isinstance(error, (*_NETWORK_ERRORS, ValueError)):
+            raise NoAnswer(f"No whole answer came from {endpoint.name}: {network_cause(error)}.") from None
+        raise
+    pool.give_back(connection)
+    return Reply(response.status, response.headers, content)
+
+
+def _capped(chunks: Iterator[bytes], cap: int, name: str) -> Iterator[bytes]:
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        if size > cap:
+            raise TooLarge(f"The answer from {name} is larger than the limit of {cap:,} bytes.")
+        yield chunk
