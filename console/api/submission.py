@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
+from engine.workflow.reader import read_document, read_json
 from rest_framework import serializers
 from rest_framework.request import Request
 
@@ -13,7 +14,7 @@ from engine import limits
 from engine.data import Json, printable
 from engine.errors import Invalid
 from engine.workflow.files import read_files, read_input
-from engine.workflow.reader import read_document, read_json
+from engine.workflow.tables.table import TableOptions
 
 _FILE: Json = {"type": "object", "properties": {"name": TEXT, "base64": TEXT, "options": OBJECT}}
 
@@ -56,7 +57,7 @@ def read_submission(request: Request) -> Submission:
 
 def _from_json(request: Request) -> Json:
     body = checked(SubmissionBody, request.data)
-    return body | {"files": read_files(_object(body["files"], "files"))}
+    return body | {"files": read_files(body["files"])}
 
 
 def _from_form(request: Request) -> Json:
@@ -74,7 +75,9 @@ def _from_form(request: Request) -> Json:
     if strays := sorted(options.keys() - uploads.keys()):
         raise Invalid(f'options: no file was sent for the input "{printable(strays[0], 200)}".')
     files = {
-        name: read_input(upload.read(limits.INPUT_BYTES + 1), upload.name, options.get(name))
+        name: read_input(
+            upload.read(limits.INPUT_BYTES + 1), upload.name, TableOptions.from_json(options.get(name, {}))
+        )
         for name, upload in uploads.items()
     }
     return body | {"inputs": _json_part(body["inputs"], "inputs"), "files": files}

@@ -71,6 +71,7 @@ class Message(models.Model):
         indexes = [
             models.Index(fields=["due_at"], condition=Q(state="waiting"), name="message_due"),
             models.Index(fields=["user", "claimed_at"], name="message_pace"),
+            models.Index(fields=["-created_at"], name="message_newest"),
         ]
 
     def __str__(self) -> str:
