@@ -43,6 +43,26 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Channel",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=100, unique=True)),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("apprise", "Chat, through Apprise"), ("webhook", "Signed webhook")], max_length=10
+                    ),
+                ),
+                ("encrypted_url", models.TextField(editable=False)),
+                ("encrypted_secret", models.TextField(blank=True, editable=False)),
+                ("outcomes", models.BooleanField(default=True, help_text="Also tell it how requests and runs end.")),
+                ("enabled", models.BooleanField(default=True)),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
             name="SavedWorkflow",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -152,6 +172,258 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="ApprovalRequest",
+            fields=[
+                (
+                    "hold",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="request",
+                        serialize=False,
+                        to="engine.hold",
+                    ),
+                ),
+                (
+                    "digest",
+                    models.CharField(
+                        help_text="What a decider must name. It changes with the proposal.", max_length=64
+                    ),
+                ),
+                ("terms", engine.models.fields.JsonText(default=dict, help_text="The terms of the proposal.")),
+                ("size", engine.models.fields.JsonText(help_text="What the proposal grants.")),
+                (
+                    "verdict",
+                    engine.models.fields.JsonText(help_text="What policy asks of those who sign the proposal."),
+                ),
+                (
+                    "grant_digest",
+                    models.CharField(blank=True, help_text="Names the proposal's set of items.", max_length=64),
+                ),
+                ("proposed_by", models.CharField(blank=True, max_length=150)),
+                ("expires_at", models.DateTimeField()),
+                ("remind_at", models.DateTimeField(blank=True, null=True)),
+                ("escalate_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "policy_changed",
+                    models.BooleanField(default=False, help_text="Its verdict has to be worked out again."),
+                ),
+                (
+                    "due_at",
+                    models.DateTimeField(
+                        blank=True, help_text="When its next chore is due. Empty once closed.", null=True
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="request_due")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Deadlines",
+            fields=[
+                ("id", models.PositiveSmallIntegerField(default=1, editable=False, primary_key=True, serialize=False)),
+                (
+                    "remind_after_hours",
+                    models.PositiveIntegerField(
+                        default=24,
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(8760),
+                        ],
+                    ),
+                ),
+                (
+                    "escalate_after_hours",
+                    models.PositiveIntegerField(
+                        default=48,
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(8760),
+                        ],
+                    ),
+                ),
+                (
+                    "escalate_to",
+                    models.CharField(
+                        blank=True,
+                        help_text="The group that hears of a request left waiting. If empty, the admins.",
+                        max_length=150,
+                    ),
+                ),
+                (
+                    "expire_after_hours",
+                    models.PositiveIntegerField(
+                        default=72,
+                        help_text="An expired request ends its run. Open requests keep their deadlines.",
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(8760),
+                        ],
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "request deadlines",
+                "verbose_name_plural": "request deadlines",
+                "constraints": [models.CheckConstraint(condition=models.Q(("id", 1)), name="one_set_of_deadlines")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Decision",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("decision", models.CharField(choices=[("approve", "Approve"), ("reject", "Reject")], max_length=10)),
+                ("digest", models.CharField(help_text="The proposal that it counts for.", max_length=64)),
+                ("comment", models.TextField(blank=True)),
+                (
+                    "via",
+                    models.CharField(
+                        choices=[("page", "Page"), ("link", "Link"), ("api", "API"), ("admin", "Admin")], max_length=10
+                    ),
+                ),
+                (
+                    "proof",
+                    models.CharField(
+                        choices=[
+                            ("link", "A mailed link is enough"),
+                            ("sign_in", "Signed in"),
+                            ("second_factor", "Signed in with a second factor"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("seen_digest", models.CharField(help_text="The digest of what its maker saw.", max_length=64)),
+                ("terms", engine.models.fields.JsonText(default=dict)),
+                ("size", engine.models.fields.JsonText(blank=True, help_text="What an approval grants.", null=True)),
+                ("grant_digest", models.CharField(blank=True, max_length=64)),
+                (
+                    "request",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="decisions",
+                        to="console.approvalrequest",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="%(class)ss",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
+            name="Link",
+            fields=[
+                ("token_hash", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                (
+                    "address",
+                    models.EmailField(
+                        help_text="Where it was sent. It stops working if the user's address changes.", max_length=254
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "request",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="links", to="console.approvalrequest"
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Message",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("ask", "Ask"), ("digest", "Digest"), ("notice", "Notice"), ("private", "Private")],
+                        max_length=10,
+                    ),
+                ),
+                (
+                    "address",
+                    models.EmailField(blank=True, help_text="For a reader who has no account.", max_length=254),
+                ),
+                ("content", engine.models.fields.JsonText(default=dict)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("waiting", "Waiting"),
+                            ("sent", "Sent"),
+                            ("dropped", "Dropped"),
+                            ("failed", "Failed"),
+                        ],
+                        default="waiting",
+                        max_length=10,
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "due_at",
+                    models.DateTimeField(
+                        default=django.utils.timezone.now,
+                        help_text="When to try; while it is being sent, a lease's end.",
+                    ),
+                ),
+                (
+                    "claimed_at",
+                    models.DateTimeField(blank=True, help_text="When a try began, unless that try failed.", null=True),
+                ),
+                ("tries", models.PositiveIntegerField(default=0)),
+                ("error", models.TextField(blank=True)),
+                (
+                    "channel",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="messages",
+                        to="console.channel",
+                    ),
+                ),
+                (
+                    "request",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="The message is dropped if this request closes first.",
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="messages",
+                        to="console.approvalrequest",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Schedule",
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
@@ -234,6 +506,53 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="StandingDecision",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("decision", models.CharField(choices=[("approve", "Approve"), ("reject", "Reject")], max_length=10)),
+                ("digest", models.CharField(help_text="The proposal that it counts for.", max_length=64)),
+                ("comment", models.TextField(blank=True)),
+                (
+                    "via",
+                    models.CharField(
+                        choices=[("page", "Page"), ("link", "Link"), ("api", "API"), ("admin", "Admin")], max_length=10
+                    ),
+                ),
+                (
+                    "proof",
+                    models.CharField(
+                        choices=[
+                            ("link", "A mailed link is enough"),
+                            ("sign_in", "Signed in"),
+                            ("second_factor", "Signed in with a second factor"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "standing",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="decisions",
+                        to="engine.standingapproval",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="%(class)ss",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
             name="WorkflowVersion",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -267,6 +586,18 @@ class Migration(migrations.Migration):
                 name="one_person_for_an_address",
                 violation_error_message="Another account has that e-mail address.",
             ),
+        ),
+        migrations.AddIndex(
+            model_name="message",
+            index=models.Index(condition=models.Q(("state", "waiting")), fields=["due_at"], name="message_due"),
+        ),
+        migrations.AddIndex(
+            model_name="message",
+            index=models.Index(fields=["user", "claimed_at"], name="message_pace"),
+        ),
+        migrations.AddIndex(
+            model_name="message",
+            index=models.Index(fields=["-created_at"], name="message_newest"),
         ),
         migrations.AddIndex(
             model_name="firing",
