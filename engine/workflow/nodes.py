@@ -1,5 +1,6 @@
 """A workflow once it has been read and checked. Values typed `Any` are the author's JSON, templates and all."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -24,6 +25,41 @@ class Judge:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """The author's hard limits. None means no limit."""
+
+    max_spend_cents: int | None = None
+    providers: frozenset[str] | None = None
+    allow_irreversible: bool = True
+    egress_hosts: frozenset[str] | None = None
+
+    def __and__(self, other: "Capabilities") -> "Capabilities":
+        """The stricter of each limit."""
+        ceilings = [each.max_spend_cents for each in (self, other) if each.max_spend_cents is not None]
+        return Capabilities(
+            max_spend_cents=min(ceilings, default=None),
+            providers=_common(self.providers, other.providers, lambda name, names: name in names),
+            allow_irreversible=self.allow_irreversible and other.allow_irreversible,
+            egress_hosts=_common(self.egress_hosts, other.egress_hosts, _host_among),
+        )
+
+    def allows_host(self, host: str) -> bool:
+        return self.egress_hosts is None or _host_among(host, self.egress_hosts)
+
+
+def _host_among(host: str, patterns: frozenset[str]) -> bool:
+    return host in patterns or any(each.startswith("*.") and host.endswith(each[1:]) for each in patterns)
+
+
+def _common(
+    first: frozenset[str] | None, second: frozenset[str] | None, among: Callable[[str, frozenset[str]], bool]
+) -> frozenset[str] | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return frozenset(name for name in first | second if among(name, first) and among(name, second))
+
+
+@dataclass(frozen=True, kw_only=True)
 class Node:
     id: str
     type: str
@@ -32,6 +68,9 @@ class Node:
     cond: Any = None
     retry: Retry = Retry()
     reads: frozenset[str] = frozenset()  # ids of the nodes whose records it uses
+    asks: bool = False  # the author wants a checkpoint before its first write; for an agent, before each
+    capabilities: Capabilities = Capabilities()  # those of its own workflow and of every one around it
+    module: str | None = None  # the module that its own workflow depends on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +85,7 @@ class CallNode(Node):
     for_each: Any = None
     for_each_max_size: int | None = None
     once_key: str | None = None
-    asks: bool = False  # the author wants a checkpoint before its first write
+    currency: str | None = None  # its own workflow's default, where that names one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +94,7 @@ class TransformNode(Node):
 
     input_from: Any = None
     code: str | None = None
+    defaults: Json | None = None  # a sub-workflow's context: data, laid under the inputs that it is given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +122,6 @@ class AgentNode(JudgedNode):
     model: str
     system: str = ""
     tools: tuple[str, ...] = ()
-    asks: bool = False  # disposition "airlock": a person approves each write
     max_steps: int = 10
     max_tool_calls: int = 10
     max_spend_cents: int | None = None
@@ -97,16 +136,6 @@ class TaskNode(JudgedNode):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Capabilities:
-    """The author's hard limits. None means no limit."""
-
-    max_spend_cents: int | None = None
-    providers: frozenset[str] | None = None
-    allow_irreversible: bool = True
-    egress_hosts: frozenset[str] | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
 class Workflow:
     """Sub-workflows are already inlined in `nodes`, and `document` holds them, so it parses alone to the same thing."""
 
@@ -118,5 +147,6 @@ class Workflow:
     context_schema: Json = field(default_factory=dict)
     capabilities: Capabilities = Capabilities()
     module: str | None = None
-    module_minimum_version: str | None = None
+    minimum_versions: tuple[tuple[str, str], ...] = ()  # module and version, those of sub-workflows too
     undo_on_failure: bool = False
+    warnings: tuple[str, ...] = ()

@@ -1,15 +1,17 @@
 """What counts as a value in a workflow or its inputs, and how a message names one."""
 
+import difflib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, Self
 
 from engine import limits
 from engine.data import printable
-from engine.errors import Problem
+from engine.errors import Invalid, Problem
 
 MOST_PROBLEMS = 1000
 TOO_DEEP = f"lists and objects are nested deeper than the limit of {limits.NESTING}."
@@ -68,6 +70,29 @@ def item_place(rows: object, position: int) -> str:
 
 def join_place(*parts: str) -> str:
     return ", ".join(part for part in parts if part)
+
+
+def at_node(node: str, cause: str, *where: str) -> Problem:
+    return Problem(join_place(f'node "{node}"', *where), cause, node)
+
+
+def in_node(node: str, error: Invalid, *where: str) -> Invalid:
+    """The same mistakes, placed in a node."""
+    return Invalid(
+        each if each.node else replace(at_node(node, each.cause, *where, each.place), line=each.line)
+        for each in error.problems
+    )
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_lower = {each.lower(): each for each in known}
+    found = difflib.get_close_matches(name[:200].lower(), by_lower, n=1, cutoff=cutoff)
+    return by_lower[found[0]] if found else None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    near = nearest(name, known)
+    return f" Did you mean {shown(near)}?" if near else ""
 
 
 def check_value(value: Any, place: str) -> list[Problem]:

@@ -1,0 +1,183 @@
+"""From one node's checked keys to its frozen value."""
+
+from typing import Any
+
+from engine.data import Json
+from engine.errors import Invalid
+from engine.workflow.conditions import check_form, tested
+from engine.workflow.nodes import (
+    AgentNode,
+    CallNode,
+    Judge,
+    ModelNode,
+    Node,
+    Retry,
+    TaskNode,
+    TransformNode,
+    WaitNode,
+)
+from engine.workflow.paths import TEMPLATE, written
+from engine.workflow.references import References
+from engine.workflow.sandbox import check_code
+from engine.workflow.values import join_place, nearest, shown
+
+_HTTP_ARGUMENTS = ("path", "url", "query", "headers", "body", "paging")
+
+
+class NodeBuilder:
+    """`given` is the author's object; `fields` holds those of its keys that fit."""
+
+    def __init__(self, given: Json, fields: Json, references: References) -> None:
+        self.given = given
+        self.fields = fields
+        self.references = references
+        self.report = references.report
+
+    def common(self) -> Json:
+        """What a node of any type has."""
+        parent = self.fields.get("parent")
+        return {
+            "label": self.fields.get("label", ""),
+            "parent": parent and self.references.node(parent, "parent"),
+            "cond": self._cond(),
+            "retry": Retry(**self.fields.get("retry", {})),
+            "asks": self._asks(),
+        }
+
+    def specific(self, node_type: str) -> tuple[type[Node], Json]:
+        return {
+            "effect": self._effect,
+            "http": self._http,
+            "transform": self._transform,
+            "merge": self._merge,
+            "model": self._model,
+            "agent": self._agent,
+            "task": self._task,
+            "wait": self._wait,
+        }[node_type]()
+
+    def _effect(self) -> tuple[type[Node], Json]:
+        action = self.fields.get("action_id") or "{provider}.{verb}".format_map(
+            {"provider": "", "verb": ""} | self.fields
+        )
+        if not self._has("action_id") and not (self._has("provider") and self._has("verb")):
+            self.report.add("action_id", "it is missing. Give action_id, or provider and verb.")
+        self._object_or_template("args")
+        args = self.references.take(self.fields.get("args", {}), "args", fan_out=self._has("for_each"))
+        return CallNode, {"action": action, "args": args, **self._plain("provider"), **self._call()}
+
+    def _http(self) -> tuple[type[Node], Json]:
+        self._one_of("path", "url")
+        self._object_or_template("query")
+        self._object_or_template("headers")
+        args = self._templates(*_HTTP_ARGUMENTS, fan_out=self._has("for_each"))
+        action = f"http.{self.fields.get('method', 'GET').upper()}"
+        return CallNode, {"action": action, "args": args, "provider": "http", **self._call()}
+
+    def _call(self) -> Json:
+        over, claimed = self.fields.get("for_each"), self.fields.get("action_class")
+        if isinstance(over, str) and not TEMPLATE.fullmatch(over):
+            self.report.add("for_each", f'{shown(over)} is text. Give one template, such as "{{{{ctx.rows}}}}".')
+        if "for_each_max_size" in self.fields and not self._has("for_each"):
+            self.report.warn("for_each_max_size", "the node has no for_each, so it makes one call.")
+        return {
+            "claimed_class": "irreversible" if claimed == "external_send" else claimed,
+            **self._plain("connection", "for_each_max_size"),
+            **self._templates("for_each"),
+            **self._templates("once_key", fan_out=self._has("for_each")),
+        }
+
+    def _transform(self) -> tuple[type[Node], Json]:
+        if not self._has("code") and not self._has("input_from"):
+            self.report.add("code", "it is missing.")
+        return TransformNode, {**self._templates("input_from"), "code": self._code(self.fields, "code")}
+
+    def _merge(self) -> tuple[type[Node], Json]:
+        inputs = {name: written(("nodes", name)) for name in self.fields.get("inputs", ())}
+        inputs = {name: self.references.take(template, "inputs") for name, template in inputs.items()}
+        return TransformNode, {"input_from": inputs, "code": self._code(self.fields, "code")}
+
+    def _model(self) -> tuple[type[Node], Json]:
+        if not self._has("prompt") and not self._has("input_from"):
+            self.report.add("prompt", "it is missing.")
+        return ModelNode, {"model": self.fields.get("model"), **self._templates("system", "prompt"), **self._judged()}
+
+    def _agent(self) -> tuple[type[Node], Json]:
+        return AgentNode, {
+            "model": self.fields.get("model"),
+            "tools": tuple(dict.fromkeys(self.fields.get("tools", ()))),
+            **self.fields.get("budget", {}),
+            **self._templates("system"),
+            **self._judged(),
+        }
+
+    def _task(self) -> tuple[type[Node], Json]:
+        return TaskNode, {
+            "runner": self.fields.get("runner"),
+            **self._plain("max_retries", "timeout_s"),
+            **self._judged(),
+        }
+
+    def _wait(self) -> tuple[type[Node], Json]:
+        self._one_of("seconds", "until")
+        return WaitNode, self._templates("seconds", "until")
+
+    def _judged(self) -> Json:
+        shared = {**self._plain("connection"), **self._templates("input_from")}
+        if "judge" not in self.fields:
+            return shared
+        judge = self.fields["judge"]
+        if "code" in judge:
+            self._code(judge, "judge.code")
+            if "model" in judge:
+                self.report.add("judge", "it has both code and a model. Keep one.")
+            return {**shared, "judge": Judge(**judge)}
+        judge = {"model": self.fields.get("model"), **judge}
+        if not judge["model"] or not judge.get("criteria"):
+            self.report.add("judge", "it needs a model and criteria, or code.")
+        judge["criteria"] = self.references.take(judge.get("criteria"), "judge.criteria")
+        return {**shared, "judge": Judge(**judge)}
+
+    def _cond(self) -> Any:
+        cond = self.fields.get("cond")
+        try:
+            check_form(cond)
+        except Invalid as error:
+            self.report.add("cond", error.problems[0].cause)
+            return None
+        templates = self.references.take(tested(cond), "cond")
+        return {"value": templates, "eq": cond["eq"]} if isinstance(cond, dict) else templates
+
+    def _asks(self) -> bool:
+        approval = self.fields.get("approval")
+        asks = approval == "require_human"
+        if not asks and (approval is True or nearest(str(approval), ["require_human", "required", "human"], 0.8)):
+            self.report.add("approval", f'{shown(approval)} asks nobody. Did you mean "require_human"?')
+        return asks or self.fields.get("disposition") == "airlock"
+
+    def _code(self, fields: Json, where: str) -> str | None:
+        code: str | None = fields.get("code")
+        try:
+            if code is not None:
+                check_code(code)
+        except Invalid as error:
+            self.report.add(join_place(where, error.problems[0].place), error.problems[0].cause)
+        return code
+
+    def _object_or_template(self, name: str) -> None:
+        value = self.fields.get(name)
+        if isinstance(value, str) and not TEMPLATE.fullmatch(value):
+            self.report.add(name, f"it must be an object, or one template that gives an object, not {shown(value)}.")
+
+    def _one_of(self, first: str, second: str) -> None:
+        if self._has(first) == self._has(second):
+            self.report.add(first, f"give either {first} or {second}.")
+
+    def _has(self, name: str) -> bool:
+        return self.given.get(name) is not None
+
+    def _plain(self, *names: str) -> Json:
+        return {name: self.fields[name] for name in names if name in self.fields}
+
+    def _templates(self, *names: str, fan_out: bool = False) -> Json:
+        return {name: self.references.take(value, name, fan_out=fan_out) for name, value in self._plain(*names).items()}

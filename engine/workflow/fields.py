@@ -1,0 +1,74 @@
+"""Checking an object against its table of keys, and keeping every mistake for one report."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from engine.data import Json
+from engine.errors import Problem
+from engine.workflow.keys import CAPABILITIES, NODE_TYPES, Key
+from engine.workflow.paths import inside
+from engine.workflow.values import join_place, nearest, shown, suggestion
+
+_NEAR = 0.82
+_OTHER_NAMES = {"if": "cond", "when": "cond", "condition": "cond", "maxsize": "for_each_max_size"}
+_OTHER_NAMES |= {"maxitems": "for_each_max_size", "foreachmax": "for_each_max_size", "maxspend": "max_spend_cents"}
+# Limits that someone may write in the wrong place, where they would limit nothing.
+_PLACED_LIMITS = {"for_each", "for_each_max_size", "once_key", "budget", "judge", "capabilities"}
+_PLACED_LIMITS |= {*(CAPABILITIES.keys or ()), *(NODE_TYPES["agent"]["budget"].keys or ())} - {"providers"}
+
+
+@dataclass(frozen=True)
+class Report:
+    """Mistakes and warnings so far, and the place that new ones are in."""
+
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    place: str = ""
+    node: str | None = None
+
+    def at(self, node: str) -> "Report":
+        return replace(self, place=f'node "{node}"', node=node)
+
+    def add(self, where: str, cause: str) -> None:
+        self.problems.append(Problem(join_place(self.place, where), cause, self.node))
+
+    def warn(self, where: str, sentence: str) -> None:
+        text = f"{join_place(self.place, where)}: {sentence}"
+        self.warnings.append("N" + text[1:] if self.place else text)
+
+
+def read_fields(given: Json, keys: Mapping[str, Key], report: Report, where: str = "") -> Json:
+    """The known keys whose values fit. A null counts as left out."""
+    fields = {}
+    for name, value in given.items():
+        key, here = keys.get(name), inside(where, name[:60])
+        if key is None:
+            _check_unknown(name, keys, report, here)
+        elif value is None:
+            continue
+        elif not key.fits(value):
+            hint = suggestion(value, key.schema.get("enum", ())) if isinstance(value, str) else ""
+            report.add(here, f"it must be {key.wanted}, not {shown(value)}.{hint}")
+        else:
+            fields[name] = read_fields(value, key.keys, report, here) if key.keys else value
+    for name, key in keys.items():
+        if key.required and given.get(name) is None:
+            report.add(inside(where, name), f"it is missing. It must be {key.wanted}.")
+    return fields
+
+
+def _check_unknown(name: str, keys: Mapping[str, Key], report: Report, where: str) -> None:
+    limiting = {_bare(known): known for known, key in keys.items() if key.limits}
+    meant = _OTHER_NAMES.get(_bare(name)) or limiting.get(nearest(_bare(name), limiting, _NEAR) or "")
+    if name in _PLACED_LIMITS:
+        if name in ("for_each", "once_key") and report.node:
+            report.add(where, "only effect and http nodes may have it.")
+        else:
+            report.warn(where, "it limits nothing in this place, and is ignored.")
+    elif meant in keys:
+        report.add(where, f"there is no such key, so it would limit nothing. Did you mean {shown(meant)}?")
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())

@@ -1,0 +1,114 @@
+"""Templates are expanded once, in the author's text only: a value that is put in is never read again."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from engine.data import Json
+from engine.errors import Invalid, Problem
+from engine.workflow.nodes import CallNode, Node
+from engine.workflow.paths import MISSING, Path, follow, inside, is_item, split, written
+from engine.workflow.unknown import NotKnown, Partial
+from engine.workflow.values import LongNumber
+
+Bound = Callable[[Any], Any]  # from the item of a fan-out to the rendered value
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What templates can read. A skipped node's record is None."""
+
+    ctx: Mapping[str, Any]
+    records: Mapping[str, Any]
+
+    def find(self, path: Path) -> Any:
+        """The value at a path, or MISSING. Every path into a skipped node is null."""
+        if path == ("ctx",):
+            return dict(self.ctx)
+        try:
+            root = {"ctx": self.ctx, "nodes": self.records}[path[0]][path[1]]
+        except (KeyError, IndexError):
+            return MISSING
+        steps = path[2:]
+        if path[0] == "nodes" and root is None:
+            return None
+        if isinstance(root, Record):
+            if steps[:1] == ("output",):
+                return follow(root.output, steps[1:])
+            if isinstance(root.output, Partial):
+                raise NotKnown
+        return follow(root, steps)
+
+
+class Record(dict[str, Any]):
+    """What a node leaves for later ones. `nodes.ID.output` reads `output`, even if a field has that name."""
+
+    def __init__(self, fields: Json, output: Any) -> None:
+        super().__init__(fields)
+        self.output = output
+
+
+def record_of(node: Node, output: Any) -> Any:
+    fields = output if isinstance(output, dict) else {}
+    if not isinstance(node, CallNode):
+        return Record({**fields, "output": output}, output)
+    return Record({**fields, "_": output} if node.for_each is None else {"items": output}, output)
+
+
+def render(value: Any, scope: Scope, where: str = "") -> Any:
+    return Binder(scope).bind(value, where)(None)
+
+
+def as_text(value: Any) -> str:
+    """How a value is written into longer text: text as it is, anything else as JSON."""
+    if isinstance(value, str):
+        return value
+    return value.text if isinstance(value, LongNumber) else json.dumps(value, ensure_ascii=False)
+
+
+class Binder:
+    """Compiles templates against one scope. Whatever does not depend on the item is looked up once, here."""
+
+    def __init__(self, scope: Scope, *, fan_out: bool = False) -> None:
+        self.scope = scope
+        self.fan_out = fan_out
+
+    def bind(self, value: Any, where: str) -> Bound:
+        if isinstance(value, dict):
+            fields = [(key, self.bind(inner, inside(where, key))) for key, inner in value.items()]
+            return lambda item: {key: field(item) for key, field in fields}
+        if isinstance(value, list):
+            entries = [self.bind(inner, inside(where, index)) for index, inner in enumerate(value)]
+            return lambda item: [entry(item) for entry in entries]
+        if not isinstance(value, str) or "{{" not in value:
+            return _constant(value)
+        parts = split(value)
+        if len(parts) == 1 and isinstance(parts[0], tuple):
+            return self.value_at(parts[0], where, needed=self.needs(where))
+        pieces = [_constant(part) if isinstance(part, str) else self.text_at(part, where) for part in parts]
+        return lambda item: "".join([piece(item) for piece in pieces])
+
+    def needs(self, where: str) -> bool:
+        """Whether a lone template at this place is an error, rather than null, when its path is not there."""
+        return False
+
+    def value_at(self, path: Path, where: str, *, needed: bool) -> Bound:
+        def settle(value: Any) -> Any:
+            if needed and (value is MISSING or value is None):
+                cause = "is not there" if value is MISSING else "is null"
+                raise Invalid([Problem(where, f"{written(path)} {cause}.")])
+            return None if value is MISSING else value
+
+        if self.fan_out and is_item(path):
+            steps = path[2:]
+            return lambda item: settle(follow(item, steps))
+        return _constant(settle(self.scope.find(path)))
+
+    def text_at(self, path: Path, where: str) -> Bound:
+        value = self.value_at(path, where, needed=True)
+        return lambda item: as_text(value(item))
+
+
+def _constant(value: Any) -> Bound:
+    return lambda _item: value

@@ -1,0 +1,19 @@
+"""Running a `transform` or `merge` node."""
+
+from typing import Any
+
+from engine.errors import Invalid
+from engine.workflow.nodes import TransformNode
+from engine.workflow.sandbox import run_code
+from engine.workflow.templates import Scope, render
+from engine.workflow.values import in_node
+
+
+def run_transform(node: TransformNode, scope: Scope) -> Any:
+    try:
+        given = render(node.input_from, scope, "input_from")
+    except Invalid as error:
+        raise in_node(node.id, error) from None
+    if node.defaults is not None:
+        given = {**node.defaults, **given}
+    return given if node.code is None else run_code(node.code, given, node.id)
