@@ -1,4 +1,4 @@
-"""Django's database and mail settings, from DATABASE_URL and EMAIL_URL. No error repeats a URL: it may hold a password."""
+"""Django's database and mail settings, from DATABASE_URL and EMAIL_URL. No error repeats a URL's password."""
 
 import warnings
 from pathlib import Path

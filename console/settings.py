@@ -3,16 +3,17 @@
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from console import backends, environment
+from console import backends, environment, logs
 from console.accounts.settings import *  # noqa: F403
 from console.accounts.settings import ACCOUNT_APPS, ACCOUNT_MIDDLEWARE
+from console.api.settings import REST_FRAMEWORK, SPECTACULAR_SETTINGS  # noqa: F401
 from console.environment import variable
 from engine import limits
 
 PLANPIN_HOME = environment.home()
 PLANPIN_URL = environment.public_url()
 PLANPIN_LEASE_SECONDS = environment.lease_seconds()
-PLANPIN_PRACTICE = variable("PLANPIN_PRACTICE") == "1"
+PLANPIN_PRACTICE = False  # No variable turns it on: only console/demo/settings.py does.
 PLANPIN_METRICS_TOKEN = variable("PLANPIN_METRICS_TOKEN")
 CELERY_BROKER_URL = variable("CELERY_BROKER_URL")
 
@@ -31,11 +32,12 @@ DATABASES = {"default": backends.database(variable("DATABASE_URL"), PLANPIN_HOME
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 USE_I18N = False
+LOGGING = logs.configuration()
 
 INSTALLED_APPS = [
     "console",
     "engine",
-    "django.contrib.admin",
+    "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",
@@ -47,12 +49,12 @@ INSTALLED_APPS = [
     "django_filters",
     "django_htmx",
     "drf_spectacular",
-    "drf_spectacular_sidecar",
     "rest_framework",
     "template_partials",
 ]
 
 MIDDLEWARE = [
+    "console.operations.health.HealthMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
@@ -76,6 +78,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "console.operations.notices.notices",
             ],
         },
     }
@@ -103,9 +106,6 @@ CSRF_TRUSTED_ORIGINS = [PLANPIN_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _https
 SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _https else 0
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = _https
-if PLANPIN_PRACTICE:
-    # Browsers share cookies between ports, and the demo may run beside a real console.
-    SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "practice_sessionid", "practice_csrftoken"
 
 _mail = backends.mail(variable("EMAIL_URL"))
 globals().update(_mail)

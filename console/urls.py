@@ -1,6 +1,9 @@
-from django.contrib import admin
-from django.urls import path
+from django.urls import include, path
+
+from console.admin import site
 
 urlpatterns = [
-    path("admin/", admin.site.urls),
+    path("", include("console.views.urls")),
+    path("", include("console.accounts.urls")),
+    path("admin/", site.urls),
 ]

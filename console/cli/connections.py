@@ -1,0 +1,86 @@
+"""`planpin connection`"""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from console.cli.failures import harmless
+from console.startup import open_database
+from engine.errors import Invalid, PlanpinError
+
+app = typer.Typer(help="Add and test the outside systems that workflows may call.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="What workflows call it.")]
+
+
+@app.command()
+def add(
+    name: Name,
+    provider: Annotated[str, typer.Option(metavar="NAME", help="Such as stripe, http, sql, email or openai.")],
+    base_url: Annotated[str, typer.Option(metavar="URL", help="Its address.")],
+    secret_env: Annotated[str, typer.Option(metavar="VAR", help="The variable that holds its secret.")] = "",
+    secret_stdin: Annotated[
+        bool, typer.Option("--secret-stdin", help="Read the secret from standard input, and store it encrypted.")
+    ] = False,
+    rate: Annotated[
+        float | None, typer.Option(min=0, metavar="N", help="Calls a second over all workers; 0 for no limit.")
+    ] = None,
+    concurrency: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most calls in flight.")] = None,
+    options: Annotated[str, typer.Option(metavar="JSON", help="The provider's settings, as an object.")] = "{}",
+) -> None:
+    """Add a connection."""
+    secret = _read_secret() if secret_stdin else ""
+    open_database()
+    from console import audit
+    from console.connections import add_connection
+    from engine.workflow.reader import read_json
+
+    add_connection(
+        name,
+        provider,
+        base_url,
+        by=audit.COMMAND_LINE,
+        secret=secret,
+        secret_env=secret_env,
+        rate=rate,
+        concurrency=concurrency,
+        options=read_json(os.fsencode(options), "--options", 1024 * 1024),
+    )
+    print(f"Added the connection {name}.")
+    if secret_env and not os.environ.get(secret_env):
+        print("Its secret's variable is not set here. The server and every worker need it.", file=sys.stderr)
+
+
+def _read_secret() -> str:
+    secret: str = typer.prompt("Secret", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read()
+    if not secret.strip():
+        raise Invalid("--secret-stdin: standard input is empty.")
+    return secret.strip()
+
+
+@app.command("list")
+def list_() -> None:
+    """List connections, without their secrets."""
+    open_database()
+    from engine.models import Connection
+
+    for connection in Connection.objects.all():
+        print(connection.name, connection.provider, harmless(connection.base_url), sep="\t")
+
+
+@app.command()
+def test(name: Name) -> None:
+    """Try a connection, writing nothing."""
+    open_database()
+    from console.connections import probe
+    from engine.models import Connection
+
+    connection = Connection.objects.filter(name=name).first()
+    if connection is None:
+        raise PlanpinError(f'There is no connection named "{name}". `planpin connection list` names them all.')
+    works, sentence = probe(connection)
+    if not works:
+        raise PlanpinError(sentence)
+    print(harmless(sentence))

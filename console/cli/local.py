@@ -1,0 +1,79 @@
+"""Workflows as files: reading them, and planning them with no server."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from engine.planning.planner import make_plan
+
+from console.cli.inputs import read_file, split_inputs, values_of
+from console.cli.plan_report import read_plan
+from engine import limits
+from engine.actions.catalog import ModuleSource, load_catalog
+from engine.data import Json
+from engine.errors import Invalid
+from engine.planning.plan import Plan
+from engine.workflow.files import read_input
+from engine.workflow.inputs import resolve_inputs
+from engine.workflow.parse import parse
+from engine.workflow.reader import read_document, with_lines
+from engine.workflow.tables.table import TableOptions
+
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def load(path: Path) -> Any:
+    return read_document(read_file(path, limits.WORKFLOW_BYTES), str(path))
+
+
+def beside(path: Path, name: str) -> Json | None:
+    """The sub-workflow `name`, from a file of that name in the workflow's folder."""
+    if Path(name).name != name:
+        return None
+    found = [file for suffix in SUFFIXES if (file := path.parent / f"{name}{suffix}").is_file()]
+    if len(found) > 1:
+        raise Invalid(f'Both {found[0]} and {found[1]} could be the workflow "{name}". Remove one.')
+    return load(found[0]) if found else None
+
+
+@contextmanager
+def placed_in(path: Path, data: bytes) -> Iterator[None]:
+    """Puts FILE:LINE, which editors can follow, before each problem whose line is known."""
+    try:
+        yield
+    except Invalid as error:
+        raise Invalid(
+            replace(problem, place=f"{path}:{problem.line}: {problem.place}".rstrip(": ")) if problem.line else problem
+            for problem in with_lines(error, data).problems
+        ) from None
+
+
+class LocalPlanner:
+    def __init__(self, pairs: Iterable[str] | None, table_options: Json, manifests: Iterable[Path]) -> None:
+        self._texts, files = split_inputs(pairs)
+        options = TableOptions.from_json(table_options)
+        self._read = {key: read_input(read_file(path), path.name, options) for key, path in files.items()}
+        self._catalog = load_catalog(modules=[ModuleSource(load(path)) for path in manifests])
+        self.notes = [
+            f"{files[key].name}: {note}" for key, value in self._read.items() for note in getattr(value, "notes", ())
+        ]
+
+    def plan(self, path: Path) -> Plan:
+        data = read_file(path, limits.WORKFLOW_BYTES)
+        return self._plan(path, data, read_document(data, str(path)))
+
+    def previous(self, path: Path) -> Plan:
+        """An earlier version of the workflow, planned with the same inputs, or a plan that `--json` printed."""
+        data = read_file(path, limits.WORKFLOW_BYTES)
+        document = read_document(data, str(path))
+        if isinstance(document, dict) and {"decision", "count", "spend"} <= document.keys():
+            return read_plan(data, str(path))
+        return self._plan(path, data, document)
+
+    def _plan(self, path: Path, data: bytes, document: Any) -> Plan:
+        with placed_in(path, data):
+            workflow = parse(document, lambda name: beside(path, name))
+            inputs = resolve_inputs(workflow, values_of(self._texts, document) | self._read)
+            return make_plan(workflow, inputs, self._catalog).plan

@@ -1,0 +1,75 @@
+"""`planpin doctor`, `backup` and `restore`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from console import environment, startup
+from console.cli.failures import harmless
+from engine.errors import Invalid, PlanpinError
+
+Archive = Annotated[Path, typer.Argument(metavar="FILE", help="The archive, such as planpin.tar.gz.")]
+
+
+def doctor() -> None:
+    """Check the installation, and say what to mend."""
+    startup.start_django()
+    from console.logs import redact
+    from console.operations.doctor import examine
+
+    faulty = []
+    for subject, finding in examine():
+        print(harmless(redact(f"{finding.level:<6}{subject:<10}{finding.text}")), flush=True)
+        if finding.mend:
+            print(f"{'':<16}{finding.mend}")
+        if finding.level == "fault":
+            faulty.append(subject.lower())
+    if faulty:
+        raise PlanpinError(f"To mend: {', '.join(faulty)}.")
+
+
+def backup(file: Archive) -> None:
+    """Save the database and the keys in one file."""
+    startup.start_django()
+    from django.conf import settings
+    from django.db import connection
+
+    from console.operations.backups import back_up
+    from console.operations.dumps import dumps_for
+
+    # It does not migrate: the backup that matters most is the one taken just before an upgrade.
+    if "engine_signingkey" not in connection.introspection.table_names():
+        raise PlanpinError("There is no installation here to back up. Check PLANPIN_HOME and DATABASE_URL.")
+    if not startup.migrations_pending():
+        from engine import api
+
+        api.prepare_keys()  # a backup made where the keys are missing could never be restored
+    back_up(settings.PLANPIN_HOME, dumps_for(connection.settings_dict), file)
+    print(f"Saved {file}. It holds the keys, so guard it as you would the secrets themselves.")
+
+
+def restore(file: Archive) -> None:
+    """Fill an empty installation from a backup."""
+    from console import backends
+    from console.operations import backups
+    from console.operations.dumps import dumps_for
+
+    if not file.is_file():
+        raise Invalid(f"There is no file {file}.")
+    home = environment.home()
+    manifest = backups.restore(home, dumps_for(backends.database(environment.variable("DATABASE_URL"), home)), file)
+
+    startup.start_django()
+    from console import audit
+    from console.operations.switch import set_writes_stopped
+
+    with startup.schema_lock():
+        startup.migrate()
+        set_writes_stopped(True, by=audit.COMMAND_LINE, reason=f"Restored from a backup made at {manifest['made_at']}.")
+    startup.open_database()
+    print(
+        f"Restored the backup made at {manifest['made_at']}.\n"
+        "All writes are stopped, because it cannot know what was sent after that. Compare its unfinished runs\n"
+        "with your providers' records, then let writes go on from the status page."
+    )

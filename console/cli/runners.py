@@ -1,0 +1,56 @@
+"""`planpin runner`"""
+
+import os
+import shlex
+import shutil
+from typing import Annotated
+
+import typer
+
+from console.startup import open_database
+from engine.errors import Conflict, Invalid
+
+app = typer.Typer(help="Register programs that may work on tasks.", no_args_is_help=True)
+
+
+@app.command()
+def add(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="What task nodes call it.")],
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    env: Annotated[list[str] | None, typer.Option(metavar="VAR", help="A variable that it may see.")] = None,
+    action_class: Annotated[
+        str, typer.Option("--class", metavar="CLASS", help="read, reversible, compensable or irreversible.")
+    ] = "irreversible",
+    timeout: Annotated[int | None, typer.Option(min=1, metavar="SECONDS", help="The limit for one attempt.")] = None,
+) -> None:
+    """Register a runner."""
+    program = shutil.which(command[0])
+    if program is None:
+        raise Invalid(f'There is no program "{command[0]}" that this user can run.')
+    open_database()
+    from console import audit
+    from console.connections import is_variable_name
+    from console.validation import check_model
+    from engine.models import Runner
+
+    if not all(map(is_variable_name, env or ())):
+        raise Invalid("--env takes the name of a variable, not its value.")
+    if Runner.objects.filter(name=name).exists():
+        raise Conflict(f'There is already a runner named "{name}".')
+    # A worker has a folder and a PATH of its own, so the program is stored by its full name.
+    command = [os.path.abspath(program), *command[1:]]
+    runner = Runner(name=name, command=command, environment=env or [], action_class=action_class)
+    runner.timeout_s = timeout or runner.timeout_s
+    check_model(runner)
+    audit.save(runner, by=audit.COMMAND_LINE)
+    print(f"Added the runner {name}.")
+
+
+@app.command("list")
+def list_() -> None:
+    """List runners."""
+    open_database()
+    from engine.models import Runner
+
+    for runner in Runner.objects.order_by("name"):
+        print(runner.name, runner.action_class, shlex.join(runner.command), sep="\t")

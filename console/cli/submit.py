@@ -1,0 +1,114 @@
+"""`planpin submit`"""
+
+import base64
+import json
+import sys
+import time
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from console.cli import inputs as given
+from console.cli.failures import harmless
+from engine import limits
+from engine.data import Json
+from engine.errors import Invalid, PlanpinError
+
+if TYPE_CHECKING:
+    from console.cli.client import Client
+
+GOING = ("awaiting_approval", "running", "held", "paused")
+OUTAGE_PATIENCE_S = 300
+
+
+def submit(
+    context: typer.Context,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The workflow, in JSON or YAML.")],
+    inputs: given.Inputs = None,
+    saved: Annotated[bool, typer.Option("--saved", help="FILE is the name of a saved workflow.")] = False,
+    idempotency_key: Annotated[str, typer.Option(metavar="KEY", help="The same key gives the same run.")] = "",
+    look_first: Annotated[bool, typer.Option("--look-first", help="Run its reads before anyone is asked.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for its end, and fail unless it succeeds.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the run as JSON.")] = False,
+    decimal: given.Decimal = "",
+    sheet: given.Sheet = "",
+    header_row: given.HeaderRow = None,
+    encoding: given.Encoding = "",
+    hidden_rows: given.HiddenRows = "",
+    skip_rows: given.SkipRows = "",
+    keep_rows: given.KeepRows = "",
+    text_columns: given.TextColumns = "",
+) -> None:
+    """Start a run on the server at PLANPIN_URL, with PLANPIN_TOKEN."""
+    from console.cli.client import Client, NoAnswer
+
+    if not (idempotency_key.isascii() and idempotency_key.isprintable()):
+        raise Invalid("--idempotency-key takes printable ASCII characters only.")
+    body = _request(file if saved else Path(file), inputs, given.table_options(context)) | {"look_first": look_first}
+    client = Client()
+    key = idempotency_key or str(uuid.uuid4())
+    try:
+        run = client.call("POST", "runs/", body, idempotency_key=key)
+    except NoAnswer as error:
+        raise PlanpinError(f"{error}\nTo try again with no risk of two runs, add --idempotency-key {key}") from None
+
+    if not as_json:
+        _print_plan(run)
+        print(f"Run: {client.url}/runs/{run['id']}/\nState: {_state(run)}", flush=True)
+    if wait:
+        run = _wait(client, run)
+    if as_json:
+        print(json.dumps(run, indent=2))
+    if run["state"] not in (*GOING, "succeeded"):
+        raise PlanpinError(f"The run ended as {_state(run)}. {run['error'] or ''}".strip())
+
+
+def _request(workflow: Path | str, pairs: list[str] | None, table_options: Json) -> Json:
+    """Files go unread, so that the server's errors can name a spreadsheet's rows."""
+    from engine.workflow.reader import read_document
+
+    texts, paths = given.split_inputs(pairs)
+    document: Any = workflow
+    if isinstance(workflow, Path):
+        document = read_document(given.read_file(workflow, limits.WORKFLOW_BYTES), str(workflow))
+        if not isinstance(document, dict):
+            raise Invalid(f"{workflow}: A workflow is an object with a list of nodes.")
+    files = {
+        key: {"name": path.name, "base64": base64.b64encode(given.read_file(path)).decode(), "options": table_options}
+        for key, path in paths.items()
+    }
+    return {"workflow": document, "inputs": given.values_of(texts, document)} | ({"files": files} if files else {})
+
+
+def _print_plan(run: Json) -> None:
+    from rich.console import Console
+
+    from console.cli.plan_report import print_plan
+    from engine.planning.plan import Plan
+
+    print_plan(Plan.from_json(run["plan"]), Console())
+
+
+def _state(run: Json) -> str:
+    return harmless(run["state"].replace("_", " "))
+
+
+def _wait(client: "Client", run: Json) -> Json:
+    from console.cli.client import NoAnswer
+
+    pause, answered = 0.1, time.monotonic()
+    while run["state"] in GOING:
+        time.sleep(pause)
+        pause = min(pause * 1.5, 2)
+        try:
+            before, run = run, client.call("GET", f"runs/{run['id']}/")
+        except NoAnswer as error:
+            if time.monotonic() - answered > OUTAGE_PATIENCE_S:
+                raise PlanpinError(f"{error}\nThe run {run['id']} has not been cancelled.") from None
+            continue
+        answered = time.monotonic()
+        if run["state"] != before["state"]:
+            print(f"State: {_state(run)}", file=sys.stderr)
+    return run

@@ -1,0 +1,54 @@
+"""The web server of `planpin serve` and `planpin demo`."""
+
+import signal
+import socket
+from types import FrameType
+
+import waitress
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+
+from console.environment import variable
+from engine.errors import PlanpinError
+
+THREADS = 16
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Taken before anything else starts, so that a second server on the port does no work at all."""
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (")[0]
+        raise PlanpinError(f"Cannot listen on {host}, port {port}: {cause}. Choose another with --port.") from None
+
+
+def stop_on_signals() -> None:
+    """The first SIGTERM or Ctrl-C unwinds the main thread, which stops cleanly. A second ends the process at once."""
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        for each in STOP_SIGNALS:
+            signal.signal(each, signal.SIG_DFL)
+        raise SystemExit(0)
+
+    for each in STOP_SIGNALS:
+        signal.signal(each, stop)
+
+
+def serve_until_stopped(listener: socket.socket) -> None:
+    https = settings.PLANPIN_URL.startswith("https://")
+    proxy = variable("PLANPIN_TRUSTED_PROXY") or ("127.0.0.1" if https else "")
+    waitress.create_server(
+        get_wsgi_application(),
+        sockets=[listener],
+        threads=THREADS,
+        connection_limit=500,
+        asyncore_use_poll=True,
+        max_request_body_size=settings.PLANPIN_REQUEST_BYTES,
+        ident="planpin",
+        # TLS ends at the proxy. The public address says which scheme people use, so no header has to.
+        url_scheme="https" if https else "http",
+        trusted_proxy=proxy or None,
+        trusted_proxy_headers={"x-forwarded-for"} if proxy else set(),
+    ).run()

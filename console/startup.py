@@ -1,0 +1,69 @@
+"""Bringing the database and the keys up to date. Any number of processes may do so at the same moment.
+
+Every command imports this module, so it imports Django only when called.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+ADVISORY_LOCK = int.from_bytes(b"planpin")
+LOCK_PATIENCE_S = 3600
+
+
+def start_django(settings_module: str = "console.settings") -> None:
+    import django
+    from django.apps import apps
+
+    if not apps.ready:
+        os.environ["DJANGO_SETTINGS_MODULE"] = settings_module
+        django.setup()
+
+
+def open_database() -> None:
+    """What a command does before it reads or writes anything."""
+    start_django()
+    from engine import api
+
+    with schema_lock():
+        migrate()
+        api.prepare_keys()
+
+
+def migrate() -> None:
+    from django.core.management import call_command
+
+    if migrations_pending():
+        call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
+
+
+def migrations_pending() -> bool:
+    from django.db import connection
+    from django.db.migrations.executor import MigrationExecutor
+
+    executor = MigrationExecutor(connection)
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
+@contextmanager
+def schema_lock() -> Iterator[None]:
+    """Either kind of lock ends with its process, so a crash leaves nothing to clear away."""
+    from django.db import connection
+
+    if connection.vendor == "sqlite":
+        database = Path(connection.settings_dict["NAME"])
+        # An empty database beside the real one is a file lock that works on every system.
+        with closing(sqlite3.connect(database.with_suffix(".lock"), timeout=LOCK_PATIENCE_S)) as lock:
+            lock.execute("BEGIN EXCLUSIVE")
+            if not database.exists():
+                database.touch(mode=0o600)
+            yield
+        return
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(%s)", [ADVISORY_LOCK])
+    try:
+        yield
+    finally:
+        connection.close()

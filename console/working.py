@@ -1,0 +1,26 @@
+"""What makes a process a worker: a crew for the runs, and the console's chores."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from engine.api import Crew
+
+from console.approvals.chores import run_due
+from console.chores import Chores
+from console.notifications.outbox import deliver_due
+from console.schedules.firing import fire_due
+
+
+@contextmanager
+def working() -> Iterator[Crew]:
+    """Leaving waits for the calls in flight."""
+    crew, chores = Crew(), Chores([deliver_due, run_due, fire_due])
+    crew.start()
+    chores.start()
+    try:
+        yield crew
+    finally:
+        try:
+            crew.stop()
+        finally:
+            chores.stop()
