@@ -3,14 +3,14 @@
 import re
 
 from django.db import transaction
-from engine.workflow.parse import parse
-from engine.workflow.reader import read_document, with_lines
 
 from console import audit
 from console.models.workflows import SavedWorkflow, WorkflowVersion
 from engine.data import Json, printable
 from engine.errors import Conflict, Invalid, Problem
 from engine.workflow.nodes import Workflow
+from engine.workflow.parse import parse
+from engine.workflow.reader import read_document, with_lines
 
 _NAME = re.compile(r"\w(?:[\w ./-]{0,198}\w)?")
 

@@ -9,16 +9,18 @@ from typing import NamedTuple
 from engine.workflow.tables.signs import currencies_of, with_sign
 from engine.workflow.tables.table import Findings, Row, Stored, TableOptions, quoted
 
-_AMOUNT_WORDS = frozenset(
-    ["amount", "amounts", "amt", "price", "total", "subtotal", "sum", "cost", "fee", "balance", "refund", "charge", "payment", "payout", "credit", "debit", "due", "net", "gross", "tax", "salary", "cents", "betrag", "preis", "summe", "montant", "prix", "importe", "precio", "monto", "importo", "valor", "bedrag", "belopp", "beløb", "kwota"]
+_AMOUNT_WORD = re.compile(
+    "amounts?|amt|price|total|subtotal|sum|cost|fee|balance|refund|charge|payment|payout|credit|debit|due|net|gross"
+    "|tax|salary|cents|betrag|preis|summe|montant|prix|importe|precio|monto|importo|valor|bedrag|belopp|beløb|kwota"
 )
-_TEXT_WORDS = frozenset(
-    ["id", "ids", "ref", "reference", "code", "number", "no", "nr", "phone", "tel", "mobile", "zip", "postcode", "version", "sku", "invoice", "account", "iban", "ip", "name", "note", "notes", "memo", "comment", "description", "reason", "message", "subject", "intent", "method", "date"]
+_TEXT_WORD = re.compile(
+    "ids?|ref|reference|code|number|no|nr|phone|tel|mobile|zip|postcode|version|sku|invoice|account|iban|ip|name"
+    "|notes?|memo|comment|description|reason|message|subject|intent|method|date"
 )
-_SIGN = r"[^\s\d+\-−(),.'’]{1,3}\.?"
+_SIGN = r"(?i:kr|fr|rs)\.|[^\s\d+\-−(),.'’]{1,3}"  # the dot of "Rs.50" is the sign's, and that of "$.50" is not
 _SHAPE = re.compile(
     rf"(?P<before>[-−(]?)\s*(?:(?P<prefix>{_SIGN})\s*)?(?P<inner>[-−(]?)"
-    r"(?P<body>[0-9](?:[0-9.,'’\s]*[0-9])?|(?<![^\W\d_]\.)[.,][0-9]+)(?:[.,][-–—]{1,2})?"
+    r"(?P<body>[0-9](?:[0-9.,'’\s]*[0-9])?|[.,][0-9]+)(?:[.,][-–—]{1,2})?"
     rf"(?P<close>\)?)\s*(?P<suffix>{_SIGN})?(?P<after>[-−)]?)"
 )
 _LONGEST = 60
@@ -91,10 +93,10 @@ class _Column:
     def __init__(self, name: str, index: int, rows: Sequence[Row]) -> None:
         self.name, self.index, self.rows = name, index, rows
         words = re.findall(r"[^\W\d_]+", name)
-        self.named = bool(_AMOUNT_WORDS.intersection(words)) and words[-1] not in _TEXT_WORDS
+        self.named = any(map(_AMOUNT_WORD.fullmatch, words)) and not _TEXT_WORD.fullmatch(words[-1])
         self.typed: dict[str, Amount] = {}
         self.holds_amounts = self.named
-        if self.named or not _TEXT_WORDS.intersection(words):
+        if self.named or not any(map(_TEXT_WORD.fullmatch, words)):
             self._read()
         self.marks = Counter(amount.shows for amount in self.typed.values() if amount.shows)
 

@@ -78,7 +78,7 @@ def _fit(sample: str, separator: str) -> tuple[bool, int]:
         return False, 0
     usual = Counter(split).most_common(1)[0][0]
     below = widths[widths.index(usual) :]
-    if len(split) * 2 < len(widths) and len(below) < 2:
+    if len(split) * 2 < len(widths) and (len(below) < 2 or 1 in below):
         return False, 0
     return True, 2 * below.count(usual) - len(below)
 

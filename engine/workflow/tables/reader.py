@@ -6,7 +6,7 @@ from engine.workflow.tables.amounts import respell_amounts
 from engine.workflow.tables.decoding import decode
 from engine.workflow.tables.layout import even_rows, find_header, name_columns
 from engine.workflow.tables.suspects import check_rows
-from engine.workflow.tables.table import Findings, Row, Table, TableOptions, quoted, rows_text
+from engine.workflow.tables.table import Findings, Row, Table, TableOptions, column_name, quoted, rows_text
 
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old Excel file (xls) or a workbook with a password",
@@ -33,7 +33,7 @@ def read_table(data: bytes, name: str, options: TableOptions) -> Table:
     top = find_header(rows, options, findings)
     header, rows = rows[top], rows[top + 1 :]
     columns = name_columns(header, rows, findings)
-    width = max(columns.values()) + 1
+    width = max(index for index, heading in enumerate(header.cells) if column_name(heading)) + 1
     if len(rows) > FAN_OUT_ITEMS:
         raise findings.refusal(None, f"has more than {FAN_OUT_ITEMS:,} rows. Split the file.")
     if len(rows) * (sum(map(len, columns)) + 6 * width) > INPUT_BYTES:

@@ -37,15 +37,15 @@ _SIGNS = {
     "₦": "NGN",
     "₱": "PHP",
     "฿": "THB",
-    "KR": "SEK NOK DKK ISK",
+    **dict.fromkeys(["KR", "KR."], "SEK NOK DKK ISK"),
     "ZŁ": "PLN",
     "KČ": "CZK",
     "FT": "HUF",
-    "FR": "CHF",
+    **dict.fromkeys(["FR", "FR."], "CHF"),
     "LEI": "RON MDL",
     "RM": "MYR",
     "RP": "IDR",
-    "RS": "INR PKR LKR NPR MUR",
+    **dict.fromkeys(["RS", "RS."], "INR PKR LKR NPR MUR"),
 }
 
 
@@ -56,7 +56,7 @@ def _codes() -> frozenset[str]:
 
 def currencies_of(sign: str) -> frozenset[str]:
     """Empty for text that is neither a known sign nor an ISO code."""
-    key = sign.upper().removesuffix(".")
+    key = sign.upper()
     if key in _SIGNS:
         return frozenset(_SIGNS[key].split())
     return frozenset({key}) if len(key) == 3 and key in _codes() else frozenset()

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from engine.data import printable
 from engine.errors import Invalid, Problem
+from engine.workflow.values import join_place
 
 
 class Table(list[dict[str, str]]):
@@ -81,7 +82,7 @@ class Findings:
         self.notes: list[str] = []
 
     def problem(self, row: int | None, cause: str, column: str = "") -> None:
-        place = ", ".join(filter(None, [self.source, row and f"row {row}", printable(column, 60)]))  # type: ignore[arg-type]
+        place = join_place(self.source, f"row {row}" if row else "", printable(column, 60))
         self.problems.append(Problem(place, cause, line=row))
 
     def refusal(self, row: int | None, cause: str) -> Invalid:
