@@ -57,7 +57,9 @@ class Effect(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["step", "state", "index"], name="effect_by_state"),
+            models.Index(fields=["step", "currency", "amount", "index"], name="effect_by_amount"),
             models.Index(fields=["step", "due_at"], condition=Q(due_at__isnull=False), name="effect_due"),
+            models.Index(fields=["step"], condition=Q(state="unknown"), name="effect_in_doubt"),
         ]
         constraints = [models.UniqueConstraint(fields=["step", "index", "generation"], name="one_effect_for_a_key")]
 

@@ -45,7 +45,10 @@ class Hold(models.Model):
     document = JsonText()
 
     class Meta:
-        indexes = [models.Index(fields=["state", "opened_at"], name="hold_queue")]
+        indexes = [
+            models.Index(fields=["state", "opened_at"], name="hold_queue"),
+            models.Index(fields=["-opened_at"], name="hold_newest"),
+        ]
         constraints = [models.UniqueConstraint(fields=["run"], condition=Q(state="open"), name="one_open_hold")]
 
     def __str__(self) -> str:

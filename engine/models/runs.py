@@ -188,6 +188,7 @@ class Event(models.Model):
     hash = models.CharField(max_length=64)
 
     class Meta:
+        indexes = [models.Index(fields=["run", "number"], condition=~Q(kind="effects.moved"), name="event_timeline")]
         constraints = [models.UniqueConstraint(fields=["run", "number"], name="the_chain_never_forks")]
 
     def __str__(self) -> str:

@@ -37,7 +37,9 @@ class MasterKey:
             raise BrokenSeal("A stored secret cannot be decrypted. Enter it again.") from None
 
     def fingerprint(self, text: str) -> str:
-        return hashlib.blake2b(text.encode(errors="surrogatepass"), key=self._fingerprint_key, digest_size=16).hexdigest()
+        return hashlib.blake2b(
+            text.encode(errors="surrogatepass"), key=self._fingerprint_key, digest_size=16
+        ).hexdigest()
 
     def seal(self, text: str) -> str:
         return hashlib.blake2b(text.encode(), key=self._seal_key, digest_size=16).hexdigest()

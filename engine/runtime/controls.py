@@ -1,0 +1,77 @@
+"""Second thoughts: cancel, pause, resume, and the switch that stops all writes."""
+
+import uuid
+
+from django.db import transaction
+
+from engine.errors import Conflict
+from engine.models import Effect, EffectState, HoldKind, HoldState, Installation, Run, RunState, Stop
+from engine.runtime.ending import end_run
+from engine.runtime.granting import resume_doubt
+from engine.runtime.holds import close_hold
+from engine.runtime.plan_holds import start
+from engine.runtime.runs import append_event, lock_run, update_run, wake
+
+
+def _has_ended(run: Run) -> Conflict:
+    return Conflict(f"This run has already ended: it is {run.state}.")
+
+
+def _has(run: Run, *states: str) -> bool:
+    return Effect.objects.filter(step__in=run.steps.all(), state__in=states).exists()
+
+
+@transaction.atomic
+def cancel(run_id: uuid.UUID, *, by: str) -> Run:
+    """It ends at once, unless calls are in flight or in doubt: it is then `running` until they are accounted for."""
+    run = lock_run(run_id)
+    hold = run.holds.filter(state=HoldState.OPEN).first()
+    if run.state == RunState.CANCELLED or (run.stop == Stop.CANCEL and hold is None):
+        return run
+    if run.ended:
+        raise _has_ended(run)
+    append_event(run, "run.cancel", by=by)
+    if hold:
+        hold.run = run
+        close_hold(hold, HoldState.CANCELLED, [by])
+    already_asked = hold is not None and hold.kind == HoldKind.UNKNOWN_OUTCOME
+    if not already_asked and _has(run, EffectState.SENDING, EffectState.UNKNOWN):
+        update_run(run, state=RunState.RUNNING, stop=Stop.CANCEL)
+        resume_doubt(run)
+    else:
+        end_run(run, RunState.CANCELLED)
+    wake(run)
+    return run
+
+
+@transaction.atomic
+def pause(run_id: uuid.UUID, *, by: str) -> Run:
+    run = lock_run(run_id)
+    if run.state == RunState.PAUSED or run.stop == Stop.PAUSE:
+        return run
+    if run.state != RunState.RUNNING or run.stop:
+        raise _has_ended(run) if run.ended else Conflict("Only a run that is under way can be paused.")
+    append_event(run, "run.pause", by=by)
+    if _has(run, EffectState.SENDING):
+        update_run(run, stop=Stop.PAUSE)
+    else:
+        update_run(run, state=RunState.PAUSED)
+    wake(run)
+    return run
+
+
+@transaction.atomic
+def resume(run_id: uuid.UUID, *, by: str) -> Run:
+    run = lock_run(run_id)
+    if run.state != RunState.PAUSED and run.stop != Stop.PAUSE:
+        raise _has_ended(run) if run.ended else Conflict("This run is not paused.")
+    append_event(run, "run.resume", by=by)
+    update_run(run, stop="")
+    resume_doubt(run)
+    start(run)
+    return run
+
+
+def set_halted(halted: bool) -> None:
+    """Every dispatcher reads the switch in the transaction in which it claims."""
+    Installation.objects.update_or_create(id=1, defaults={"halted": halted})

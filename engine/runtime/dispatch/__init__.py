@@ -1,0 +1,1 @@
+"""The dispatcher: the only caller of actions."""

@@ -1,0 +1,76 @@
+"""A connection's rate, concurrency and pauses, shared by every run on every worker through one locked row."""
+
+import math
+import time
+
+from django.db.models import Exists
+
+from engine.models import Connection, Installation, Pace
+
+# A call is claimed no further ahead of its turn than this, so that its send-by time is never at risk.
+_HORIZON_S = 0.1
+_LIMITS = ("rate", "concurrency")
+_IDENTITY = ("provider", "base_url", "secret_env", "encrypted_secret", "options")
+
+
+class Pacer:
+    """For one transaction. `changed` says that the connection is no longer the one that was checked against the pin."""
+
+    def __init__(self, connection: Connection, lane: str) -> None:
+        self._id, self._lane, self._now = connection.id, lane, time.time()
+        query = Pace.objects.filter(pk=connection.id).select_for_update(of=["self"])
+        query = query.annotate(halted=Exists(Installation.objects.filter(halted=True)))
+        fields = ("paused_until", "next_call_at", "lanes", "halted", *(f"connection__{f}" for f in _LIMITS + _IDENTITY))
+        row = query.values_list(*fields).first()
+        if row is None and Connection.objects.filter(pk=connection.id).exists():
+            Pace.objects.get_or_create(connection=connection)
+            row = query.values_list(*fields).first()
+        row = row or (0, 0, {}, False, 0, 1)
+        self._stored = row[:3]
+        self._paused_until: float = row[0]
+        self._next_call_at: float = row[1]
+        self._lanes = {name: held for name, held in row[2].items() if held[1] > self._now}
+        self.halted: bool = row[3]
+        self.rate: float = row[4]
+        self.concurrency: int = row[5]
+        self.changed = tuple(row[6:]) != tuple(getattr(connection, field) for field in _IDENTITY)
+
+    def pause(self, seconds: float) -> None:
+        if seconds:
+            self._paused_until = max(self._paused_until, self._now + seconds)
+
+    def share(self) -> int:
+        """How many calls this run may have in flight: an even share, as far as the others have made room."""
+        others = [held[0] for name, held in self._lanes.items() if name != self._lane]
+        return max(min(math.ceil(self.concurrency / (len(others) + 1)), self.concurrency - sum(others)), 0)
+
+    @property
+    def opens_at(self) -> float:
+        """When the next call may be claimed."""
+        return max(self._paused_until, self._next_call_at - _HORIZON_S if self.rate else 0)
+
+    def is_paused(self) -> bool:
+        return self._paused_until > self._now
+
+    def is_open(self) -> bool:
+        return self.opens_at <= self._now
+
+    def take_turn(self) -> float:
+        """The time before which the call must not leave."""
+        if not self.rate:
+            return 0
+        turn = max(self._next_call_at, self._now)
+        self._next_call_at = turn + 1 / self.rate
+        return turn
+
+    def save(self, slots: int | None, lease_s: float) -> None:
+        """Hold `slots` for a lease; 0 asks the others to make room, and None leaves."""
+        held = self._lanes.get(self._lane)
+        if slots is None:
+            self._lanes.pop(self._lane, None)
+        elif held is None or held[0] != slots or held[1] < self._now + lease_s * 2 / 3:
+            self._lanes[self._lane] = [slots, self._now + lease_s]
+        if (self._paused_until, self._next_call_at, self._lanes) != self._stored:
+            Pace.objects.filter(pk=self._id).update(
+                paused_until=self._paused_until, next_call_at=self._next_call_at, lanes=self._lanes
+            )

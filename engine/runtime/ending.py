@@ -1,0 +1,50 @@
+"""Bringing a run to its final state."""
+
+from django.utils import timezone
+
+from engine.data import printable
+from engine.models import Effect, EffectState, HoldState, Run, RunState
+from engine.runtime.holds import close_hold
+from engine.runtime.meter import METERED, SKIP_CHUNK, skip_pending
+from engine.runtime.runs import append_event, update_run
+from engine.signals import run_ended
+
+NOT_REACHED = "The run ended before this was sent."
+
+
+def end_run(run: Run, state: RunState, error: str = "") -> None:
+    """The caller holds the run's lock. A worker goes on to skip what is left of a long list, and follows open calls."""
+    for hold in run.holds.filter(state=HoldState.OPEN):
+        hold.run = run
+        close_hold(hold, HoldState.CANCELLED)
+    skip_unreached(run)
+    update_run(run, state=state, stop="", error=printable(error, 50_000), ended_at=timezone.now())
+    append_event(run, "run.ended", state=str(state))
+    run_ended.send(Run, run=run)
+
+
+def skip_unreached(run: Run) -> bool:
+    """Skip about one chunk of the run's pending effects. Returns whether there may be more."""
+    skipped = 0
+    for step in run.steps.filter(list_length__gt=0):
+        skipped += skip_pending(run, step, step.effects.all(), NOT_REACHED)
+        if skipped >= SKIP_CHUNK:
+            return True
+    return False
+
+
+def has_written(run: Run) -> bool:
+    """Also when it only may have."""
+    tally = run.tally
+    return any(tally[state] for state in METERED)
+
+
+def final_state(run: Run) -> RunState:
+    """For a run whose nodes have all finished."""
+    tally = run.tally
+    failed_reads = Effect.objects.filter(
+        step__in=run.steps.filter(type__in=["effect", "http"]), state=EffectState.FAILED, superseded=False
+    )
+    if tally[EffectState.FAILED] or run.steps.filter(left_out__gt=0).exists() or failed_reads.exists():
+        return RunState.PARTIAL
+    return RunState.SUCCEEDED

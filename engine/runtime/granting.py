@@ -1,0 +1,132 @@
+"""Closing a hold with a yes or a no. Who may give either is the console's question; what follows is settled here."""
+
+from collections.abc import Mapping, Sequence
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from engine.data import Json
+from engine.errors import Conflict
+from engine.models import (
+    AttemptOutcome,
+    Effect,
+    EffectState,
+    Hold,
+    HoldKind,
+    HoldState,
+    Run,
+    RunSource,
+    RunState,
+    Step,
+    Stop,
+)
+from engine.planning.plan import Plan
+from engine.runtime.budgets import Budgets
+from engine.runtime.crash_points import crash_point
+from engine.runtime.dispatch.tries import Kind
+from engine.runtime.ending import end_run, has_written
+from engine.runtime.frozen import load
+from engine.runtime.gating import LEFT_OUT
+from engine.runtime.holds import GRANTS_ITEMS, close_hold, lock_hold, require_quorum, verdict_at
+from engine.runtime.meter import Meter, skip_pending
+from engine.runtime.pins import Approver, seal_pin, verified_pin
+from engine.runtime.plan_holds import start
+from engine.runtime.previews import Grant
+from engine.runtime.runs import wake
+
+
+@transaction.atomic
+def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment: str = "") -> None:
+    fresh = lock_hold(hold.id)
+    run, seen = fresh.run, fresh.document
+    if granted.hold_id != fresh.id:
+        raise Conflict("This grant was worked out for another request.")
+    close_hold(fresh, HoldState.APPROVED, [approver.name for approver in approvers], comment)
+    plan = Plan.from_json(RunSource.objects.values_list("plan", flat=True).get(run=run))
+    verdict = verdict_at(plan, granted.total, submitter=run.submitter, workflow=run.workflow_name)
+    require_quorum(verdict, approvers)
+    if subject := _next_subject(fresh):
+        approvals = [approver.to_json() for approver in approvers]
+        seal_pin(
+            run, subject, granted.allowances, basis="people", approvals=approvals, hold=fresh.digest, rule=verdict.rule
+        )
+    if step := fresh.step:
+        if fresh.kind == HoldKind.FAILURES:
+            Step.objects.filter(pk=step.pk).update(recent="")
+        elif fresh.kind == HoldKind.UNKNOWN_OUTCOME:
+            _settle_by_word(run, plan, step, granted.terms.outcomes, approvers[0].name)
+        elif fresh.kind in GRANTS_ITEMS and step.type == "agent" and granted.size.to_json() != seen["requested"]:
+            step.left_out += skip_pending(run, step, step.effects.filter(writes=True), LEFT_OUT)
+            step.save(update_fields=["left_out"])
+    resume_doubt(run)
+    start(run)
+    crash_point("before", "grant")
+    hold.refresh_from_db()
+
+
+def _next_subject(hold: Hold) -> Json | None:
+    """What the next pin binds, for the holds whose approval seals one."""
+    seen = hold.document
+    if hold.kind == HoldKind.PLAN:
+        return dict(seen["subject"])
+    if hold.kind not in (*GRANTS_ITEMS, HoldKind.BUDGET, HoldKind.DRIFT):
+        return None
+    subject = verified_pin(hold.run).subject
+    if hold.kind == HoldKind.BUDGET:
+        budget, amount = str(seen["details"]["budget"]), seen["details"]["amount"]
+        subject["budgets"] = subject["budgets"] | {budget: hold.run.over_budgets.get(budget, 0) + amount}
+    elif hold.kind == HoldKind.DRIFT:
+        if any(subject[part] != bound for part, bound in seen["bindings"].items()):
+            # A key means nothing to another account, and a lookup there proves nothing: only a person can tell now.
+            _in_doubt(hold.run).update(due_at=None)
+        subject |= seen["bindings"] | {"standing": None}
+    return subject
+
+
+def _in_doubt(run: Run) -> QuerySet[Effect]:
+    return Effect.objects.filter(step__in=run.steps.all(), state=EffectState.UNKNOWN, due_at__isnull=False)
+
+
+def resume_doubt(run: Run) -> None:
+    """Effects that could not be resent while the run stood still are due at once."""
+    _in_doubt(run).update(due_at=timezone.now())
+
+
+def _settle_by_word(run: Run, plan: Plan, step: Step, outcomes: Mapping[str, str], by: str) -> None:
+    node, pin = plan.node(step.node), verified_pin(run)
+    effects = [e for e in load(step.effects.filter(state=EffectState.UNKNOWN)) if e.key(step) in outcomes]
+    for action in {effect.action for effect in effects}:
+        budgets = Budgets.lock(run, node.uses.get(action, "") if node else "", pin.document["budgets"])
+        meter = Meter(run, step, pin.number, budgets)
+        for effect in (effect for effect in effects if effect.action == action):
+            word = outcomes[effect.key(step)]
+            if word == "happened":
+                meter.move(effect, EffectState.SUCCEEDED, result={"confirmed_by": by})
+            elif word == "resend":
+                meter.move(effect, EffectState.PENDING)
+            else:
+                meter.move(effect, EffectState.FAILED, error=f"{by} confirmed that it did not happen.")
+            outcome = AttemptOutcome.SUCCEEDED if word == "happened" else AttemptOutcome.FAILED
+            meter.attempt(effect, outcome, Kind.PERSON, f"Settled by {by}: {word}.")
+        meter.save()
+
+
+@transaction.atomic
+def refuse(hold: Hold, *, by: str, comment: str = "") -> None:
+    _end(hold, HoldState.REJECTED, [by], comment, f"Rejected by {by}" + (f": {comment}" if comment else "."))
+
+
+@transaction.atomic
+def expire(hold: Hold) -> None:
+    _end(hold, HoldState.EXPIRED, [], "", "Nobody decided before the request expired.")
+
+
+def _end(hold: Hold, state: HoldState, by: list[str], comment: str, why: str) -> None:
+    fresh = lock_hold(hold.id)
+    close_hold(fresh, state, by, comment)
+    run = fresh.run
+    written = RunState.PARTIAL if has_written(run) else RunState.REJECTED
+    end_run(run, RunState.CANCELLED if run.stop == Stop.CANCEL else written, why)
+    wake(run)
+    hold.refresh_from_db()

@@ -1,0 +1,65 @@
+"""What a worker does first on a run whose last worker went silent."""
+
+from engine.models import Attempt, AttemptOutcome, Effect, EffectState, RunState, Step, StepState
+from engine.runtime.budgets import Budgets
+from engine.runtime.dispatch.backlog import histories
+from engine.runtime.dispatch.tries import TRIES, Kind
+from engine.runtime.frozen import load
+from engine.runtime.meter import Meter
+from engine.runtime.runs import append_event
+from engine.runtime.steps import fail_step
+from engine.runtime.work import Work
+
+WORKER_CRASHES = "worker"
+_CRASHES_WITHOUT_PROGRESS = 5
+
+
+def recover(work: Work) -> None:
+    """Whatever was `sending` may or may not have left. Writes become doubt; reads are simply due again."""
+    sending = Effect.objects.filter(step__in=work.run.steps.exclude(type="task"), state=EffectState.SENDING)
+    stranded = set(sending.values_list("step_id", flat=True).distinct())
+    for step in work.steps:
+        if step.id in stranded:
+            _put_in_doubt(work, step)
+    if work.lapsed and not stranded and work.run.state == RunState.RUNNING:
+        _count_crash(work)
+
+
+def _put_in_doubt(work: Work, step: Step) -> None:
+    effects = load(step.effects.filter(state=EffectState.SENDING))
+    past = histories(step, [effect.id for effect in effects])
+    kind = Kind.CRASH if len(effects) == 1 else Kind.SHARED_CRASH
+    with work.commit("recover") as run:
+        # No budget is touched: a write keeps its reservation, and a read has none.
+        meter = Meter(run, step, run.pins.count(), Budgets(run, [], {}))
+        for effect in effects:
+            if effect.writes:
+                meter.move(effect, EffectState.UNKNOWN, due_at=meter.now)
+            elif kind == Kind.CRASH and past[effect.id].drawn[kind] + 1 >= TRIES[kind]:
+                meter.move(effect, EffectState.FAILED, error=f"Its worker died on it {TRIES[kind]} times.")
+            else:
+                meter.move(effect, EffectState.PENDING, due_at=meter.now)
+            meter.attempt(effect, AttemptOutcome.CRASHED, kind, "Its worker went silent.")
+        append_event(run, "run.recovered", node=step.node, effects=len(effects))
+        meter.save()
+
+
+def _count_crash(work: Work) -> None:
+    """A node that kills its worker before any call, by the size of its data say, must stop too."""
+    step = next((step for step in work.steps if step.state not in (StepState.DONE, StepState.SKIPPED)), None)
+    if step is None or step.state == StepState.ACTIVE:
+        return
+    progress = [work.run.event_count, step.list_length]
+    with work.commit("recover"):
+        Attempt.objects.create(
+            step=step,
+            outcome=AttemptOutcome.CRASHED,
+            budget=WORKER_CRASHES,
+            error="Its worker went silent.",
+            data=progress,
+        )
+    crashes = step.attempts.filter(effect=None, budget=WORKER_CRASHES).values_list("data", flat=True)
+    if list(crashes).count(progress) >= _CRASHES_WITHOUT_PROGRESS:
+        fail_step(
+            work, step, f'node "{step.node}": its worker died {_CRASHES_WITHOUT_PROGRESS} times at the same place.'
+        )

@@ -1,0 +1,173 @@
+"""What admins have set up, in the forms that the planner, pins and actions take."""
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.conf import settings
+
+from engine.actions.catalog import Catalog, ModuleSource, load_catalog
+from engine.actions.protocol import ActionClass, Call, Endpoint
+from engine.data import Json, data_digest, dumps
+from engine.models import Connection, CustomAction, Effect, Installation, Module, PolicyRule, Runner, RunSource
+from engine.planning.plan import Plan
+from engine.planning.planner import ConnectionFacts, Planned, make_plan
+from engine.planning.policy import Rule
+from engine.runtime.keys import decrypt_secret, master_key
+from engine.workflow.nodes import Workflow
+
+RUNNER_PREFIX = "runner."
+
+
+def catalog() -> Catalog:
+    return load_catalog(
+        custom=list(CustomAction.objects.values_list("action_id", "definition")),
+        modules=[ModuleSource(module.manifest, module.handler, module.overrides) for module in Module.objects.all()],
+        data_folder=Path(settings.PLANPIN_HOME),
+    )
+
+
+def rules() -> list[Rule]:
+    fields = ("name", "when", "decision", "quorum", "group", "proof")
+    return [Rule(*row) for row in PolicyRule.objects.filter(enabled=True).values_list(*fields)]
+
+
+def plan_here(
+    workflow: Workflow,
+    inputs: Json | None,
+    *,
+    submitter: str,
+    name: str,
+    warnings: Collection[str] = (),
+    outputs: Mapping[str, Any] | None = None,
+    skipped: Collection[str] = (),
+) -> Planned:
+    """Plan against this installation's catalog, connections, runners and policy."""
+    return make_plan(
+        workflow,
+        inputs,
+        catalog(),
+        submitter=submitter,
+        name=name,
+        rules=rules(),
+        connections={c.name: ConnectionFacts(c.provider, c.base_url, c.options) for c in Connection.objects.all()},
+        runners={runner.name: ActionClass(runner.action_class) for runner in Runner.objects.all()},
+        outputs=outputs,
+        skipped=skipped,
+        warnings=tuple(warnings),
+    )
+
+
+def endpoint(connection: Connection) -> Endpoint:
+    if connection.secret_env:
+        secret = os.environ.get(connection.secret_env, "")
+    else:
+        secret = decrypt_secret(connection.encrypted_secret) if connection.encrypted_secret else ""
+    return Endpoint(
+        name=connection.name,
+        provider=connection.provider,
+        base_url=connection.base_url,
+        secret=secret,
+        options=connection.options or {},
+        concurrency=connection.concurrency,
+        timeout_s=connection.timeout_s,
+    )
+
+
+def solo() -> bool:
+    return Installation.objects.filter(solo=True).exists()
+
+
+def where_to_look(effect: Effect) -> str:
+    """How a person can find an effect in doubt at its provider."""
+    node = Plan.from_json(RunSource.objects.values_list("plan", flat=True).get(run_id=effect.step.run_id)).node(
+        effect.step.node
+    )
+    connection = Connection.objects.filter(name=node.uses.get(effect.action) if node else None).first()
+    action = catalog().get(effect.action)
+    if action is None or connection is None:
+        return "Its action or its connection has been removed. Look for it by its arguments."
+    call = Call(effect.key, effect.args or {}, effect.money, effect.sent_at.timestamp() if effect.sent_at else 0)
+    return action.where_to_look(endpoint(connection), call)
+
+
+def connection_names(plan: Plan) -> set[str]:
+    return {name for node in plan.nodes for name in node.uses.values() if name}
+
+
+class Setup:
+    """One reading of the actions and connections that a plan uses. What is checked against a pin is what is called."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.catalog = catalog()
+        self.connections = {c.name: c for c in Connection.objects.filter(name__in=connection_names(plan))}
+        self.endpoints = {name: endpoint(connection) for name, connection in self.connections.items()}
+        self.runners = {
+            RUNNER_PREFIX + runner.name: runner
+            for runner in Runner.objects.filter(
+                name__in=[node.action.removeprefix(RUNNER_PREFIX) for node in plan.nodes if node.type == "task"]
+            )
+        }
+        self._action_ids = sorted({action for node in plan.nodes for action in node.uses})
+
+    def unset_secrets(self) -> list[str]:
+        return [
+            f'The connection "{name}" takes its secret from {connection.secret_env}, which is not set here.'
+            for name, connection in self.connections.items()
+            if connection.secret_env and not self.endpoints[name].secret
+        ]
+
+    def bindings(self) -> Json:
+        """What a pin binds of them."""
+        key = master_key()
+        actions = {
+            action_id: data_digest(action.definition())
+            for action_id in self._action_ids
+            if (action := self.catalog.get(action_id))
+        }
+        for action_id, runner in self.runners.items():
+            actions[action_id] = key.fingerprint(dumps([runner.command, runner.environment, runner.action_class]))
+        connections = {
+            name: {
+                "provider": point.provider,
+                "address": _without_credentials(point.base_url),
+                "secret": key.fingerprint(dumps([point.secret, point.base_url])),
+                "options": key.fingerprint(data_digest(point.options)),
+            }
+            for name, point in self.endpoints.items()
+        }
+        return {"actions": actions, "connections": connections}
+
+
+def _without_credentials(address: str) -> str:
+    parts = urlsplit(address)
+    return (
+        address
+        if not (parts.query or "@" in parts.netloc)
+        else f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    )
+
+
+def changes(pinned: Json, now: Json) -> list[str]:
+    """How two sets of bindings differ, in sentences."""
+    found = [
+        f'The action "{action}" {"has changed" if action in now["actions"] else "is no longer in the catalog"}.'
+        for action in sorted({*pinned["actions"], *now["actions"]})
+        if pinned["actions"].get(action) != now["actions"].get(action)
+    ]
+    for name in sorted({*pinned["connections"], *now["connections"]}):
+        was, now_is = pinned["connections"].get(name), now["connections"].get(name)
+        if was == now_is:
+            continue
+        if now_is is None or was is None:
+            what = "has been removed" if now_is is None else "has been added"
+        elif was["address"] != now_is["address"]:
+            what = f"now points at {now_is['address']}, not {was['address']}"
+        elif was["secret"] != now_is["secret"]:
+            what = "has another secret, so it may be another account"
+        else:
+            what = "has other settings"
+        found.append(f'The connection "{name}" {what}.')
+    return found

@@ -1,0 +1,92 @@
+"""Retry: new effects, with new keys and through the gate, for those that definitely failed."""
+
+import uuid
+
+from django.db import transaction
+
+from engine.errors import BrokenSeal, Conflict
+from engine.models import Effect, EffectState, HoldState, Run, RunSource, RunState, Step, StepState
+from engine.runtime import bulk
+from engine.runtime.ending import NOT_REACHED, has_written
+from engine.runtime.frozen import CHUNK, INSERTED_COLUMNS, check_seals, load, seal_prefix
+from engine.runtime.keys import master_key
+from engine.runtime.meter import retally
+from engine.runtime.plan_holds import start
+from engine.runtime.runs import append_event, lock_run, update_run
+from engine.workflow.nodes import CallNode, Node
+from engine.workflow.parse import parse
+
+
+@transaction.atomic
+def retry(run_id: uuid.UUID, *, by: str) -> Run:
+    run = lock_run(run_id)
+    _check_retriable(run)
+    nodes = parse(RunSource.objects.values_list("workflow", flat=True).get(run=run)).nodes
+    reopened: set[str] = set()
+    for step, node in zip(run.steps.all(), nodes, strict=True):
+        if isinstance(node, CallNode) and step.frozen and _renew_failures(step):
+            _reopen(step, StepState.ACTIVE)
+            reopened.add(node.id)
+        if step.state in (StepState.DONE, StepState.ACTIVE) and _follows(node, reopened):
+            # Its items for the earlier failures were null, and are filled in once those have succeeded.
+            step.frozen, step.list_length = False, 0
+            _reopen(step, StepState.FREEZING)
+            reopened.add(node.id)
+        if step.state != StepState.DONE:
+            _restore_unreached(step)
+    if not reopened:
+        raise Conflict("No call of this run has definitely failed, so there is nothing to retry.")
+    append_event(run, "run.retry", by=by)
+    update_run(run, error="", ended_at=None)
+    start(run)
+    return run
+
+
+def _check_retriable(run: Run) -> None:
+    if run.state not in (RunState.PARTIAL, RunState.FAILED):
+        raise Conflict(f"Only a run that ended partial or failed can be retried, and this one is {run.state}.")
+    if run.erased_at:
+        raise Conflict("This run's data has been erased.")
+    if run.holds.filter(state__in=[HoldState.REJECTED, HoldState.EXPIRED]).exists():
+        raise Conflict("This run ended because a request was not approved, so it cannot go on. Submit it again.")
+    if any(not undo.ended or has_written(undo) for undo in run.undos.all()):
+        raise Conflict("This run has been undone, or an undo is under way, so it cannot be retried.")
+
+
+def _follows(node: Node, reopened: set[str]) -> bool:
+    if not (isinstance(node, CallNode) and isinstance(node.for_each, str)):
+        return False
+    source = node.for_each.replace(" ", "")
+    return any(source == f"{{{{nodes.{name}.{field}}}}}" for name in reopened for field in ("items", "output"))
+
+
+def _reopen(step: Step, state: StepState) -> None:
+    step.state, step.error, step.ended_at, step.recent, step.gated_pin = state, "", None, "", 0
+    step.save(update_fields=["state", "error", "ended_at", "recent", "gated_pin", "frozen", "list_length"])
+
+
+def _renew_failures(step: Step) -> int:
+    key, prefix, renewed = master_key(), seal_prefix(step), 0
+    failed = step.effects.filter(state=EffectState.FAILED, superseded=False)
+    while recipients := dict(failed.order_by("index").values_list("id", "recipient")[:CHUNK]):
+        chunk = Effect.objects.filter(id__in=recipients)
+        try:
+            effects = check_seals(key, step, load(chunk))
+        except BrokenSeal as broken:
+            raise Conflict(f"The seal is broken: {broken}.") from None
+        for effect in effects:
+            effect.generation += 1
+            effect.seal = effect.expected_seal(key, prefix)
+        chunk.update(superseded=True)
+        bulk.insert(Effect, INSERTED_COLUMNS, [effect.as_new_row(step, recipients[effect.id]) for effect in effects])
+        writes = sum(effect.writes for effect in effects)
+        retally(step, {EffectState.FAILED: -writes, EffectState.PENDING: writes})
+        renewed += len(effects)
+    return renewed
+
+
+def _restore_unreached(step: Step) -> None:
+    unreached = step.effects.filter(state=EffectState.SKIPPED, error=NOT_REACHED)
+    writes = unreached.filter(writes=True).count()
+    unreached.update(state=EffectState.PENDING, error="")
+    retally(step, {EffectState.SKIPPED: -writes, EffectState.PENDING: writes})

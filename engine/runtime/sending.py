@@ -1,0 +1,80 @@
+"""Seeing a step's effects through to their end: gate, dispatcher, and whichever hold comes up on the way."""
+
+from typing import NoReturn
+
+from django.db.models import Min
+
+from engine.models import Budget, EffectState, HoldKind, Step
+from engine.planning.gate import Demand
+from engine.planning.money import format_money
+from engine.planning.sizes import Size
+from engine.runtime.budgets import budget_used, measure
+from engine.runtime.dispatch import breaker
+from engine.runtime.dispatch.dispatcher import Dispatcher, Lull
+from engine.runtime.frozen import load
+from engine.runtime.gating import ask_for_what_waits, demand_of, pass_gate
+from engine.runtime.work import Suspend, Work
+
+_UNKNOWNS_IN_A_REQUEST = 200
+
+
+def send_effects(work: Work, step: Step, action_id: str) -> None:
+    """Returns once every effect of the step is final. Until then it raises `Suspend`, and is called again later."""
+    action = work.action(action_id)
+    if action.writes and step.gated_pin != work.pin.number:
+        pass_gate(work, step, trial=action.measured)
+    while True:
+        _mind_the_breaker(work, step)
+        lull = Dispatcher(work, step, action_id, may_send=True).run()
+        if lull.refusal is None:
+            break
+        if lull.refusal.budget:
+            hold_for_budget(work, step, lull.refusal.budget)
+        pass_gate(work, step)
+    _when_quiet(work, step, lull)
+
+
+def _mind_the_breaker(work: Work, step: Step) -> None:
+    if not breaker.tripped(step.recent):
+        return
+    if step.effects.filter(state=EffectState.PENDING).exists():
+        failed, of = step.recent.count("x"), len(step.recent)
+        reason = f"{failed} of the last {of} calls failed or ended in doubt, so the rest have not been sent."
+        work.hold(HoldKind.FAILURES, step, reason, demand=demand_of(work, step), details={"failed": failed, "of": of})
+    with work.commit("breaker"):
+        step.recent = ""
+        step.save(update_fields=["recent"])
+
+
+def hold_for_budget(work: Work, step: Step, budget: Budget) -> NoReturn:
+    demand, used = demand_of(work, step, work.pin.allowance(step.node)), budget_used(budget)
+    amount = max(measure(budget, demand.size) - max(budget.limit - used, 0), 1)
+    beyond = format_money(amount, budget.currency) if budget.currency else f"{amount:,}"
+    reason = f'The budget "{budget.name}" has too little left this {budget.period}. Going on exceeds it by {beyond}.'
+    details = {"budget": budget.id, "name": budget.name, "currency": budget.currency, "limit": budget.limit}
+    work.hold(HoldKind.BUDGET, step, reason, demand=demand, details=details | {"used": used, "amount": amount})
+
+
+def _when_quiet(work: Work, step: Step, lull: Lull) -> None:
+    """Nothing is in flight. A slow settlement keeps no question from being asked; any other wait does."""
+    waiting = step.effects.filter(due_at__isnull=False)
+    if lull.look_again_at and (not lull.idle or waiting.exclude(state=EffectState.SETTLING).exists()):
+        raise Suspend(lull.look_again_at)
+    ask_about_unknowns(work, step, may_resend=True)
+    if step.effects.filter(state=EffectState.PENDING).exists():
+        ask_for_what_waits(work, step)
+    if due_at := waiting.aggregate(first=Min("due_at"))["first"]:
+        raise Suspend(lull.look_again_at or due_at)
+
+
+def ask_about_unknowns(work: Work, step: Step, *, may_resend: bool) -> None:
+    unknown = step.effects.filter(state=EffectState.UNKNOWN, due_at__isnull=True).order_by("index")
+    if effects := load(unknown.filter(id__in=unknown.values("id")[:_UNKNOWNS_IN_A_REQUEST])):
+        calls = "1 call" if len(effects) == 1 else f"{len(effects):,} calls"
+        work.hold(
+            HoldKind.UNKNOWN_OUTCOME,
+            step,
+            f"{calls} may or may not have happened, and nothing that the engine can ask will tell.",
+            demand=Demand(size=sum((effect.metered_size for effect in effects), Size())),
+            details={"effects": [effect.key(step) for effect in effects], "may_resend": may_resend},
+        )
