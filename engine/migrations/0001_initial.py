@@ -744,6 +744,13 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("kind", "effects.moved"), _negated=True),
+                        fields=["run", "number"],
+                        name="event_timeline",
+                    )
+                ],
                 "constraints": [models.UniqueConstraint(fields=("run", "number"), name="the_chain_never_forks")],
             },
         ),
@@ -783,6 +790,10 @@ class Migration(migrations.Migration):
             model_name="hold",
             index=models.Index(fields=["state", "opened_at"], name="hold_queue"),
         ),
+        migrations.AddIndex(
+            model_name="hold",
+            index=models.Index(fields=["-opened_at"], name="hold_newest"),
+        ),
         migrations.AddConstraint(
             model_name="hold",
             constraint=models.UniqueConstraint(
@@ -795,9 +806,17 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="effect",
+            index=models.Index(fields=["step", "currency", "amount", "index"], name="effect_by_amount"),
+        ),
+        migrations.AddIndex(
+            model_name="effect",
             index=models.Index(
                 condition=models.Q(("due_at__isnull", False)), fields=["step", "due_at"], name="effect_due"
             ),
+        ),
+        migrations.AddIndex(
+            model_name="effect",
+            index=models.Index(condition=models.Q(("state", "unknown")), fields=["step"], name="effect_in_doubt"),
         ),
         migrations.AddConstraint(
             model_name="effect",
