@@ -1,6 +1,17 @@
+from importlib import import_module
+
 from django.apps import AppConfig
+from django.conf import settings
+
+from console.nudges import Publisher
+from engine.signals import nudged
 
 
 class ConsoleConfig(AppConfig):
     name = "console"
     verbose_name = "Console"
+
+    def ready(self) -> None:
+        import_module("console.approvals.receivers")
+        if settings.CELERY_BROKER_URL:
+            nudged.connect(Publisher().nudge, weak=False)
