@@ -11,6 +11,7 @@ from babel.numbers import get_currency_symbol, list_currencies
 from engine import limits
 from engine.actions.protocol import BadArgument
 from engine.planning.sizes import Money, Spend
+from engine.workflow.tables.signs import currencies_of
 from engine.workflow.values import LongNumber, shown
 
 # ISO 4217. Babel's own figures say how a currency is displayed (HUF and IDR with no decimals), not how it is counted.
@@ -24,6 +25,7 @@ _EXPONENTS = {
     for code in codes.split()
 }
 _DECIMAL = re.compile(r"([+-]?)([0-9]*)(?:\.([0-9]+))?")
+_SIGNED = re.compile(r"(-?)([^-+0-9\s.][^0-9\s]{0,3}) ?([0-9][0-9.]*)")
 _MAYBE_THOUSANDS = re.compile(r"\+?[1-9][0-9]{0,2}\.[0-9]{3}")
 _WORDS = ("none", "one", "two", "three", "four")
 _EXACT_FLOAT = 10**15  # a float keeps any fifteen digits, and not any sixteen
@@ -49,15 +51,27 @@ def exponent(code: str) -> int:
 def parse_amount(value: Any, currency: str) -> int:
     """Major units to minor: "19.99" USD is 1999. The amount must be above zero."""
     places = exponent(currency)
-    whole, fraction = _digits(value, example="19.99")
+    bare = _without_sign(value, currency) if isinstance(value, str) else value
+    whole, fraction = _digits(bare, example="19.99")
     # "1.200" is twelve hundred in half of the world, so its last zero is not dropped as padding.
-    if not (isinstance(value, str) and _MAYBE_THOUSANDS.fullmatch(value.strip())):
+    if not (isinstance(bare, str) and _MAYBE_THOUSANDS.fullmatch(bare.strip())):
         fraction = fraction.rstrip("0")
     if len(fraction) > places:
         count = _WORDS[len(fraction)] if len(fraction) < len(_WORDS) else len(fraction)
         decimals = "decimal" if len(fraction) == 1 else "decimals"
         raise ValueError(f"{shown(value)} has {count} {decimals} and {currency_code(currency)} has {_WORDS[places]}.")
     return _in_range(value, whole + fraction.ljust(places, "0"))
+
+
+def _without_sign(text: str, currency: str) -> str:
+    """A sign or a code in front of an amount must be one that the currency is written with."""
+    found = _SIGNED.fullmatch(text.strip())
+    meant = currencies_of(found[2]) if found else None
+    if not found or not meant:
+        return text
+    if currency_code(currency) not in meant:
+        raise ValueError(f"{shown(text)} is not in {currency_code(currency)}, the currency of this call.")
+    return found[1] + found[3]
 
 
 def parse_minor(value: Any) -> int:

@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from engine.actions.protocol import ActionClass
 from engine.data import Json
-from engine.planning.sizes import Money, Spend
+from engine.planning.sizes import Money, Spend, add_spend
 
 T = TypeVar("T")
 Decision = Literal["auto_approve", "require_human", "block"]
@@ -64,6 +64,10 @@ class NodePlan:
     def writes(self) -> bool:
         return self.action_class != ActionClass.READ
 
+    @property
+    def may_run(self) -> bool:
+        return self.count.value != 0 or bool(self.model_calls)
+
     def to_json(self) -> Json:
         return {"class" if name == "action_class" else name: value for name, value in _fields(self).items()}
 
@@ -85,6 +89,16 @@ class Plan:
     systems: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
     max_spend: int | None = None  # the author's ceiling on the run, in minor units of each currency
+    forbidden: tuple[str, ...] = ()  # what the workflow's own capabilities rule out; it blocks the run
+
+    @property
+    def over_max_spend(self) -> bool:
+        """Whether what is certain to be spent is already past the author's ceiling."""
+        certain: Spend = {}
+        for node in self.nodes:
+            if node.spend.kind == "exact":
+                certain = add_spend(certain, node.spend.value or {})
+        return self.max_spend is not None and any(minor > self.max_spend for minor in certain.values())
 
     def node(self, node_id: str) -> NodePlan | None:
         return self._by_id.get(node_id)

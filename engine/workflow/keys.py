@@ -151,7 +151,9 @@ NODE_TYPES: dict[str, dict[str, Key]] = {
         "query": OBJECT_OR_TEMPLATE("The query string's fields.", limits=True),
         "headers": OBJECT_OR_TEMPLATE("More request headers."),
         "body": ANY("Sent as JSON."),
-        "paging": OBJECT("How to read every page of a list.", limits=True),
+        "paging": _typed("an object or false", object=dict, boolean=bool)(
+            "How to read later pages; false for one.", limits=True
+        ),
         **_CALL,
     },
     "transform": {"input_from": _INPUT, "code": _CODE},

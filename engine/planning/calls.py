@@ -1,0 +1,220 @@
+"""The estimate for an `effect` or `http` node."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from engine.actions.protocol import Action, ActionClass, Arguments, BadArgument
+from engine.data import Json
+from engine.errors import Invalid, Problem
+from engine.planning.arguments import ArgumentBinder, is_http
+from engine.planning.cautions import Cautions, absent_columns, ambiguous_amounts
+from engine.planning.items import item_problem, items, list_for
+from engine.planning.plan import UNKNOWN, Estimate, NodePlan
+from engine.planning.sizes import Money, Spend
+from engine.workflow.nodes import CallNode
+from engine.workflow.paths import is_item, paths_in, written
+from engine.workflow.templates import Bound, Scope
+from engine.workflow.unknown import NOTHING_KNOWN, NotKnown, Partial
+from engine.workflow.values import at_node, in_node, item_place, shown
+
+T = TypeVar("T")
+_PROBLEMS_NAMED = 200
+
+
+def has_price(action: Action, currency: str) -> bool:
+    try:
+        return action.price(NOTHING_KNOWN, currency) is not None
+    except (NotKnown, BadArgument):
+        return True
+
+
+def class_of(node: CallNode, action: Action) -> ActionClass:
+    claimed = ActionClass(node.claimed_class or action.action_class)
+    return max(claimed, action.action_class, key=lambda each: each.strictness)
+
+
+class _Tally:
+    """Sums that turn unknown for good once one term is."""
+
+    def __init__(self) -> None:
+        self.items = 0
+        self.units: int | None = 0
+        self.prices: Counter[Money | None] | None = Counter()
+
+    def spend(self, times: int = 1) -> Spend | None:
+        if self.prices is None:
+            return None
+        sums: Counter[str] = Counter()
+        for money, count in self.prices.items():
+            if money:
+                sums[money.currency] += money.minor * count * times
+        return {code: minor for code, minor in sorted(sums.items()) if minor}
+
+    def largest(self) -> Spend | None:
+        return None if self.prices is None else {code: minor for minor, code in sorted(filter(None, self.prices))}
+
+    def each(self) -> Spend | None:
+        return self.largest() if self.prices is not None and len(self.prices) == 1 else None
+
+
+class CallEstimate:
+    def __init__(self, node: CallNode, action: Action, scope: Scope, currency: str) -> None:
+        self.node = node
+        self.action = action
+        self.scope = scope
+        self.currency = node.currency or currency
+        self.warnings: list[str] = []
+        self._tally = _Tally()
+        self._cautions = Cautions(node, action)
+        self._binder = ArgumentBinder(action, scope, fan_out=node.for_each is not None)
+        self._problems: list[Problem] = []
+
+    def plan(self, blank: NodePlan) -> Json:
+        """The fields of the node's plan that depend on its list. Raises `Invalid` with every row that is wrong."""
+        node, tally = self.node, self._tally
+        if has_price(self.action, self.currency) and (ambiguous := list(ambiguous_amounts(node))):
+            raise Invalid(ambiguous)
+        rows = _known(lambda: list_for(node, self.scope))
+        frozen = rows is not None and _known(lambda: self._price_all(rows)) is not None
+        if not frozen:
+            self._price_what_is_known(rows)
+        self._refuse_mistakes(rows)
+        bound = node.for_each_max_size if node.for_each is not None else None
+        over_bound = rows is not None and bound is not None and tally.items > bound
+        if over_bound:
+            self.warnings.append(f"The list has {tally.items:,} items, more than its for_each_max_size of {bound:,}.")
+        if rows is None and blank.writes:
+            size = f"it may have up to {bound:,}" if bound else "nothing bounds it; for_each_max_size would"
+            self.warnings.append(f"Its recipients are not yet known: the list is made during the run, and {size}.")
+        self.warnings += self._cautions.sentences(rows)
+        count, spend = self._listed() if rows is not None else self._bounded(bound)
+        return {
+            "count": count,
+            "spend": spend,
+            "each": tally.each() if tally.units in (tally.items, None) else None,
+            "largest": tally.largest(),
+            "known": self._known_arguments() if tally.items else {},
+            "frozen": frozen,
+            "bound": bound,
+            "over_bound": over_bound,
+        }
+
+    def _listed(self) -> tuple[Estimate[int], Estimate[Spend]]:
+        units, spend = self._tally.units, self._tally.spend()
+        count = UNKNOWN if units is None else Estimate("at_most" if self.action.measured and units else "exact", units)
+        return count, UNKNOWN if spend is None else Estimate("exact", spend)
+
+    def _bounded(self, bound: int | None) -> tuple[Estimate[int], Estimate[Spend]]:
+        """The tally holds one item, of which nothing is known but what the workflow itself says."""
+        units, spend = self._tally.units, self._tally.spend(bound or 1)
+        if units is None and not self.action.measured:
+            units = 1  # the gate holds the node if its items turn out to count for more
+        count = Estimate("at_most", bound * units) if bound and units is not None else UNKNOWN
+        if spend == {}:
+            return count, Estimate("exact", {})
+        return count, Estimate("at_most", spend) if bound and spend else UNKNOWN
+
+    def _price_all(self, rows: Sequence[Any]) -> bool:
+        units, prices = 0, Counter[Money | None]()
+        for item in items(self.node, self.action, self.scope, self.currency, rows):
+            if isinstance(item, Problem):
+                self._problems.append(item)
+            else:
+                units += item.units
+                prices[item.money] += 1
+                self._cautions.see(item.args, item.money, item.once_key)
+        self._tally.items, self._tally.units, self._tally.prices = prices.total(), units, prices
+        return True
+
+    def _price_what_is_known(self, rows: Sequence[Any] | None) -> None:
+        self._problems, self._cautions = [], Cautions(self.node, self.action)
+        try:
+            args_of = self._partial_arguments()
+        except Invalid as error:
+            raise in_node(self.node.id, error) from None
+        for position, row in enumerate([NOTHING_KNOWN] if rows is None else rows):
+            try:
+                if row is not None:
+                    self._add(args_of(row))
+            except (BadArgument, Invalid) as error:
+                in_list = rows is not None and self.node.for_each is not None
+                self._problems.append(item_problem(self.node, error, item_place(rows, position) if in_list else ""))
+
+    def _add(self, args: Arguments) -> None:
+        tally, money = self._tally, None
+        with suppress(NotKnown):
+            self.action.check(args)
+        try:
+            money = self.action.price(args, self.currency)
+        except NotKnown:
+            tally.prices = None
+        units = _known(lambda: self.action.count(args))
+        tally.items += 1
+        tally.units = None if units is None or tally.units is None else tally.units + units
+        if tally.prices is not None:
+            tally.prices[money] += 1
+        self._cautions.see(args, money)
+
+    def _partial_arguments(self) -> Callable[[Any], Arguments]:
+        args = self.node.args
+        if not isinstance(args, dict):
+            whole = self._bind(args, "args")
+            return lambda row: _an_object(whole, row)
+        fields = {name: self._bind(value, f"args.{name}") for name, value in args.items()}
+
+        def partly(row: Any) -> Arguments:
+            known = {}
+            for name, field in fields.items():
+                with suppress(NotKnown):
+                    known[name] = field(row)
+            return Partial(known, tuple(fields))
+
+        return partly
+
+    def _bind(self, value: Any, where: str) -> Bound:
+        return _known(lambda: self._binder.bind(value, where)) or _not_known
+
+    def _known_arguments(self) -> Json:
+        args = self._partial_arguments()(NOTHING_KNOWN)
+        known = dict(args.known if isinstance(args, Partial) else args)
+        if is_http(self.action):
+            known.pop("headers", None)  # where an author is most likely to have put a secret
+        return known
+
+    def _refuse_mistakes(self, rows: Sequence[Any] | None) -> None:
+        node, problems = self.node, self._problems
+        fan_out = node.for_each is not None
+        slips = [
+            at_node(node.id, f"{written(path)} is in no item. Did you mean {shown(near)}?", "args")
+            for path, near in (absent_columns(node, rows) if rows and fan_out else ())
+            if near
+        ]
+        if slips:
+            raise Invalid(slips)
+        if problems and fan_out and not any(map(is_item, paths_in([node.args, node.once_key]))):
+            problems = problems[:1]  # the mistake is the workflow's, and no row's
+        if len(problems) > _PROBLEMS_NAMED:
+            more = len(problems) - _PROBLEMS_NAMED
+            problems = [*problems[:_PROBLEMS_NAMED], at_node(node.id, f"{more:,} more rows have mistakes.")]
+        if problems:
+            raise Invalid(problems)
+
+
+def _known(compute: Callable[[], T]) -> T | None:
+    try:
+        return compute()
+    except NotKnown:
+        return None
+
+
+def _not_known(_row: Any) -> Any:
+    raise NotKnown
+
+
+def _an_object(args_of: Bound, row: Any) -> Arguments:
+    args = _known(lambda: args_of(row))
+    if args is not None and not isinstance(args, dict):
+        raise BadArgument("args", f"it must be an object, not {shown(args)}")
+    return NOTHING_KNOWN if args is None else args
