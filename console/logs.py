@@ -12,7 +12,7 @@ from engine.errors import Invalid
 
 LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR")
 # Whoever holds one of these addresses can act as a person, and Django names the path of each failed request.
-SECRET_PATHS = re.compile(r"(/l/|/setup/|/password/reset/key/)[^\s/'\"]+")
+SECRET_PATHS = re.compile(r"(/l/|/setup/|/account/reset/)[^\s/'\"]+")
 URL_PASSWORDS = re.compile(r"(://[^\s/:@]*:)[^\s/]*@")
 
 

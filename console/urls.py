@@ -5,5 +5,9 @@ from console.admin import site
 urlpatterns = [
     path("", include("console.views.urls")),
     path("", include("console.accounts.urls")),
+    path("", include("console.authoring.urls")),
+    path("", include("console.operations.urls")),
     path("admin/", site.urls),
+    path("api/v1/", include("console.api.urls")),
+    path("practice/", include("console.demo.urls")),
 ]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from console.cli import connections, keys, operations, people, plan, runners, serve, submit
+from console.cli import connections, demo, keys, operations, people, plan, runners, serve, submit
 from console.cli.failures import explain
 from console.environment import variable
 
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo.demo)
 app.command()(serve.serve)
 app.command()(serve.worker)
 app.command()(plan.plan)
