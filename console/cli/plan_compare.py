@@ -1,0 +1,101 @@
+"""Setting a plan against an earlier one, or against limits that a pipeline gives."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from engine import limits
+from engine.actions.protocol import ActionClass
+from engine.errors import Invalid, Problem
+from engine.planning.money import currency_code, format_money, format_spend, parse_amount
+from engine.planning.plan import NodePlan, Plan
+from engine.planning.wording import count_words, noun_of, size_words
+from engine.workflow.reader import read_json
+from engine.workflow.values import shown
+
+_LIMIT = re.compile(r"\s*(\S+?)\s*([A-Za-z]{3})?\s*")
+
+
+def read_plan(data: bytes, name: str) -> Plan:
+    document = read_json(data, name, limits.INPUT_BYTES)
+    try:
+        plan = Plan.from_json(document)
+        for each in (plan, *plan.nodes):  # wording the figures shows that they are figures
+            size_words(each.count, each.spend, each.noun if isinstance(each, NodePlan) else noun_of(plan))
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise Invalid([Problem(name, "this is not a plan as `planpin plan --json` writes one.")]) from None
+    return plan
+
+
+def changes(previous: Plan, plan: Plan) -> list[str]:
+    """Each way in which the blast radius differs, in a sentence."""
+    found = []
+    if (previous.count, previous.spend) != (plan.count, plan.spend):
+        before, after = (size_words(each.count, each.spend, noun_of(each)) for each in (previous, plan))
+        found.append(f"In total: {before} → {after}.")
+    if previous.decision != plan.decision:
+        found.append(f"Decision: {previous.decision} → {plan.decision}.")
+    if previous.max_spend != plan.max_spend:
+        before, after = ("none" if each.max_spend is None else f"{each.max_spend:,}" for each in (previous, plan))
+        found.append(f"max_spend_cents: {before} → {after}.")
+    for node in plan.nodes:
+        old = previous.node(node.id)
+        found += [f'Node "{node.id}" is new: {_summary(node)}.'] if old is None else _node_changes(old, node)
+    found += [f'Node "{node.id}" is gone: {_summary(node)}.' for node in previous.nodes if plan.node(node.id) is None]
+    found += [f"It now reaches {host}." for host in plan.hosts if host not in previous.hosts]
+    return found
+
+
+def _summary(node: NodePlan) -> str:
+    undo = ", irreversible" if node.action_class == ActionClass.IRREVERSIBLE else ""
+    return f"{node.action}, {size_words(node.count, node.spend, node.noun)}{undo}"
+
+
+def _node_changes(old: NodePlan, new: NodePlan) -> Iterator[str]:
+    def aspects(node: NodePlan) -> dict[str, str]:
+        return {
+            "action": ", ".join(dict.fromkeys([node.action, *node.uses])),
+            "class": node.action_class,
+            "connection": ", ".join(sorted(set(node.uses.values()))),
+            "size": size_words(node.count, node.spend, node.noun),
+            "largest amount": "unknown" if node.largest is None else format_spend(node.largest),
+            "checkpoint": "yes" if node.asks else "no",
+            "model calls": str(node.model_calls or 0),
+        }
+
+    was = aspects(old)
+    for aspect, now in aspects(new).items():
+        if was[aspect] != now:
+            yield f'Node "{new.id}", {aspect}: {was[aspect]} → {now}.'
+    for name in dict.fromkeys([*old.known, *new.known]):
+        if (name in old.known, old.known.get(name)) != (name in new.known, new.known.get(name)):
+            before, after = (shown(node.known[name]) if name in node.known else "not fixed" for node in (old, new))
+            yield f'Node "{new.id}", argument {name}: ' + ("changed." if before == after else f"{before} → {after}.")
+
+
+def over_limits(plan: Plan, *, max_spend: Sequence[str] = (), max_count: int | None = None) -> list[str]:
+    """Why the plan may not fit. An unknown figure does not fit, and nor does a currency that has no limit."""
+    allowed = dict(map(_read_limit, max_spend))
+    found = []
+    if max_count is not None and (plan.count.value is None or plan.count.value > max_count):
+        found.append(f"The plan has {count_words(plan.count, noun_of(plan))}, and the limit is {max_count:,}.")
+    if allowed and plan.spend.value is None:
+        found.append(f"The plan's spend is unknown, and the limit is {format_spend(allowed)}.")
+    for code, minor in (plan.spend.value or {}).items() if allowed else ():
+        if minor > allowed.get(code, 0):
+            limit = (
+                f"the limit is {format_money(allowed[code], code)}" if code in allowed else f"{code} has no limit set"
+            )
+            verb = "spends" if plan.spend.kind == "exact" else "may spend"
+            found.append(f"The plan {verb} {format_money(minor, code)}, and {limit}.")
+    return found
+
+
+def _read_limit(text: str) -> tuple[str, int]:
+    found = _LIMIT.fullmatch(text)
+    try:
+        if found is None:
+            raise ValueError(f'{shown(text)} is not a limit. Write one like "500.00" or "500 EUR".')
+        code = currency_code(found[2] or "USD")
+        return code, 0 if re.fullmatch(r"0+(\.0+)?", found[1]) else parse_amount(found[1], code)
+    except ValueError as error:
+        raise Invalid([Problem("--max-spend", str(error))]) from None

@@ -1,0 +1,169 @@
+"""The plan of each node that calls outside."""
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from engine.actions.catalog import Catalog
+from engine.actions.protocol import Action, ActionClass
+from engine.data import Json
+from engine.errors import Invalid, Problem
+from engine.planning.arguments import ArgumentBinder, is_http
+from engine.planning.autonomy import agent_bounds, model_calls, model_cost
+from engine.planning.calls import CallEstimate, class_of
+from engine.planning.foresight import Foresight
+from engine.planning.plan import UNKNOWN, Estimate, NodePlan
+from engine.planning.sizes import Spend
+from engine.planning.systems import (
+    MODEL_ACTION,
+    MODEL_PROVIDER,
+    Systems,
+    action_of,
+    tools_of,
+)
+from engine.workflow.nodes import AgentNode, CallNode, JudgedNode, ModelNode, Node, TaskNode, WaitNode, Workflow
+from engine.workflow.paths import split
+from engine.workflow.templates import Scope, render
+from engine.workflow.unknown import NOTHING_KNOWN, NotKnown
+from engine.workflow.values import in_node
+from engine.workflow.waits import wait_until
+
+_NO_CALLS: Estimate[int] = Estimate("exact", 0)
+_NO_MONEY: Estimate[Spend] = Estimate("exact", {})
+
+
+class NodePlanner:
+    def __init__(self, workflow: Workflow, catalog: Catalog, sight: Foresight, systems: Systems) -> None:
+        self.workflow = workflow
+        self.catalog = catalog
+        self.sight = sight
+        self.systems = systems
+        self.warnings: list[str] = []
+
+    def plan(self, node: Node) -> NodePlan | None:
+        runs = node.id not in self.sight.skipped
+        if isinstance(node, CallNode):
+            planned = self._call(node, runs)
+        elif isinstance(node, JudgedNode):
+            planned = self._judged(node, runs)
+        else:
+            if isinstance(node, WaitNode) and runs:
+                with suppress(NotKnown):
+                    wait_until(node, self.sight.scope(node), datetime.now(UTC))
+            return None
+        if not planned.may_run:
+            return planned
+        self.systems.check_class(node, planned.action_class)
+        if hangs_on := self.sight.hangs_on[node.id]:
+            if planned.writes:
+                whose = " and ".join("its own" if each == node.id else f'that of "{each}"' for each in hangs_on)
+                self._warn(node, f"It may be skipped: it hangs on a condition that is not yet known, {whose}.")
+            return replace(planned, hangs_on=hangs_on, count=_at_most(planned.count), spend=_at_most(planned.spend))
+        return planned
+
+    def _call(self, node: CallNode, runs: bool) -> NodePlan:
+        action, scope = action_of(node, self.workflow, self.catalog), self.sight.scope(node)
+        url, problems, connection = None, list[Problem](), ""
+        try:
+            if is_http(action) and isinstance(node.args, dict) and "url" in node.args:
+                url = _known_url(node, action, scope)
+                connection = self.systems.connection_for_url(node, url) if runs or url or node.connection else ""
+            else:
+                connection = self.systems.connection(node, node.connection, action.provider)
+        except Invalid as error:
+            problems += error.problems
+        planned = _blank(node, action.id, class_of(node, action), action.noun, {action.id: connection})
+        estimate = CallEstimate(node, action, scope, self.workflow.currency)
+        try:
+            planned = replace(planned, **estimate.plan(planned)) if runs else planned
+        except Invalid as error:
+            problems += error.problems
+        if problems:
+            raise Invalid(problems)
+        if node.claimed_class not in (None, planned.action_class):
+            self._warn(node, f"It claims to be {node.claimed_class}, but {action.id} is {planned.action_class}.")
+        if planned.may_run:
+            self.systems.use(node, action, connection, url)
+            self._warn(node, *estimate.warnings)
+        return replace(planned, frozen=planned.frozen and self.sight.is_certain(node))
+
+    def _judged(self, node: JudgedNode, runs: bool) -> NodePlan:
+        calls, uses = model_calls(node), {}
+        if calls:
+            uses[MODEL_ACTION] = self.systems.connection(node, node.connection, MODEL_PROVIDER)
+        tools = tools_of(node, self.workflow, self.catalog) if isinstance(node, AgentNode) else []
+        uses |= {tool.id: self.systems.connection(node, None, tool.provider) for tool in tools if tool.id not in uses}
+        count, spend = Estimate("exact", 1), _NO_MONEY
+        if isinstance(node, TaskNode):
+            planned = _blank(node, f"runner.{node.runner}", self.systems.runner_class(node), ("task", "tasks"), uses)
+        elif isinstance(node, AgentNode):
+            classes = [ActionClass.READ, *(tool.action_class for tool in tools)]
+            strictest = max(classes, key=lambda each: each.strictness)
+            planned = _blank(node, MODEL_ACTION, strictest, ("write", "writes"), uses)
+            count, spend = agent_bounds(node, tools, self.workflow.currency)
+        else:
+            planned = _blank(node, MODEL_ACTION, ActionClass.READ, ("answer", "answers"), uses)
+        if not runs:
+            return planned
+        self._check_texts(node)
+        for tool in tools:
+            self.systems.use(node, tool, uses[tool.id])
+            self._warn(node, *tool.notes)
+        if not calls:
+            return replace(planned, count=count, spend=spend)
+        self.systems.reach(uses[MODEL_ACTION])
+        facts = self.systems.facts(uses[MODEL_ACTION])
+        cost = model_cost(calls, facts.options or {}) if facts else UNKNOWN
+        if cost.value is None:
+            self._warn(node, "The model's own cost is unknown, since no price is known for it. Its calls are bounded.")
+        return replace(planned, count=count, spend=spend, model_calls=sum(calls.values()), model_cost=cost)
+
+    def _check_texts(self, node: JudgedNode) -> None:
+        texts = {"input_from": node.input_from}
+        if isinstance(node, ModelNode | AgentNode):
+            texts |= {"system": node.system, "prompt": node.prompt if isinstance(node, ModelNode) else None}
+        for where, value in texts.items():
+            try:
+                with suppress(NotKnown):
+                    render(value, self.sight.scope(node), where)
+            except Invalid as error:
+                raise in_node(node.id, error) from None
+
+    def _warn(self, node: Node, *sentences: str) -> None:
+        self.warnings += [f'Node "{node.id}": {sentence}' for sentence in sentences]
+
+
+def _blank(node: Node, action: str, action_class: ActionClass, noun: tuple[str, str], uses: Json) -> NodePlan:
+    """The plan of a node that does nothing."""
+    return NodePlan(
+        id=node.id,
+        type=node.type,
+        label=node.label,
+        action=action,
+        action_class=action_class,
+        noun=noun,
+        count=_NO_CALLS,
+        spend=_NO_MONEY,
+        uses=uses,
+        asks=node.asks,
+    )
+
+
+def _known_url(node: CallNode, action: Action, scope: Scope) -> str | None:
+    """The node's url, or as much of its start as is known, if that takes in the whole host."""
+    binder = ArgumentBinder(action, scope, fan_out=node.for_each is not None)
+    with suppress(NotKnown, Invalid):
+        return str(binder.bind(node.args["url"], "args.url")(NOTHING_KNOWN))
+    start = ""
+    with suppress(NotKnown, Invalid):
+        for index, part in enumerate(split(str(node.args["url"]))):
+            if isinstance(part, tuple) and index:
+                break
+            start += part if isinstance(part, str) else binder.text_at(part, "url")(NOTHING_KNOWN)
+    start = start.partition("?")[0] if "?" in start else start.rpartition("/")[0]
+    return start if start.count("/") >= 2 else None
+
+
+def _at_most(estimate: Estimate[Any]) -> Estimate[Any]:
+    return replace(estimate, kind="at_most") if estimate.kind == "exact" and estimate.value else estimate

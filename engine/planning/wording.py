@@ -1,0 +1,36 @@
+"""Estimates in words. A bound reads "at most", and what is unknown never reads as 0."""
+
+from collections.abc import Sequence
+
+from engine.planning.money import format_spend
+from engine.planning.plan import Estimate, Plan
+from engine.planning.sizes import Spend
+
+WRITES = ("write", "writes")
+
+
+def noun_of(plan: Plan) -> Sequence[str]:
+    """What the plan's total counts: charges if all its writes are charges."""
+    nouns = {node.noun for node in plan.nodes if node.writes and node.may_run}
+    return nouns.pop() if len(nouns) == 1 else WRITES
+
+
+def count_words(count: Estimate[int], noun: Sequence[str] = WRITES) -> str:
+    if count.value is None:
+        return f"an unknown number of {noun[1]}"
+    return f"{_bound(count.kind)}{count.value:,} {noun[count.value != 1]}"
+
+
+def spend_words(spend: Estimate[Spend]) -> str:
+    if spend.value is None:
+        return "amount unknown"
+    return (_bound(spend.kind) if spend.value else "") + format_spend(spend.value)
+
+
+def size_words(count: Estimate[int], spend: Estimate[Spend], noun: Sequence[str] = WRITES) -> str:
+    """`at most 1 charge, at most $50.00`"""
+    return count_words(count, noun) + ("" if spend.value == {} else f", {spend_words(spend)}")
+
+
+def _bound(kind: str) -> str:
+    return "at most " if kind == "at_most" else ""
