@@ -9,7 +9,9 @@ from engine.runtime.holds import lock_hold, record_decision
 from engine.runtime.keys import decrypt_secret, encrypt_secret, prepare_keys, public_keys_pem, rotate_key
 from engine.runtime.pins import Approver, pin_json
 from engine.runtime.previews import Grant, preview
+from engine.runtime.receipts import receipt_lines
 from engine.runtime.registry import catalog, endpoint, rules, solo, where_to_look
+from engine.runtime.retention import erasable, erase
 from engine.runtime.retry import retry
 from engine.runtime.standing import close_standing, request_standing, sign_standing, standing_verdict
 from engine.runtime.submission import plan, submit
@@ -31,6 +33,8 @@ __all__ = [
     "decrypt_secret",
     "encrypt_secret",
     "endpoint",
+    "erasable",
+    "erase",
     "expire",
     "grant",
     "lock_hold",
@@ -40,6 +44,7 @@ __all__ = [
     "prepare_keys",
     "preview",
     "public_keys_pem",
+    "receipt_lines",
     "record_decision",
     "refuse",
     "request_standing",

@@ -5,6 +5,7 @@ from django.dispatch import Signal
 hold_opened = Signal()  # hold
 hold_closed = Signal()  # hold, in its final state
 run_ended = Signal()  # run
+run_erased = Signal()  # run: whoever else keeps its data should erase it too
 
 # Sent after the commit instead. It only saves waiting for the sweep, so it may be lost.
 nudged = Signal()  # run_id

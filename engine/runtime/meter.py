@@ -114,7 +114,7 @@ class Meter:
         step.metered = Size(self.count, dict(+self.spend)).to_json()
         step.save(update_fields=["tally", "spent", "metered", "recent"])
         if self._moves:
-            append_event(self.run, "effects.moved", node=step.node, pin=self.pin, moves=dict(self._moves))
+            append_event(self.run, "effects.moved", self.now, node=step.node, pin=self.pin, moves=dict(self._moves))
 
 
 def _result_text(result: Any) -> str:

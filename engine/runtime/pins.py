@@ -97,6 +97,7 @@ def seal_pin(
         "run": str(run.id),
         "number": last.number + 1 if last else 1,
         "previous": last.digest if last else None,
+        "chain_head": run.chain_head,
         "submitter": run.submitter,
         "allowances": {node: allowance.to_json() for node, allowance in allowances.items()},
         "basis": basis,

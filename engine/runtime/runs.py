@@ -1,6 +1,7 @@
 """The lock on a run, its chain of events, and waking it."""
 
 import uuid
+from datetime import datetime
 
 from django.db import transaction
 from django.utils import timezone
@@ -23,9 +24,9 @@ def update_run(run: Run, **fields: object) -> None:
     Run.with_drafts.filter(pk=run.pk).update(**fields)
 
 
-def append_event(run: Run, kind: str, /, **data: object) -> None:
+def append_event(run: Run, kind: str, at: datetime | None = None, /, **data: object) -> None:
     """The caller holds the run's lock."""
-    now, number = timezone.now(), run.event_count + 1
+    now, number = at or timezone.now(), run.event_count + 1
     payload: Json = dict(data)
     head = event_hash(str(run.id), number, run.chain_head, kind, timestamp(now), payload)
     Event.objects.create(run_id=run.id, number=number, kind=kind, at=now, data=payload, hash=head)
