@@ -3,6 +3,7 @@
 import re
 
 from django.db import transaction
+from django.db.models import Exists, OuterRef, QuerySet
 
 from console import audit
 from console.models.workflows import SavedWorkflow, WorkflowVersion
@@ -18,6 +19,12 @@ _NAME = re.compile(r"\w(?:[\w ./-]{0,198}\w)?")
 def latest_document(name: str) -> Json | None:
     versions = WorkflowVersion.objects.filter(workflow__name=printable(name, 200)).order_by("-number")
     return versions.values_list("document", flat=True).first()
+
+
+def latest_versions() -> QuerySet[WorkflowVersion]:
+    newer = WorkflowVersion.objects.filter(workflow=OuterRef("workflow"), number__gt=OuterRef("number"))
+    latest = WorkflowVersion.objects.filter(~Exists(newer)).select_related("workflow")
+    return latest.defer("text", "document").order_by("workflow__name")
 
 
 def read_workflow(text: str) -> tuple[Json, Workflow]:

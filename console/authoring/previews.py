@@ -1,0 +1,58 @@
+"""A table and a plan, arranged for someone who is about to submit them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from console.approvals.wording import WRITES, estimate_text, sentence_case
+from engine.planning.plan import NodePlan, Plan
+from engine.workflow.tables.amounts import totals_of
+from engine.workflow.tables.signs import with_sign
+from engine.workflow.tables.table import Table
+
+_FIRST_ROWS, _LAST_ROWS, _MOST_COLUMNS = 5, 3, 30
+
+
+@dataclass(frozen=True)
+class TablePreview:
+    table: Table
+    columns: list[tuple[str, bool]]  # the name, and whether it holds amounts
+    rows: list[tuple[int, list[tuple[str, bool]]] | None]  # None stands for those that are not shown
+    totals: list[tuple[str, str]]
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        """Shows the last rows too: that is where a stray total would be."""
+        columns = [(name, name in table.amount_columns) for name in table.columns[:_MOST_COLUMNS]]
+        count = len(table)
+        shown: list[int | None] = list(range(min(count, _FIRST_ROWS + _LAST_ROWS + 1)))
+        if count > len(shown):
+            shown = [*range(_FIRST_ROWS), None, *range(count - _LAST_ROWS, count)]
+        rows = [
+            None if at is None else (table.row_numbers[at], [(table[at][name], amount) for name, amount in columns])
+            for at in shown
+        ]
+        sums = {name: totals_of(row[name] for row in table) for name in table.amount_columns}
+        totals = [
+            (name, " + ".join(with_sign(f"{total:,f}", sign) for sign, total in by_sign.items()))
+            for name, by_sign in sums.items()
+            if by_sign
+        ]
+        return cls(table, columns, rows, totals)
+
+
+@dataclass(frozen=True)
+class PlanPreview:
+    plan: Plan
+    headline: str
+    nodes: list[tuple[NodePlan, str]]
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        written = plan.to_json()
+        nouns = {node.noun for node in plan.nodes if node.writes}
+        headline = estimate_text(written["count"], written["spend"], nouns.pop() if len(nouns) == 1 else WRITES)
+        sizes = [
+            sentence_case(estimate_text(each["count"], each["spend"], node.noun))
+            for node, each in zip(plan.nodes, written["nodes"], strict=True)
+        ]
+        return cls(plan, sentence_case(headline), list(zip(plan.nodes, sizes, strict=True)))
