@@ -10,9 +10,11 @@ from console import audit
 from console.validation import check_model
 from engine import api
 from engine.actions.protocol import BadArgument, Failed, Provider, Succeeded
-from engine.data import Json, printable
+from engine.actions.secrets import safe_cause
+from engine.data import Json
 from engine.errors import Conflict, Invalid, PlanpinError, Problem
 from engine.models import Connection
+from engine.workflow.values import check_value
 
 
 def add_connection(
@@ -64,13 +66,15 @@ def provider_named(name: str) -> Provider:
 
 def check_connection(connection: Connection) -> None:
     """Raises `Invalid`, each problem placed by its field. No problem repeats a value: it might be a secret."""
-    causes = {"base_url": _wrong_with_address(provider_named(connection.provider), connection.base_url)}
+    provider = provider_named(connection.provider)
+    causes = {
+        "base_url": _wrong_with_address(provider, connection.base_url),
+        "options": _wrong_with_options(provider, connection.options),
+    }
     if connection.secret_env and not is_variable_name(connection.secret_env):
         causes["secret_env"] = "Give the name of an environment variable, such as STRIPE_KEY, not the secret itself."
     if not math.isfinite(connection.rate):
         causes["rate"] = "Give a number of calls a second, or 0 for no limit."
-    if not isinstance(connection.options, dict):
-        causes["options"] = "Options are a JSON object."
     if problems := [Problem(field, cause) for field, cause in causes.items() if cause]:
         raise Invalid(problems)
 
@@ -91,6 +95,18 @@ def _wrong_with_address(provider: Provider, address: str) -> str:
     return ""
 
 
+def _wrong_with_options(provider: Provider, options: object) -> str:
+    if not isinstance(options, dict):
+        return "Options are a JSON object."
+    if problems := check_value(options, "options"):
+        return problems[0].cause
+    try:
+        provider.check_options(options)
+    except BadArgument as error:
+        return str(error)
+    return ""
+
+
 def probe(connection: Connection) -> tuple[bool, str]:
     """Tries a connection, writing nothing: whether it works, and a sentence that says how it went."""
     try:
@@ -99,6 +115,4 @@ def probe(connection: Connection) -> tuple[bool, str]:
     except PlanpinError as error:
         return False, str(error)
     sentence = str(outcome.result) if isinstance(outcome, Succeeded) else outcome.cause
-    if endpoint.secret:
-        sentence = sentence.replace(endpoint.secret, "[secret]")
-    return isinstance(outcome, Succeeded), printable(sentence, 500)
+    return isinstance(outcome, Succeeded), safe_cause(sentence, endpoint.secret)

@@ -1,6 +1,5 @@
 """Adding people, and getting them back into their accounts."""
 
-import logging
 from collections.abc import Iterable
 
 from allauth.account.forms import default_token_generator
@@ -9,17 +8,15 @@ from allauth.account.utils import user_pk_to_url_str
 from allauth.mfa.models import Authenticator
 from allauth.socialaccount.models import SocialAccount
 from django.conf import settings
-from django.core.mail import send_mail
 from django.db import IntegrityError, transaction
 from django.template.loader import render_to_string
 from django.urls import reverse
 
 from console import audit
 from console.models.accounts import SetupLink, User
+from console.notifications.outbox import queue_mail
 from console.validation import check_model
 from engine.errors import Conflict
-
-logger = logging.getLogger(__name__)
 
 
 def add_user(
@@ -48,18 +45,12 @@ def password_link(user: User) -> str:
     return f"{settings.PLANPIN_URL}{reverse('account_reset_password_from_key', kwargs=keys)}"
 
 
-def mail_password_link(user: User, *, invited_by: str = "") -> bool:
-    """Sent at once, so that the link is never stored. False if it could not be sent."""
-    if not settings.EMAIL_CONFIGURED:
-        return False
-    context = {"user": user, "link": password_link(user), "invited_by": invited_by}
-    subject = "You are invited to Planpin" if invited_by else "Choose a new Planpin password"
-    try:
-        send_mail(subject, render_to_string("account/password_link.txt", context), None, [user.email])
-    except OSError as error:
-        logger.warning("The password link for %s could not be mailed: %s", user.username, error)
-        return False
-    return True
+def mail_password_link(user: User, *, invited_by: str = "") -> None:
+    """With no mail server it does nothing: the link would be stale by the time it left."""
+    if settings.EMAIL_CONFIGURED:
+        context = {"user": user, "link": password_link(user), "invited_by": invited_by, "sso": settings.SSO_NAME}
+        subject = "You are invited to Planpin" if invited_by else "Choose a new Planpin password"
+        queue_mail(user.email, subject, render_to_string("account/password_link.txt", context))
 
 
 # Whoever may call the two below can take over an account. They are for the command line, never the admin panel.

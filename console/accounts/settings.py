@@ -1,6 +1,6 @@
 """Django's settings for signing in. console/settings.py takes them all."""
 
-import os
+from console.environment import public_url, variable
 
 ACCOUNT_APPS = [
     "allauth",
@@ -32,14 +32,19 @@ CACHES = {
     }
 }
 
+ACCOUNT_ADAPTER = "console.accounts.adapters.AccountAdapter"
+ACCOUNT_FORMS = {"login": "console.accounts.forms.SignInForm"}
+ACCOUNT_DEFAULT_HTTP_PROTOCOL = public_url().partition(":")[0]
+ACCOUNT_REAUTHENTICATION_METHODS = ["password", "mfa"]
+ACCOUNT_REAUTHENTICATION_TIMEOUT = 300
 ACCOUNT_LOGIN_METHODS = {"username", "email"}
 ACCOUNT_SIGNUP_FIELDS = ["username*", "email*", "password1*", "password2*"]
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_EMAIL_UNKNOWN_ACCOUNTS = False
-ACCOUNT_EMAIL_SUBJECT_PREFIX = "[Planpin] "
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"
 
+MFA_ADAPTER = "console.accounts.adapters.SecondFactorAdapter"
 MFA_SUPPORTED_TYPES = ["totp", "webauthn", "recovery_codes"]
 MFA_TOTP_ISSUER = "Planpin"
 MFA_TOTP_TOLERANCE = 1
@@ -47,17 +52,14 @@ MFA_RECOVERY_CODES_SHOW_ONCE = True
 MFA_ALLOW_UNVERIFIED_EMAIL = True  # Nobody signs up: each address was given by an admin.
 
 # The identity provider can vouch for anyone, so it is named in the environment, out of an admin's reach.
-SOCIALACCOUNT_PROVIDERS = {}
-if _issuer := os.environ.get("PLANPIN_OIDC_URL"):
-    SOCIALACCOUNT_PROVIDERS["openid_connect"] = {
-        "OAUTH_PKCE_ENABLED": True,
-        "APPS": [
-            {
-                "provider_id": "sso",
-                "name": os.environ.get("PLANPIN_OIDC_NAME", "single sign-on"),
-                "client_id": os.environ.get("PLANPIN_OIDC_CLIENT_ID", ""),
-                "secret": os.environ.get("PLANPIN_OIDC_CLIENT_SECRET", ""),
-                "settings": {"server_url": _issuer},
-            }
-        ],
-    }
+_issuer = variable("PLANPIN_OIDC_URL").rstrip("/")
+SSO_NAME = (variable("PLANPIN_OIDC_NAME") or "single sign-on") if _issuer else ""
+_sign_on = {
+    "provider_id": "sso",
+    "name": SSO_NAME,
+    "client_id": variable("PLANPIN_OIDC_CLIENT_ID"),
+    "secret": variable("PLANPIN_OIDC_CLIENT_SECRET"),
+    "settings": {"server_url": _issuer, "oauth_pkce_enabled": True},
+}
+SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [_sign_on] if _issuer else []}}
+SOCIALACCOUNT_ADAPTER = "console.accounts.adapters.SignOnAdapter"

@@ -1,3 +1,16 @@
-from django.contrib.admin import site
+"""The admin panel: Django's admin, drawn in the console's frame. Importing a module registers its pages."""
 
-__all__ = ["site"]
+from console.admin import connections, decisions, installation, people, policy, programs, records, workflows
+from console.admin.panel import site
+
+__all__ = [
+    "connections",
+    "decisions",
+    "installation",
+    "people",
+    "policy",
+    "programs",
+    "records",
+    "site",
+    "workflows",
+]

@@ -1,0 +1,115 @@
+"""Where django-allauth is made to follow Planpin's rules."""
+
+import time
+from typing import Any
+
+from allauth.account.adapter import DefaultAccountAdapter
+from allauth.account.authentication import get_authentication_records
+from allauth.core import context
+from allauth.core.exceptions import ImmediateHttpResponse
+from allauth.mfa.adapter import DefaultMFAAdapter
+from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
+from allauth.socialaccount.models import SocialAccount, SocialLogin
+from django.conf import settings
+from django.http import HttpRequest
+from django.shortcuts import render
+from django.urls import reverse
+
+from console import audit
+from console.accounts.people import mail_password_link
+from console.models.accounts import User
+from console.notifications.outbox import queue_mail
+from engine import api
+
+# allauth's name for a change to an account: its kind in the audit trail, and what its owner is told.
+_CHANGES = {
+    "totp_activated": ("second_factor.added", "An authenticator app was added"),
+    "totp_deactivated": ("second_factor.removed", "The authenticator app was removed"),
+    "webauthn_added": ("second_factor.added", "A passkey was added"),
+    "webauthn_removed": ("second_factor.removed", "A passkey was removed"),
+    "recovery_codes_generated": ("second_factor.renewed", "New recovery codes were made"),
+    "password_changed": ("password.changed", "The password was changed"),
+    "password_set": ("password.changed", "A password was chosen"),
+    "password_reset": ("password.changed", "A password was chosen through a link"),
+    "account_connected": ("sign_on.linked", "Single sign-on was linked"),
+}
+
+
+class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
+    def is_open_for_signup(self, request: HttpRequest) -> bool:
+        return False
+
+    def add_message(self, request: HttpRequest, level: int, template: str = "", *args: Any, **kwargs: Any) -> None:
+        if not template.endswith(("logged_in.txt", "logged_out.txt")):
+            super().add_message(request, level, template, *args, **kwargs)
+
+    def get_password_change_redirect_url(self, request: HttpRequest) -> str:
+        return reverse("account")
+
+    def send_password_reset_mail(self, user: User, email: str, context: dict[str, Any]) -> None:
+        # allauth builds its link from the Host header, which the sender of the request chooses.
+        mail_password_link(user)
+
+    def send_notification_mail(self, template_prefix: str, user: User, *args: Any, **kwargs: Any) -> None:
+        if change := _CHANGES.get(template_prefix.rpartition("/")[2]):
+            kind, sentence = change
+            audit.record(user.username, kind, user.username, what=sentence)
+            if settings.EMAIL_CONFIGURED:
+                text = f"{sentence} on your Planpin account, {user}.\n\nIf that was not you, tell an admin at once.\n"
+                queue_mail(user.email, "Your Planpin account has changed", text)
+
+    def _get_login_attempts_cache_key(self, request: HttpRequest, **credentials: str) -> str:
+        # allauth's key includes the Host header, so each made-up port would get a fresh set of tries.
+        return credentials.get("email", credentials.get("username", "")).lower()
+
+    def is_reauthentication_required(self, *, app: str, **kwargs: Any) -> bool:
+        """Having just signed in is as good as confirming."""
+        records = get_authentication_records(context.request, context.request.user)
+        return not records or time.time() - records[-1]["at"] > settings.ACCOUNT_REAUTHENTICATION_TIMEOUT
+
+    def get_reauthentication_methods(self, user: User) -> list[dict[str, str]]:
+        """Once there is a second factor, a password alone may not add, remove or stand in for one."""
+        methods: list[dict[str, str]] = super().get_reauthentication_methods(user)
+        if factors := [method for method in methods if method["id"].startswith("mfa_")]:
+            return factors[::-1]  # passkeys first
+        if not methods and settings.SSO_NAME:
+            return [{"id": "sso", "url": reverse("openid_connect_login", args=["sso"])}]
+        return methods
+
+
+class SecondFactorAdapter(DefaultMFAAdapter):  # type: ignore[misc]
+    def encrypt(self, text: str) -> str:
+        return api.encrypt_secret(text)
+
+    def decrypt(self, encrypted_text: str) -> str:
+        return api.decrypt_secret(encrypted_text)
+
+
+class SignOnAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
+    """Single sign-on opens accounts that an admin has added. It never makes one."""
+
+    def is_open_for_signup(self, request: HttpRequest, sociallogin: SocialLogin) -> bool:
+        return False
+
+    def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
+        if sociallogin.state.get("process", "login") != "login":
+            raise _refusal(request, "Single sign-on is only for signing in.")
+        if sociallogin.is_existing:
+            return
+        verified = [address.email for address in sociallogin.email_addresses if address.verified]
+        if not verified:
+            raise _refusal(request, "Your identity provider has not verified your e-mail address.")
+        # Outside ASCII, lower-casing maps different addresses to the same one.
+        user = User.objects.filter(email=verified[0].lower(), is_active=True).first() if verified[0].isascii() else None
+        if user is None:
+            raise _refusal(request, f"No account here has the address {verified[0]}. Ask an admin to invite you.")
+        if SocialAccount.objects.filter(user=user).exists():
+            # Addresses get handed on. The first identity to use an account keeps it.
+            raise _refusal(request, "The account with your address belongs to another identity. Ask an admin.")
+        sociallogin.connect(request, user)
+
+
+def _refusal(request: HttpRequest, cause: str) -> Exception:
+    page = render(request, "socialaccount/authentication_error.html", {"cause": cause}, status=403)
+    refusal: Exception = ImmediateHttpResponse(page)
+    return refusal

@@ -1,0 +1,169 @@
+"""What the panel's pages share: buttons on a row, the audit trail, and errors shown at their fields."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.admin.utils import unquote
+from django.core.files.uploadedfile import UploadedFile
+from django.core.paginator import Paginator
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern, path, reverse
+from django.utils.functional import cached_property
+from django.views.decorators.http import require_POST
+
+from console import audit
+from engine.errors import Invalid, PlanpinError
+from engine.limits import WORKFLOW_BYTES
+
+COUNTED = 10_000
+
+
+class CappedPaginator(Paginator):  # type: ignore[type-arg]
+    """Stops counting, so that a list of millions opens as quickly as a short one."""
+
+    @cached_property
+    def count(self) -> int:
+        return self.object_list.order_by()[:COUNTED].count()  # type: ignore[attr-defined,no-any-return]
+
+
+class Pages(admin.ModelAdmin):  # type: ignore[type-arg]
+    about = ""  # a sentence for the index and the head of the list
+    label = ""  # in place of the model's plural name
+    verbs: dict[str, str] = {}  # methods that take (request, row), each with the text of its button
+
+    actions = None
+    sortable_by = ()
+    view_on_site = False
+    list_per_page = 50
+    paginator = CappedPaginator
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+    empty_value_display = "–"
+
+    @property
+    def heading(self) -> str:
+        name = self.label or str(self.opts.verbose_name_plural)
+        return name[0].upper() + name[1:]
+
+    def url(self, page: str = "changelist", *args: object) -> str:
+        return reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_{page}", args=args)
+
+    def get_urls(self) -> list[URLPattern]:
+        guard, name = self.admin_site.admin_view, f"{self.opts.app_label}_{self.opts.model_name}"
+        press = guard(require_POST(self._press))
+        return [
+            path("", guard(self.changelist_view), name=f"{name}_changelist"),
+            path("add/", guard(self.add_view), name=f"{name}_add"),
+            path("<object_id>/", guard(self.change_view), name=f"{name}_change"),
+            path("<object_id>/delete/", guard(self.delete_view), name=f"{name}_delete"),
+            *(path(f"<object_id>/{verb}/", press, {"verb": verb}, name=f"{name}_{verb}") for verb in self.verbs),
+        ]
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        """Django filters on any column named in the query, which would give away a hash or a secret bit by bit."""
+        return lookup in [f"{name}__exact" for name in self.list_filter]
+
+    def row(self, request: HttpRequest, object_id: str) -> Any:
+        row = self.get_object(request, unquote(object_id))
+        if row is None:
+            raise Http404
+        return row
+
+    def _press(self, request: HttpRequest, object_id: str, verb: str) -> HttpResponse:
+        row = self.row(request, object_id)
+        try:
+            messages.success(request, getattr(self, verb)(request, row))
+        except PlanpinError as error:
+            messages.error(request, str(error))
+        return redirect(self.url("change", row.pk))
+
+    def verbs_for(self, row: Any) -> list[str]:
+        return list(self.verbs)
+
+    def buttons(self, row: Any) -> list[tuple[str, str]]:
+        return [(self.url(verb, row.pk), self.verbs[verb]) for verb in self.verbs_for(row)]
+
+    def more_about(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        """More for the template of a row's page."""
+        return {}
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return super().changelist_view(request, {"pages": self, "title": self.heading, "counted": COUNTED})
+
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], **kwargs: Any) -> Any:  # type: ignore[override]
+        row = kwargs["obj"]
+        context["pages"] = self
+        if row:
+            context |= {"buttons": self.buttons(row), **self.more_about(request, row)}
+        return super().render_change_form(request, context, **kwargs)
+
+    def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> Any:
+        return super().render_delete_form(request, context | {"pages": self})
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """Django would load every row that goes with it. The last item holds the reasons why it must stay."""
+        return [], {}, set(), self.reasons_to_keep(objs[0])
+
+    def reasons_to_keep(self, row: Any) -> list[str]:
+        return []
+
+    def log_addition(self, *args: Any, **kwargs: Any) -> Any:
+        """The audit trail takes the place of Django's log."""
+
+    log_change = log_deletions = log_addition
+
+
+class Audited(Pages):
+    fixed: tuple[str, ...] = ()  # fields that are given once
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return (*self.readonly_fields, *(self.fixed if obj else ()))
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        before = audit.facts_of(obj)
+        self.store(obj, form)
+        form.save_m2m()
+        audit.record_change(obj, before, audit.facts_of(obj), by=request.user.get_username())
+
+    def store(self, row: Any, form: Any) -> None:
+        row.save()
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        """Done in `save_model`, so that one entry tells of the whole change."""
+
+    def delete_model(self, request: HttpRequest, obj: Any) -> None:
+        audit.delete(obj, by=request.user.get_username())
+
+
+@contextmanager
+def problems_shown(form: forms.BaseForm, field: str | None = None) -> Iterator[None]:
+    """Puts each problem of an `Invalid` at the field that it names, or else at `field`."""
+    try:
+        yield
+    except Invalid as error:
+        for problem in error.problems:
+            if problem.place in form.fields:
+                form.add_error(problem.place, problem.cause)
+            else:
+                form.add_error(field, str(problem))
+
+
+def uploaded(file: UploadedFile) -> bytes:
+    if (file.size or 0) > WORKFLOW_BYTES:
+        raise Invalid(f"{file.name} is larger than {WORKFLOW_BYTES // 2**20} MB.")
+    data: bytes = file.read()
+    return data
+
+
+def code_box(rows: int) -> forms.Textarea:
+    return forms.Textarea({"rows": rows, "class": "code", "spellcheck": "false"})
+
+
+def secret_field(label: str, help_text: str) -> forms.CharField:
+    """Write-only: it is never drawn with a value, not even beside an error."""
+    widget = forms.PasswordInput({"autocomplete": "new-password"})
+    return forms.CharField(label=label, required=False, widget=widget, help_text=help_text)

@@ -1,0 +1,122 @@
+"""Connections and channels. Their secrets can be written here, never read."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest
+
+from console.admin.base import Audited, code_box, problems_shown, secret_field
+from console.admin.panel import site
+from console.connections import check_connection, probe, provider_named
+from console.models.outbox import Channel
+from console.notifications.channels import set_target
+from engine import api
+from engine.data import Json
+from engine.errors import Conflict
+from engine.models import Connection
+
+
+def _providers() -> list[tuple[str, str]]:
+    return [("", "Choose one"), *sorted((provider.name, provider.name) for provider in api.catalog().providers())]
+
+
+class ConnectionForm(forms.ModelForm):  # type: ignore[type-arg]
+    """It cannot name an environment variable: an admin could then send any of the server's to an address of theirs."""
+
+    secret = secret_field("Secret", "Encrypted when saved and never shown again. Leave it empty to keep what is there.")
+    forget_secret = forms.BooleanField(label="Remove the secret", required=False)
+    rate = forms.FloatField(
+        required=False,
+        min_value=0,
+        help_text="Calls a second over all workers. Empty takes the provider's default; 0 is no limit.",
+    )
+    options = forms.JSONField(
+        required=False,
+        widget=code_box(4),
+        help_text="The provider's settings as a JSON object, such as a model's prices. Put no secret here.",
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not self.instance.pk:
+            self.fields["provider"] = forms.ChoiceField(choices=_providers())
+            self.initial["rate"] = None
+
+    def clean_base_url(self) -> str:
+        return str(self.cleaned_data["base_url"]).rstrip("/")
+
+    def clean(self) -> None:
+        super().clean()
+        if self.errors:
+            return
+        given, stored = self.cleaned_data, self.instance
+        provider = given.get("provider", stored.provider)
+        given["options"] = {} if given["options"] is None else given["options"]
+        with problems_shown(self):
+            if given["rate"] is None:
+                given["rate"] = provider_named(provider).default_rate
+            check_connection(Connection(provider=provider, base_url=given["base_url"], options=given["options"]))
+        if self.errors:
+            return
+        if given["secret"] or given["forget_secret"]:
+            stored.encrypted_secret = api.encrypt_secret(given["secret"]) if given["secret"] else ""
+            stored.secret_env = ""
+        elif stored.encrypted_secret or stored.secret_env:
+            if _route(given["base_url"], given["options"]) != _route(stored.base_url, stored.options):
+                self.add_error("secret", "A secret does not follow a new address or new options. Enter it again.")
+
+
+def _route(address: str, options: Json) -> tuple[str, Json]:
+    """All that may decide where a secret goes. An option can name a proxy, so each counts unless known to be inert."""
+    return address, {name: value for name, value in options.items() if name != "prices"}
+
+
+@admin.register(Connection, site=site)
+class Connections(Audited):
+    about = "The outside systems that workflows may reach."
+    form = ConnectionForm
+    fixed = ("name", "provider", "secret_source")
+    list_display = ["name", "provider", "base_url", "secret_source", "rate", "concurrency"]
+    verbs = {"test": "Test the saved connection"}
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        secret = ["secret_source", "secret", "forget_secret"] if obj else ["secret"]
+        return [
+            (None, {"fields": ["name", "provider", "base_url", *secret]}),
+            ("Pace", {"fields": ["rate", "concurrency", "timeout_s"]}),
+            (None, {"fields": ["options"]}),
+        ]
+
+    @admin.display(description="secret now")
+    def secret_source(self, connection: Connection) -> str:
+        if connection.secret_env:
+            return f"from ${connection.secret_env}"
+        return "stored, encrypted" if connection.encrypted_secret else "none"
+
+    def test(self, request: HttpRequest, connection: Connection) -> str:
+        works, sentence = probe(connection)
+        if not works:
+            raise Conflict(f"The test failed. {sentence}")
+        return f"The connection works. {sentence}"
+
+
+class ChannelForm(forms.ModelForm):  # type: ignore[type-arg]
+    url = secret_field("Address", "An Apprise address, or a webhook's URL. Leave it empty to keep what is there.")
+    secret = secret_field("Signing secret", "For a webhook. Leave it empty to keep what is there.")
+
+    def clean(self) -> None:
+        super().clean()
+        if not self.errors:
+            self.instance.kind = self.cleaned_data.get("kind", self.instance.kind)
+            with problems_shown(self):
+                set_target(self.instance, self.cleaned_data["url"], self.cleaned_data["secret"])
+
+
+@admin.register(Channel, site=site)
+class Channels(Audited):
+    about = "Chat rooms and webhooks that hear of requests. They never get a personal link."
+    form = ChannelForm
+    fields = ["name", "kind", "url", "secret", "outcomes", "enabled"]
+    fixed = ("kind",)
+    list_display = ["name", "kind", "outcomes", "enabled"]

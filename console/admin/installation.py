@@ -1,0 +1,94 @@
+"""Settings of the installation as a whole, and the switch that stops all writes."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.contrib.auth.models import Group
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from console import audit
+from console.admin.base import Audited
+from console.admin.panel import site
+from console.admin.readonly import ReadOnly
+from console.models.approvals import Deadlines
+from engine import api
+from engine.models import Installation, SigningKey
+
+
+class SingleRow(Audited):
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    has_delete_permission = has_add_permission
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
+        return self.model.objects.get_or_create(id=1)[0]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return redirect(self.url("change", 1))
+
+
+class InstallationForm(forms.ModelForm):  # type: ignore[type-arg]
+    pin_lifetime_hours = forms.IntegerField(
+        label="Pin lifetime, in hours",
+        min_value=1,
+        max_value=24 * 366,
+        help_text="A run that still has writes to send after this long asks again.",
+    )
+
+
+@admin.register(Installation, site=site)
+class Settings(SingleRow):
+    label = "Settings"
+    about = "Team or solo, how long a pin lasts, and the switch that stops all writes."
+    form = InstallationForm
+    # The switch is not a field, or saving a form that was opened earlier would throw it back.
+    fields = ["solo", "pin_lifetime_hours"]
+    verbs = {"stop": "Stop all writes", "go_on": "Let writes go on"}
+
+    def store(self, row: Installation, form: Any) -> None:
+        row.save(update_fields=form.changed_data)
+
+    def verbs_for(self, row: Installation) -> list[str]:
+        return ["go_on" if row.halted else "stop"]
+
+    def stop(self, request: HttpRequest, installation: Installation) -> str:
+        _throw_switch(request, halted=True)
+        return "No new write will leave. Calls that were already sent are followed to their end."
+
+    def go_on(self, request: HttpRequest, installation: Installation) -> str:
+        _throw_switch(request, halted=False)
+        return "Writes may go on."
+
+
+@transaction.atomic
+def _throw_switch(request: HttpRequest, *, halted: bool) -> None:
+    api.set_halted(halted)
+    audit.record(request.user.get_username(), "writes.stopped" if halted else "writes.resumed", "This installation")
+
+
+def group_choices(nobody: str) -> list[tuple[str, str]]:
+    return [("", nobody), *Group.objects.order_by("name").values_list("name", "name")]
+
+
+class DeadlinesForm(forms.ModelForm):  # type: ignore[type-arg]
+    escalate_to = forms.ChoiceField(
+        required=False, choices=lambda: group_choices("The admins"), help_text="Who hears of a request left waiting."
+    )
+
+
+@admin.register(Deadlines, site=site)
+class RequestDeadlines(SingleRow):
+    about = "When a waiting request reminds, escalates and expires."
+    form = DeadlinesForm
+
+
+@admin.register(SigningKey, site=site)
+class SigningKeys(ReadOnly):
+    about = "The public keys that verify pins and receipts. The newest signs."
+    list_display = ["key_id", "created_at"]
+    ordering = ["-id"]
+    fields = ["key_id", "created_at", "public_pem"]

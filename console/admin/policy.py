@@ -1,0 +1,115 @@
+"""Policy rules and budgets."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from console.admin.base import Audited, code_box, problems_shown
+from console.admin.installation import group_choices
+from console.admin.panel import site
+from console.admin.trial import Trial, try_rule
+from console.models.accounts import User
+from console.templatetags.pages import money
+from engine import api
+from engine.limits import SIGNED_INTEGER
+from engine.models import Budget, Connection, PolicyRule
+from engine.planning.money import currency_code, major_text, parse_amount
+from engine.planning.policy import check_rule
+
+
+class RuleForm(forms.ModelForm):  # type: ignore[type-arg]
+    when = forms.CharField(widget=code_box(3), help_text="A CEL expression over the facts listed below.")
+    quorum = forms.IntegerField(min_value=1, max_value=100, initial=1, help_text="How many people must approve.")
+    group = forms.ChoiceField(
+        required=False, choices=lambda: group_choices("Any approver"), help_text="The group that they must be in."
+    )
+    trial: Trial | None = None
+
+    def clean_when(self) -> str:
+        when: str = self.cleaned_data["when"]
+        with problems_shown(self, "when"):
+            check_rule(when)
+        return when
+
+    def is_valid(self) -> bool:
+        """A trial shows the form again with its findings, and saves nothing."""
+        valid = super().is_valid()
+        if valid and "_try" in self.data:
+            self.trial = try_rule(self.instance, replacing=self.initial.get("name", ""))
+            return False
+        return valid
+
+
+@admin.register(PolicyRule, site=site)
+class Rules(Audited):
+    about = "Which runs need whom. Every rule that matches applies, and the strictest wins."
+    form = RuleForm
+    fieldsets = [
+        (None, {"fields": ["name", "when", "decision", "enabled"]}),
+        ("If it needs people", {"fields": ["quorum", "group", "proof"]}),
+    ]
+    list_display = ["name", "when", "decision", "quorum", "group", "enabled"]
+    change_form_template = "admin/rule_form.html"
+
+
+class BudgetForm(forms.ModelForm):  # type: ignore[type-arg]
+    limit = forms.CharField(help_text="An amount such as 25000.00, or with no currency a count of writes.")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        budget = self.instance
+        if not budget.pk:
+            scopes = [choice for choice in Budget.Scope.choices if choice[0] != Budget.Scope.STANDING]
+            self.fields["scope"] = forms.ChoiceField(choices=scopes)
+        elif budget.currency:
+            self.initial["limit"] = major_text(budget.limit, budget.currency)
+
+    def clean_currency(self) -> str:
+        try:
+            return self.cleaned_data["currency"] and currency_code(self.cleaned_data["currency"])  # type: ignore[no-any-return]
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+    def clean_target(self) -> str:
+        """A budget on a misspelt name would limit nothing. A workflow need not be saved, so its name is not checked."""
+        scope, target = self.cleaned_data.get("scope"), str(self.cleaned_data["target"])
+        if scope == Budget.Scope.CONNECTION and not Connection.objects.filter(name=target).exists():
+            raise forms.ValidationError("There is no connection of this name.")
+        if scope == Budget.Scope.SUBMITTER and not User.objects.filter(username=target).exists():
+            raise forms.ValidationError("There is no user of this name.")
+        return target
+
+    def clean_limit(self) -> int:
+        if "currency" in self.errors:
+            return 0
+        text, currency = self.cleaned_data["limit"], self.cleaned_data.get("currency", self.instance.currency)
+        if not currency:
+            return int(forms.IntegerField(min_value=0, max_value=SIGNED_INTEGER).clean(text))
+        try:
+            return parse_amount(text, currency)
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+
+@admin.register(Budget, site=site)
+class Budgets(Audited):
+    about = "Limits for a day or a month that many runs share."
+    form = BudgetForm
+    fields = ["name", "scope", "target", "period", "currency", "limit"]
+    fixed = ("scope", "target", "period", "currency")  # what has been used is counted in these terms
+    list_display = ["name", "scope", "target", "period", "allowed", "used"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Budget]:
+        """A standing approval's budget is part of what people signed."""
+        return super().get_queryset(request).exclude(scope=Budget.Scope.STANDING)
+
+    @admin.display(description="limit")
+    def allowed(self, budget: Budget) -> str:
+        return money(budget.limit, budget.currency)
+
+    @admin.display(description="used so far")
+    def used(self, budget: Budget) -> str:
+        return money(api.budget_used(budget), budget.currency)

@@ -1,0 +1,88 @@
+"""Pages for rows that nobody edits. They show the fields that they list and no other."""
+
+import json
+from itertools import islice
+from typing import Any
+from uuid import UUID
+
+from django.core.exceptions import PermissionDenied
+from django.db import models
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.utils.html import format_html
+from django.utils.text import capfirst
+
+from console.admin.base import Pages
+from console.admin.panel import site
+from console.templatetags.pages import when
+from engine.data import printable
+from engine.models.fields import JsonText
+
+_SHOWN = 20_000  # characters of one value
+
+
+class ReadOnly(Pages):
+    fields: list[str]  # type: ignore[assignment,misc]
+    heavy: tuple[str, ...] = ()  # columns that a list must not load
+    record_template = "admin/record.html"
+
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    has_change_permission = has_delete_permission = has_add_permission
+
+    def get_queryset(self, request: HttpRequest) -> models.QuerySet[Any]:
+        return super().get_queryset(request).defer(*self.heavy)
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        if request.method not in ("GET", "HEAD"):
+            raise PermissionDenied("Records cannot be changed.")
+        row = self.row(request, object_id)
+        context = {
+            **site.each_context(request),
+            "pages": self,
+            "title": printable(capfirst(str(row)), 200),
+            "facts": [_fact(row, name) for name in self.fields],
+            "buttons": self.buttons(row),
+            **self.more_about(request, row),
+        }
+        return TemplateResponse(request, self.record_template, context)
+
+
+class OfRun(ReadOnly):
+    """Found by their run's id, which is indexed. A search of text would read every row."""
+
+    run_path = "run"
+    search_fields = ["pk"]
+    search_help_text = "The id of a run"
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        if not search_term:
+            return queryset, False
+        try:
+            return self.of_run(queryset, UUID(search_term.strip())), False
+        except ValueError:
+            return queryset.none(), False
+
+    def of_run(self, rows: models.QuerySet[Any], run_id: UUID) -> models.QuerySet[Any]:
+        return rows.filter(**{self.run_path: run_id})
+
+
+def _fact(row: models.Model, name: str) -> tuple[str, str]:
+    field, value = row._meta.get_field(name), getattr(row, name)
+    label = capfirst(str(getattr(field, "verbose_name", name)))
+    if value is None or value == "":
+        return label, "–"
+    if isinstance(field, JsonText):
+        text = "".join(islice(json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value), _SHOWN))
+        return label, format_html("<pre>{}</pre>", printable(text, _SHOWN))
+    if isinstance(field, models.DateTimeField):
+        return label, when(value)
+    if isinstance(value, bool):
+        return label, "yes" if value else "no"
+    if isinstance(value, models.Model) and site.is_registered(type(value)):
+        pages = site.get_model_admin(type(value))
+        assert isinstance(pages, Pages)
+        return label, format_html('<a href="{}">{}</a>', pages.url("change", value.pk), value)
+    text = printable(str(value), _SHOWN)
+    return label, format_html("<pre>{}</pre>", text) if "\n" in text else text

@@ -1,0 +1,131 @@
+"""Against a real OpenID Connect server, built on Authlib, on loopback."""
+
+import runpy
+import socket
+from urllib.parse import parse_qs, urlsplit
+
+import oidc_provider_mock
+import pytest
+import urllib3
+from django.test import Client
+from django.urls import reverse
+
+from console.accounts import settings as account_settings
+from console.models.accounts import User
+from console.models.audit import AuditEntry
+from tests.support.accounts import give_app, sign_in, who
+
+START = "/account/sso/start/"
+CLAIMS = {"email": "Approver@example.com", "email_verified": True}
+
+
+@pytest.fixture(scope="module")
+def issuer():
+    with pytest.MonkeyPatch.context() as patch, oidc_provider_mock.run_server_in_thread() as server:
+        patch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
+        yield f"http://127.0.0.1:{server.server_port}"
+
+
+@pytest.fixture
+def configure(monkeypatch, settings):
+    """Sets the variables that an operator would, and reads the settings again."""
+
+    def from_environment(url):
+        for name, value in {"URL": url, "CLIENT_ID": "planpin", "CLIENT_SECRET": "secret", "NAME": "Work"}.items():
+            monkeypatch.setenv(f"PLANPIN_OIDC_{name}", value)
+        read = runpy.run_path(account_settings.__file__)
+        settings.SOCIALACCOUNT_PROVIDERS, settings.SSO_NAME = read["SOCIALACCOUNT_PROVIDERS"], read["SSO_NAME"]
+
+    return from_environment
+
+
+@pytest.fixture
+def vouch(issuer, configure):
+    """Takes a browser to the provider as `subject`, and returns the address that it is sent back to."""
+    configure(issuer)
+
+    def go(client, subject="1", query="", **claims):
+        urllib3.request("PUT", f"{issuer}/users/{subject}", json=CLAIMS | claims)
+        there = client.post(START + query).url
+        assert parse_qs(urlsplit(there).query)["code_challenge_method"] == ["S256"]
+        answer = urllib3.PoolManager().request(
+            "POST", there, fields={"sub": subject}, encode_multipart=False, redirect=False
+        )
+        return answer.headers["Location"]
+
+    return go
+
+
+def test_a_verified_address_opens_its_account_and_leaves_the_password(client, approver, vouch):
+    assert "Sign in with Work" in client.get(reverse("account_login")).text
+    assert client.get(vouch(client, query="?next=/runs/")).url == "/runs/"
+    assert who(client) == "approver"
+    assert AuditEntry.objects.first().kind == "sign_on.linked"
+    other = Client()
+    sign_in(other, "approver")
+    assert who(other) == "approver"
+
+
+@pytest.mark.parametrize("verified", [False, "false", None])
+def test_an_unverified_address_takes_no_account(client, approver, vouch, verified):
+    assert "has not verified" in client.get(vouch(client, email_verified=verified)).text
+    assert who(client) is None
+
+
+def test_there_is_no_sign_up(client, approver, vouch):
+    page = client.get(vouch(client, email="stranger@example.com", preferred_username="approver"))
+    assert page.status_code == 403
+    assert who(client) is None
+    assert User.objects.count() == 1
+
+
+def test_an_account_stays_with_the_first_identity(client, approver, vouch):
+    client.get(vouch(client, "1"))
+    heir, renamed = Client(), Client()
+    heir.get(vouch(heir, "2"))
+    renamed.get(vouch(renamed, "1", email="renamed@example.com"))
+    assert (who(heir), who(renamed)) == (None, "approver")
+
+
+def test_a_session_cannot_attach_another_identity(approver, browser_of, vouch):
+    client = browser_of(approver)
+    assert client.get(vouch(client, query="?process=connect", email="stranger@example.com")).status_code == 403
+    assert not approver.socialaccount_set.exists()
+
+
+def test_an_answer_is_good_only_in_the_browser_that_asked(client, approver, vouch):
+    other = Client()
+    other.get(vouch(client))
+    assert who(other) is None
+
+
+def test_an_account_that_is_off_stays_shut(client, approver, vouch):
+    client.get(vouch(client))
+    User.objects.update(is_active=False)
+    again = Client()
+    assert again.get(vouch(again)).url == reverse("account_inactive")
+
+
+def test_the_second_factor_is_still_asked_for(client, approver, vouch):
+    give_app(approver)
+    assert client.get(vouch(client)).url == reverse("mfa_authenticate")
+    assert who(client) is None
+
+
+def test_someone_with_no_password_confirms_through_the_provider(approver, browser_of, vouch):
+    approver.set_unusable_password()
+    approver.save()
+    client = browser_of(approver)
+    confirm = client.get(reverse("mfa_activate_totp"), follow=True)
+    assert "Sign in with Work" in confirm.text
+    back = client.get(vouch(client, query="?" + confirm.request["QUERY_STRING"]), follow=True)
+    assert "Scan this" in back.text
+
+
+def test_a_provider_that_is_down_gives_a_page(client, configure):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        configure(f"http://127.0.0.1:{unheard.getsockname()[1]}")
+        page = client.post(START)
+    assert page.status_code == 502
+    assert "did not answer" in page.text
