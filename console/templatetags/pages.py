@@ -1,5 +1,7 @@
 """How times, figures and states are written on every page."""
 
+import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from django import template
@@ -7,8 +9,12 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import slugify
 
+from console.approvals import wording
+from console.views import brief, items
 from console.views.frame import Frame, frame_for
+from console.views.progress import Progress
 from engine import data
+from engine.models import Run
 from engine.planning import money as amounts
 from engine.planning.sizes import Spend
 
@@ -61,7 +67,7 @@ def when(value: datetime | str | None) -> str:
 
 @register.filter
 def ago(value: datetime | str | None) -> str:
-    """ "3 minutes ago", or "in 2 days"."""
+    """As in `3 minutes ago`, or `in 2 days`."""
     if not value:
         return ""
     moment = _moment(value)
@@ -98,3 +104,47 @@ def spend(value: Spend) -> str:
 @register.filter
 def printable(text: object, limit: int = 2000) -> str:
     return data.printable(str(text), limit)
+
+
+@register.filter
+def percent(part: int, whole: int) -> str:
+    """A width for SVG. What is more than nothing is never too thin to see."""
+    return f"{min(100, max(0.6, 100 * part / whole)):.2f}%" if part > 0 and whole > 0 else "0%"
+
+
+@register.filter
+def share(part: int, whole: int) -> str:
+    if not whole:
+        return "all" if part else "none"
+    return "under 1%" if 0 < 100 * part < whole else f"{100 * part // whole:,}%"
+
+
+@register.filter
+def plain(minor: int, currency: str) -> str:
+    """An amount with no empty decimals, for the edges of a histogram."""
+    return re.sub(r"\.0+$", "", amounts.format_money(minor, currency))
+
+
+@register.filter
+def kind_title(kind: str) -> str:
+    return brief.KIND_TITLES[kind]
+
+
+@register.filter
+def progress(run: Run) -> Progress:
+    return Progress(run.tally)
+
+
+@register.filter
+def entries(mapping: Mapping[str, object]) -> list[tuple[str, object]]:
+    """For a mapping whose keys are users' own: a template would take a key named `items` for the method."""
+    return list(mapping.items())
+
+
+register.filter("headline", wording.headline)
+register.filter("size", wording.size_text)
+register.filter("counted", wording.count_text)
+register.filter("names", wording.names_text)
+register.filter("estimate", brief.node_estimate)
+register.filter("arguments", items.arguments_of)
+register.filter("pairs", items.pairs_of)

@@ -1,13 +1,10 @@
-"""What surrounds every page: the banners, and the places that this person may go."""
+"""The places that every page offers to the person who reads it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from django.conf import settings
 from django.http import HttpRequest
-from django.urls import NoReverseMatch, reverse
-
-from engine.models import Installation
+from django.urls import reverse
 
 # A label, a URL name, and the role that it needs beyond being let in at all.
 TABS = (
@@ -21,7 +18,7 @@ TABS = (
     ("Catalog", "catalog", None),
     ("Audit", "audit", None),
 )
-MENU = (("Your account", "account", None), ("Status", "status", "admin"), ("Admin panel", "admin:index", "admin"))
+MENU = (("Your account", "account", None), ("Status", "status", None), ("Admin panel", "admin:index", "admin"))
 
 
 class Place(NamedTuple):
@@ -32,21 +29,17 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Frame:
-    practice: bool
-    halted: bool = False
     tabs: tuple[Place, ...] = ()
     menu: tuple[Place, ...] = ()
 
 
 def frame_for(request: HttpRequest | None) -> Frame:
-    """With no request, as on the page for a server error, it does not touch the database."""
+    """The page for a server error is drawn with no request."""
     user = getattr(request, "user", None)
     if request is None or user is None or not user.is_authenticated:
-        return Frame(settings.PLANPIN_PRACTICE)
+        return Frame()
     roles = user.roles
     return Frame(
-        settings.PLANPIN_PRACTICE,
-        halted=Installation.objects.filter(halted=True).exists(),
         tabs=_places(TABS, roles, request.path) if roles else (),
         menu=_places(MENU, roles, request.path),
     )
@@ -56,9 +49,6 @@ def _places(entries: tuple[tuple[str, str, str | None], ...], roles: set[str], p
     places = []
     for label, name, role in entries:
         if role is None or role in roles:
-            try:
-                url = reverse(name)
-            except NoReverseMatch:
-                continue
+            url = reverse(name)
             places.append(Place(label, url, path == url if name == "overview" else path.startswith(url)))
     return tuple(places)

@@ -1,16 +1,22 @@
 from django.urls import path
-from django.views.generic import TemplateView
 
-frame = TemplateView.as_view(template_name="base.html")
+from console.views import audit, deciding, queue, run, runs, standing
 
 urlpatterns = [
-    path("", frame, name="overview"),
-    path("queue/", frame, name="queue"),
-    path("queue/<uuid:request_id>/", frame, name="request"),
-    path("l/<str:token>/", frame, name="link"),
-    path("runs/", frame, name="runs"),
-    path("runs/<uuid:run_id>/", frame, name="run"),
-    path("standing/", frame, name="standing_list"),
-    path("standing/<uuid:standing_id>/", frame, name="standing"),
-    path("audit/", frame, name="audit"),
+    path("", queue.overview, name="overview"),
+    path("queue/", queue.queue, name="queue"),
+    path("queue/<uuid:request_id>/", deciding.request_page, name="request"),
+    path("l/<str:token>/", deciding.link_page, name="link"),
+    path("runs/", runs.run_list, name="runs"),
+    path("runs/export/", runs.run_export, name="runs_export"),
+    path("runs/<uuid:run_id>/", run.run_page, name="run"),
+    path("runs/<uuid:run_id>/nodes/<int:position>/", run.run_items, name="run_items"),
+    path("runs/<uuid:run_id>/results/", run.run_results, name="run_results"),
+    path("runs/<uuid:run_id>/receipt/", run.run_receipt, name="run_receipt"),
+    path("runs/<uuid:run_id>/do/<slug:verb>/", run.run_action, name="run_action"),
+    path("standing/", standing.standing_list, name="standing_list"),
+    path("standing/new/", standing.standing_new, name="standing_new"),
+    path("standing/<uuid:standing_id>/", standing.standing_page, name="standing"),
+    path("audit/", audit.audit, name="audit"),
+    path("audit/export/", audit.audit_export, name="audit_export"),
 ]

@@ -1,0 +1,162 @@
+"""A hold's frozen document, put into the words and bars of its page. Nothing here reads the live run."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from console.approvals.wording import count_text, estimate_text, names_text, noun_of, sentence_case, size_text
+from engine.actions.protocol import ActionClass
+from engine.data import Json
+from engine.models import Hold, HoldKind
+from engine.planning.money import format_money
+from engine.planning.plan import NodePlan, Plan
+from engine.planning.sizes import Size
+from engine.planning.terms import Terms
+
+KIND_TITLES: dict[str, str] = {
+    HoldKind.PLAN: "New run",
+    HoldKind.OVERRUN: "More than was approved",
+    HoldKind.CHECKPOINT: "Checkpoint",
+    HoldKind.BUDGET: "Budget used up",
+    HoldKind.DRIFT: "Changed since approval",
+    HoldKind.FAILURES: "Too many failures",
+    HoldKind.UNKNOWN_OUTCOME: "Outcome unknown",
+    HoldKind.JUDGE: "Judge not satisfied",
+    HoldKind.BLOCKED_TASK: "Task blocked",
+}
+UNDOING = {
+    ActionClass.IRREVERSIBLE: "cannot be undone.",
+    ActionClass.COMPENSABLE: "can only be offset afterwards, as by a refund, with a new approval.",
+    ActionClass.REVERSIBLE: "can be undone, with a new approval.",
+}
+OUTCOME_WORDS = {"happened": "happened", "resend": "to send again", "unsent": "left unsent"}
+
+
+class Bar(NamedTuple):
+    label: str
+    text: str
+    value: int
+    tone: str
+
+
+class Comparison(NamedTuple):
+    title: str
+    bars: list[Bar]
+    most: int
+
+
+class Undoing(NamedTuple):
+    action_class: str
+    sentence: str
+
+
+def nodes_in_question(hold: Hold, plan: Plan) -> list[NodePlan]:
+    """The writes that a yes would let go."""
+    own = plan.node(hold.document["node"] or "")
+    if own and hold.kind not in (HoldKind.DRIFT, HoldKind.JUDGE):
+        return [own]
+    return [node for node in plan.nodes if node.writes and node.count.value != 0]
+
+
+def systems_text(nodes: Sequence[NodePlan]) -> str:
+    names = sorted({name for node in nodes for name in node.uses.values() if name})
+    return names_text(map(sentence_case, names)) if names else ""
+
+
+def undoing(nodes: Sequence[NodePlan]) -> list[Undoing]:
+    """The worst first."""
+    nouns = {kind: sorted({node.noun[1] for node in nodes if node.action_class == kind}) for kind in UNDOING}
+    return [Undoing(kind, f"These {names_text(nouns[kind])} {UNDOING[kind]}") for kind in UNDOING if nouns[kind]]
+
+
+def comparisons(hold: Hold) -> list[Comparison]:
+    if hold.kind not in (HoldKind.OVERRUN, HoldKind.CHECKPOINT):
+        return []
+    approved, sent, requested = (Size.from_json(hold.document[key]) for key in ("approved", "sent", "requested"))
+    sizes = [
+        ("Approved", approved, "good"),
+        *([("Sent", sent, "neutral")] if sent else []),
+        ("Requested", requested, "warn"),
+    ]
+    groups = [
+        (
+            sentence_case(noun_of(hold)[1]),
+            [Bar(name, f"{size.count:,}", size.count, tone) for name, size, tone in sizes],
+        )
+    ]
+    for code in sorted({*approved.spend, *sent.spend, *requested.spend}):
+        amounts = [(name, size.spend.get(code, 0), tone) for name, size, tone in sizes]
+        groups.append((f"Amount in {code}", [Bar(name, format_money(n, code), n, tone) for name, n, tone in amounts]))
+    return [Comparison(title, bars, max(bar.value for bar in bars)) for title, bars in groups]
+
+
+def excess_sentences(hold: Hold) -> list[str]:
+    """What exceeds the pin in a way that the bars cannot show."""
+    return [sentence for excess in hold.document["excess"] if (sentence := _excess(excess))]
+
+
+def _excess(excess: Json) -> str:
+    name = excess["name"]
+    match excess["measure"]:
+        case "largest" if excess["allowed"]:
+            needed, allowed = (format_money(excess[key], name) for key in ("needed", "allowed"))
+            return f"The largest item is {needed}. The largest that was approved is {allowed}."
+        case "argument":
+            return f"The argument “{name}” is not what was approved."
+        case "items":
+            return "The list is not the one that was approved."
+        case "limit":
+            left = format_money(excess["allowed"], name)
+            return f"The workflow's own limit leaves {left}, and no approval raises it. You can approve a part."
+    return ""
+
+
+def only_in_part(hold: Hold) -> bool:
+    return any(excess["measure"] == "limit" for excess in hold.document["excess"])
+
+
+def node_estimate(node: NodePlan) -> str:
+    stated = node.to_json()
+    return estimate_text(stated["count"], stated["spend"], node.noun)
+
+
+def button_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
+    """Exactly what a yes grants."""
+    noun, details = noun_of(hold), hold.document["details"]
+    granted = size_text(size, noun)
+    match hold.kind:
+        case HoldKind.PLAN if not size:
+            return "Approve the start, with no writes yet" if plan.count.value != 0 else "Approve this run"
+        case HoldKind.PLAN if any(not node.frozen for node in nodes_in_question(hold, plan)):
+            return f"Approve {'' if plan.count.kind == plan.spend.kind == 'exact' else 'at most '}{granted}"
+        case HoldKind.BUDGET:
+            amount, code = details["amount"], details["currency"]
+            return f"Approve {format_money(amount, code) if code else count_text(amount)} over the budget"
+        case HoldKind.DRIFT:
+            return f"Approve {granted} as things now stand" if size else "Approve as things now stand"
+        case HoldKind.FAILURES:
+            return f"Go on with {granted}"
+        case HoldKind.UNKNOWN_OUTCOME:
+            said = list(terms.outcomes.values())
+            parts = [f"{said.count(outcome):,} {words}" for outcome, words in OUTCOME_WORDS.items() if outcome in said]
+            return f"Confirm: {', '.join(parts)}" if parts else "Confirm"
+        case HoldKind.JUDGE:
+            return "Approve the last output"
+        case HoldKind.BLOCKED_TASK:
+            return "Approve another try"
+    return f"Approve {granted}"
+
+
+def rest_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
+    """What becomes of all that a yes does not grant."""
+    sentences = []
+    parts = [part for part in (terms.part, *terms.parts.values()) if part and (part.exclude or part.limit.to_json())]
+    rests = {part.rest for part in parts}
+    left = Size.from_json(hold.document["requested"]) - size
+    if len(rests) > 1:
+        sentences.append("Some of the rest is skipped, and you are asked again about some.")
+    elif rests and (left.count > 0 or terms.ceilings):
+        rest = "the rest" if terms.ceilings else f"the other {size_text(left, noun_of(hold))}"
+        sentences.append(f"You are asked again about {rest}." if "ask" in rests else f"It skips {rest}.")
+    if hold.kind == HoldKind.PLAN and any(not node.frozen for node in nodes_in_question(hold, plan)):
+        sentences.append("If the run needs more, it stops and asks again.")
+    return " ".join(sentences)

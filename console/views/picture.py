@@ -1,0 +1,84 @@
+"""What the graph says of each node of a run."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from django.core.cache import cache
+
+from console.approvals.wording import count_text, size_text
+from console.views.graph import Box, Graph, lay_out
+from console.views.terms import name_of
+from engine.data import printable
+from engine.errors import Invalid
+from engine.models import Hold, HoldKind, Run, RunSource, Step, StepState
+from engine.planning.money import format_spend
+from engine.planning.plan import NodePlan, Plan
+from engine.planning.sizes import Size
+from engine.workflow.parse import parse
+
+UNDER_WAY = (StepState.FREEZING, StepState.ACTIVE)
+LINE_LENGTH = 38
+
+
+class Outline(NamedTuple):
+    needs: dict[str, frozenset[str]]
+    labels: dict[str, str]
+    currency: str
+
+
+def plan_of(run: Run) -> Plan:
+    return Plan.from_json(RunSource.objects.values_list("plan", flat=True).get(run=run))
+
+
+def outline_of(run: Run) -> Outline:
+    """Kept, because a live page asks every second and a workflow may be megabytes long."""
+    key = f"outline:1:{run.workflow_digest}"
+    outline: Outline | None = cache.get(key)
+    if outline is None:
+        try:
+            workflow = parse(RunSource.objects.values_list("workflow", flat=True).get(run=run))
+        except Invalid:  # erased, or written for another version: the nodes are drawn with no edges
+            return Outline({}, {}, "USD")
+        needs = {node.id: node.reads | ({node.parent} if node.parent else set()) for node in workflow.nodes}
+        outline = Outline(needs, {node.id: node.label for node in workflow.nodes}, workflow.currency)
+        cache.set(key, outline, 86_400)
+    return outline
+
+
+def picture(outline: Outline, plan: Plan, steps: Sequence[Step], hold: Hold | None = None) -> Graph:
+    return lay_out([_box(step, plan.node(step.node), outline, hold) for step in steps], outline.needs)
+
+
+def _box(step: Step, node: NodePlan | None, outline: Outline, hold: Hold | None) -> Box:
+    held = hold is not None and hold.step_id == step.pk
+    lines = _lines(step, node) if node else []
+    if node and hold and held and hold.kind in (HoldKind.OVERRUN, HoldKind.CHECKPOINT):
+        lines = _size_lines(Size.from_json(hold.document["requested"]), node.noun, " waiting")
+    return Box(
+        id=step.node,
+        name=printable(outline.labels.get(step.node) or name_of(step, node), 25),
+        kind=printable(node.action if node else step.type, 24),
+        lines=tuple(printable(line, LINE_LENGTH) for line in lines),
+        action_class=node.action_class.value if node else "",
+        state="held" if held else "forced" if step.forced else "running" if step.state in UNDER_WAY else step.state,
+        current=held or step.state in UNDER_WAY,
+    )
+
+
+def _lines(step: Step, node: NodePlan) -> list[str]:
+    if step.state != StepState.WAITING and (total := sum(step.tally.values())):
+        done = f"{step.tally.get('succeeded', 0):,} of {total:,} succeeded"
+        return [done, *([format_spend(step.spent)] if step.spent else [])]
+    count, spend = node.count, node.spend
+    lines = [f"unknown number of {node.noun[1]}" if count.value is None else count_text(count.value, node.noun)]
+    if count.kind == "at_most":
+        lines[0] = f"at most {lines[0]}"
+    if spend.value is None:
+        lines.append("amount unknown")
+    elif spend.value:
+        lines.append(("at most " if spend.kind == "at_most" else "") + format_spend(spend.value))
+    return lines
+
+
+def _size_lines(size: Size, noun: Sequence[str], suffix: str) -> list[str]:
+    return [size_text(Size(size.count), noun) + suffix, *([format_spend(size.spend)] if size.spend else [])]

@@ -1,0 +1,104 @@
+"""Standing approvals: asking for one, signing it, seeing what is left of it, revoking it."""
+
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_http_methods, require_safe
+
+from console import runs
+from console.accounts.access import proof_of, role_required, signed_in
+from console.approvals import standing as approvals
+from console.approvals.errors import Forbidden, NeedsProof
+from console.authoring.saved import latest_document
+from console.models.workflows import SavedWorkflow
+from console.views.deciding import METHODS, status_of, where_to_prove
+from console.views.lists import paged
+from console.views.standing_form import StandingForm
+from engine import api
+from engine.errors import Conflict, Invalid
+from engine.models import Budget, StandingApproval
+from engine.workflow.parse import parse
+
+RUNS_SHOWN = 10
+
+
+@role_required("viewer")
+@require_safe
+def standing_list(request: HttpRequest) -> HttpResponse:
+    page = paged(request, StandingApproval.objects.order_by("-created_at"))
+    context = {"page": page, "rows": [(standing, approvals.state_of(standing)) for standing in page]}
+    return render(request, "standing/list.html", context)
+
+
+@role_required("author")
+@require_http_methods(METHODS)
+def standing_new(request: HttpRequest) -> HttpResponse:
+    user, name, form, problem = signed_in(request), request.GET.get("workflow", ""), None, ""
+    try:
+        if name:
+            document, name = runs.resolve(name)
+            form = StandingForm(parse(document, latest_document), user, request.POST or None)
+        if form and form.is_valid():
+            return redirect("standing", approvals.request(user, name, **form.terms()).pk)
+    except (Invalid, Conflict) as error:
+        problem = str(error)
+    context = {"name": name, "form": form, "problem": problem, "workflows": SavedWorkflow.objects.all()}
+    return render(request, "standing/new.html", context, status=400 if problem or (form and form.errors) else 200)
+
+
+@role_required("viewer")
+@require_http_methods(METHODS)
+def standing_page(request: HttpRequest, standing_id: UUID) -> HttpResponse:
+    standing, user, status = get_object_or_404(StandingApproval, pk=standing_id), signed_in(request), 200
+    if request.method == "POST":
+        try:
+            _act(request, standing)
+            return redirect(request.path)
+        except NeedsProof as error:
+            return redirect(where_to_prove(request.path, error.proof))
+        except (Invalid, Conflict, Forbidden) as error:
+            messages.error(request, str(error))
+            standing.refresh_from_db()
+            status = status_of(error)
+
+    state, panel, signatures = (
+        approvals.state_of(standing),
+        approvals.panel_of(standing),
+        approvals.signatures(standing),
+    )
+    signers = [signature.user_id for signature in signatures]
+    budgets = Budget.objects.filter(scope=Budget.Scope.STANDING, target=str(standing.pk))
+    context = {
+        "standing": standing,
+        "document": standing.document,
+        "state": state,
+        "verdict": api.standing_verdict(standing).to_json(),
+        "shortfall": panel.shortfall(),
+        "why_not": panel.why_not(user),
+        "signed": user.pk in signers,
+        "yet_to_sign": list(panel.members().exclude(pk__in=signers).values_list("username", flat=True)[:9]),
+        "decisions": standing.decisions.select_related("user"),
+        "left": approvals.left(standing),
+        "budgets": [(budget, api.budget_used(budget)) for budget in budgets],
+        "may_revoke": state in ("requested", "active") and approvals.may_revoke(user, standing),
+        "runs": standing.runs.prefetch_related("steps").order_by("-created_at")[:RUNS_SHOWN],
+    }
+    return render(request, "standing/standing.html", context, status=status)
+
+
+def _act(request: HttpRequest, standing: StandingApproval) -> None:
+    user, posted = signed_in(request), request.POST
+    if "revoke" in posted:
+        approvals.revoke(standing.pk, by=user)
+        return
+    approvals.decide(
+        standing.pk,
+        by=user,
+        decision=posted.get("decision", ""),
+        digest=posted.get("digest", ""),
+        comment=posted.get("comment", "").replace("\r\n", "\n"),
+        via="page",
+        proof=proof_of(request),
+    )

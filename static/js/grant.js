@@ -1,0 +1,33 @@
+// Keeps the approve button in step with the form. The server checks again, so the page works without this.
+(() => {
+  const form = document.getElementById("request");
+  const byId = (id) => document.getElementById(id);
+  const offer = byId("offer");
+
+  form.addEventListener("input", ({ target }) => {
+    if (!offer || !target.closest(".terms")) return;
+    byId("approve")?.setAttribute("disabled", "");
+    htmx.trigger(offer, "narrowed");
+  });
+  for (const failure of ["htmx:sendError", "htmx:responseError"]) {
+    form.addEventListener(failure, () => byId("approve")?.removeAttribute("disabled"));
+  }
+
+  form.addEventListener("change", ({ target }) => {
+    if (target.matches("#items select")) byId("show-items").click();
+  });
+  form.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || !event.target.matches("input")) return;
+    event.preventDefault();
+    if (event.target.id === "q") byId("show-items").click();
+  });
+
+  // A rejection asks once for its reason.
+  form.addEventListener("submit", (event) => {
+    if (event.submitter?.id !== "reject" || form.elements.comment.value.trim() || !byId("why").hidden) return;
+    event.preventDefault();
+    byId("comment").open = true;
+    byId("why").hidden = false;
+    form.elements.comment.focus();
+  });
+})();
