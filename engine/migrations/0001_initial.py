@@ -150,6 +150,7 @@ class Migration(migrations.Migration):
                 ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
                 ("title", models.CharField(max_length=200)),
                 ("workflow_name", models.CharField(help_text="The saved name, else the title.", max_length=200)),
+                ("saved", models.BooleanField(default=False, help_text="It is a run of a saved workflow.")),
                 ("workflow_digest", models.CharField(max_length=64)),
                 ("inputs_digest", models.CharField(max_length=64)),
                 ("submitter", models.CharField(max_length=150)),
