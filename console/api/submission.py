@@ -74,13 +74,12 @@ def _from_form(request: Request) -> Json:
     options = _object(_json_part(body["options"], "options"), "options")
     if strays := sorted(options.keys() - uploads.keys()):
         raise Invalid(f'options: no file was sent for the input "{printable(strays[0], 200)}".')
-    files = {
-        name: read_input(
-            upload.read(limits.INPUT_BYTES + 1), upload.name, TableOptions.from_json(options.get(name, {}))
-        )
-        for name, upload in uploads.items()
-    }
+    files = {name: _read_upload(upload, options.get(name, {})) for name, upload in uploads.items()}
     return body | {"inputs": _json_part(body["inputs"], "inputs"), "files": files}
+
+
+def _read_upload(upload: UploadedFile, options: Json) -> object:
+    return read_input(upload.read(limits.INPUT_BYTES + 1), upload.name or "", TableOptions.from_json(options))
 
 
 def _json_part(part: "str | UploadedFile", name: str) -> object:

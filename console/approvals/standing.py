@@ -73,7 +73,7 @@ def decide(
 ) -> StandingDecision:
     comment = checked_comment(decision, comment)
     approves = decision == Signature.Choice.APPROVE
-    standing = StandingApproval.objects.select_for_update().get(pk=standing_id)
+    standing = StandingApproval.objects.select_for_update(no_key=True).get(pk=standing_id)
     panel = panel_of(standing)
     panel.admit(by, proof if approves else None)
     if state_of(standing) != State.REQUESTED:
@@ -107,7 +107,7 @@ def decide(
 @transaction.atomic
 def revoke(standing_id: UUID, *, by: User) -> StandingApproval:
     """End one that is in force, or withdraw the request for one."""
-    standing = StandingApproval.objects.select_for_update().get(pk=standing_id)
+    standing = StandingApproval.objects.select_for_update(no_key=True).get(pk=standing_id)
     if not may_revoke(by, standing):
         raise Forbidden("Only the person who asked for it, an approver or an admin may revoke a standing approval.")
     if standing.state not in (State.REQUESTED, State.ACTIVE):

@@ -1,0 +1,157 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+import time_machine
+from django.db import connection
+from django.utils import timezone
+
+from console.approvals import eligibility
+from console.approvals.links import open_link
+from console.models.approvals import ApprovalRequest, Link
+from console.models.outbox import Message
+from console.notifications import mail, outbox
+from console.notifications.outbox import deliver_due, queue_mail
+from engine.signals import hold_opened
+from tests.support.deciding import approve, overrun, planned
+from tests.support.people import links_in, text_of, token_in
+
+pytestmark = pytest.mark.usefixtures("engine")
+
+
+def after(**span):
+    return time_machine.travel(timezone.now() + timedelta(**span))
+
+
+def deliver_all():
+    while Message.objects.filter(state="waiting", due_at__lte=timezone.now()).exists():
+        deliver_due()
+
+
+def test_an_ask_sets_approved_beside_requested_in_text_and_html(people, provider, smtp):
+    request = overrun(people, provider, 1200)
+    deliver_all()
+    (letter,) = smtp.to("second")
+    assert letter["Subject"].startswith("Approval needed: 1,200 charges, $60,000.00")
+    for kind in ("plain", "html"):
+        assert "1 charge, $50.00" in text_of(letter, kind)
+        assert links_in(letter, kind)[0] == links_in(letter)[0]
+    link = open_link(token_in(letter))
+    assert (link.request, link.user) == (request, people.second)
+
+
+def test_e6_an_authors_text_stays_text(people, smtp, settings):
+    title = f"<script>x</script>\r\nBcc: other@example.com\u2028{settings.PLANPIN_URL}/decoy {{{{ 7|add:7 }}}} é"
+    planned(people.author, title=title)
+    deliver_all()
+    (letter,) = smtp.to("approver")
+    assert letter["Bcc"] is None and "\nBcc" not in text_of(letter)
+    assert "<script>" not in text_of(letter, "html") and "{{ 7|add:7 }} é" in text_of(letter)
+    assert open_link(token_in(letter))
+
+
+def test_b8_while_the_mail_server_is_down_the_request_waits_and_the_mail_follows(people, smtp):
+    smtp.stop()
+    request = planned(people.author)
+    deliver_due()
+    assert list(eligibility.waiting_for(people.approver)) == [request]
+    assert all("mail server" in message.error for message in Message.objects.all())
+    assert Link.objects.count() == 0
+    smtp.start()
+    with after(seconds=5):
+        deliver_all()
+    assert Counter(letter["To"] for letter in smtp.letters) == {"approver@example.com": 1, "second@example.com": 1}
+
+
+def test_b8_there_is_no_mail_for_what_was_rolled_back(people, smtp):
+    def fail(**_):
+        assert Message.objects.count() == 2
+        raise RuntimeError("the commit fails")
+
+    hold_opened.connect(fail)
+    try:
+        with pytest.raises(RuntimeError, match="commit fails"):
+            planned(people.author)
+    finally:
+        hold_opened.disconnect(fail)
+    deliver_all()
+    assert (ApprovalRequest.objects.count(), Message.objects.count(), smtp.letters) == (0, 0, [])
+
+
+def test_mail_waits_until_smtp_is_set_and_stale_asks_are_dropped(people, smtp, settings):
+    settings.EMAIL_CONFIGURED = False
+    closed, waiting = planned(people.author), planned(people.author, 3)
+    approve(closed, people.approver)
+    deliver_due()
+    people.approver.set_roles(["viewer"])
+    assert smtp.letters == []
+    settings.EMAIL_CONFIGURED = True
+    deliver_all()
+    assert [open_link(token_in(letter)).request for letter in smtp.to("second")] == [waiting]
+    assert smtp.to("approver") == []
+
+
+def test_many_senders_send_each_message_once(smtp):
+    for number in range(30):
+        queue_mail("reader@example.com", f"Number {number}", "Text")
+
+    def send(_):
+        try:
+            deliver_all()
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(send, range(4)))
+    assert Counter(letter["Subject"] for letter in smtp.letters) == {f"Number {number}": 1 for number in range(30)}
+
+
+def test_the_message_of_a_sender_that_died_goes_after_its_lease(smtp, monkeypatch):
+    def die(*_):
+        raise SystemExit
+
+    queue_mail("reader@example.com", "Hello", "Text")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(mail.Mailer, "send", die)
+        deliver_due()
+    deliver_due()
+    assert smtp.letters == []
+    with time_machine.travel(timezone.now() + outbox.LEASE):
+        deliver_due()
+    assert len(smtp.letters) == 1
+
+
+def test_one_refused_address_does_not_hold_up_the_others(smtp):
+    smtp.refusals = {"gone@example.com": "550 No such user", "full@example.com": "452 Try later"}
+    for name in ("gone", "full", "fine"):
+        queue_mail(f"{name}@example.com", "Hello", "Text")
+    deliver_all()
+    states = {message.address[:4]: message.state for message in Message.objects.all()}
+    assert states == {"gone": "failed", "full": "waiting", "fine": "sent"}
+
+
+def test_private_mail_is_never_readable_in_the_outbox(smtp):
+    queue_mail("reader@example.com", "Invitation", "The secret word")
+    assert "secret word" not in str(Message.objects.get().content)
+    deliver_due()
+    assert "The secret word" in text_of(smtp.letters[0])
+    assert Message.objects.get().content == {"subject": "Invitation"}
+
+
+def test_past_twenty_a_minute_the_rest_become_one_digest(people, smtp):
+    people.second.set_roles(["viewer"])
+    requests = [planned(people.author, 1) for _ in range(24)]
+    with time_machine.travel(timezone.now(), tick=False) as clock:
+        deliver_all()
+        assert len(smtp.to("approver")) == 20
+        approve(requests[-1], people.approver)
+        clock.shift(outbox.DIGEST_GATHERS_FOR)
+        deliver_all()
+        (digest,) = smtp.to("approver")[20:]
+        assert digest["Subject"] == "3 more requests need your approval"
+        assert [open_link(link.split("/")[-2]).request for link in links_in(digest)[:3]] == requests[20:23]
+        clock.shift(60)
+        planned(people.author, 1)
+        deliver_all()
+    assert smtp.to("approver")[21]["Subject"].startswith("Approval needed")
