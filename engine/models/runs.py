@@ -44,6 +44,7 @@ class Run(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     title = models.CharField(max_length=200)
     workflow_name = models.CharField(max_length=200, help_text="The saved name, else the title.")
+    saved = models.BooleanField(default=False, help_text="It is a run of a saved workflow.")
     workflow_digest = models.CharField(max_length=64)
     inputs_digest = models.CharField(max_length=64)
     submitter = models.CharField(max_length=150)
@@ -89,6 +90,11 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return f"{self.title} ({self.id.hex[:8]})"
+
+    @property
+    def saved_name(self) -> str:
+        """What policy knows its workflow by. Never the title: an author can write any title."""
+        return self.workflow_name if self.saved else ""
 
     @property
     def ended(self) -> bool:

@@ -44,7 +44,7 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
         raise Conflict("This grant was worked out for another request.")
     close_hold(fresh, HoldState.APPROVED, [approver.name for approver in approvers], comment)
     plan = Plan.from_json(RunSource.objects.values_list("plan", flat=True).get(run=run))
-    verdict = verdict_at(plan, granted.total, submitter=run.submitter, workflow=run.workflow_name)
+    verdict = verdict_at(plan, granted.total, submitter=run.submitter, workflow=run.saved_name)
     require_quorum(verdict, approvers)
     if subject := _next_subject(fresh):
         approvals = [approver.to_json() for approver in approvers]

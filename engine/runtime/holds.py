@@ -77,7 +77,7 @@ def describe(
         "known": dict(demand.constants),
         "list": demand.list_digest,
         "excess": [entry._asdict() for entry in excess],
-        "verdict": verdict_at(plan, total, submitter=run.submitter, workflow=run.workflow_name).to_json(),
+        "verdict": verdict_at(plan, total, submitter=run.submitter, workflow=run.saved_name).to_json(),
         "forced": forced_before(run, step),
         "details": details or {},
         "bindings": bindings,

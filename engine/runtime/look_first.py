@@ -38,7 +38,7 @@ def plan_again(work: Work) -> NoReturn:
         work.workflow,
         work.inputs,
         submitter=run.submitter,
-        name=run.workflow_name,
+        name=run.saved_name,
         outputs={node.id: output_of(work.key, step, node) for step, node in pairs if step.state == StepState.DONE},
         skipped=[step.node for step in work.steps if step.state == StepState.SKIPPED],
     )

@@ -62,7 +62,7 @@ def put_to_policy(run: Run, plan: Plan, steps: Sequence[Step], bindings: Json) -
         end_run(run, RunState.REJECTED, " ".join(["Policy blocks this run.", *plan.reasons]))
         wake(run)
     elif plan.decision == "auto_approve":
-        rule = evaluate(facts_of(plan, submitter=run.submitter, workflow=run.workflow_name), rules()).rule
+        rule = evaluate(facts_of(plan, submitter=run.submitter, workflow=run.saved_name), rules()).rule
         seal_pin(run, pin_subject(run, plan.to_json(), bindings), allowances, basis="policy", rule=rule)
         start(run)
     else:
@@ -87,7 +87,7 @@ def _document(run: Run, plan: Plan, lists: Json, bindings: Json) -> Json:
         "sent": Size().to_json(),
         "largest": largest,
         "excess": [],
-        "verdict": verdict_at(plan, total, submitter=run.submitter, workflow=run.workflow_name).to_json(),
+        "verdict": verdict_at(plan, total, submitter=run.submitter, workflow=run.saved_name).to_json(),
         "forced": [],
         "details": {},
         "plan": plan.to_json(),

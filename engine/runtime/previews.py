@@ -51,7 +51,7 @@ def preview(hold: Hold, terms: Terms) -> Grant:
             node = hold.step.node
             allowances[node], size = _amended(hold, hold.step, allowances.get(node, Allowance()), terms.part)
     total = total_of(allowances)
-    verdict = verdict_at(plan, total, submitter=run.submitter, workflow=run.workflow_name)
+    verdict = verdict_at(plan, total, submitter=run.submitter, workflow=run.saved_name)
     refuse_if_blocked(verdict)
     granted = {node: allowance.to_json() for node, allowance in allowances.items()}
     digest = data_digest([hold.digest, granted, size.to_json(), dict(terms.outcomes)])

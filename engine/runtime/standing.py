@@ -158,10 +158,7 @@ def seal_under_standing(run: Run, plan: Plan, steps: Sequence[Step], bindings: J
         allowances = _allowances(plan, steps, stated["ceilings"]) if covers else None
         if allowances is None:
             continue
-        if (
-            verdict_at(plan, total_of(allowances), submitter=run.submitter, workflow=run.workflow_name).decision
-            == "block"
-        ):
+        if verdict_at(plan, total_of(allowances), submitter=run.submitter, workflow=run.saved_name).decision == "block":
             return False
         subject = pin_subject(run, plan.to_json(), bindings) | {"standing": str(standing.id)}
         update_run(run, standing=standing)

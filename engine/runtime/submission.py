@@ -37,7 +37,7 @@ def plan(document: Any, inputs: Json, *, submitter: str = "", name: str = "", sa
     workflow = parse(document, saved)
     inputs = resolve_inputs(workflow, inputs)
     run = draft(workflow, inputs, submitter, name)
-    return plan_here(workflow, inputs, submitter=submitter, name=run.workflow_name, warnings=_repeats(run, inputs)).plan
+    return plan_here(workflow, inputs, submitter=submitter, name=run.saved_name, warnings=_repeats(run, inputs)).plan
 
 
 def submit(
@@ -77,6 +77,7 @@ def draft(workflow: Workflow, inputs: Json, submitter: str, name: str) -> Run:
     return Run(
         title=printable(workflow.title, 200),
         workflow_name=printable(name or workflow.title, 200),
+        saved=bool(name),
         workflow_digest=data_digest(workflow.document),
         inputs_digest=data_digest(inputs),
         submitter=submitter,
@@ -108,12 +109,12 @@ def create(
 ) -> Run:
     """`first` runs at the start of the transaction that makes the run visible, and may raise to prevent it."""
     warnings = [*warnings, *_repeats(run, inputs)]
-    planned = plan_here(workflow, inputs, submitter=run.submitter, name=run.workflow_name, warnings=warnings)
+    planned = plan_here(workflow, inputs, submitter=run.submitter, name=run.saved_name, warnings=warnings)
     made, setup = planned.plan, Setup(planned.plan)
     if unset := setup.unset_secrets():
         raise Invalid(" ".join(unset))
     run.estimate = estimate_of(made)
-    run.looking = look_first and may_look(workflow, made, submitter=run.submitter, name=run.workflow_name)
+    run.looking = look_first and may_look(workflow, made, submitter=run.submitter, name=run.saved_name)
     steps = [Step(run=run, position=n, node=node.id, type=node.type) for n, node in enumerate(workflow.nodes)]
     try:
         with transaction.atomic():
