@@ -1,4 +1,4 @@
-"""Tries an installed Planpin away from its checkout: templates, static files, migrations and examples all came along."""
+"""Tries an installed Planpin away from its checkout, where it has only what the wheel brought."""
 
 import json
 import re

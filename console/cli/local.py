@@ -6,15 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from engine.planning.planner import make_plan
-
 from console.cli.inputs import read_file, split_inputs, values_of
-from console.cli.plan_report import read_plan
+from console.cli.plan_compare import read_plan
 from engine import limits
 from engine.actions.catalog import ModuleSource, load_catalog
 from engine.data import Json
 from engine.errors import Invalid
 from engine.planning.plan import Plan
+from engine.planning.planner import make_plan
 from engine.workflow.files import read_input
 from engine.workflow.inputs import resolve_inputs
 from engine.workflow.parse import parse

@@ -38,8 +38,8 @@ def plan(
     text_columns: given.TextColumns = "",
 ) -> None:
     """Show what a workflow would do, calling nothing."""
-    from console.cli import plan_report
     from console.cli.local import LocalPlanner
+    from console.cli.plan_compare import over_limits
 
     if as_json and (markdown or compare):
         raise Invalid("--json cannot be used with --markdown or --compare.")
@@ -48,15 +48,19 @@ def plan(
         print(harmless(note), file=sys.stderr)
     made = planner.plan(file)
     previous = planner.previous(compare) if compare else None
-    excesses = plan_report.over_limits(made, max_spend=max_spend or (), max_count=max_count)
+    excesses = over_limits(made, max_spend=max_spend or (), max_count=max_count)
     if as_json:
         print(json.dumps(made.to_json(), indent=2))
     elif markdown:
-        print(plan_report.plan_markdown(made, previous=previous))
+        from console.cli.plan_report import plan_markdown
+
+        print(plan_markdown(made, previous=previous))
     else:
         from rich.console import Console
 
-        plan_report.print_plan(made, Console(), previous=previous)
+        from console.cli.plan_report import print_plan
+
+        print_plan(made, Console(), previous=previous)
     if excesses:
         raise PlanpinError("\n".join(excesses))
 

@@ -14,6 +14,7 @@ from console.accounts.access import public
 from console.demo.seed import ACCOUNTS, DOMAIN, EXAMPLES, FOLDER
 from console.demo.world import World
 from console.models.accounts import User
+from console.models.workflows import SavedWorkflow
 from engine.data import Json
 
 LETTERS_ON_A_PAGE = 25
@@ -39,7 +40,9 @@ def sign_in(request: HttpRequest) -> HttpResponse:
 def guide(request: HttpRequest) -> HttpResponse:
     provider = _world().provider
     received = {"Charges": _total(provider.charges), "Refunds": _total(provider.refunds)}
-    return render(request, "demo/guide.html", {"examples": EXAMPLES, "received": received})
+    saved = dict(SavedWorkflow.objects.values_list("name", "pk"))
+    examples = [(example, saved[example.name]) for example in EXAMPLES if example.name in saved]
+    return render(request, "demo/guide.html", {"examples": examples, "received": received})
 
 
 def _total(payments: list[Json]) -> Json:

@@ -76,7 +76,7 @@ class Process(contextlib.AbstractContextManager):
 
         return eventually(met, what)
 
-    def signal(self, number):
+    def send(self, number):
         if self.child.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.child.pid, number)
@@ -87,7 +87,7 @@ class Process(contextlib.AbstractContextManager):
         return self.child.wait(90)
 
     def kill(self):
-        self.signal(signal.SIGKILL)
+        self.send(signal.SIGKILL)
         self.child.wait()
 
     def __exit__(self, *_):
@@ -179,7 +179,12 @@ class Planpin(contextlib.AbstractContextManager):
 
     def run(self, *arguments, status=0, stdin="", **variables):
         """Runs a command to its end. `status=None` accepts any."""
-        command = [*PLANPIN, *map(str, arguments)]
+        return self._finish([*PLANPIN, *map(str, arguments)], status, stdin, variables)
+
+    def manage(self, *arguments):
+        return self._finish([sys.executable, ROOT / "manage.py", *arguments], 0, "", {})
+
+    def _finish(self, command, status, stdin, variables):
         done = subprocess.run(
             command, input=stdin, env=self.env | variables, cwd=self.folder, capture_output=True, text=True, timeout=300
         )

@@ -1,0 +1,74 @@
+import sys
+
+import pytest
+
+from console.accounts.tokens import digest_of
+from console.models.accounts import ApiToken, User
+from console.models.audit import AuditEntry
+from engine import api
+from engine.models import Connection, Runner
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+ADD = ["user", "add", "author", "--email", "author@example.com", "--role", "author"]
+
+
+def test_user_add_prints_the_token_alone_and_the_password_link_apart(planpin, settings):
+    done = planpin(*ADD, "--role", "approver", "--token")
+    assert ApiToken.objects.get().digest == digest_of(done.out.removesuffix("\n"))
+    assert User.objects.get().roles == {"author", "approver"}
+    assert settings.PLANPIN_URL in done.err
+    assert planpin("user", "list").out == "author\tauthor@example.com\tapprover,author\n"
+
+
+def test_a_taken_name_is_refused_and_a_wrong_call_stores_nothing(planpin):
+    assert "boss" in planpin(*ADD, "--role", "boss", status=2).err
+    assert "email" in planpin("user", "add", "author", "--email", "nowhere", "--role", "author", status=2).err
+    assert not User.objects.exists()
+    planpin(*ADD)
+    assert "already" in planpin(*ADD, status=1).err
+
+
+def test_getting_into_an_account_from_the_command_line_is_audited(planpin, client):
+    planpin(*ADD)
+    assert client.get(planpin("user", "link", "author").out.strip()).status_code == 302
+    planpin("user", "email", "author", "moved@example.com")
+    planpin("user", "reset-factors", "author")
+    assert User.objects.get().email == "moved@example.com"
+    assert {"password_link.printed", "user.changed", "second_factor.reset"} <= {
+        e.kind for e in AuditEntry.objects.all()
+    }
+    assert "nobody" in planpin("user", "link", "nobody", status=1).err
+
+
+def test_a_secret_from_standard_input_is_stored_encrypted_and_never_shown(planpin, provider):
+    add = ["connection", "add", "pay", "--provider", "stripe", "--base-url", provider.url, "--secret-stdin"]
+    assert "empty" in planpin(*add, status=2).err
+    said = planpin(*add, "--rate", 0, "--concurrency", 3, stdin="sk_test_hidden\n").out
+    said += planpin("connection", "list").out + planpin("connection", "test", "pay").out
+    connection = Connection.objects.get()
+    assert (api.endpoint(connection).secret, connection.rate, connection.concurrency) == ("sk_test_hidden", 0, 3)
+    assert "hidden" not in said + connection.encrypted_secret
+
+
+@pytest.mark.parametrize("flags", [["--provider=strip"], ["--rate=-1"], ["--options=[]"], ["--base-url=nowhere"]])
+def test_a_wrong_connection_is_not_stored(planpin, provider, flags):
+    planpin("connection", "add", "crm", "--provider=http", f"--base-url={provider.url}", *flags, status=2)
+    assert not Connection.objects.exists()
+
+
+def test_a_runner_keeps_its_own_flags(planpin):
+    planpin("runner", "add", "coder", "--env", "LANG", "--", sys.executable, "-u", "--help")
+    runner = Runner.objects.get()
+    assert (runner.command, runner.environment) == ([sys.executable, "-u", "--help"], ["LANG"])
+    assert runner.action_class == "irreversible"
+    planpin("runner", "add", "coder", "--", sys.executable, status=1)
+    assert "no-such-program" in planpin("runner", "add", "other", "--", "no-such-program", status=2).err
+    planpin("runner", "add", "other", "--class", "mild", "--", sys.executable, status=2)
+
+
+def test_key_show_keeps_the_old_key_after_a_rotation(planpin):
+    before = planpin("key", "show").out
+    planpin("key", "rotate")
+    after = planpin("key", "show").out
+    assert after.startswith(before) and after.count("BEGIN PUBLIC KEY") == 2 and "PRIVATE" not in after

@@ -1,0 +1,131 @@
+"""Real processes: `serve` on SQLite, and a console with a Celery worker on PostgreSQL and Redis."""
+
+import json
+import re
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import redis
+
+from tests.support.flows import charge, customers, flow
+from tests.support.services import Planpin, Postgres, Redis, eventually
+
+pytestmark = pytest.mark.processes
+
+EACH_ROW = flow(charge("{{ctx.rows}}"))
+
+
+def start_together(planpin, provider):
+    """Three first commands at once, on a database with no tables. Returns the author's and the approver's tokens."""
+    with ThreadPoolExecutor() as pool:
+        connected = pool.submit(planpin.add_connection, "stripe", "stripe", provider.url)
+        tokens = list(pool.map(lambda role: planpin.add_user(role, role), ["author", "approver"]))
+        connected.result()
+    assert len(list(planpin.home.glob("keys/*"))) == 3
+    return tokens
+
+
+def start_run(planpin, author, approver, rows):
+    status, run = planpin.api("POST", "runs/", author, {"workflow": EACH_ROW, "inputs": {"rows": customers(rows)}})
+    assert status == 201, run
+    planpin.approve(run["id"], approver)
+    return run["id"]
+
+
+@pytest.fixture(scope="module")
+def single(tmp_path_factory, running_provider):
+    with Planpin(tmp_path_factory.mktemp("single")) as planpin:
+        planpin.author, planpin.approver = start_together(planpin, running_provider)
+        planpin.server = planpin.serve(PLANPIN_URL="")
+        yield planpin
+
+
+def test_serve_prints_a_set_up_link_on_its_own_port_and_serves_its_files(single):
+    link = re.search(r"http://\S+/setup/\S+", single.server.output)[0]
+    page = single.request("GET", link.removeprefix(single.url))
+    assert page.status == 200
+    assert "unsafe" not in page.headers["Content-Security-Policy"]
+    assets = re.findall(r'"(/static/[^"]+)"', page.data.decode())
+    assert {single.request("GET", asset).status for asset in assets} == {200}
+
+
+def test_only_healthz_answers_to_any_host_name(single):
+    assert single.request("GET", "/healthz", headers={"Host": "probe.invalid"}).status == 200
+    assert single.request("GET", "/", headers={"Host": "probe.invalid"}).status == 400
+
+
+def test_a_second_server_on_the_port_says_so(single):
+    assert "--port" in single.run("serve", "--port", single.port, status=1).stderr
+
+
+def test_submit_waits_through_the_approval_and_a_repeat_is_the_same_run(single, provider):
+    (single.folder / "w.json").write_text(json.dumps(flow(charge("{{ctx.rows}}", args={"amount": "{{ctx.item.fee}}"}))))
+    (single.folder / "rows.csv").write_text("Customer,Fee\ncus_1,19.99\ncus_2,8.29\n")
+    call = ["submit", "w.json", "--input", "rows=@rows.csv", "--idempotency-key", "march"]
+    waiting = single.spawn(*call, "--wait", PLANPIN_TOKEN=single.author)
+    run = json.loads(single.run(*call, "--json", PLANPIN_TOKEN=single.author).stdout)
+    single.approve(run["id"], single.approver)
+    assert waiting.child.wait(90) == 0 and f"{single.url}/runs/{run['id']}/" in waiting.output
+    assert sorted(made["amount"] for made in provider.charges) == [829, 1999]
+
+    (single.folder / "rows.csv").write_text("Customer,Fee\ncus_1,-1.00\n")
+    assert "rows.csv, row 2" in single.run(*call[:4], status=2, PLANPIN_TOKEN=single.author).stderr
+    single.run(*call, status=1, PLANPIN_TOKEN=single.author)
+    assert "token" in single.run(*call, status=1, PLANPIN_TOKEN="wrong").stderr.lower()
+    assert "PLANPIN_TOKEN" in single.run(*call, status=2).stderr
+
+
+def test_a_process_without_the_keys_stops_and_makes_none(single, tmp_path):
+    shutil.copytree(single.home, tmp_path / "copy", ignore=shutil.ignore_patterns("keys"))
+    assert "key" in single.run("worker", status=1, PLANPIN_HOME=str(tmp_path / "copy")).stderr
+    assert [path.name for path in tmp_path.glob("copy/keys/*")] == ["django-secret"]
+
+
+def test_sigterm_records_the_calls_in_flight_so_that_none_is_even_resent(single, provider):
+    provider.latency = 0.2
+    run_id = start_run(single, single.author, single.approver, 200)
+    eventually(lambda: provider.calls)
+    assert single.server.stop() == 0
+    assert provider.calls < 200 and "Traceback" not in single.server.output
+    provider.latency = 0
+    single.server = single.serve()
+    assert single.settled(run_id, single.author)["state"] == "succeeded"
+    assert provider.calls == len(provider.charges) == 200
+
+
+@pytest.mark.postgres
+@pytest.mark.redis
+def test_c1_scaled_out_outlives_the_broker_and_a_database_restart(tmp_path, provider):
+    with (
+        Postgres() as database,
+        Redis() as broker,
+        Planpin(tmp_path, DATABASE_URL=database.url, CELERY_BROKER_URL=broker.url) as planpin,
+    ):
+        author, approver = start_together(planpin, provider)
+        server, queue = planpin.serve("--no-worker"), redis.Redis.from_url(broker.url)
+
+        def finish(run_id):
+            assert planpin.settled(run_id, author)["state"] == "succeeded"
+
+        first = start_run(planpin, author, approver, 3)
+        eventually(lambda: queue.llen("planpin"), "a nudge")
+        assert provider.calls == 0
+        worker = planpin.worker()
+        finish(first)
+        eventually(lambda: not queue.llen("planpin"), "the worker to take the nudge")
+
+        broker.stop()
+        finish(start_run(planpin, author, approver, 3))
+
+        database.stop()
+        assert planpin.request("GET", "/healthz").status == 503
+        assert planpin.api("GET", "runs/", author)[0] == 503
+        database.start()
+        assert planpin.healthy()
+        finish(start_run(planpin, author, approver, 3))
+
+        assert provider.calls == len(provider.charges) == 9
+        assert (worker.stop(), server.stop(signal.SIGINT)) == (0, 0)
+        assert "unregistered" not in worker.output and "raised unexpected" not in worker.output
