@@ -11,6 +11,7 @@ from engine.actions.protocol import Endpoint, Failed, RateLimited, Unknown, Unre
 from engine.actions.secrets import hide, may_hold, safe_cause
 from engine.actions.transport import NotSent, Reply, TooLarge, TransportError
 from engine.limits import NESTING
+from engine.workflow.values import read_float
 
 Setback = Failed | Unreached | RateLimited | Unknown
 
@@ -27,7 +28,7 @@ class Stop(Exception):
 
 
 def _finite(text: str) -> float | str:
-    number = float(text)
+    number = read_float(text)
     return number if math.isfinite(number) else text
 
 

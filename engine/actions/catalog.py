@@ -1,6 +1,7 @@
 """Every action that a workflow may name: those of installed providers, custom HTTP actions, and modules' commands."""
 
 import difflib
+import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from engine.actions.protocol import Action, Provider
 from engine.data import Json, dumps, printable
+from engine.errors import Invalid
 
 logger = logging.getLogger(__name__)
 
@@ -120,4 +122,31 @@ def load_catalog(
 def _build(
     installed: tuple[Provider, ...], custom: str, modules: tuple[tuple[str, str, str], ...], data_folder: Path | None
 ) -> Catalog:
-    return Catalog(installed)
+    """The admin forms refuse a source that is wrong. One that gets past them must not take the rest down with it."""
+    providers, versions = list(installed), {}
+    for action_id, definition in json.loads(custom):
+        try:
+            providers.append(_custom_provider(action_id, definition))
+        except Invalid as error:
+            logger.error("The custom action %s was left out: %s", action_id, error)
+    for manifest, handler, overrides in modules:
+        from engine.actions.modules.action import ModuleProvider
+        from engine.actions.modules.manifest import read_module
+
+        try:
+            module = read_module(ModuleSource(json.loads(manifest), handler, json.loads(overrides)))
+        except Invalid as error:
+            logger.error("A module was left out: %s", error)
+            continue
+        versions[module.id] = module.version
+        names = sorted({command.provider for command in module.commands})
+        providers += [ModuleProvider(name, module, data_folder) for name in names]
+    return Catalog(providers, versions)
+
+
+def _custom_provider(action_id: str, definition: Json) -> Provider:
+    from engine.actions.custom.action import CustomHttpAction
+    from engine.actions.http import HttpProvider
+
+    action = CustomHttpAction(action_id, definition)
+    return HttpProvider(action.provider, (action,))

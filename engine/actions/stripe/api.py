@@ -28,10 +28,11 @@ class Stripe:
     """The calls for one effect, which share one deadline. Anything but a 2xx with an object raises `Stop`."""
 
     def __init__(self, endpoint: Endpoint) -> None:
+        # The clock starts before the slow import: the engine counts on no write leaving after the timeout.
+        self.endpoint, self._deadline = endpoint, deadline_of(endpoint)
         from engine.actions.stripe import sdk
 
         self._request = sdk.request
-        self.endpoint, self._deadline = endpoint, deadline_of(endpoint)
 
     def read(self, kind: str, object_id: str) -> Json:
         return self._call("get", f"/v1/{kind}/{quote(object_id, safe='')}", {})

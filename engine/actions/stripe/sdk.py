@@ -37,9 +37,8 @@ class _Transport(stripe.HTTPClient):
     ) -> tuple[str, int, Mapping[str, str]]:
         body = None if post_data is None else post_data.encode()
         endpoint, deadline = self.current.call
-        raise _Answered(
-            exchange(endpoint, method.upper(), url, headers or {}, body, deadline=deadline, repeatable=True)
-        )
+        reply = exchange(endpoint, method.upper(), url, headers or {}, body, deadline=deadline, repeatable=True)
+        raise _Answered(reply)
 
 
 @lru_cache(maxsize=64)

@@ -1,0 +1,1 @@
+"""HTTP actions that an admin describes, with no Python."""

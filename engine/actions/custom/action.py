@@ -1,0 +1,163 @@
+"""The action that a definition describes."""
+
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+
+from engine.actions.addresses import check_path, join_path
+from engine.actions.answers import Stop, says_it_failed, value_at
+from engine.actions.arguments import refuse_others
+from engine.actions.custom.definition import read_definition
+from engine.actions.custom.placeholders import EFFECT_KEY, fill, fill_path, names_in
+from engine.actions.paging import Paging, read_pages
+from engine.actions.protocol import (
+    Action,
+    Arguments,
+    BadArgument,
+    Call,
+    Endpoint,
+    Failed,
+    Outcome,
+    Settling,
+    Succeeded,
+    Unknown,
+)
+from engine.actions.requests import Request, accepted_body, encode_fields, perform, with_query
+from engine.actions.secrets import safe_cause
+from engine.data import Json, data_digest, dumps, printable
+from engine.planning.sizes import Money
+
+_CONTENT_TYPES = {"json": "application/json", "form": "application/x-www-form-urlencoded"}
+
+
+class CustomHttpAction(Action):
+    def __init__(self, action_id: str, definition: Json) -> None:
+        self._spec = spec = read_definition(action_id, definition)
+        self.id, self.provider = action_id, action_id.partition(".")[0]
+        self.summary, self.noun, self.schema = spec.summary, (spec.noun[0], spec.noun[1]), spec.arguments
+        self.action_class, self.notes = spec.action_class, tuple(f"{action_id}: {note}" for note in spec.review)
+        self.key_lifetime_s = spec.idempotency.lifetime_s if spec.idempotency else 0
+        self.version = data_digest(spec.model_dump(mode="json", exclude_defaults=True, exclude={"summary", "review"}))
+        self._validator = Draft202012Validator(spec.arguments)
+        self._in_path = names_in(spec.path)
+
+    def check(self, args: Arguments) -> None:
+        if not self.schema.get("additionalProperties"):  # an argument that nobody declared could move money unpriced
+            refuse_others(args, self._spec.declared)
+        for name in self.schema.get("required", ()):
+            if name not in args:
+                raise BadArgument(name, "it is required")
+        known = dict(args)
+        if mistake := best_match(self._validator.iter_errors(known)):
+            raise BadArgument(".".join(map(str, mistake.absolute_path)) or "args", printable(mistake.message, 300))
+        self._request("", Call("key", known))
+
+    def count(self, args: Arguments) -> int:
+        if self._spec.count is None:
+            return 1
+        records = args.get(self._spec.count)
+        if not isinstance(records, list) or not records:
+            raise BadArgument(self._spec.count, "it must be a list of at least one item")
+        return len(records)
+
+    def price(self, args: Arguments, currency: str) -> Money | None:
+        return self._spec.price.of(args, currency) if self._spec.price else None
+
+    def recipient(self, args: Arguments) -> str:
+        named = args.get(self._spec.recipient) if self._spec.recipient else None
+        return "" if named is None else printable(named if isinstance(named, str) else dumps(named), 200)
+
+    def _values(self, call: Call) -> Json:
+        """The arguments. The service is told the currency that was priced, so that its own default cannot differ."""
+        price = self._spec.price
+        if price and price.currency_argument and call.money:
+            return {price.currency_argument: call.money.currency} | call.args
+        return call.args
+
+    def _request(self, base_url: str, call: Call) -> Request:
+        spec, given = self._spec, self._values(call)
+        values = given | {EFFECT_KEY: call.key}
+        path = fill_path(spec.path, values)
+        check_path(path)
+        fields = {name: value for name, value in given.items() if name not in self._in_path} | fill(spec.fixed, values)
+        has_body = spec.method not in ("GET", "DELETE")
+        query = {name: fields.pop(name) for name in list(fields) if name in spec.query or not has_body}
+        headers, body = {spec.idempotency.header.lower(): call.key} if spec.idempotency else {}, None
+        if has_body:
+            headers["content-type"] = _CONTENT_TYPES[spec.encoding]
+            body = (dumps(fields) if spec.encoding == "json" else encode_fields(fields, "args")).encode()
+        url = with_query(join_path(base_url, path), query)
+        return Request(spec.method, url, headers, body, self.writes, idempotent=bool(spec.idempotency))
+
+    def send(self, endpoint: Endpoint, call: Call) -> Outcome:
+        try:
+            request = self._request(endpoint.base_url, call)
+            if not self.writes and request.method == "GET" and (paging := Paging.from_json(self._spec.paging)):
+                body = read_pages(endpoint, request, paging)
+            else:
+                body = accepted_body(endpoint, perform(endpoint, request)[1], writes=self.writes)
+        except BadArgument as error:
+            return Failed(str(error))
+        except Stop as stop:
+            return stop.outcome
+        if outcome := self._standing(endpoint, body):
+            return outcome
+        cause = f"The answer from {endpoint.name} says neither yes nor no: {safe_cause(dumps(body), endpoint.secret)}"
+        return Unknown(cause, resend=False) if self.writes else Failed(cause)
+
+    def _standing(self, endpoint: Endpoint, body: Any) -> Succeeded | Settling | Failed | None:
+        test = self._spec.success
+        state = value_at(body, test.path) if test else None
+        if test and _among(state, test.settling):
+            return Settling(body)
+        refused = test and state is not None and test.failed is not None and _among(state, test.failed)
+        otherwise = test and state is not None and test.failed is None and not _among(state, test.succeeded)
+        if refused or otherwise or says_it_failed(body):
+            # Only a value that the admin listed as final can end the doubt left by an earlier call.
+            said = safe_cause(dumps(body), endpoint.secret)
+            return Failed(f"{endpoint.name} says that the call failed: {said}", conclusive=bool(refused))
+        return Succeeded(body) if test is None or _among(state, test.succeeded) else None
+
+    def look_up(self, endpoint: Endpoint, call: Call) -> Succeeded | Settling | Failed | None:
+        lookup, values = self._spec.lookup, self._values(call) | {EFFECT_KEY: call.key}
+        if lookup is None:
+            return None
+        try:
+            url = with_query(join_path(endpoint.base_url, fill_path(lookup.path, values)), fill(lookup.query, values))
+            request, wanted = Request("GET", url), fill(lookup.match, values)
+            if paging := Paging.from_json(lookup.paging):
+                body = read_pages(endpoint, request, paging)
+            else:
+                body = accepted_body(endpoint, perform(endpoint, request)[1], writes=False)
+        except (BadArgument, Stop):
+            return None
+        found = value_at(body, lookup.items)
+        for record in found if isinstance(found, list) else [found]:
+            if all(value_at(record, path) == value for path, value in wanted.items()):
+                outcome = self._standing(endpoint, record)
+                return None if isinstance(outcome, Failed) and not outcome.conclusive else outcome
+        return None
+
+    def follow(self, endpoint: Endpoint, call: Call, result: Any) -> Succeeded | Settling | Failed | None:
+        return self.look_up(endpoint, call)
+
+    def undo(self, call: Call, result: Any) -> tuple[str, Json] | None:
+        if self._spec.undo is None:
+            return None
+        values = self._values(call) | {EFFECT_KEY: call.key, "result": result}
+        try:
+            return self._spec.undo.action, fill(self._spec.undo.args, values)
+        except BadArgument:  # the answer lacks what the undo needs
+            return None
+
+    def where_to_look(self, endpoint: Endpoint, call: Call) -> str:
+        spec = self._spec
+        keyed = spec.idempotency or EFFECT_KEY in names_in([spec.path, spec.fixed])
+        clue = f"that carries the key {call.key}" if keyed else "with these arguments"
+        return f"Look in the records of {endpoint.name} for a {spec.method} to {spec.path} {clue}."
+
+
+def _among(value: Any, listed: list[Any]) -> bool:
+    """In JSON true is not 1."""
+    return any(value == one and isinstance(value, bool) == isinstance(one, bool) for one in listed)

@@ -1,0 +1,44 @@
+"""The `{name}` placeholders of a definition: an argument, `{effect.key}`, or `{result.FIELD}`."""
+
+import re
+from typing import Any
+from urllib.parse import quote
+
+from engine.actions.answers import value_at
+from engine.actions.protocol import BadArgument
+from engine.actions.requests import wire_text
+from engine.data import Json
+
+EFFECT_KEY = "effect.key"
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+def names_in(template: Any) -> set[str]:
+    if isinstance(template, str):
+        return set(_PLACEHOLDER.findall(template))
+    children = template.values() if isinstance(template, dict) else template if isinstance(template, list) else ()
+    return {name for child in children for name in names_in(child)}
+
+
+def _value(name: str, values: Json) -> Any:
+    value = values[name] if name in values else value_at(values, name)
+    if value is None or value == "":  # an empty id would turn /orders/{id} into all of /orders/
+        raise BadArgument(name, "it is empty")
+    return value
+
+
+def fill(template: Any, values: Json) -> Any:
+    """Text that is one placeholder keeps the value's type."""
+    if isinstance(template, dict):
+        return {key: fill(child, values) for key, child in template.items()}
+    if isinstance(template, list):
+        return [fill(child, values) for child in template]
+    if not isinstance(template, str):
+        return template
+    if whole := _PLACEHOLDER.fullmatch(template):
+        return _value(whole[1], values)
+    return _PLACEHOLDER.sub(lambda found: wire_text(_value(found[1], values), found[1]), template)
+
+
+def fill_path(path: str, values: Json) -> str:
+    return _PLACEHOLDER.sub(lambda found: quote(wire_text(_value(found[1], values), found[1]), safe=""), path)

@@ -1,0 +1,163 @@
+"""The provider `email`: one message an effect, over SMTP."""
+
+import smtplib
+import ssl
+
+from engine.actions.arguments import refuse_others
+from engine.actions.mail_message import RECIPIENT_FIELDS, Mailbox, check_message, compose, read_mailbox, recipients
+from engine.actions.protocol import (
+    Action,
+    Arguments,
+    BadArgument,
+    Call,
+    Endpoint,
+    Failed,
+    Outcome,
+    Provider,
+    Succeeded,
+    Unknown,
+    Unreached,
+)
+from engine.actions.secrets import safe_cause
+from engine.actions.smtp import Session, read_server
+from engine.actions.transport import network_cause
+from engine.data import Json
+
+_CLOSING = 421
+
+
+class SendEmail(Action):
+    id = "email.send"
+    provider = "email"
+    summary = "Send one e-mail. Each recipient counts."
+    noun = ("e-mail", "e-mails")
+    schema = {
+        "type": "object",
+        "properties": {
+            name: {"type": ["string", "array"], "items": {"type": "string"}, "description": "One address, or a list."}
+            for name in (*RECIPIENT_FIELDS, "reply_to")
+        }
+        | {name: {"type": "string"} for name in ("subject", "text", "html")}
+        | {"from": {"type": "string", "description": "Only if the connection sets no sender."}},
+        "required": ["to", "subject"],
+        "additionalProperties": False,
+    }
+
+    def check(self, args: Arguments) -> None:
+        if "body" in args:
+            raise BadArgument("body", 'there is no such key; did you mean "text" or "html"?')
+        refuse_others(args, self.schema["properties"])
+        if "from" in args:
+            read_mailbox(args["from"], "from")
+        check_message(args)
+
+    def count(self, args: Arguments) -> int:
+        return len(recipients(args))
+
+    def recipient(self, args: Arguments) -> str:
+        addresses = recipients(args)
+        return ", ".join(addresses[:3]) + (f" and {len(addresses) - 3:,} more" if len(addresses) > 3 else "")
+
+    def send(self, endpoint: Endpoint, call: Call) -> Outcome:
+        try:
+            self.check(call.args)
+            sender = _sender(endpoint, call.args)
+            message_id = f"<{call.key}@{sender.address.partition('@')[2]}>"
+            message, session = compose(call.args, sender, message_id), Session(endpoint)
+        except BadArgument as error:
+            return Failed(str(error))
+        try:
+            with session.opened():
+                return _deliver(endpoint, session, sender, recipients(call.args), message, message_id)
+        except (OSError, UnicodeError) as error:
+            if session.handed_over:
+                return Unknown(f"{endpoint.name} got the message, but gave no answer: {_cause(endpoint, error)}")
+            return _turned_away(endpoint, error)
+
+    def where_to_look(self, endpoint: Endpoint, call: Call) -> str:
+        return f"Search the log of the mail server {endpoint.name} for a Message-ID that starts with {call.key}."
+
+
+def _sender(endpoint: Endpoint, args: Json) -> Mailbox:
+    senders = [read_mailbox(source["from"], "from") for source in (args, endpoint.options) if "from" in source]
+    if not senders:
+        raise BadArgument("from", f'there is no sender; give one, or set the option "from" of {endpoint.name}')
+    if senders[0].address != senders[-1].address:
+        raise BadArgument("from", f"{endpoint.name} sends only as {senders[-1].address}")
+    return senders[0]
+
+
+def _deliver(
+    endpoint: Endpoint, session: Session, sender: Mailbox, addresses: list[str], message: bytes, message_id: str
+) -> Outcome:
+    code, words = session.mail(sender.address)
+    if code != 250:
+        raise smtplib.SMTPSenderRefused(code, words, sender.address)
+    accepted, refused = [], {}
+    for address in addresses:
+        code, words = session.rcpt(address)
+        if code in (250, 251):
+            accepted.append(address)
+        elif code == _CLOSING:
+            raise smtplib.SMTPResponseException(code, words)
+        else:
+            refused[address] = _said(endpoint, code, words)
+    if not accepted:
+        reasons = "; ".join(f"{address}: {reason}" for address, reason in refused.items())
+        passing = any(reason.startswith("4") for reason in refused.values())
+        return Failed(safe_cause(f"{endpoint.name} refused every recipient. {reasons}", ""), may_pass=passing)
+    code, words = session.data(message)
+    if 200 <= code < 300:
+        return Succeeded({"message_id": message_id, "accepted": accepted, "refused": refused}, count=len(accepted))
+    cause = f"{endpoint.name} answered the message with {_said(endpoint, code, words)}"
+    return Failed(cause, may_pass=code < 500) if 400 <= code < 600 else Unknown(cause)
+
+
+def _said(endpoint: Endpoint, code: int, words: bytes | str) -> str:
+    return safe_cause(f"{code} {words if isinstance(words, str) else words.decode(errors='replace')}", endpoint.secret)
+
+
+def _cause(endpoint: Endpoint, error: Exception) -> str:
+    if isinstance(error, smtplib.SMTPAuthenticationError):  # a server may quote what it was given
+        return f"it does not accept the user and the secret ({error.smtp_code})."
+    if isinstance(error, smtplib.SMTPResponseException):
+        return _said(endpoint, error.smtp_code, error.smtp_error)
+    if isinstance(error, smtplib.SMTPServerDisconnected):
+        return f"{network_cause(error.__context__ or ConnectionError())}."
+    if isinstance(error, UnicodeError):
+        return "the host, the user and the secret must be ASCII."
+    return str(error) if isinstance(error, smtplib.SMTPException) else f"{network_cause(error)}."
+
+
+def _turned_away(endpoint: Endpoint, error: Exception) -> Failed | Unreached:
+    """For anything before the message's last line, without which a server delivers nothing."""
+    cause = f"{endpoint.name} took no message: {_cause(endpoint, error)}"
+    if isinstance(error, smtplib.SMTPResponseException):
+        return Unreached(cause) if 400 <= error.smtp_code < 500 else Failed(cause)
+    lasting = isinstance(error, smtplib.SMTPException | ssl.SSLCertVerificationError | UnicodeError)
+    return Failed(cause) if lasting and not isinstance(error, smtplib.SMTPServerDisconnected) else Unreached(cause)
+
+
+class EmailProvider(Provider):
+    name = "email"
+    actions = (SendEmail(),)
+
+    def check_address(self, base_url: str) -> None:
+        read_server(base_url)
+
+    def check_options(self, options: Json) -> None:
+        refuse_others(options, ("from", "ca_file"))
+        if "from" in options:
+            read_mailbox(options["from"], "from")
+
+    def probe(self, endpoint: Endpoint) -> Succeeded | Failed:
+        try:
+            with Session(endpoint).opened():
+                return Succeeded(f"{endpoint.name} is ready to take mail. No message was sent.")
+        except BadArgument as error:
+            return Failed(str(error))
+        except (OSError, UnicodeError) as error:
+            return Failed(f"{endpoint.name} cannot take mail: {_cause(endpoint, error)}")
+
+
+PROVIDER = EmailProvider()

@@ -1,0 +1,33 @@
+"""Reads the JSON in which an admin describes an action."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from engine.errors import Invalid, Problem
+from engine.workflow.values import join_place
+
+_CAUSES = {
+    "extra_forbidden": "there is no such key",
+    "missing": "it is required",
+    "model_type": "it must be an object",
+}
+
+
+class Strict(BaseModel):
+    """A part of what an admin writes. A mistyped key is an error, since it may be the one that limits something."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    @classmethod
+    def read(cls, given: Any, place: str) -> Self:
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise Invalid(
+                Problem(
+                    join_place(place, ".".join(map(str, mistake["loc"]))),
+                    _CAUSES.get(mistake["type"], mistake["msg"].removeprefix("Value error, ").rstrip(".")) + ".",
+                )
+                for mistake in error.errors()
+            ) from None
