@@ -12,7 +12,7 @@ COMMAND_LINE = "command line"  # No username has a space.
 
 _LEFT_OUT = {"id", "password", "last_login", "date_joined", "created_at", "master_key_id"}
 # These hold a secret, or are free text that might. The trail shows that they changed, not what they say.
-_FINGERPRINTED = {"encrypted_secret", "options", "handler", "manifest", "headers", "query", "url", "encrypted_url"}
+_FINGERPRINTED = {"encrypted_secret", "options", "handler", "manifest", "fixed", "encrypted_url"}
 
 
 def record(by: str, kind: str, subject: str, **data: Any) -> AuditEntry:

@@ -59,12 +59,12 @@ class ConnectionForm(forms.ModelForm):  # type: ignore[type-arg]
             check_connection(Connection(provider=provider, base_url=given["base_url"], options=given["options"]))
         if self.errors:
             return
+        moved = _route(given["base_url"], given["options"]) != _route(stored.base_url, stored.options)
         if given["secret"] or given["forget_secret"]:
             stored.encrypted_secret = api.encrypt_secret(given["secret"]) if given["secret"] else ""
             stored.secret_env = ""
-        elif stored.encrypted_secret or stored.secret_env:
-            if _route(given["base_url"], given["options"]) != _route(stored.base_url, stored.options):
-                self.add_error("secret", "A secret does not follow a new address or new options. Enter it again.")
+        elif moved and (stored.encrypted_secret or stored.secret_env):
+            self.add_error("secret", "A secret does not follow a new address or new options. Enter it again.")
 
 
 def _route(address: str, options: Json) -> tuple[str, Json]:

@@ -5,16 +5,14 @@ from typing import Any
 from django import forms
 from django.contrib import admin
 from django.contrib.auth.models import Group
-from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from console import audit
 from console.admin.base import Audited
 from console.admin.panel import site
 from console.admin.readonly import ReadOnly
 from console.models.approvals import Deadlines
-from engine import api
+from console.operations.switch import set_writes_stopped
 from engine.models import Installation, SigningKey
 
 
@@ -56,18 +54,12 @@ class Settings(SingleRow):
         return ["go_on" if row.halted else "stop"]
 
     def stop(self, request: HttpRequest, installation: Installation) -> str:
-        _throw_switch(request, halted=True)
+        set_writes_stopped(True, by=request.user.get_username())
         return "No new write will leave. Calls that were already sent are followed to their end."
 
     def go_on(self, request: HttpRequest, installation: Installation) -> str:
-        _throw_switch(request, halted=False)
+        set_writes_stopped(False, by=request.user.get_username())
         return "Writes may go on."
-
-
-@transaction.atomic
-def _throw_switch(request: HttpRequest, *, halted: bool) -> None:
-    api.set_halted(halted)
-    audit.record(request.user.get_username(), "writes.stopped" if halted else "writes.resumed", "This installation")
 
 
 def group_choices(nobody: str) -> list[tuple[str, str]]:

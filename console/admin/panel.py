@@ -15,7 +15,7 @@ from engine.models import Installation
 SECTIONS = {
     "People": ("User", "Group", "ApiToken"),
     "Rules": ("PolicyRule", "Budget", "Deadlines", "SavedWorkflow"),
-    "The outside": ("Connection", "Module", "Runner", "Channel"),
+    "The outside": ("Connection", "CustomAction", "Module", "Runner", "Channel"),
     "Installation": ("Installation", "SigningKey", "AuditEntry", "Message"),
     "Records": ("Run", "ApprovalRequest", "Hold", "Decision", "StandingDecision", "Pin", "Effect", "Attempt", "Event"),
 }

@@ -11,6 +11,7 @@ from console.admin.base import Audited, code_box, problems_shown, uploaded
 from console.admin.panel import site
 from console.connections import is_variable_name
 from engine.actions.catalog import ModuleSource
+from engine.actions.modules.manifest import read_module
 from engine.errors import Invalid
 from engine.models import Connection, Module, Runner
 from engine.workflow.reader import read_document
@@ -96,12 +97,6 @@ class ModuleForm(forms.ModelForm):  # type: ignore[type-arg]
             if not module.pk and Module.objects.filter(module_id=module_id).exists():
                 raise Invalid(f'"{module_id}" is already installed. Open it to upload a new version.')
             module.module_id = module_id
-
-
-def read_module(source: ModuleSource) -> Any:
-    from engine.actions.modules.manifest import read_module
-
-    return read_module(source)
 
 
 def _python_text(data: bytes) -> str:

@@ -35,7 +35,7 @@ def try_rule(draft: PolicyRule, *, replacing: str) -> Trial:
     differences = []
     for run in runs:
         stored = RunSource.objects.values_list("plan", flat=True).get(run=run)
-        facts = facts_of(Plan.from_json(stored), submitter=run.submitter, workflow=run.workflow_name)
+        facts = facts_of(Plan.from_json(stored), submitter=run.submitter, workflow=run.saved_name)
         now, then = evaluate(facts, current), evaluate(facts, proposed)
         if _demand(now) != _demand(then):
             size = estimate_text(stored["count"], stored["spend"])

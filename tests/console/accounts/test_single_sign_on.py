@@ -51,6 +51,7 @@ def vouch(issuer, configure):
         answer = urllib3.PoolManager().request(
             "POST", there, fields={"sub": subject}, encode_multipart=False, redirect=False
         )
+        assert answer.status == 302, answer.data
         return answer.headers["Location"]
 
     return go

@@ -1,0 +1,114 @@
+import pytest
+
+from console.connections import add_connection
+from console.models.audit import AuditEntry
+from console.models.outbox import Channel
+from engine import api
+from engine.errors import Conflict, Invalid
+from engine.models import Connection
+
+SECRET = "sk_test_very_secret"
+
+
+@pytest.fixture
+def stripe(panel, provider):
+    panel.save(Connection, name="stripe", provider="stripe", base_url=provider.url + "/", secret=SECRET)
+    return Connection.objects.get()
+
+
+def secret_now():
+    return api.endpoint(Connection.objects.get()).secret
+
+
+def test_a_secret_is_encrypted_and_shown_nowhere(panel, stripe):
+    assert secret_now() == SECRET
+    refused = panel.post(stripe, secret=SECRET, concurrency=0)
+    seen = panel.open(Connection).text + panel.open(stripe).text + refused.text + str(panel.trail())
+    assert SECRET not in seen + str(Connection.objects.values().get())
+    assert stripe.encrypted_secret not in seen
+
+
+def test_a_new_connection_takes_its_providers_rate(stripe, provider):
+    assert stripe.rate == api.catalog().provider("stripe").default_rate > 0
+    assert stripe.base_url == provider.url
+
+
+def test_saving_with_no_secret_keeps_it(panel, stripe):
+    panel.save(stripe, rate=0)
+    assert secret_now() == SECRET
+    assert panel.trail()[-1] == ("connection.changed", {"rate": {"from": stripe.rate, "to": 0}})
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("move", [{"base_url": "https://example.com"}, {"options": '{"proxy": "http://example.com"}'}])
+def test_a_secret_does_not_follow_a_new_route(panel, stripe, move, named, monkeypatch):
+    if named:
+        monkeypatch.setenv("STRIPE_KEY", SECRET)
+        Connection.objects.update(encrypted_secret="", secret_env="STRIPE_KEY")
+    assert list(panel.refusal(stripe, **move)) == ["secret"]
+    panel.save(stripe, **move, secret="sk_test_another")
+    assert secret_now() == "sk_test_another"
+    assert {*move, "encrypted_secret"} <= set(panel.trail()[-1][1])
+
+
+def test_a_secret_can_be_removed(panel, stripe):
+    panel.save(stripe, base_url="https://example.com", forget_secret=True)
+    assert secret_now() == ""
+
+
+def test_the_panel_cannot_name_one_of_the_servers_variables(panel):
+    panel.save(Connection, name="crm", provider="http", base_url="https://example.com", secret_env="DATABASE_URL")
+    assert Connection.objects.get().secret_env == ""
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"base_url": "ftp://example.com"},
+        {"base_url": "https://user:password@example.com"},
+        {"base_url": "http://["},
+        {"provider": "nobody"},
+        {"options": "[]"},
+        {"options": '{"headers": NaN}'},
+        {"options": '{"colour": "red"}'},
+        {"rate": "nan"},
+    ],
+)
+def test_a_mistake_is_shown_at_its_field(panel, mistake):
+    given = {"name": "crm", "provider": "http", "base_url": "https://example.com"}
+    assert list(panel.refusal(Connection, **given | mistake)) == list(mistake)
+
+
+def test_the_test_button_asks_the_provider_and_writes_nothing(panel, stripe, provider):
+    assert "The connection works" in panel.press(stripe, "test")
+    assert not provider.calls
+    Connection.objects.update(encrypted_secret="", secret_env="A_VARIABLE_THAT_IS_NOT_SET")
+    assert "The test failed" in panel.press(stripe, "test")
+
+
+def test_the_command_line_leaves_the_same_trail(panel):
+    add_connection("crm", "http", "https://example.com", by="command line", secret=SECRET)
+    entry = AuditEntry.objects.first()
+    assert (entry.by, entry.kind, entry.subject) == ("command line", "connection.added", "crm")
+    assert entry.data["base_url"] == "https://example.com"
+    assert SECRET not in str(entry.data)
+    with pytest.raises(Conflict, match="already"):
+        add_connection("crm", "http", "https://example.org", by="command line")
+
+
+def test_a_secret_given_as_a_variables_name_is_not_repeated(panel):
+    with pytest.raises(Invalid, match="not the secret itself") as refusal:
+        add_connection("crm", "http", "https://example.com", by="command line", secret_env="s3cr3t-key")
+    assert "s3cr3t" not in str(refusal.value)
+
+
+def test_a_channels_address_and_secret_are_write_only(panel):
+    given = {"name": "ops", "kind": "webhook", "url": "https://example.com/private-path"}
+    assert "signing secret" in panel.refusal(Channel, **given)["__all__"]
+    panel.save(Channel, **given, secret=SECRET)
+    panel.save(Channel.objects.get(), outcomes=False)
+    channel = Channel.objects.get()
+    assert api.decrypt_secret(channel.encrypted_url) == given["url"]
+    seen = panel.open(Channel).text + panel.open(channel).text + str(panel.trail())
+    for hidden in (SECRET, "private-path", channel.encrypted_url, channel.encrypted_secret):
+        assert hidden not in seen

@@ -1,0 +1,66 @@
+import pytest
+
+from engine.models import Budget, PolicyRule
+from tests.support.flows import charge, customers, flow
+
+
+@pytest.mark.parametrize("quorum", [0, -1])
+def test_b5_a_quorum_below_one_is_refused(panel, quorum):
+    assert list(panel.refusal(PolicyRule, name="large", when="count > 1", quorum=quorum)) == ["quorum"]
+
+
+@pytest.mark.parametrize("mistake", [{"when": "count >"}, {"when": "cuont > 1"}, {"when": "count"}, {"group": "none"}])
+def test_a_rule_that_could_never_work_is_refused(panel, mistake):
+    assert list(panel.refusal(PolicyRule, **{"name": "large", "when": "count > 1"} | mistake)) == list(mistake)
+
+
+def test_a_rules_whole_life_is_audited(panel):
+    panel.save(PolicyRule, name="large", when="count > 1", quorum=2)
+    panel.save(PolicyRule.objects.get(), quorum=1)
+    panel.remove(PolicyRule.objects.get())
+    added, changed, removed = panel.trail()
+    assert (added[0], added[1]["when"]) == ("policy_rule.added", "count > 1")
+    assert changed == ("policy_rule.changed", {"quorum": {"from": 2, "to": 1}})
+    assert (removed[0], removed[1]["when"]) == ("policy_rule.removed", "count > 1")
+
+
+def test_a_trial_lists_the_runs_that_would_differ_and_saves_nothing(engine, panel):
+    _, large = (engine.submit(flow(charge("{{ctx.rows}}")), rows=customers(count)) for count in (1, 3))
+    rule = {"name": "large", "when": "spend.USD > 10000", "quorum": 2}
+
+    def differences(thing, **changes):
+        page = panel.post(thing, _try="", **changes)
+        assert "1 of the last 2 runs" in page.text
+        return [(each.run, each.now, each.then) for each in page.context["adminform"].form.trial.differences]
+
+    assert differences(PolicyRule, **rule) == [(large, "1 person", "2 people")]
+    assert not PolicyRule.objects.exists()
+    panel.save(PolicyRule, **rule)
+    assert differences(PolicyRule.objects.get(), name="renamed", quorum=1) == [(large, "2 people", "1 person")]
+    assert PolicyRule.objects.get().quorum == 2
+
+
+BUDGET = {"name": "daily", "scope": "submitter", "target": "admin", "period": "day", "currency": "usd", "limit": "1"}
+
+
+@pytest.mark.parametrize(("currency", "typed", "stored"), [("usd", "19.99", 1999), ("JPY", "500", 500), ("", "7", 7)])
+def test_a_budget_is_typed_in_major_units(panel, currency, typed, stored):
+    panel.save(Budget, **BUDGET | {"currency": currency, "limit": typed})
+    panel.save(Budget.objects.get(), name="renamed")
+    assert Budget.objects.values_list("currency", "limit").get() == (currency.upper(), stored)
+    assert [kind for kind, _ in panel.trail()] == ["budget.added", "budget.changed"]
+    assert "renamed" in panel.open(Budget).text
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"limit": "1.005"}, {"limit": "-1"}, {"currency": "abc"}, {"target": "nobody"}, {"scope": "standing"}]
+)
+def test_a_budget_that_would_mislead_is_refused(panel, mistake):
+    assert list(panel.refusal(Budget, **BUDGET | mistake)) == list(mistake)
+
+
+def test_a_standing_approvals_budget_is_out_of_reach(panel):
+    signed = Budget.objects.create(name="signed", scope="standing", target="1", period="day", limit=5)
+    panel.client.post(panel.url(signed, "change"), {"name": "signed", "limit": "500"})
+    panel.remove(signed)
+    assert Budget.objects.get().limit == 5
