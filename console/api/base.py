@@ -6,7 +6,6 @@ from typing import IO, Any, TypeVar
 from django.conf import settings
 from django.db.models import Model, QuerySet
 from drf_spectacular.utils import extend_schema
-from engine.workflow.reader import read_json
 from rest_framework import exceptions, serializers
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.parsers import BaseParser
@@ -18,6 +17,7 @@ from console.api.shapes import Error, Shape
 from console.approvals.errors import Forbidden
 from console.models.accounts import User
 from engine.data import Json
+from engine.workflow.reader import read_json
 
 M = TypeVar("M", bound=Model)
 F = TypeVar("F", bound=Callable[..., Any])

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
-from engine.workflow.reader import read_document, read_json
 from rest_framework import serializers
 from rest_framework.request import Request
 
@@ -14,6 +13,7 @@ from engine import limits
 from engine.data import Json, printable
 from engine.errors import Invalid
 from engine.workflow.files import read_files, read_input
+from engine.workflow.reader import read_document, read_json
 from engine.workflow.tables.table import TableOptions
 
 _FILE: Json = {"type": "object", "properties": {"name": TEXT, "base64": TEXT, "options": OBJECT}}

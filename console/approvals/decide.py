@@ -59,9 +59,9 @@ def decide(
 
 
 def lock_request(request: ApprovalRequest) -> ApprovalRequest:
-    """The request as it stands under its run's lock, which guards every change to it."""
+    """The request as it stands under its run's lock. Its own row is locked too, against a change of policy."""
     hold = api.lock_hold(request.pk)
-    request = ApprovalRequest.objects.get(pk=hold.pk)
+    request = ApprovalRequest.objects.select_for_update(no_key=True).get(pk=hold.pk)
     request.hold = hold
     return request
 

@@ -49,11 +49,12 @@ def _sizes(hold: Hold) -> Iterator[tuple[str, str]]:
     if hold.kind in (HoldKind.OVERRUN, HoldKind.CHECKPOINT, HoldKind.BUDGET, HoldKind.FAILURES):
         yield "Approved so far", size_text(document["approved"], noun)
         yield "Requested now", size_text(document["requested"], noun)
-        yield "Already sent", size_text(document["sent"], noun) if Size.from_json(document["sent"]) else "Nothing"
+        yield "Written so far", size_text(document["sent"], noun) if Size.from_json(document["sent"]) else "Nothing"
     if document["largest"]:
         yield "Largest item", format_spend(document["largest"])
     for change in document["details"].get("changes", [])[:LISTED]:
-        yield "Changed", change
+        if change not in document["reason"]:
+            yield "Changed", change
     if document["forced"]:
         yield "Rests on output that no judge accepted", ", ".join(document["forced"])
 

@@ -5,33 +5,24 @@ from datetime import UTC, datetime
 
 from engine.data import Json
 from engine.models import Hold, HoldKind, HoldState
-from engine.planning.money import format_spend
+from engine.planning.plan import Estimate
 from engine.planning.sizes import Size
-
-WRITES = ("write", "writes")
+from engine.planning.wording import WRITES, count_words, size_words
 
 
 def count_text(count: int, noun: Sequence[str] = WRITES) -> str:
-    return f"{count:,} {noun[count != 1]}"
+    return count_words(Estimate("exact", count), noun)
 
 
 def size_text(size: Size | Json, noun: Sequence[str] = WRITES) -> str:
     """`10,000 charges, $500,000.00`"""
     size = size if isinstance(size, Size) else Size.from_json(size)
-    return count_text(size.count, noun) + (f", {format_spend(size.spend)}" if size.spend else "")
+    return size_words(Estimate("exact", size.count), Estimate("exact", size.spend), noun)
 
 
 def estimate_text(count: Json, spend: Json, noun: Sequence[str] = WRITES) -> str:
     """From a plan's two estimates: `at most 1 charge, at most $50.00`. What is unknown never reads as 0."""
-    if count["kind"] == "unknown":
-        parts = [f"an unknown number of {noun[1]}"]
-    else:
-        parts = [_bound(count) + count_text(count["value"], noun)]
-    if spend["kind"] == "unknown":
-        parts.append("amount unknown")
-    elif spend["value"]:
-        parts.append(_bound(spend) + format_spend(spend["value"]))
-    return ", ".join(parts)
+    return size_words(Estimate(**count), Estimate(**spend), noun)
 
 
 def noun_of(hold: Hold) -> Sequence[str]:
@@ -57,7 +48,7 @@ def headline(hold: Hold) -> str:
 
 
 def outcome_text(hold: Hold) -> str:
-    """What became of a closed request: `Rejected by ana on 3 May 2027 at 14:05 UTC`."""
+    """What became of a closed request: `Rejected by NAME on 3 May 2027 at 14:05 UTC`."""
     by = f" by {names_text(hold.closed_by)}" if hold.closed_by and hold.state != HoldState.EXPIRED else ""
     return f"{hold.get_state_display()}{by}" + (f" on {moment_text(hold.closed_at)}" if hold.closed_at else "")
 
@@ -74,7 +65,3 @@ def moment_text(moment: datetime) -> str:
 
 def sentence_case(text: str) -> str:
     return text[:1].upper() + text[1:]
-
-
-def _bound(estimate: Json) -> str:
-    return "at most " if estimate["kind"] == "at_most" else ""

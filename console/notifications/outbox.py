@@ -34,6 +34,7 @@ MINUTE = timedelta(minutes=1)
 DIGEST_GATHERS_FOR = timedelta(seconds=10)
 LONGEST_WAIT_SECONDS = 300
 MOST_TRIES = 300  # a day or so
+KEPT_FOR = timedelta(days=30)
 PASS_SECONDS = 2.0
 BATCH = 200
 
@@ -47,6 +48,7 @@ def queue_mail(address: str, subject: str, text: str) -> None:
 
 def deliver_due() -> None:
     """Works for a few seconds at most, beyond a sending that is slow to time out. Call it outside any transaction."""
+    _forget_old()
     if settings.EMAIL_CONFIGURED:
         with Mailer() as mailer:
             _work_through(_due().filter(channel=None), mailer.send)
@@ -75,7 +77,7 @@ def _work_through(due: QuerySet[Message], send: Callable[[Sequence[Message]], bo
         except Unreachable as error:
             retry_at = _put_back(claimed, str(error))
             if error.for_all:  # the rest would each wait for the same timeout
-                due.filter(claimed_at=None).update(due_at=retry_at, error=str(error))
+                _postpone(due.filter(claimed_at=None), retry_at, str(error))
                 return
         except Exception as error:
             log.exception("Message %s could not be sent", message.pk)
@@ -107,6 +109,19 @@ def _next_digest(readers: QuerySet[Message], now: datetime) -> datetime:
         return gathering.due_at
     last = digests.filter(claimed_at__gt=now - MINUTE).aggregate(at=Max("claimed_at"))["at"]
     return max(now + DIGEST_GATHERS_FOR, last + MINUTE if last else now)
+
+
+@transaction.atomic
+def _postpone(messages: QuerySet[Message], until: datetime, error: str) -> None:
+    free = messages.select_for_update(skip_locked=True).values("pk")  # waiting could deadlock with a decision
+    Message.objects.filter(pk__in=free).update(due_at=until, error=error)
+
+
+def _forget_old() -> None:
+    """Old news is not worth sending, and holds names and comments. An ask is news for as long as it waits."""
+    old = Message.objects.filter(created_at__lt=timezone.now() - KEPT_FOR)
+    if ids := list(old.exclude(state=State.WAITING, request__isnull=False).values_list("pk", flat=True)[:BATCH]):
+        Message.objects.filter(pk__in=ids).delete()
 
 
 def _still_mine(claimed: Sequence[Message]) -> QuerySet[Message]:

@@ -176,7 +176,7 @@ def test_runs_are_listed_newest_first_by_filter_and_in_a_fixed_number_of_queries
 def test_a_table_is_read_from_a_form_or_from_json(calls):
     text = json.dumps(flow(charge("{{ctx.rows}}", args={"amount": "{{ctx.item.amount}}"})))
     assert calls.author.post("workflows/", {"name": "pay", "text": text}, 201)["version"] == 1
-    table, options = b'customer,amount\ncus_1,"1,200"\n', {"decimal": "point"}
+    table, options = b'customer,amount\ncus_1,"1,200"\n', {"decimal": "dot"}
 
     def form(**more):
         return {"workflow": "pay", "rows": SimpleUploadedFile("rows.csv", table), **more}

@@ -13,8 +13,10 @@ from console.models.approvals import ApprovalRequest, Link
 from console.models.outbox import Message
 from console.notifications import mail, outbox
 from console.notifications.outbox import deliver_due, queue_mail
+from engine.models import Budget, Connection
 from engine.signals import hold_opened
-from tests.support.deciding import approve, overrun, planned
+from tests.support.deciding import approve, open_request, overrun, planned
+from tests.support.flows import charge, customers, flow, hook
 from tests.support.people import links_in, text_of, token_in
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -155,3 +157,48 @@ def test_past_twenty_a_minute_the_rest_become_one_digest(people, smtp):
         planned(people.author, 1)
         deliver_all()
     assert smtp.to("approver")[21]["Subject"].startswith("Approval needed")
+
+
+def test_old_messages_are_deleted_but_an_ask_that_still_waits_is_not(people, settings):
+    settings.EMAIL_CONFIGURED = False
+    planned(people.author)
+    queue_mail("reader@example.com", "Invitation", "Text")
+    with after(days=31):
+        deliver_due()
+    assert [message.kind for message in Message.objects.all()] == ["ask", "ask"]
+
+
+def trip_the_breaker(provider):
+    provider.fault = lambda number, params: "decline"
+
+
+def lose_the_answer(provider):
+    provider.fault = lambda number, params: "drop"
+
+
+def repoint_the_connection(provider):
+    Connection.objects.filter(name="stripe").update(base_url=provider.url + "/other")
+
+
+def set_a_budget(provider):
+    Budget.objects.create(name="Daily", scope="connection", target="stripe", period="day", currency="USD", limit=5000)
+
+
+@pytest.mark.parametrize(
+    ("kind", "trouble", "node", "rows", "says"),
+    [
+        ("failures", trip_the_breaker, charge("{{ctx.rows}}"), 200, "Written so far: Nothing"),
+        ("unknown_outcome", lose_the_answer, hook(), 1, "with an unknown outcome"),
+        ("drift", repoint_the_connection, charge("{{ctx.rows}}"), 2, "now points at"),
+        ("budget", set_a_budget, charge("{{ctx.rows}}"), 3, "Daily"),
+    ],
+)
+def test_other_holds_are_mailed_with_their_cause(engine, people, provider, smtp, kind, trouble, node, rows, says):
+    run = engine.submit(flow(node), rows=customers(rows))
+    approve(open_request(run), people.approver)
+    trouble(provider)
+    engine.work_ahead(run)
+    hold = engine.hold(run, kind)
+    deliver_all()
+    text = " ".join(text_of(smtp.to("second")[0]).split())
+    assert hold.document["reason"] in text and says in text
