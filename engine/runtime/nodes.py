@@ -2,8 +2,10 @@
 
 from django.utils import timezone
 
+from engine.errors import Invalid
 from engine.models import EffectState, Step, StepState
 from engine.planning.plan import NodePlan
+from engine.runtime.autonomy.trying import Tried, try_node
 from engine.runtime.freezing import Freezer
 from engine.runtime.sending import send_effects
 from engine.runtime.steps import close_step, fail_step, finish_with_output, set_state, skip_step
@@ -11,6 +13,7 @@ from engine.runtime.work import Suspend, Work
 from engine.workflow.conditions import holds
 from engine.workflow.nodes import CallNode, Node, TransformNode, WaitNode
 from engine.workflow.transforms import run_transform
+from engine.workflow.values import in_node
 from engine.workflow.waits import wait_until
 
 
@@ -24,13 +27,17 @@ def run_node(work: Work, step: Step, node: Node) -> None:
     elif isinstance(node, WaitNode):
         _wait(work, step, node)
     else:
-        fail_step(work, step, f'node "{node.id}": nodes of type {node.type} cannot be run.')
+        assert isinstance(node, Tried)
+        try_node(work, step, node)
 
 
 def _is_wanted(work: Work, node: Node) -> bool:
     if node.parent and any(step.node == node.parent and step.state == StepState.SKIPPED for step in work.steps):
         return False
-    return node.cond is None or holds(node.cond, work.scope())
+    try:
+        return node.cond is None or holds(node.cond, work.scope())
+    except Invalid as error:
+        raise in_node(node.id, error) from None
 
 
 def _freeze(work: Work, step: Step, node: CallNode, planned: NodePlan) -> None:

@@ -1,0 +1,101 @@
+"""The tools of `planpin mcp`. Each calls one fixed address of the REST API, and none reaches a decision."""
+
+import time
+from importlib.metadata import version
+from typing import Annotated, Any
+from urllib.parse import quote, urlsplit
+from uuid import UUID
+
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+from pydantic import Field
+
+from console.cli.client import Client
+from engine.data import Json
+from engine.errors import PlanpinError
+
+INSTRUCTIONS = (
+    "Planpin runs workflows that move money or touch many records, and never runs more than people have approved. "
+    "Plan first, then submit, then follow the run. A run that is awaiting_approval or held is waiting for a person: "
+    "you cannot approve it, so tell your user and give them its url. Do not submit it again or split it up. "
+    'Money is whole minor units under a currency code: {"USD": 5000} is $50.00.'
+)
+_READS = ToolAnnotations(read_only_hint=True)
+_POLL_S = 0.25
+
+Workflow = Annotated[Json | str, Field(description="The name of a saved workflow, or a workflow document.")]
+Inputs = Annotated[Json | None, Field(description="Its inputs, by name.")]
+Key = Annotated[
+    str,
+    Field(
+        pattern=r"^[!-~]{1,255}$",
+        description="Names this piece of work, such as a ticket's id. The same key gives the same run, not a second.",
+    ),
+]
+
+
+def build_server(client: Client) -> MCPServer:
+    server = MCPServer("planpin", instructions=INSTRUCTIONS, version=version("planpin"), log_level="WARNING")
+
+    def call(method: str, path: str, body: Json | None = None, key: str = "") -> Json:
+        try:
+            return dict(client.call(method, path, body, idempotency_key=key))
+        except PlanpinError as error:
+            raise ToolError(str(error)) from None
+
+    def every(path: str) -> list[Any]:
+        page = call("GET", path)
+        found = list(page["results"])
+        while page["next"]:
+            page = call("GET", f"{path}?{urlsplit(page['next']).query}")
+            found += page["results"]
+        return found
+
+    def standing_of(run: Json) -> Json:
+        """The run without its pins, and with what it is waiting for."""
+        request = call("GET", f"approvals/{run['open_request']}/") if run["open_request"] else None
+        told = ("id", "kind", "node", "reason", "approved", "requested")
+        waiting_for = request and {name: request[name] for name in told if name in request}
+        return {name: value for name, value in run.items() if name != "pins"} | {"open_request": waiting_for}
+
+    @server.tool(annotations=_READS)
+    def list_actions() -> Json:
+        """The actions that a workflow may call, each with its class and the JSON Schema of its arguments."""
+        return {"actions": every("actions/")}
+
+    @server.tool(annotations=_READS)
+    def list_workflows() -> Json:
+        """The saved workflows. One with a standing approval runs unattended within that approval's bounds."""
+        return {"workflows": every("workflows/")}
+
+    @server.tool(annotations=_READS)
+    def read_workflow(name: str) -> Json:
+        """A saved workflow's document. Its context and context_schema name its inputs."""
+        return dict(call("GET", f"workflows/{quote(name, safe='')}/")["document"])
+
+    @server.tool(annotations=_READS)
+    def plan(workflow: Workflow, inputs: Inputs = None) -> Json:
+        """What a run would do at most, and whether policy wants a person. Nothing is stored or sent."""
+        return call("POST", "plans/", {"workflow": workflow, "inputs": inputs or {}})
+
+    @server.tool(annotations=ToolAnnotations(read_only_hint=False, destructive_hint=True, idempotent_hint=True))
+    def submit(workflow: Workflow, idempotency_key: Key, inputs: Inputs = None) -> Json:
+        """Start a run. It writes only what policy, a standing approval or a person has approved."""
+        return standing_of(call("POST", "runs/", {"workflow": workflow, "inputs": inputs or {}}, idempotency_key))
+
+    @server.tool(annotations=_READS)
+    def follow_run(run_id: UUID, wait_s: Annotated[float, Field(ge=0, le=50)] = 0) -> Json:
+        """A run's state, what it has spent and any open request. With wait_s it waits that long while it is running."""
+        give_up_at = time.monotonic() + wait_s
+        while (run := call("GET", f"runs/{run_id}/"))["state"] == "running" and time.monotonic() < give_up_at:
+            time.sleep(_POLL_S)
+        return standing_of(run)
+
+    @server.tool(annotations=_READS)
+    def list_effects(run_id: UUID) -> Json:
+        """A run's first writes, each with its state, its result and any error. `more` says that there are others."""
+        page = call("GET", f"runs/{run_id}/effects/")
+        return {"effects": page["results"], "more": bool(page["next"])}
+
+    return server

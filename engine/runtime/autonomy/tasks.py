@@ -1,0 +1,193 @@
+"""A task is one effect, reserved once however many attempts it takes.
+
+It is `sending` exactly while a runner may be at work, and `settling` between attempts. A runner that has started may
+have written, so the effect ends `succeeded` whatever becomes of the task. Until then its result holds the attempt that
+is under way, or how that attempt ended.
+"""
+
+import os
+import time
+from dataclasses import asdict, replace
+from datetime import timedelta
+
+from django.db import Error as DatabaseError
+from django.db import connection
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from engine.actions.protocol import Action, ActionClass, Call, Endpoint, Failed
+from engine.data import Json
+from engine.errors import BrokenSeal, Invalid
+from engine.models import AttemptOutcome, Connection, Effect, EffectState, Installation, Run, Runner, Step, Stop
+from engine.models.runs import ENDED
+from engine.planning.plan import Item
+from engine.runtime.autonomy import processes
+from engine.runtime.autonomy.calls import add_effect
+from engine.runtime.autonomy.history import Ending, History
+from engine.runtime.autonomy.inputs import input_of
+from engine.runtime.autonomy.moves import Draw
+from engine.runtime.autonomy.processes import Folder
+from engine.runtime.autonomy.reports import read_ending
+from engine.runtime.autonomy.warden import GRACE_S
+from engine.runtime.budgets import Budgets
+from engine.runtime.frozen import Frozen, check_seals, load
+from engine.runtime.gating import ask_for_what_waits, pass_gate
+from engine.runtime.meter import Meter
+from engine.runtime.sending import hold_for_budget
+from engine.runtime.work import Suspend, Work, lease_length
+from engine.workflow.nodes import TaskNode
+from engine.workflow.values import at_node
+
+_WHILE_HALTED = timedelta(seconds=1)
+
+
+class _Start(Action):
+    """What a task's effect is frozen as. It is in no catalog."""
+
+    provider = "runner"
+
+    def __init__(self, action_id: str, action_class: ActionClass) -> None:
+        self.id, self.action_class = action_id, action_class
+
+    def send(self, endpoint: Endpoint, call: Call) -> Failed:
+        return Failed("A runner works only on task nodes.")
+
+
+def _effect(step: Step) -> QuerySet[Effect]:
+    return step.effects.filter(index=0)
+
+
+def _frozen(step: Step) -> Frozen:
+    return load(_effect(step))[0]
+
+
+def _noted(step: Step) -> Json:
+    return _effect(step).values_list("result", flat=True).get() or {}
+
+
+def is_granted(work: Work, step: Step, node: TaskNode) -> bool:
+    """Freeze the task's input and put it to the gate. False if an approver left it out."""
+    planned = work.node_plan(step)
+    if not step.list_length:
+        item = Item(0, {"input": input_of(work, node)}, 1, None, node.runner, None)
+        add_effect(work, step, _Start(planned.action, planned.action_class), item)
+    waiting = _effect(step).filter(state=EffectState.PENDING, writes=True)
+    if waiting.exists() and step.gated_pin != work.pin.number:
+        pass_gate(work, step)
+    if waiting.exists() and not work.pin.allowance(step.node).covers(0):
+        ask_for_what_waits(work, step)
+    return not _effect(step).filter(state=EffectState.SKIPPED).exists()
+
+
+def attempt(work: Work, step: Step, node: TaskNode, history: History, guidance: str | None) -> Ending:
+    noted = _noted(step)
+    if noted.get("attempt") == history.number:
+        return _ending(noted)
+    runner = work.setup.runners.get(work.node_plan(step).action)
+    if runner is None or os.name != "posix":
+        cause = f'the runner "{node.runner}" has been removed.' if runner is None else "tasks need Linux or macOS."
+        raise Invalid([at_node(node.id, cause)])
+    [effect] = check_seals(work.key, step, [_frozen(step)])
+    folder = Folder.make({"input": effect.call(step).args["input"], "attempt": history.number, "guidance": guidance})
+    # A connection's secret stays out even if an admin names its variable.
+    secrets = set(Connection.objects.values_list("secret_env", flat=True))
+    variables = {name: os.environ[name] for name in runner.environment if name in os.environ and name not in secrets}
+    noted = {"attempt": history.number, "guidance": guidance, "folder": folder.name, "variables": list(variables)}
+    may_run_until = _a_lease_from_now()
+    try:
+        _reserve(work, step, effect, runner, noted)
+    except BaseException:
+        folder.remove()
+        raise
+    timeout_s = min(runner.timeout_s, node.timeout_s or runner.timeout_s)
+    folder.run(runner.command, variables, timeout_s, may_run_until, lambda: _lease(work))
+    _come_back(work, step, folder)
+    # It may have taken hours, so whatever follows starts from a fresh reading of the run and its pin.
+    raise Suspend(timezone.now())
+
+
+def _reserve(work: Work, step: Step, effect: Frozen, runner: Runner, noted: Json) -> None:
+    with work.commit("dispatch") as run:
+        if timezone.now() >= work.pin.expires_at or not _is_unchanged(runner):
+            raise Suspend(timezone.now())
+        if effect.writes and Installation.get().halted:
+            raise Suspend(timezone.now() + _WHILE_HALTED)
+        first = effect.writes and effect.state == EffectState.PENDING
+        if first and step.used.count + effect.units > work.pin.allowance(step.node).size.count:
+            raise BrokenSeal(f'node "{step.node}" passed the gate with no allowance')
+        budgets = Budgets.lock(run, "", work.pin.document["budgets"]) if first else Budgets(run, [], {})
+        if not (lacking := budgets.lacking(effect.price)):
+            meter = Meter(run, step, work.pin.number, budgets)
+            meter.move(effect, EffectState.SENDING, result=noted)
+            meter.save()
+    if lacking:
+        hold_for_budget(work, step, lacking)
+
+
+def _is_unchanged(runner: Runner) -> bool:
+    bound = ("command", "environment", "action_class")
+    return Runner.objects.filter(pk=runner.pk).values_list(*bound).first() == tuple(getattr(runner, f) for f in bound)
+
+
+def _a_lease_from_now() -> float:
+    return time.monotonic() + lease_length().total_seconds()
+
+
+def _lease(work: Work) -> float | None:
+    """The time is read before the fence, so no runner goes on for longer than a lease after a takeover."""
+    until = _a_lease_from_now()
+    ours = Run.objects.filter(pk=work.run.pk, fence=work.fence).exclude(stop=Stop.CANCEL).exclude(state__in=ENDED)
+    try:
+        if not ours.exists():
+            raise processes.Stop
+    except DatabaseError:
+        connection.close()
+        return None
+    return until
+
+
+def _come_back(work: Work, step: Step, folder: Folder, *, surely_over: bool = True) -> None:
+    noted = _noted(step)
+    ending = read_ending(folder.report, folder.ending(), noted["variables"])
+    with work.commit("dispatch", even_if_woken=True) as run:
+        if (run.stop == Stop.CANCEL or run.ended) and ending.outcome == AttemptOutcome.CRASHED:
+            ending = Ending(AttemptOutcome.FAILED, error="It was ended with its run.", facts=ending.facts)
+        ending = replace(ending, facts={"guidance": noted["guidance"]} | ending.facts)
+        _move(run, step, EffectState.SETTLING, {"attempt": noted["attempt"], **asdict(ending)})
+        if not surely_over:  # its warden ends it within a lease, wherever it is
+            step.wait_until = timezone.now() + lease_length() + timedelta(seconds=2 * GRACE_S)
+            step.save(update_fields=["wait_until"])
+    folder.remove()
+
+
+def _ending(noted: Json) -> Ending:
+    return Ending(AttemptOutcome(noted["outcome"]), Draw(noted["draw"]), noted["error"], noted["facts"])
+
+
+def _move(run: Run, step: Step, state: EffectState, result: Json) -> None:
+    """Between states that all hold the reservation, so no budget is touched."""
+    meter = Meter(run, step, run.pins.count(), Budgets(run, [], {}))
+    meter.move(_frozen(step), state, result=result)
+    meter.save()
+
+
+def settle(work: Work, step: Step, *, even_if_woken: bool = False) -> None:
+    """There will be no further attempt."""
+    if _effect(step).filter(state=EffectState.SETTLING).exists():
+        history, noted = History(step), _noted(step)
+        with work.commit("dispatch", even_if_woken=even_if_woken) as run:
+            if noted.get("attempt") == history.number:
+                history.close(_ending(noted))
+            _move(run, step, EffectState.SUCCEEDED, {"started": True})
+
+
+def tend_tasks(work: Work) -> None:
+    """At the start of every slice: reap the task of a worker that went silent, and close those of an ended run."""
+    for step in work.steps:
+        if step.type != "task" or not step.list_length or step.output_seal:
+            continue
+        if _effect(step).filter(state=EffectState.SENDING).exists():
+            folder = Folder(_noted(step)["folder"])
+            _come_back(work, step, folder, surely_over=folder.reap())
+        if work.run.ended or work.run.stop == Stop.CANCEL:
+            settle(work, step, even_if_woken=True)

@@ -1,0 +1,146 @@
+"""Seeing a model, agent or task node through its attempts. Each attempt starts a slice, from the rows alone."""
+
+from dataclasses import replace
+from datetime import timedelta
+from typing import NoReturn
+
+from django.utils import timezone
+
+from engine.actions.openai import Chat, total_cost
+from engine.data import Json
+from engine.models import AttemptOutcome, EffectState, HoldKind, HoldState, Step, StepState
+from engine.runtime import holds
+from engine.runtime.autonomy import tasks
+from engine.runtime.autonomy.agents import Conversation
+from engine.runtime.autonomy.guidance import guidance
+from engine.runtime.autonomy.history import Ending, History
+from engine.runtime.autonomy.judges import judged
+from engine.runtime.autonomy.moves import Draw, Limits, Move, Verb, next_move
+from engine.runtime.dispatch.tries import backoff
+from engine.runtime.runs import append_event
+from engine.runtime.steps import close_step, fail_step, finish_with_output
+from engine.runtime.work import Suspend, Work
+from engine.workflow.nodes import AgentNode, ModelNode, TaskNode
+
+Tried = ModelNode | AgentNode | TaskNode
+
+TASK_TRIES = 3
+
+
+def limits_of(node: Tried) -> Limits:
+    tries = (node.max_retries or TASK_TRIES) if isinstance(node, TaskNode) else node.retry.max + 1
+    return Limits(failures=tries, violations=tries, rejections=node.judge.max_attempts if node.judge else 1)
+
+
+def try_node(work: Work, step: Step, node: Tried) -> None:
+    if isinstance(node, TaskNode) and not tasks.is_granted(work, step, node):
+        with work.commit("node") as run:
+            return close_step(run, step, StepState.SKIPPED)
+    history = History(step)
+    move = _move(node, history)
+    if move.verb is Verb.RETRY:
+        _wait(work, step)
+        _attempt(work, step, node, history)
+        history = History(step)
+        move = _move(node, history)
+    if move.verb is Verb.RETRY:
+        raise Suspend(step.wait_until)
+    if move.verb is Verb.GIVE_UP and isinstance(node, TaskNode):
+        _block(work, step, history, move)
+    if move.verb is Verb.GIVE_UP:
+        fail_step(work, step, f'node "{node.id}", attempt {len(history.past)}: {history.past[-1].error}')
+    if move.verb is Verb.ADVANCE:
+        _at_the_cap(work, step, node, history, move)
+    if isinstance(node, TaskNode):
+        tasks.settle(work, step)
+    return finish_with_output(work, step, history.last["output"])
+
+
+def _move(node: Tried, history: History) -> Move:
+    return next_move(history.past, limits_of(node), history.unblocked[0])
+
+
+def _wait(work: Work, step: Step) -> None:
+    if step.wait_until and step.wait_until > timezone.now():
+        raise Suspend(step.wait_until)
+    if step.wait_until:
+        with work.commit("node"):
+            step.wait_until = None
+            step.save(update_fields=["wait_until"])
+
+
+def _attempt(work: Work, step: Step, node: Tried, history: History) -> None:
+    told = guidance(history.past, *history.unblocked)
+    if history.last.get("unjudged"):  # the work stands, and only the judge is asked again
+        ending = Ending(AttemptOutcome.SUCCEEDED, facts={"output": history.last["output"]})
+    elif isinstance(node, TaskNode):
+        ending = tasks.attempt(work, step, node, history, told)
+    else:
+        conversation = Conversation(work, step, node, history)
+        ending = conversation.attempt(told)
+        ending = replace(ending, facts=conversation.used() | {"guidance": told} | ending.facts)
+    if ending.outcome == AttemptOutcome.SUCCEEDED and node.judge:
+        ending = judged(work, step, node, node.judge, history, ending.facts)
+    ending = replace(ending, facts=ending.facts | _model_use(history))
+    with work.commit("attempt"):
+        history.close(ending)
+        if (wait_s := _wait_s(node, history, ending)) and _move(node, History(step)).verb is Verb.RETRY:
+            step.wait_until = timezone.now() + timedelta(seconds=wait_s)
+            step.save(update_fields=["wait_until"])
+
+
+def _wait_s(node: Tried, history: History, ending: Ending) -> float:
+    if isinstance(node, TaskNode):
+        return node.retry.backoff_s
+    return backoff(node.retry.backoff_s, len(history.past)) if ending.draw == Draw.FAILURE else 0
+
+
+def _model_use(history: History) -> Json:
+    """Tokens and their cost, the judge's too. They are shown apart from the money that tools move."""
+    results = list(history.effects.filter(action=Chat.id, state=EffectState.SUCCEEDED).values_list("result", flat=True))
+    if not results:
+        return {}
+    counts = [result["tokens"] for result in results]
+    tokens = {kind: sum(count[kind] for count in counts) for kind in ("input", "output")} if all(counts) else None
+    return {"tokens": tokens, "cost": total_cost(result["cost"] for result in results)}
+
+
+def _at_the_cap(work: Work, step: Step, node: Tried, history: History, move: Move) -> None:
+    """Returns if the last output is taken."""
+    on_cap, reason = node.judge.on_cap if node.judge else "fail", history.past[-1].error
+    times = _times(move.used)
+    if on_cap == "fail":
+        fail_step(work, step, f'node "{node.id}": its judge rejected it {times}. The last reason: {reason}')
+    if on_cap == "hold" and not step.holds.filter(kind=HoldKind.JUDGE, state=HoldState.APPROVED).exists():
+        details = {"reason": reason, "attempts": move.used}
+        work.hold(HoldKind.JUDGE, step, f"Its judge rejected its output {times}.", details=details)
+    if not step.forced:
+        with work.commit("force") as run:
+            step.forced, step.error = True, ""
+            step.save(update_fields=["forced", "error"])
+            append_event(run, "force_advanced", node=step.node, rejections=move.used, cap=move.limit, on_cap=on_cap)
+
+
+def _block(work: Work, step: Step, history: History, move: Move) -> NoReturn:
+    """The one path for every budget. The event and the hold commit together, so neither comes twice."""
+    counts: Json = {}
+    if move.draw == Draw.VIOLATION:
+        cause = f"Its runner ended without a valid report {_times(move.used)}."
+        counts = {"protocol_violations": move.used, "protocol_violation_limit": move.limit}
+    elif move.draw == Draw.FAILURE:
+        cause, counts = f"It failed {_times(move.used)}.", {"failures": move.used, "failure_limit": move.limit}
+    elif move.draw == Draw.RATE_LIMIT:
+        cause = "Its runner has been rate limited for an hour."
+    else:
+        cause = "Its runner says that it is blocked."
+    details = {"cause": cause, "last_error": history.past[-1].error, "attempts": len(history.past)}
+    document = holds.describe(work.run, work.plan, work.pin, HoldKind.BLOCKED_TASK, step, cause, details=details)
+    with work.commit("hold") as run:
+        if move.draw != Draw.BLOCKED:
+            append_event(run, "gave_up", node=step.node, budget=str(move.draw), **counts)
+        holds.open_hold(run, step, document)
+    raise Suspend(None)
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count} times"
