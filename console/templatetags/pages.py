@@ -1,7 +1,6 @@
 """How times, figures and states are written on every page."""
 
 import re
-from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from django import template
@@ -133,12 +132,6 @@ def kind_title(kind: str) -> str:
 @register.filter
 def progress(run: Run) -> Progress:
     return Progress(run.tally)
-
-
-@register.filter
-def entries(mapping: Mapping[str, object]) -> list[tuple[str, object]]:
-    """For a mapping whose keys are users' own: a template would take a key named `items` for the method."""
-    return list(mapping.items())
 
 
 register.filter("headline", wording.headline)

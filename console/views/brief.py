@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from console.approvals.wording import count_text, estimate_text, names_text, noun_of, sentence_case, size_text
 from engine.actions.protocol import ActionClass
-from engine.data import Json
 from engine.models import Hold, HoldKind
 from engine.planning.money import format_money
 from engine.planning.plan import NodePlan, Plan
@@ -89,31 +88,6 @@ def comparisons(hold: Hold) -> list[Comparison]:
     return [Comparison(title, bars, max(bar.value for bar in bars)) for title, bars in groups]
 
 
-def excess_sentences(hold: Hold) -> list[str]:
-    """What exceeds the pin in a way that the bars cannot show."""
-    return [sentence for excess in hold.document["excess"] if (sentence := _excess(excess))]
-
-
-def _excess(excess: Json) -> str:
-    name = excess["name"]
-    match excess["measure"]:
-        case "largest" if excess["allowed"]:
-            needed, allowed = (format_money(excess[key], name) for key in ("needed", "allowed"))
-            return f"The largest item is {needed}. The largest that was approved is {allowed}."
-        case "argument":
-            return f"The argument “{name}” is not what was approved."
-        case "items":
-            return "The list is not the one that was approved."
-        case "limit":
-            left = format_money(excess["allowed"], name)
-            return f"The workflow's own limit leaves {left}, and no approval raises it. You can approve a part."
-    return ""
-
-
-def only_in_part(hold: Hold) -> bool:
-    return any(excess["measure"] == "limit" for excess in hold.document["excess"])
-
-
 def node_estimate(node: NodePlan) -> str:
     stated = node.to_json()
     return estimate_text(stated["count"], stated["spend"], node.noun)
@@ -157,6 +131,9 @@ def rest_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
     elif rests and (left.count > 0 or terms.ceilings):
         rest = "the rest" if terms.ceilings else f"the other {size_text(left, noun_of(hold))}"
         sentences.append(f"You are asked again about {rest}." if "ask" in rests else f"It skips {rest}.")
-    if hold.kind == HoldKind.PLAN and any(not node.frozen for node in nodes_in_question(hold, plan)):
+    planned = nodes_in_question(hold, plan) if hold.kind == HoldKind.PLAN else []
+    if any(node.asks for node in planned):
+        sentences.append("The workflow has a checkpoint, where it asks again.")
+    elif any(not node.frozen for node in planned):
         sentences.append("If the run needs more, it stops and asks again.")
     return " ".join(sentences)

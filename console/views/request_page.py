@@ -98,8 +98,6 @@ class RequestPage:
             "systems": brief.systems_text(self.nodes),
             "undoing": brief.undoing(self.nodes),
             "comparisons": brief.comparisons(self.hold),
-            "excess": brief.excess_sentences(self.hold),
-            "only_in_part": brief.only_in_part(self.hold),
         }
 
     @cached_property
@@ -191,23 +189,22 @@ class RequestPage:
 
     @cached_property
     def narrowed(self) -> bool:
-        return bool(self.approval.terms) or self.offer.seal != seal_of(Terms())
+        """Or it has to be: an offer with a problem has no seal."""
+        return bool(self.approval.terms) or not self.is_proposal
 
     @cached_property
     def offer(self) -> Offer:
         try:
             typed = self.form.terms()
-            if typed and not self._unanswered(typed):
-                grant = api.preview(self.hold, typed)
-                return self._offer(grant.size, typed, seal_of(typed), grant.verdict.to_json())
+            terms = typed or Terms.from_json(self.approval.terms)
+            if left := self._unanswered(terms):
+                return Offer(rest=f"Say what became of {wording.count_text(left, wording.noun_of(self.hold))} first.")
+            if terms and not typed:  # its size was worked out when it was proposed, perhaps over a million items
+                return self._offer(Size.from_json(self.approval.size), terms, seal_of(typed), self.approval.verdict)
+            grant = api.preview(self.hold, typed)
         except (Invalid, Conflict) as error:
             return Offer(problems=tuple(str(error).splitlines()))
-        terms = typed or Terms.from_json(self.approval.terms)
-        if left := self._unanswered(terms):
-            return Offer(rest=f"Say what became of {wording.count_text(left, wording.noun_of(self.hold))} first.")
-        if not terms and (self.words["only_in_part"] or self.approval.verdict["decision"] == "block"):
-            return Offer(rest="This cannot be approved whole. Choose a part, or reject it.")
-        return self._offer(Size.from_json(self.approval.size), terms, seal_of(typed), self.approval.verdict)
+        return self._offer(grant.size, terms, seal_of(typed), grant.verdict.to_json())
 
     @cached_property
     def signed_as(self) -> Offer:

@@ -13,12 +13,14 @@ from console.approvals import standing as approvals
 from console.approvals.errors import Forbidden, NeedsProof
 from console.authoring.saved import latest_document
 from console.models.workflows import SavedWorkflow
+from console.views import brief
 from console.views.deciding import METHODS, status_of, where_to_prove
 from console.views.lists import paged
 from console.views.standing_form import StandingForm
 from engine import api
 from engine.errors import Conflict, Invalid
 from engine.models import Budget, StandingApproval
+from engine.planning.plan import Plan
 from engine.workflow.parse import parse
 
 RUNS_SHOWN = 10
@@ -69,11 +71,15 @@ def standing_page(request: HttpRequest, standing_id: UUID) -> HttpResponse:
         approvals.signatures(standing),
     )
     signers = [signature.user_id for signature in signatures]
+    nodes = [node for node in Plan.from_json(standing.document["plan"]).nodes if node.writes]
     budgets = Budget.objects.filter(scope=Budget.Scope.STANDING, target=str(standing.pk))
     context = {
         "standing": standing,
         "document": standing.document,
         "state": state,
+        "ceilings": [(node, standing.document["ceilings"][node.id]) for node in nodes],
+        "systems": brief.systems_text(nodes),
+        "undoing": brief.undoing(nodes),
         "verdict": api.standing_verdict(standing).to_json(),
         "shortfall": panel.shortfall(),
         "why_not": panel.why_not(user),

@@ -1,0 +1,48 @@
+"""axe, the content security policy and the width of a phone, on every page of the console."""
+
+import pytest
+from django.urls import reverse
+
+from console.approvals import standing
+from console.approvals.links import make_link
+from console.views.urls import urlpatterns
+from tests.support.deciding import approve, rule
+from tests.support.holds import Holds, invoices
+from tests.support.people import people  # noqa: F401
+
+pytestmark = pytest.mark.browser
+
+KINDS = ("unknown_plan", "checkpoint", "budget", "drift", "failures", "unknown_outcome", "judge", "blocked_task")
+DOWNLOADS = {"runs_export", "run_results", "run_receipt", "audit_export"}
+
+
+def test_no_page_has_a_violation_in_either_theme(engine, people, open_page, check_page):  # noqa: F811
+    holds = Holds(engine, people)
+    desk, phone = open_page(people.approver), open_page(people.approver, phone=True, dark=True)
+    people.approver.set_roles(["approver", "author"])
+    done = holds.finish(holds.plan(), comment="Checked.")
+    requests = {kind: getattr(holds, kind)() for kind in KINDS}
+    active, asked = holds.standing("weekly"), holds.standing()
+    standing.decide(active.pk, by=people.second, decision="approve", digest=active.digest, via="page", proof="sign_in")
+    link = make_link(holds.overrun(), people.approver)
+    rule(quorum=2)
+    narrowed = holds.plan(invoices(900, 1000, 1100, 1200, 90_000), name="A" * 120)
+    approve(narrowed, people.second, comment="Not the last.", parts={"charge": {"exclude": [4]}})
+
+    pages = [
+        *((name,) for name in ("overview", "queue", "runs", "audit", "standing_list", "standing_new")),
+        *(("request", request.pk) for request in (*requests.values(), narrowed, done.holds.get())),
+        *(("standing", each.pk) for each in (active, asked)),
+        ("run", done.pk),
+        ("run", requests["failures"].hold.run_id),
+        ("run_items", requests["failures"].hold.run_id, 0),
+        ("run_action", done.pk, "undo"),
+        ("link", "unknown"),
+    ]
+    assert {name for name, *_ in pages} | DOWNLOADS == {pattern.name for pattern in urlpatterns}
+    urls = [reverse(name, args=args) for name, *args in pages]
+    for url in [*urls, link, reverse("standing_new") + "?workflow=monthly", "/nowhere/"]:
+        for page in (desk, phone):
+            assert page.goto(url).status == (404 if url in ("/nowhere/", "/l/unknown/") else 200), url
+            page.evaluate("document.querySelectorAll('main details').forEach((part) => { part.open = true })")
+            check_page(page)
