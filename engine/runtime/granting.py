@@ -21,6 +21,7 @@ from engine.models import (
     Step,
     Stop,
 )
+from engine.planning.allowances import Allowance
 from engine.planning.plan import Plan
 from engine.runtime.budgets import Budgets
 from engine.runtime.crash_points import crash_point
@@ -56,7 +57,9 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
             Step.objects.filter(pk=step.pk).update(recent="")
         elif fresh.kind == HoldKind.UNKNOWN_OUTCOME:
             _settle_by_word(run, plan, step, granted.terms.outcomes, approvers[0].name)
-        elif fresh.kind in GRANTS_ITEMS and step.type == "agent" and granted.size.to_json() != seen["requested"]:
+        elif fresh.kind in GRANTS_ITEMS and step.type != "agent":
+            _withhold(step, granted.allowances[step.node])
+        elif fresh.kind in GRANTS_ITEMS and granted.size.to_json() != seen["requested"]:
             step.left_out += skip_pending(run, step, step.effects.filter(writes=True), LEFT_OUT)
             step.save(update_fields=["left_out"])
     resume_doubt(run)
@@ -82,6 +85,14 @@ def _next_subject(hold: Hold) -> Json | None:
             _in_doubt(hold.run).update(due_at=None)
         subject |= seen["bindings"] | {"standing": None}
     return subject
+
+
+def _withhold(step: Step, allowance: Allowance) -> None:
+    """An item that was waiting to be tried again, and is not in the grant, is no longer due."""
+    due = step.effects.filter(state=EffectState.PENDING, due_at__isnull=False)
+    due.filter(index__in=[n for n in due.values_list("index", flat=True) if not allowance.covers(n)]).update(
+        due_at=None
+    )
 
 
 def _in_doubt(run: Run) -> QuerySet[Effect]:

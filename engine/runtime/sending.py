@@ -23,14 +23,12 @@ def send_effects(work: Work, step: Step, action_id: str) -> None:
     action = work.action(action_id)
     if action.writes and step.gated_pin != work.pin.number:
         pass_gate(work, step, trial=action.measured)
-    while True:
-        _mind_the_breaker(work, step)
-        lull = Dispatcher(work, step, action_id, may_send=True).run()
-        if lull.refusal is None:
-            break
-        if lull.refusal.budget:
-            hold_for_budget(work, step, lull.refusal.budget)
-        pass_gate(work, step)
+    _mind_the_breaker(work, step)
+    lull = Dispatcher(work, step, action_id, may_send=True).run()
+    if lull.refusal and lull.refusal.budget:
+        hold_for_budget(work, step, lull.refusal.budget)
+    if lull.refusal:
+        ask_for_what_waits(work, step, overrun=True)
     _when_quiet(work, step, lull)
 
 

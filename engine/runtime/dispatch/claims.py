@@ -29,7 +29,7 @@ class Refusal:
 
 
 class Claims:
-    """One dispatcher's claims. After a refusal it reserves nothing more."""
+    """One dispatcher's claims. `refusal` is that of the last turn: a call that fails may yet make room."""
 
     def __init__(self, action: Action, allowance: Allowance, limit: SpendLimit, backlog: Backlog) -> None:
         self._action, self._allowance, self._limit, self._backlog = action, allowance, limit, backlog
@@ -39,7 +39,7 @@ class Claims:
     def take(self, meter: Meter, pacer: Pacer, *, room: int, out: int, window_s: float, may_send: bool) -> list[Flight]:
         """Up to `room` flights, durable once the meter is saved. `out` counts those not back yet."""
         backlog, taken = self._backlog, list[Flight]()
-        self._one_alone = self._one_alone and out > 0
+        self._one_alone, self.refusal = self._one_alone and out > 0, None
         queues = self.queues(pacer.concurrency, may_send)
         once = OnceKeys(meter, [flight.effect for queue in queues for flight in islice(queue, room)])
         send_by, send_by_monotonic = time.time() + window_s, time.monotonic() + window_s

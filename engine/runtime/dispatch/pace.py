@@ -28,10 +28,11 @@ class Pacer:
         row = row or (0, 0, {}, False, 0, 1)
         self._stored = row[:3]
         self._paused_until: float = row[0]
-        self._next_call_at: float = row[1]
         self._lanes = {name: held for name, held in row[2].items() if held[1] > self._now}
         self.halted: bool = row[3]
         self.rate: float = row[4]
+        # No turn is ever given out further ahead than this, so a later one means that the clock was set back.
+        self._next_call_at: float = min(row[1], self._now + 2 * _HORIZON_S + 1 / self.rate) if self.rate else row[1]
         self.concurrency: int = row[5]
         self.changed = tuple(row[6:]) != tuple(getattr(connection, field) for field in _IDENTITY)
 

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from engine import api
@@ -14,7 +16,17 @@ def declining(*unlucky):
 
 
 def at_call(provider, wanted, job):
-    provider.fault = lambda number, params: in_another_thread(job) and None if number == wanted else None
+    """Returns a list that will hold how many calls had been made when the job was done."""
+    calls, one_at_a_time = [], threading.Lock()
+
+    def fault(number, params):
+        with one_at_a_time:
+            if number == wanted:
+                in_another_thread(job)
+                calls.append(provider.calls)
+
+    provider.fault = fault
+    return calls
 
 
 def test_cancelling_a_waiting_run_closes_its_request(engine, provider):
@@ -26,18 +38,18 @@ def test_cancelling_a_waiting_run_closes_its_request(engine, provider):
 def test_c8_a_cancel_in_a_sub_workflow_lets_only_calls_in_flight_complete(engine, provider):
     sub = {"id": "sub", "type": "subworkflow", "workflow": flow(CHARGE), "inputs": {"rows": "{{ctx.rows}}"}}
     run = engine.grant(engine.submit(flow(sub, hook()), rows=customers(400)))
-    at_call(provider, 50, lambda: api.cancel(run.id, by="author"))
+    calls = at_call(provider, 50, lambda: api.cancel(run.id, by="author"))
     run = engine.work(run)
     sent = len(provider.charges)
     assert (run.state, provider.hooks) == ("cancelled", [])
-    assert 50 <= sent <= 50 + 4 * 8
+    assert 50 <= sent <= calls[0] + 4 * 8 < 400
     assert (run.tally["succeeded"], run.tally["skipped"], run.spent) == (sent, 800 - sent, {"USD": 5000 * sent})
 
 
 def test_a_paused_run_sends_nothing_until_it_is_resumed(engine, provider):
     run = engine.grant(engine.submit(flow(CHARGE), rows=customers(200)))
-    at_call(provider, 20, lambda: api.pause(run.id, by="author"))
-    assert (engine.work_ahead(run).state, provider.calls <= 20 + 4 * 8) == ("paused", True)
+    calls = at_call(provider, 20, lambda: api.pause(run.id, by="author"))
+    assert (engine.work_ahead(run).state, provider.calls <= calls[0] + 4 * 8 < 200) == ("paused", True)
     assert engine.work(api.resume(run.id, by="author")).state == "succeeded"
     assert engine.charged() == names(200)
 
@@ -127,7 +139,12 @@ def test_c9_a_run_with_nothing_to_undo_says_so(engine):
 
 
 def test_on_failure_opens_the_undo_request_by_itself_once(engine, provider):
-    broken = {"id": "check", "type": "transform", "input_from": "{{nodes.charge.items}}", "code": "int('no good')"}
+    broken = {
+        "id": "check",
+        "type": "transform",
+        "input_from": "{{nodes.charge.items}}",
+        "code": "output = int('no good')",
+    }
     run = engine.run(flow(CHARGE, broken, on_failure="undo"), rows=customers(2))
     assert (run.state, "no good" in run.error) == ("failed", True)
     undo = Run.objects.get(undoes=run)

@@ -81,8 +81,10 @@ def test_the_provider_never_receives_more_than_the_latest_pin(engine, provider, 
         provider.rows = random_rows(dice)
         faults = {f"cus_{n}": dice.choice([None] * 9 + ["decline", "drop", "500"]) for n in range(14)}
         provider.fault = lambda number, params, faults=faults: faults.pop(params["customer"], None)
-        run = engine.submit(random_workflow(dice), rows=random_rows(dice))
+        run = engine.work(engine.submit(random_workflow(dice), rows=random_rows(dice)))
         for _ in range(12):
+            if run.ended and not run.tally["failed"]:
+                break
             with contextlib.suppress(Invalid, Conflict):
                 if run.ended:
                     api.retry(run.id, by="author")

@@ -1,0 +1,107 @@
+"""The people of the fault run. They submit, approve, narrow, reject and cancel through the API, often all at once."""
+
+import contextlib
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from urllib3.exceptions import HTTPError
+
+from engine.actions.stripe.writes import EFFECT_KEY
+from tests.support.flows import FETCH, charge, customers, flow, hook
+
+ENDED = {"succeeded", "partial", "failed", "rejected", "cancelled"}
+RUNS_AT_ONCE, ROWS = 6, 150
+
+
+@dataclass
+class Submitted:
+    tag: str  # on every write of the run, so that the ledger can tell runs apart
+    items: int
+    shares_keys: bool
+
+
+class Crowd:
+    def __init__(self, planpin, provider, seed):
+        self._planpin, self._provider, self._seed = planpin, provider, seed
+        self.author = planpin.add_user("author", "author")
+        self._approvers = [planpin.add_user(name, "approver") for name in ("approver", "second")]
+        self.runs, self._live = {}, set()
+        self.no_more_runs, self.leave = threading.Event(), threading.Event()
+        provider.rows = customers(ROWS)
+
+    def act(self):
+        with ThreadPoolExecutor(3) as self._hands:
+            while not self.leave.wait(0.2) and (self._live or not self.no_more_runs.is_set()):
+                with contextlib.suppress(HTTPError, ValueError, Unavailable):
+                    while len(self._live) < RUNS_AT_ONCE and not self.no_more_runs.is_set():
+                        self._submit(len(self.runs))
+                    for run_id in sorted(self._live):
+                        self._attend(run_id)
+
+    def _call(self, method, path, token, body=None, **headers):
+        headers["Authorization"] = f"Bearer {token}"
+        response = self._planpin.request(method, f"/api/v1/{path}", json=body, headers=headers)
+        if response.status >= 500:
+            raise Unavailable
+        return response.json()
+
+    def _submit(self, number):
+        """After a lost answer the same number comes round again, with the same idempotency key."""
+        dice, tag = random.Random(f"{self._seed} run {number}"), f"run {number}"
+        shape, items = dice.choice(["fetched", "fetched", "known", "keyed", "hooks"]), dice.randint(20, ROWS)
+        args = {"amount_cents": dice.choice([100, 2500]), "description": tag}
+        if shape == "fetched":
+            nodes, items = [FETCH, charge(bound=dice.choice([1, ROWS]), args=args)], ROWS
+        elif shape == "hooks":
+            nodes = [hook(body={"to": "{{ctx.item.customer}}", "tag": tag})]
+        elif shape == "keyed":  # neighbouring runs hold the same invoices
+            tag = f"invoices {number // 10}"
+            key = tag + " {{ctx.item.customer}}"
+            nodes = [charge("{{ctx.rows}}", args={"amount_cents": 700, "description": tag}, once_key=key)]
+        else:
+            nodes = [charge("{{ctx.rows}}", args=args)]
+        body = {"workflow": flow(*nodes), "inputs": {"rows": customers(items)}}
+        run = self._call("POST", "runs/", self.author, body, **{"Idempotency-Key": str(number)})
+        self.runs[run["id"]] = Submitted(tag, items, shape == "keyed")
+        self._live.add(run["id"])
+
+    def _attend(self, run_id):
+        run = self._call("GET", f"runs/{run_id}/", self.author)
+        dice = random.Random(f"{self._seed} {self.runs[run_id].tag} {len(run['pins'])} {run['effects']}")
+        if run["state"] in ENDED:
+            self._live.discard(run_id)
+        elif run["open_request"]:
+            self._decide(run_id, self._call("GET", f"approvals/{run['open_request']}/", self.author), dice)
+        elif dice.random() < 0.01:
+            self._call("POST", f"runs/{run_id}/cancel/", self.author, {})
+
+    def _decide(self, run_id, request, dice):
+        path, yes = f"approvals/{request['id']}/decisions/", {"decision": "approve", "digest": request["digest"]}
+        if request["kind"] == "unknown_outcome":
+            self._call("POST", path, self._approvers[0], yes | {"outcomes": self._what_happened(run_id, request)})
+            return
+        if request["kind"] in ("overrun", "checkpoint") and dice.random() < 0.5:
+            yes |= {"limit": {"count": dice.randint(1, ROWS)}, "rest": dice.choice(["ask", "ask", "skip"])}
+        rivals = [
+            (path, self._approvers[1], yes),
+            (path, self._approvers[1], {"decision": "reject", "digest": request["digest"], "comment": "No."}),
+            (f"runs/{run_id}/cancel/", self.author, {}),
+        ]
+        racing = [(path, self._approvers[0], yes), *dice.choices(rivals, [8, 1, 1])]
+        list(self._hands.map(lambda call: self._call("POST", *call), racing))
+
+    def _what_happened(self, run_id, request):
+        """The truth, from the provider's books."""
+        arrived = {made["metadata"].get(EFFECT_KEY) for made in self._provider.charges}
+        hooked = {body["to"] for body in list(self._provider.hooks) if body["tag"] == self.runs[run_id].tag}
+        missing = "resend" if request["details"]["may_resend"] else "unsent"
+        return {
+            effect: "happened" if effect in arrived or f"cus_{effect.split('-')[2]}" in hooked else missing
+            for effect in request["details"]["effects"]
+        }
+
+
+class Unavailable(Exception):
+    """The console has no database just now."""

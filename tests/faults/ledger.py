@@ -1,0 +1,90 @@
+"""Judging the fault run by what the provider received."""
+
+import json
+from collections import Counter, defaultdict
+
+import psycopg
+
+from engine.actions.stripe.writes import EFFECT_KEY
+from engine.sealing.replay import Unsound
+from engine.sealing.verifier import read_public_keys, verify
+
+# Why an item may go unsent. Any other reason means that it was lost.
+EXCUSES = ("left it out", "run ended before", "once_key was already sent", "declined", "did not happen")
+
+
+def judge(planpin, database_url, provider, crowd):
+    wrong, received = [], defaultdict(dict)  # for each run, the amount that arrived for each item
+    run_of_tag = {submitted.tag: run_id.replace("-", "") for run_id, submitted in crowd.runs.items()}
+    writes = [
+        (made["metadata"][EFFECT_KEY][:32], made["description"], made["customer"], made["amount"])
+        for made in provider.charges
+    ] + [(run_of_tag[body["tag"]], body["tag"], body["to"], 0) for body in provider.hooks]
+    for run, _, customer, amount in writes:
+        received[run][int(customer.removeprefix("cus_"))] = amount
+    wrong += [f"sent twice: {write}" for write, times in Counter(write[1:3] for write in writes).items() if times > 1]
+
+    keys, states = read_public_keys(planpin.run("key", "show").stdout.encode()), Counter()
+    with psycopg.connect(database_url) as database:
+        for run_id, submitted in crowd.runs.items():
+            run = planpin.api("GET", f"runs/{run_id}/", crowd.author)[1]
+            states[run["state"]] += 1
+            faults = _judge_run(database, run, submitted, received[run_id.replace("-", "")])
+            headers = {"Authorization": f"Bearer {crowd.author}"}
+            try:
+                verify(
+                    planpin.request("GET", f"/api/v1/runs/{run_id}/receipt/", headers=headers).data.splitlines(), keys
+                )
+            except Unsound as fault:
+                faults.append(f"its receipt fails at {fault}")
+            wrong += [f"run {run_id}: {fault}" for fault in faults]
+
+        def figure(sql):
+            return int(database.execute(sql).fetchone()[0] or 0)
+
+        in_doubt = figure("SELECT sum(amount) FROM engine_effect WHERE state = 'unknown'")
+        beyond_the_ledger = figure("SELECT sum(used) FROM engine_budgetuse") - sum(write[3] for write in writes)
+        if not 0 <= beyond_the_ledger <= in_doubt:
+            wrong.append(f"the shared budget differs from the ledger by {beyond_the_ledger}")
+        return {
+            "runs": dict(states),
+            "calls": provider.calls,
+            "writes in the ledger": len(writes),
+            "takeovers with calls in flight": figure("SELECT count(*) FROM engine_event WHERE kind = 'run.recovered'"),
+            "calls in flight at a takeover": figure("SELECT count(*) FROM engine_attempt WHERE budget LIKE '%crash'"),
+            "settled by a person": figure("SELECT count(*) FROM engine_attempt WHERE budget = 'person'"),
+            "left unknown by a cancel": figure("SELECT count(*) FROM engine_effect WHERE state = 'unknown'"),
+            "wrong": wrong,
+        }
+
+
+def _judge_run(database, run, submitted, received):
+    effects = database.execute(
+        "SELECT index, e.state, e.error, amount FROM engine_effect e JOIN engine_step s ON s.id = step_id "
+        "WHERE run_id = %s AND writes",
+        [run["id"]],
+    ).fetchall()
+    meters = database.execute("SELECT metered FROM engine_step WHERE run_id = %s", [run["id"]]).fetchall()
+    succeeded = {index: amount for index, state, _, amount in effects if state == "succeeded"}
+    unknown = {index: amount for index, state, _, amount in effects if state == "unknown"}
+    allowances = run["pins"][-1]["document"]["allowances"].values() if run["pins"] else []
+    allowed = [sum(a["count"] for a in allowances), sum(a["spend"].get("USD", 0) for a in allowances)]
+    metered = [json.loads(text) for (text,) in meters]
+    counted = succeeded | unknown
+    stopped = run["state"] in ("cancelled", "rejected")
+    checks = {
+        "it exceeded its pin": len(received) <= allowed[0] and sum(received.values()) <= allowed[1],
+        "it reports a write that never arrived": succeeded.items() <= received.items(),
+        "a write arrived that it does not report": received.items() <= counted.items(),
+        "it ended in doubt without a cancel": not unknown or run["state"] == "cancelled",
+        "it failed": run["state"] != "failed",
+        "items are missing from its list": stopped or len(effects) == submitted.items,
+        "its spend is not the ledger's": run["spent"].get("USD", 0) == sum(succeeded.values()),
+        "its tally is not its rows'": +Counter(run["effects"]) == Counter(state for _, state, _, _ in effects),
+        "its meter is not the ledger's": (
+            sum(size.get("count", 0) for size in metered) == len(counted)
+            and sum(size.get("spend", {}).get("USD", 0) for size in metered) == sum(counted.values())
+        ),
+    }
+    lost = [e for e in effects if e[0] not in counted and not any(excuse in e[2] for excuse in EXCUSES)]
+    return [fault for fault, fine in checks.items() if not fine] + [f"lost: {effect}" for effect in lost[:3]]
