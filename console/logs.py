@@ -22,13 +22,15 @@ def redact(text: str) -> str:
 
 class JsonLines(logging.Formatter):
     def fields(self, record: logging.LogRecord) -> dict[str, str]:
+        # Django attaches a traceback to each request that it turns away, though nothing has gone wrong.
+        failure = None if record.name.startswith("django.security") else record.exc_info
         fields = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
             "run": str(getattr(record, "run", "")),
             "message": redact(record.getMessage()),
-            "exception": redact(self.formatException(record.exc_info)) if record.exc_info else "",
+            "exception": redact(self.formatException(failure)) if failure else "",
         }
         return {name: value for name, value in fields.items() if value}
 

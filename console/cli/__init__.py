@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from console.cli import connections, demo, keys, operations, people, plan, runners, serve, submit
+from console.cli import connections, demo, keys, mcp, operations, people, plan, receipts, runners, serve, submit
 from console.cli.failures import explain
 from console.environment import variable
 
@@ -23,6 +23,9 @@ app.command()(serve.worker)
 app.command()(plan.plan)
 app.command()(submit.submit)
 app.command()(plan.schema)
+app.command()(mcp.mcp)
+app.command()(receipts.verify)
+app.command()(receipts.erase)
 app.command()(operations.doctor)
 app.command()(operations.backup)
 app.command()(operations.restore)

@@ -32,6 +32,7 @@ class OutOfBounds(ConnectionRefusedError):
 def fence_records() -> None:
     """From now on, a connection must be like one that is stored already, and no program can be added or changed."""
     known = set(Connection.objects.values_list("provider", "base_url"))
+    secrets = {"", *Connection.objects.values_list("encrypted_secret", flat=True)}
 
     def check(instance: Model, **_: object) -> None:
         if not isinstance(instance, Connection):
@@ -39,6 +40,9 @@ def fence_records() -> None:
         if (instance.provider, instance.base_url) not in known:
             choices = "; ".join(f"{provider} at {address}" for provider, address in sorted(known))
             raise PracticeOnly(f"A connection in the demo can only be one of these: {choices}.")
+        # A module's handler runs in a process of its own, and takes its address from the secret.
+        if instance.encrypted_secret not in secrets or instance.secret_env:
+            raise PracticeOnly("The demo takes no new secret.")
 
     for model in (Connection, Module, Runner):
         pre_save.connect(check, sender=model, weak=False)

@@ -17,6 +17,7 @@ from console.approvals import standing
 from console.approvals.decide import decide
 from console.authoring.saved import save_workflow
 from console.connections import add_connection
+from console.demo import support_agent
 from console.demo.world import World
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
@@ -118,6 +119,11 @@ def _install_the_module(world: World, name: str) -> None:
     add_connection("helpdesk", "helpdesk", world.provider.url, by="admin", secret=secret)
 
 
+def _connect_the_agent(world: World, name: str) -> None:
+    support_agent.connect(world)
+    sign_ahead(name, support_agent.CEILINGS, support_agent.BUDGET)
+
+
 EXAMPLES = (
     Example(
         "charge-each-row.yaml",
@@ -141,6 +147,7 @@ EXAMPLES = (
         "standing approval, so a run within those bounds asks nobody.",
         _schedule_billing,
     ),
+    Example("support-agent.yaml", support_agent.TITLE, support_agent.SUMMARY, _connect_the_agent),
     Example(
         "tag-tickets.json",
         "A workflow that uses a module",
