@@ -19,8 +19,8 @@ def read_plan(data: bytes, name: str) -> Plan:
     document = read_json(data, name, limits.INPUT_BYTES)
     try:
         plan = Plan.from_json(document)
-        for each in (plan, *plan.nodes):  # wording the figures shows that they are figures
-            size_words(each.count, each.spend, each.noun if isinstance(each, NodePlan) else noun_of(plan))
+        size_words(plan.count, plan.spend)  # putting it into words shows that its figures are figures
+        changes(plan, plan)
     except (AttributeError, LookupError, TypeError, ValueError):
         raise Invalid([Problem(name, "this is not a plan as `planpin plan --json` writes one.")]) from None
     return plan

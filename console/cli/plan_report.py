@@ -1,10 +1,10 @@
 """What `planpin plan` prints: for a terminal, or as Markdown for a pull request."""
 
 import re
+import textwrap
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -41,16 +41,14 @@ def print_plan(plan: Plan, console: Console, *, previous: Plan | None = None) ->
                 for (first, *rest), style in zip(_cells(node), styles, strict=True)
             ]
             table.add_row(*cells, style="" if node.may_run else "dim")
-        console.print(Padding(table, (1, 0, 0, 2), expand=False))
+        console.print()
+        console.print(table)
     for heading, style, sentences in _sections(plan, previous):
         console.print()
         console.print(_text(heading, f"bold {style}"))
-        bullets = Table.grid(padding=(0, 1))
-        bullets.add_column(style=style)
-        bullets.add_column(overflow="fold")
         for sentence in sentences:
-            bullets.add_row("  •", _text(sentence))
-        console.print(bullets)
+            lines = textwrap.wrap(_visible(sentence), max(min(console.width, 110) - 4, 20), break_on_hyphens=False)
+            console.print(Text.assemble(("  - ", style), "\n    ".join(lines)), soft_wrap=True)
     console.print()
     console.print(_text(_CLOSING, "dim"))
 

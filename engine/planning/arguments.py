@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 from engine.actions.protocol import Action
 from engine.errors import Invalid, Problem
-from engine.workflow.paths import Path, split, written
-from engine.workflow.templates import Binder, Bound, Scope
+from engine.workflow.paths import Path, as_authored, split
+from engine.workflow.templates import Binder, Bound, Scope, joined
 from engine.workflow.values import shown
 
 _ADDRESSES = ("args.path", "args.url")
@@ -41,7 +41,7 @@ class ArgumentBinder(Binder):
                 pieces.append(self.text_at(part, where))  # the address itself, which must lie under a connection's
             else:
                 pieces.append(self._encoded(part, where, in_query))
-        return lambda item: "".join([piece(item) for piece in pieces])
+        return joined(pieces, where)
 
     def _encoded(self, path: Path, where: str, in_query: bool) -> Bound:
         value_of = self.value_at(path, where, needed=True)
@@ -51,10 +51,12 @@ class ArgumentBinder(Binder):
             value, text = value_of(item), text_of(item)
             # No encoding saves these: DELETE /users/ and DELETE /users/.. both name something larger.
             if isinstance(value, dict | list) or (not in_query and text in ("", ".", "..")):
-                raise Invalid([Problem(where, f"{written(path)} is {shown(value)}, which cannot be part of a path.")])
+                raise Invalid(
+                    [Problem(where, f"{as_authored(path)} is {shown(value)}, which cannot be part of a path.")]
+                )
             try:
                 return quote(text, safe="")
             except UnicodeEncodeError:
-                raise Invalid([Problem(where, f"{written(path)} holds a lone surrogate.")]) from None
+                raise Invalid([Problem(where, f"{as_authored(path)} holds a lone surrogate.")]) from None
 
         return encode

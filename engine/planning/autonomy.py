@@ -11,10 +11,11 @@ from engine.planning.calls import has_price
 from engine.planning.money import currency_code, exponent
 from engine.planning.plan import UNKNOWN, Estimate
 from engine.planning.sizes import Spend, add_spend
-from engine.workflow.nodes import AgentNode, JudgedNode, ModelNode
+from engine.workflow.nodes import AgentNode, JudgedNode, ModelNode, TaskNode
 
 # What one call is taken to read and write at most, unless the model's price says otherwise.
 _TOKENS = {"input": 128_000, "output": 16_384}
+_TASK_FAILURES = 3
 
 
 def model_calls(node: JudgedNode) -> dict[str, int]:
@@ -24,8 +25,13 @@ def model_calls(node: JudgedNode) -> dict[str, int]:
     if isinstance(node, ModelNode | AgentNode):
         calls[node.model] = (node.max_steps if isinstance(node, AgentNode) else 1) * (node.retry.max + verdicts)
     if node.judge and node.judge.model:
-        calls[node.judge.model] = calls.get(node.judge.model, 0) + verdicts
+        calls[node.judge.model] = calls.get(node.judge.model, 0) + verdicts + _failures(node)
     return calls
+
+
+def _failures(node: JudgedNode) -> int:
+    """How often it may fail and go on. A judge that gives no verdict is asked again on this budget."""
+    return (node.max_retries or _TASK_FAILURES) - 1 if isinstance(node, TaskNode) else node.retry.max
 
 
 def model_cost(calls: dict[str, int], options: Json) -> Estimate[Spend]:

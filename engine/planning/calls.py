@@ -17,7 +17,7 @@ from engine.workflow.nodes import CallNode
 from engine.workflow.paths import is_item, paths_in, written
 from engine.workflow.templates import Bound, Scope
 from engine.workflow.unknown import NOTHING_KNOWN, NotKnown, Partial
-from engine.workflow.values import at_node, in_node, item_place, shown
+from engine.workflow.values import at_node, check_size, in_node, item_place, shown
 
 T = TypeVar("T")
 _PROBLEMS_NAMED = 200
@@ -181,6 +181,10 @@ class CallEstimate:
         known = dict(args.known if isinstance(args, Partial) else args)
         if is_http(self.action):
             known.pop("headers", None)  # where an author is most likely to have put a secret
+        try:
+            check_size(known, "args")
+        except Invalid as error:
+            raise in_node(self.node.id, error) from None
         return known
 
     def _refuse_mistakes(self, rows: Sequence[Any] | None) -> None:

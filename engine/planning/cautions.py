@@ -85,8 +85,10 @@ class Cautions:
             yield sentence if self._seen == 1 else f"{sentence} ({count:,} of {self._seen:,} items)"
         yield from self._action.notes
         if self._example and self._whole_amounts == self._seen:
-            example = format_money(*self._example)
-            yield f"Every amount is a whole number, read as major units: the first is {example}. For cents, use amount_cents."
+            yield (
+                f"Every amount is a whole number, read as major units: the first is {format_money(*self._example)}. "
+                "For minor units, use amount_cents."
+            )
         if rows is None or self._node.for_each is None:
             return
         if self._action.writes:

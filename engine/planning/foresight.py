@@ -19,11 +19,11 @@ from engine.workflow.values import in_node
 class _Records(Mapping[str, Any]):
     """A record that exists only if some conditions hold is known only to nodes that hang on the same ones."""
 
-    known: Mapping[str, tuple[Any, frozenset[str]]]
-    assumed: frozenset[str] = frozenset()
+    known: Mapping[str, tuple[Any, str | None]]  # a record, and the last of the nodes that it hangs on
+    assumed: tuple[str, ...]
 
     def __getitem__(self, node_id: str) -> Any:
-        if node_id not in self.known or not self.known[node_id][1] <= self.assumed:
+        if node_id not in self.known or self.known[node_id][1] not in (None, *self.assumed):
             raise NotKnown
         return self.known[node_id][0]
 
@@ -41,10 +41,10 @@ class Foresight:
         self.hangs_on: dict[str, tuple[str, ...]] = {}
         self._ctx: Mapping[str, Any] = NOTHING_KNOWN if inputs is None else inputs
         self._ran = ran
-        self._records: dict[str, tuple[Any, frozenset[str]]] = {}
+        self._records: dict[str, tuple[Any, str | None]] = {}
 
     def scope(self, node: Node | None = None) -> Scope:
-        assumed = frozenset(self.hangs_on.get(node.id, ()) if node else ())
+        assumed = self.hangs_on.get(node.id, ()) if node else ()
         return Scope(self._ctx, _Records(self._records, assumed))
 
     def is_certain(self, node: Node) -> bool:
@@ -54,10 +54,10 @@ class Foresight:
     def visit(self, node: Node) -> None:
         self.hangs_on[node.id] = ()
         if node.id in self._ran and node.id not in self.skipped:
-            self._records[node.id] = record_of(node, self._ran[node.id]), frozenset()
+            self._records[node.id] = record_of(node, self._ran[node.id]), None
         elif self._is_skipped(node):
             self.skipped.add(node.id)
-            self._records[node.id] = None, frozenset()
+            self._records[node.id] = None, None
         elif isinstance(node, TransformNode):
             self._transform(node)
 
@@ -75,19 +75,19 @@ class Foresight:
         return False
 
     def _transform(self, node: TransformNode) -> None:
-        conditions = frozenset(self.hangs_on[node.id])
+        condition = next(reversed(self.hangs_on[node.id]), None)
         try:
             output = run_transform(node, self.scope(node))
         except NotKnown:
             if node.code is None and isinstance(node.input_from, dict):
-                self._records[node.id] = record_of(node, self._known_part(node)), conditions
+                self._records[node.id] = record_of(node, self._known_part(node)), condition
             return
         except Invalid:
-            if conditions:
+            if condition:
                 return  # its condition may be there to keep it from just this
             raise
-        self._records[node.id] = record_of(node, output), conditions
-        if not conditions:
+        self._records[node.id] = record_of(node, output), condition
+        if not condition:
             self.outputs[node.id] = output
 
     def _known_part(self, node: TransformNode) -> Partial:

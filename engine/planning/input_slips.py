@@ -1,5 +1,7 @@
-"""Inputs that a workflow reads but was not given, and the other way round. Either can skip a step unnoticed."""
+"""Paths that find nothing, and inputs that nothing reads. Either can skip a step unnoticed."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from engine.data import Json
@@ -7,8 +9,10 @@ from engine.errors import Problem
 from engine.planning.cautions import SLIP
 from engine.workflow.conditions import tested
 from engine.workflow.nodes import Node, Workflow
-from engine.workflow.paths import TEMPLATE, Path, is_item, paths_in, written
-from engine.workflow.values import at_node, nearest, shown
+from engine.workflow.paths import MISSING, TEMPLATE, Path, as_authored, is_item, paths_in, written
+from engine.workflow.templates import Scope
+from engine.workflow.unknown import NotKnown
+from engine.workflow.values import at_node, nearest, shown, suggestion
 
 _TEMPLATED = ("args", "for_each", "once_key", "input_from", "system", "prompt", "seconds", "until")
 _MOST_NAMED = 50
@@ -16,7 +20,7 @@ _MOST_NAMED = 50
 
 def check_inputs(workflow: Workflow, inputs: Json) -> tuple[list[Problem], list[str]]:
     """A missing input that nearly spells an unread one is a slip. Any other is null, with a warning."""
-    reads = [(node, path) for node in workflow.nodes for path in _input_paths(node)]
+    reads = [(node, path) for node in workflow.nodes for path in _paths(node) if path[0] == "ctx"]
     read = {path[1] for _, path in reads if path[1:]}
     unread = [name for name in inputs if name not in read]
     declared = {*workflow.context, *workflow.context_schema}
@@ -37,9 +41,19 @@ def check_inputs(workflow: Workflow, inputs: Json) -> tuple[list[Problem], list[
     return problems, warnings
 
 
-def _input_paths(node: Node) -> list[Path]:
+def absent_fields(node: Node, scope: Scope, *, runs: bool) -> Iterator[str]:
+    """Paths that lead into known data and find nothing there."""
+    paths = [path for path in (_paths(node) if runs else paths_in(tested(node.cond))) if path[2:]]
+    for path in paths[:_MOST_NAMED]:
+        with suppress(NotKnown):
+            if scope.find(path) is MISSING and (beside := scope.find(path[:-1])) is not MISSING:
+                hint = suggestion(path[-1], beside) if isinstance(beside, dict) and len(beside) < 1000 else ""
+                yield f"{as_authored(path)} is not there, so it is null.{hint}"
+
+
+def _paths(node: Node) -> list[Path]:
     paths = paths_in([tested(node.cond), *(getattr(node, name, None) for name in _TEMPLATED)])
-    return [path for path in dict.fromkeys(paths) if path[0] == "ctx" and not is_item(path)]
+    return [path for path in dict.fromkeys(paths) if not is_item(path)]
 
 
 def _reads_as_no(value: Any) -> bool:

@@ -10,7 +10,7 @@ from engine.errors import Invalid, Problem
 from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.plan import Item
 from engine.workflow.nodes import CallNode
-from engine.workflow.paths import MISSING, split, written
+from engine.workflow.paths import MISSING, as_authored, split
 from engine.workflow.templates import Scope, render
 from engine.workflow.values import at_node, in_node, is_whole, item_place, shown
 
@@ -23,7 +23,7 @@ def list_for(node: CallNode, scope: Scope) -> Sequence[Any]:
         return [_NO_ITEM]
     if isinstance(node.for_each, str):
         path = tuple(split(node.for_each)[0])
-        rows, name = scope.find(path), written(path)
+        rows, name = scope.find(path), as_authored(path)
         if path[0] == "nodes" and rows is None and scope.find(path[:2]) is None:
             return []
     else:

@@ -13,6 +13,7 @@ from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.autonomy import agent_bounds, model_calls, model_cost
 from engine.planning.calls import CallEstimate, class_of
 from engine.planning.foresight import Foresight
+from engine.planning.input_slips import absent_fields
 from engine.planning.plan import UNKNOWN, Estimate, NodePlan
 from engine.planning.sizes import Spend
 from engine.planning.systems import (
@@ -29,6 +30,7 @@ from engine.workflow.unknown import NOTHING_KNOWN, NotKnown
 from engine.workflow.values import in_node
 from engine.workflow.waits import wait_until
 
+_CONDITIONS_NAMED = 10
 _NO_CALLS: Estimate[int] = Estimate("exact", 0)
 _NO_MONEY: Estimate[Spend] = Estimate("exact", {})
 
@@ -43,6 +45,8 @@ class NodePlanner:
 
     def plan(self, node: Node) -> NodePlan | None:
         runs = node.id not in self.sight.skipped
+        if node.parent not in self.sight.skipped:
+            self._warn(node, *absent_fields(node, self.sight.scope(node), runs=runs))
         if isinstance(node, CallNode):
             planned = self._call(node, runs)
         elif isinstance(node, JudgedNode):
@@ -55,7 +59,7 @@ class NodePlanner:
         if not planned.may_run:
             return planned
         self.systems.check_class(node, planned.action_class)
-        if hangs_on := self.sight.hangs_on[node.id]:
+        if hangs_on := self.sight.hangs_on[node.id][-_CONDITIONS_NAMED:]:
             if planned.writes:
                 whose = " and ".join("its own" if each == node.id else f'that of "{each}"' for each in hangs_on)
                 self._warn(node, f"It may be skipped: it hangs on a condition that is not yet known, {whose}.")

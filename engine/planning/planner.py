@@ -112,6 +112,6 @@ def _over_ceiling(plan: Plan) -> Iterable[str]:
     for code, minor in (plan.spend.value or {}).items():
         if plan.max_spend is not None and minor > plan.max_spend:
             yield (
-                f"The spend {'is' if plan.spend.kind == 'exact' else 'may reach'} {format_money(minor, code)}, over the "
-                f"workflow's max_spend_cents of {format_money(plan.max_spend, code)}. No approval raises that ceiling."
+                f"The spend {'is' if plan.spend.kind == 'exact' else 'may reach'} {format_money(minor, code)}, "
+                f"over the workflow's max_spend_cents of {format_money(plan.max_spend, code)}. No approval raises it."
             )

@@ -136,8 +136,9 @@ class Systems:
         self.hosts.update(action.hosts)
         if is_http(action) and (allowed.egress_hosts == frozenset() or (host and not allowed.allows_host(host))):
             self._forbid(node, f"calls {host or 'a host'}, which is not among the workflow's egress_hosts")
-        # Hosts are what limit an http node, so it needs no place among the providers.
-        if not is_http(action) and allowed.providers is not None and action.provider.lower() not in allowed.providers:
+        # An http node needs no place among the providers if it only reads, or if the author has listed its host.
+        exempt = is_http(action) and (not action.writes or allowed.egress_hosts is not None)
+        if not exempt and allowed.providers is not None and action.provider.lower() not in allowed.providers:
             self._forbid(node, f"uses {action.provider}, which is not among the workflow's providers")
 
     def check_class(self, node: Node, action_class: ActionClass) -> None:

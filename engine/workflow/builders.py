@@ -16,7 +16,7 @@ from engine.workflow.nodes import (
     TransformNode,
     WaitNode,
 )
-from engine.workflow.paths import TEMPLATE, written
+from engine.workflow.paths import TEMPLATE, is_item, paths_in, written
 from engine.workflow.references import References
 from engine.workflow.sandbox import check_code
 from engine.workflow.values import join_place, nearest, shown
@@ -33,15 +33,18 @@ class NodeBuilder:
         self.references = references
         self.report = references.report
 
-    def common(self) -> Json:
+    def common(self, node_type: str) -> Json:
         """What a node of any type has."""
-        parent = self.fields.get("parent")
+        parent, asks = self.fields.get("parent"), self._asks()
+        if asks and node_type in ("transform", "merge", "wait"):
+            self.report.warn("approval", f"a {node_type} node asks nobody. Put it on the node that writes.")
         return {
+            "type": node_type,
             "label": self.fields.get("label", ""),
             "parent": parent and self.references.node(parent, "parent"),
             "cond": self._cond(),
             "retry": Retry(**self.fields.get("retry", {})),
-            "asks": self._asks(),
+            "asks": asks,
         }
 
     def specific(self, node_type: str) -> tuple[type[Node], Json]:
@@ -80,6 +83,8 @@ class NodeBuilder:
             self.report.add("for_each", f'{shown(over)} is text. Give one template, such as "{{{{ctx.rows}}}}".')
         if "for_each_max_size" in self.fields and not self._has("for_each"):
             self.report.warn("for_each_max_size", "the node has no for_each, so it makes one call.")
+        if over is not None and "once_key" in self.fields and not any(map(is_item, paths_in(self.fields["once_key"]))):
+            self.report.warn("once_key", "it does not use ctx.item, so every item has the same key.")
         return {
             "claimed_class": "irreversible" if claimed == "external_send" else claimed,
             **self._plain("connection", "for_each_max_size"),

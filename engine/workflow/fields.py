@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from engine.data import Json
 from engine.errors import Problem
@@ -11,8 +12,16 @@ from engine.workflow.paths import inside
 from engine.workflow.values import join_place, nearest, shown, suggestion
 
 _NEAR = 0.82
-_OTHER_NAMES = {"if": "cond", "when": "cond", "condition": "cond", "maxsize": "for_each_max_size"}
-_OTHER_NAMES |= {"maxitems": "for_each_max_size", "foreachmax": "for_each_max_size", "maxspend": "max_spend_cents"}
+# What other workflow languages call a key.
+_OTHER_NAMES = {
+    "cond": ("if", "when", "condition"),
+    "for_each_max_size": ("maxsize", "maxitems", "foreachmax"),
+    "max_spend_cents": ("maxspend",),
+    "input_from": ("input", "inputs", "prompt"),
+    "args": ("arguments", "params"),
+    "query": ("params",),
+    "body": ("json", "data"),
+}
 # Limits that someone may write in the wrong place, where they would limit nothing.
 _PLACED_LIMITS = {"for_each", "for_each_max_size", "once_key", "budget", "judge", "capabilities"}
 _PLACED_LIMITS |= {*(CAPABILITIES.keys or ()), *(NODE_TYPES["agent"]["budget"].keys or ())} - {"providers"}
@@ -44,7 +53,7 @@ def read_fields(given: Json, keys: Mapping[str, Key], report: Report, where: str
     for name, value in given.items():
         key, here = keys.get(name), inside(where, name[:60])
         if key is None:
-            _check_unknown(name, keys, report, here)
+            _check_unknown(name, given, keys, report, here)
         elif value is None:
             continue
         elif not key.fits(value):
@@ -58,17 +67,24 @@ def read_fields(given: Json, keys: Mapping[str, Key], report: Report, where: str
     return fields
 
 
-def _check_unknown(name: str, keys: Mapping[str, Key], report: Report, where: str) -> None:
+def _check_unknown(name: str, given: Json, keys: Mapping[str, Key], report: Report, where: str) -> None:
+    if name in ("for_each", "once_key") and report.node:
+        report.add(where, "only effect and http nodes may have it.")
+    elif name not in _PLACED_LIMITS and (meant := _meant(_bare(name), given, keys)):
+        report.add(where, f"there is no such key, so it would be ignored. Did you mean {shown(meant)}?")
+    elif name in _PLACED_LIMITS or name.startswith(("max_", "limit")):
+        report.warn(where, "it limits nothing in this place, and is ignored.")
+
+
+def _meant(bare: str, given: Json, keys: Mapping[str, Key]) -> str | None:
+    for known, others in _OTHER_NAMES.items():
+        if bare in others and known in keys and known not in given:
+            return known
     limiting = {_bare(known): known for known, key in keys.items() if key.limits}
-    meant = _OTHER_NAMES.get(_bare(name)) or limiting.get(nearest(_bare(name), limiting, _NEAR) or "")
-    if name in _PLACED_LIMITS:
-        if name in ("for_each", "once_key") and report.node:
-            report.add(where, "only effect and http nodes may have it.")
-        else:
-            report.warn(where, "it limits nothing in this place, and is ignored.")
-    elif meant in keys:
-        report.add(where, f"there is no such key, so it would limit nothing. Did you mean {shown(meant)}?")
+    near = nearest(bare, [known for known in limiting if abs(len(known) - len(bare)) <= 2], _NEAR)
+    return limiting[near] if near else None
 
 
+@lru_cache(maxsize=256)
 def _bare(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.lower())

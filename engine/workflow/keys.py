@@ -19,7 +19,7 @@ class Key:
     schema: Json
     about: str = ""
     required: bool = False
-    limits: bool = False  # it limits something, so a near miss of its name is an error
+    limits: bool = False  # leaving it out could widen a run, so a near miss of its name is an error
     keys: Mapping[str, "Key"] | None = None
 
     def __call__(self, about: str, *, required: bool = False, limits: bool = False) -> "Key":
@@ -105,7 +105,7 @@ NODE = {
 }
 
 _CONNECTION = NAME("The connection to use. By default, the one named like the provider.", limits=True)
-_INPUT = ANY("A template, or an object of them.")
+_INPUT = ANY("A template, or an object of them.", limits=True)
 _CODE = TEXT("Python that reads input and assigns output.")
 _TIMEOUT = _seconds(0.001, 7 * _DAY_S)("The longest that one attempt may take.", limits=True)
 _CALL = {
@@ -176,7 +176,7 @@ NODE_TYPES: dict[str, dict[str, Key]] = {
     },
     "task": {
         "runner": NAME("A program that an admin has registered.", required=True),
-        "max_retries": _whole(1, 100)("Violations or crashes in a row that block it.", limits=True),
+        "max_retries": _whole(1, 100)("Violations in a row, or crashes in all, that block it.", limits=True),
         "timeout_s": _TIMEOUT,
         **_JUDGED,
     },

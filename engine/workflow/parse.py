@@ -13,7 +13,7 @@ from engine.workflow.builders import NodeBuilder
 from engine.workflow.fields import Report, read_fields
 from engine.workflow.keys import LONGEST_ID, NAME, NODE, NODE_TYPES, TYPE, WORKFLOW
 from engine.workflow.nodes import AgentNode, CallNode, Capabilities, Node, TransformNode, Workflow
-from engine.workflow.paths import written
+from engine.workflow.paths import INPUTS_NODE, written
 from engine.workflow.reader import too_large
 from engine.workflow.references import References, Surroundings
 from engine.workflow.values import check_value, shown
@@ -78,6 +78,7 @@ class _Level:
     callers: tuple[str | None, ...]  # the saved names on the way here; None for one written in place
     asks: bool
     own_currency: bool = False  # it differs from the run's
+    given: frozenset[str] = frozenset()  # the inputs that its caller gives
 
 
 def _read_header(document: Any, report: Report) -> _Header | None:
@@ -142,7 +143,9 @@ class _Parser:
         if header.module and header.minimum_version:
             self.minimum_versions.append((header.module, header.minimum_version))
         declared = {node["id"] for node in header.nodes if isinstance(node, dict) and NAME.fits(node.get("id"))}
-        around = Surroundings(level.prefix, declared, self._ids, {*header.context, *header.context_schema})
+        around = Surroundings(
+            level.prefix, declared, self._ids, {*header.context, *header.context_schema, *level.given}
+        )
         nodes = [self._node(given, number, level, around, report) for number, given in enumerate(header.nodes, 1)]
         if "engine_spec" in document:
             return {**document, "engine_spec": {**document["engine_spec"], "nodes": nodes}}
@@ -164,8 +167,9 @@ class _Parser:
         fields = read_fields(given, {**NODE, "type": TYPE, **NODE_TYPES[node_type]}, report)
         references = References(around, report)
         builder = NodeBuilder(given, fields, references)
-        values = builder.common() | {"type": node_type, "capabilities": level.capabilities, "module": level.module}
-        values["parent"] = values["parent"] or (around.inputs_node if level.prefix else None)
+        values = builder.common(node_type)
+        values.update(capabilities=level.capabilities, module=level.module)
+        values["parent"] = values["parent"] or (level.prefix + INPUTS_NODE if level.prefix else None)
         values["asks"] |= level.asks
         if node_type == "subworkflow":
             inlined = self._subworkflow(node_id, fields, values, level, references)
@@ -210,13 +214,14 @@ class _Parser:
             callers=(*outer.callers, named if isinstance(named, str) else None),
             asks=values["asks"],
             own_currency=outer.own_currency or header.currency not in (None, outer.currency),
+            given=frozenset(inputs),
         )
-        start = Surroundings(level.prefix, (), (), ()).inputs_node
+        start = level.prefix + INPUTS_NODE
         reads = frozenset(references.reads)
         self._add(TransformNode(id=start, input_from=inputs, defaults=header.context, reads=reads, **values), report)
         inlined = self.read_nodes(document, header, level, report)
         last = next(reversed(self.nodes))
-        result = values | {"parent": start, "cond": None, "input_from": written(("nodes", last, "output"))}
+        result: Json = values | {"parent": start, "cond": None, "input_from": written(("nodes", last, "output"))}
         self._add(TransformNode(id=node_id, reads=frozenset([last]), **result), report)
         return inlined
 

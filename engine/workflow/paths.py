@@ -8,6 +8,7 @@ from engine.workflow.unknown import NotKnown, Partial
 
 Path = tuple[str, ...]
 MISSING: Any = object()
+INPUTS_NODE = "(inputs)"  # ends the id of the node whose output is a sub-workflow's `ctx`
 
 # Double braces around anything but a name, as in a JSON example in a prompt, are plain text.
 TEMPLATE = re.compile(r"\{\{\s*+([A-Za-z_][^{}\n]*+)\s*+\}\}")
@@ -25,6 +26,12 @@ def _path(text: str) -> Path:
 
 def written(path: Path) -> str:
     return "{{" + ".".join(path) + "}}"
+
+
+def as_authored(path: Path) -> str:
+    """For messages: a sub-workflow's input is named as its author named it."""
+    in_subworkflow = path[0] == "nodes" and path[1:] and path[1].endswith(f"/{INPUTS_NODE}")
+    return written(("ctx", *path[3:]) if in_subworkflow else path)
 
 
 def is_item(path: Path) -> bool:

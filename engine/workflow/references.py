@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine.workflow.fields import Report
-from engine.workflow.paths import TEMPLATE, Path, is_item, rewrite, split, texts_in, written
+from engine.workflow.paths import INPUTS_NODE, TEMPLATE, Path, is_item, rewrite, split, texts_in, written
 from engine.workflow.values import shown, suggestion
 
 _NOT_A_PATH = re.compile(r"""[\[\]|'"*]|\s[-+/]\s""")
@@ -21,11 +21,7 @@ class Surroundings:
     prefix: str
     declared: Collection[str]  # the ids that its nodes have, as its author wrote them
     earlier: Collection[str]  # the full ids of the nodes read so far
-    inputs: Collection[str]  # the inputs that it declares
-
-    @property
-    def inputs_node(self) -> str:
-        return f"{self.prefix}(inputs)"
+    inputs: Collection[str]  # the inputs that it declares, or that its caller gives
 
 
 class References:
@@ -68,12 +64,14 @@ class References:
             self.node(path[1], where)
         elif is_item(path) and not fan_out and "item" not in self.around.inputs:
             self.report.add(where, f"{text} has no item here: only the arguments and once_key of a for_each do.")
+        elif self.around.prefix and path[1:] and not is_item(path) and path[1] not in self.around.inputs:
+            self.report.add(where, f"{text} is neither given to the sub-workflow nor in its context or context_schema.")
 
     def _move(self, path: Path, fan_out: bool) -> Path:
         if path[0] == "nodes" and len(path) > 1:
             path = ("nodes", self.around.prefix + path[1], *path[2:])
         elif path[0] == "ctx" and self.around.prefix and not (fan_out and is_item(path)):
-            path = ("nodes", self.around.inputs_node, "output", *path[1:])
+            path = ("nodes", self.around.prefix + INPUTS_NODE, "output", *path[1:])
         if path[0] == "nodes":
             self.reads.update(path[1:2])
         return path

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from engine import limits
 from engine.data import dumps, printable
 from engine.errors import Invalid, Problem
-from engine.workflow.values import TOO_DEEP, at_node, check_value
+from engine.workflow.values import TOO_DEEP, TOO_LARGE, at_node, check_value
 
 if TYPE_CHECKING:
     from pydantic_monty import Monty, MontySession
@@ -68,7 +68,7 @@ def run_code(code: str, input: Any, node: str) -> Any:
         cause = _out_of_time() if error.timed_out else "the code crashed the sandbox. It may need too much memory."
         raise Invalid([at_node(node, cause, "code")]) from None
     if len(text) > limits.INPUT_BYTES:
-        raise Invalid([at_node(node, f"it is larger than the limit of {limits.INPUT_BYTES >> 20} MB.", "output")])
+        raise Invalid([at_node(node, TOO_LARGE, "output")])
     try:
         output = json.loads(text)
     except (RecursionError, ValueError):

@@ -13,7 +13,7 @@ def json_schema() -> Json:
         {"if": {"properties": {"type": {"const": name}}, "required": ["type"]}, "then": _object(keys)}
         for name, keys in NODE_TYPES.items()
     ]
-    spec = _object(WORKFLOW) | {"required": ["nodes"]}
+    spec: Json = _object(WORKFLOW) | {"required": ["nodes"]}
     spec["properties"]["nodes"] = {
         "description": "They run one at a time, in this order.",
         "type": "array",

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from engine import limits
 from engine.data import Json
 from engine.errors import Invalid, Problem
 from engine.workflow.nodes import CallNode, Node
-from engine.workflow.paths import MISSING, Path, follow, inside, is_item, split, written
+from engine.workflow.paths import MISSING, Path, as_authored, follow, inside, is_item, split
 from engine.workflow.unknown import NotKnown, Partial
-from engine.workflow.values import LongNumber
+from engine.workflow.values import TOO_LARGE, LongNumber
 
 Bound = Callable[[Any], Any]  # from the item of a fan-out to the rendered value
 
@@ -87,7 +88,7 @@ class Binder:
         if len(parts) == 1 and isinstance(parts[0], tuple):
             return self.value_at(parts[0], where, needed=self.needs(where))
         pieces = [_constant(part) if isinstance(part, str) else self.text_at(part, where) for part in parts]
-        return lambda item: "".join([piece(item) for piece in pieces])
+        return joined(pieces, where)
 
     def needs(self, where: str) -> bool:
         """Whether a lone template at this place is an error, rather than null, when its path is not there."""
@@ -97,7 +98,7 @@ class Binder:
         def settle(value: Any) -> Any:
             if needed and (value is MISSING or value is None):
                 cause = "is not there" if value is MISSING else "is null"
-                raise Invalid([Problem(where, f"{written(path)} {cause}.")])
+                raise Invalid([Problem(where, f"{as_authored(path)} {cause}.")])
             return None if value is MISSING else value
 
         if self.fan_out and is_item(path):
@@ -108,6 +109,19 @@ class Binder:
     def text_at(self, path: Path, where: str) -> Bound:
         value = self.value_at(path, where, needed=True)
         return lambda item: as_text(value(item))
+
+
+def joined(pieces: list[Bound], where: str) -> Bound:
+    def join(item: Any) -> str:
+        texts, length = [], 0
+        for piece in pieces:
+            texts.append(piece(item))
+            length += len(texts[-1])
+            if length > limits.INPUT_BYTES:
+                raise Invalid([Problem(where, TOO_LARGE)])
+        return "".join(texts)
+
+    return join
 
 
 def _constant(value: Any) -> Bound:

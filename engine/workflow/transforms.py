@@ -6,12 +6,13 @@ from engine.errors import Invalid
 from engine.workflow.nodes import TransformNode
 from engine.workflow.sandbox import run_code
 from engine.workflow.templates import Scope, render
-from engine.workflow.values import in_node
+from engine.workflow.values import check_size, in_node
 
 
 def run_transform(node: TransformNode, scope: Scope) -> Any:
     try:
         given = render(node.input_from, scope, "input_from")
+        check_size(given, "input_from")
     except Invalid as error:
         raise in_node(node.id, error) from None
     if node.defaults is not None:

@@ -15,7 +15,9 @@ from engine.errors import Invalid, Problem
 
 MOST_PROBLEMS = 1000
 TOO_DEEP = f"lists and objects are nested deeper than the limit of {limits.NESTING}."
+TOO_LARGE = f"it is larger than the limit of {limits.INPUT_BYTES >> 20} MB."
 _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
+_DEEPEST_STORED = 2 * limits.NESTING  # data at the limit, inside a template at the limit
 _LONGEST_INTEGER = 10**4000  # Python itself refuses to write a whole number of more than 4,300 digits
 
 
@@ -93,6 +95,30 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 def suggestion(name: str, known: Iterable[str]) -> str:
     near = nearest(name, known)
     return f" Did you mean {shown(near)}?" if near else ""
+
+
+def check_size(value: Any, place: str) -> None:
+    """Refuse what would be too large or too deep to store. Templates can repeat a value many times at no cost."""
+    weighed: dict[int, tuple[int, int]] = {}
+
+    def weigh(part: Any, depth: int) -> tuple[int, int]:
+        """About how many bytes it takes, and how many levels."""
+        if id(part) not in weighed:
+            size, levels = sum(map(len, part)) if isinstance(part, dict) else 0, 0
+            for inner in part.values() if isinstance(part, dict) else part:
+                if not isinstance(inner, dict | list):
+                    size += len(inner) + 1 if isinstance(inner, str) else 1
+                elif depth >= _DEEPEST_STORED:
+                    raise Invalid([Problem(place, TOO_DEEP)])
+                else:
+                    inner_size, inner_levels = weigh(inner, depth + 1)
+                    size, levels = size + inner_size + 1, max(levels, inner_levels)
+            weighed[id(part)] = size, levels + 1
+        return weighed[id(part)]
+
+    size, levels = weigh([value], 0)
+    if size > limits.INPUT_BYTES or levels > _DEEPEST_STORED:
+        raise Invalid([Problem(place, TOO_LARGE if size > limits.INPUT_BYTES else TOO_DEEP)])
 
 
 def check_value(value: Any, place: str) -> list[Problem]:

@@ -36,7 +36,7 @@ class YamlReader:
 
     def read(self) -> Any:
         try:
-            documents = []
+            documents: list[Any] = []
             for event in self._events:
                 if isinstance(event, yaml.NodeEvent):
                     if isinstance(event, yaml.ScalarEvent) and not event.value:
@@ -47,6 +47,7 @@ class YamlReader:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             cause = f"this is not valid YAML: {error.problem}{f' ({error.context})' if error.context else ''}."
+            cause = TOO_DEEP if "nesting depth" in cause else cause  # libyaml looks ahead, so it may notice first
             raise Invalid([Problem(f"{self.name}, line {line}", cause, line=line)]) from None
         except yaml.YAMLError as error:
             raise Invalid([Problem(self.name, f"this is not valid YAML: {str(error).splitlines()[0]}.")]) from None

@@ -1,0 +1,113 @@
+import json
+from urllib.parse import unquote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from engine import limits
+from engine.actions.catalog import load_catalog
+from engine.actions.requests import encode_headers
+from engine.errors import Problem
+from engine.planning.items import items, list_for
+from engine.planning.planner import action_of
+from engine.workflow.parse import parse
+from engine.workflow.tables.table import Table
+from engine.workflow.templates import Scope
+from tests.support.flows import FETCH, charge, customers, flow
+from tests.support.plans import refusal
+
+
+def priced(node, rows, start=0, **top):
+    workflow, scope = parse(flow(node, **top)), Scope({"rows": rows, "secret": "hidden"}, {})
+    (node,) = workflow.nodes
+    action = action_of(node, workflow, load_catalog())
+    return list(items(node, action, scope, workflow.currency, list_for(node, scope), start))
+
+
+def request(**keys):
+    return {"id": "call", "type": "http", "connection": "crm", "method": "DELETE", "for_each": "{{ctx.rows}}", **keys}
+
+
+def test_a6_an_amount_inside_whole_arguments_is_priced_after_rendering():
+    node = charge("{{ctx.rows}}") | {"args": "{{ctx.item}}"}
+    assert [item.money for item in priced(node, customers(4, amount_cents=100))] == [(100, "USD")] * 4
+
+
+def test_null_rows_keep_their_place_and_a_resume_starts_where_it_is_told():
+    rows = [*customers(2), None, *customers(1)]
+    assert [item.position for item in priced(charge("{{ctx.rows}}"), rows, start=1)] == [1, 3]
+
+
+def test_a_list_is_one_item_over_an_object_and_none_over_a_skipped_node():
+    node = parse(flow(FETCH, charge())).nodes[1]
+    assert list_for(node, Scope({}, {"fetch": None})) == []
+    assert list_for(node, Scope({}, {"fetch": {"rows": {"a": 1}}})) == [{"a": 1}]
+    for record in ({"rows": "text"}, {"rows": 3}, {"rows": None}, {}, {"rows": [0] * (limits.FAN_OUT_ITEMS + 1)}):
+        assert refusal(list_for, node, Scope({}, {"fetch": record})).startswith('node "charge", for_each')
+
+
+def test_e2_every_bad_row_is_named_as_a_spreadsheet_counts_it():
+    rows = [{"customer": "c", "amount": amount} for amount in ("1.00", "1.005", "")] + [{"customer": "c"}]
+    table = Table(rows, source="refunds.csv", row_numbers=[2, 14, 15, 17])
+    node = charge("{{ctx.rows}}", args={"amount": "{{ctx.item.amount}}"})
+    assert list(map(str, priced(node, table)[1:])) == [
+        'node "charge", refunds.csv, row 14, amount: "1.005" has three decimals and USD has two.',
+        'node "charge", refunds.csv, row 15, amount: the amount is empty.',
+        'node "charge", refunds.csv, row 17, amount: {{ctx.item.amount}} is not there.',
+    ]
+    assert priced(node, rows)[1].place == 'node "charge", item 2, amount'
+
+
+def test_a_table_prices_alike_when_it_is_read_back_from_storage():
+    table = Table([{"customer": "c", "amount": "$19.99"}], source="a.csv", row_numbers=[2])
+    node = charge("{{ctx.rows}}", args={"amount": "{{ctx.item.Amount}}"})
+    assert priced(node, table) == priced(node, json.loads(json.dumps(table)))
+    assert priced(node, table)[0].money == (1999, "USD")
+
+
+def test_e6_a_cell_that_looks_like_a_template_stays_text():
+    note = "{{ctx.secret}} <script> =1+1"
+    node = charge("{{ctx.rows}}", args={"amount_cents": 100, "description": "Re: {{ctx.item.note}}"})
+    assert priced(node, customers(1, note=note))[0].args["description"] == f"Re: {note}"
+
+
+def test_a_once_key_is_text_and_never_empty():
+    rows = [{"customer": "c", "id": key} for key in (7, "7", "", None, 1.5)]
+    found = priced(charge("{{ctx.rows}}", once_key="{{ctx.item.id}}"), rows)
+    assert [item.once_key for item in found[:2]] == ["7", "7"]
+    assert all(isinstance(each, Problem) and "once_key" in each.place for each in found[2:])
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.text(st.sampled_from("a./\\?#%&= é\n2e"), min_size=1, max_size=6))
+def test_a_value_in_a_path_stays_one_segment_or_is_refused(value):
+    (item,) = priced(request(path="/users/{{ctx.item}}/card"), [value])
+    if not isinstance(item, Problem):
+        _, first, segment, last = item.args["path"].split("/")
+        assert (first, unquote(segment), last) == ("users", value, "card")
+        assert not set(segment) & set("?#\\\n ")
+    else:
+        assert "." in value or "%2" in value
+
+
+@pytest.mark.parametrize("value", ["", ".", "..", "../admin", {"a": 1}, "\ud800"], ids=ascii)
+def test_a_value_that_would_name_another_resource_is_refused(value):
+    assert isinstance(priced(request(path="/users/{{ctx.item}}"), [value])[0], Problem)
+
+
+def test_only_a_template_that_starts_a_url_is_an_address():
+    (item,) = priced(request(url="{{ctx.item.base}}/a?q={{ctx.item.q}}"), [{"base": "http://crm.test", "q": "x&y=/"}])
+    assert item.args["url"] == "http://crm.test/a?q=x%26y%3D%2F"
+
+
+def test_a_line_break_never_reaches_a_header():
+    (item,) = priced(request(path="/a", headers={"X-Note": "{{ctx.item}}"}), ["a\r\nX-Admin: 1"])
+    assert encode_headers(item.args["headers"]) == {"x-note": "a%0D%0AX-Admin: 1"}
+
+
+def test_a_url_from_data_must_be_on_an_allowed_host():
+    urls = ["http://a.crm.test/x", "http://other.test/x"]
+    allowed, refused = priced(request(url="{{ctx.item}}"), urls, capabilities={"egress_hosts": ["*.crm.test"]})
+    assert allowed.args == {"url": urls[0]}
+    assert "egress_hosts" in refused.cause
