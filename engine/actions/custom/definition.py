@@ -154,7 +154,7 @@ def _request_mistakes(read: Definition) -> Iterator[tuple[str, str]]:
 
 def _name_mistakes(read: Definition) -> Iterator[tuple[str, str]]:
     lookup, price = read.lookup, read.price
-    named = {
+    named: dict[str, list[Any]] = {
         "query": read.query,
         "count": [read.count],
         "recipient": [read.recipient],

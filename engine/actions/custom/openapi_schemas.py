@@ -52,7 +52,8 @@ class Flattener:
             flat["type"] = [flat["type"], "null"]
         if "items" in schema:
             flat["items"] = self.flatten(schema["items"], depth + 1)
-        properties, required = {}, [name for name in listed(schema.get("required")) if isinstance(name, str)]
+        properties: Json = {}
+        required = [name for name in listed(schema.get("required")) if isinstance(name, str)]
         for part in listed(schema.get("allOf")):
             merged = self.flatten(part, depth + 1)
             properties |= merged.pop("properties", {})

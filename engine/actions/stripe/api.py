@@ -5,13 +5,15 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+from engine.actions.addresses import check_path
 from engine.actions.answers import Setback, Stop, parse_json, retry_after_s, setback_of_error, setback_of_status
 from engine.actions.paging import patiently
-from engine.actions.protocol import Endpoint, Failed, RateLimited, Unknown, Unreached
+from engine.actions.protocol import BadArgument, Endpoint, Failed, RateLimited, Unknown, Unreached
 from engine.actions.requests import header_safe_secret
 from engine.actions.secrets import safe_cause
 from engine.actions.transport import Reply, TransportError, deadline_of
 from engine.data import Json
+from engine.workflow.values import shown
 
 PAGE_SIZE = 100
 
@@ -35,7 +37,12 @@ class Stripe:
         self._request = sdk.request
 
     def read(self, kind: str, object_id: str) -> Json:
-        return self._call("get", f"/v1/{kind}/{quote(object_id, safe='')}", {})
+        path = f"/v1/{kind}/{quote(object_id, safe='')}"
+        try:
+            check_path(path)
+        except BadArgument:
+            raise Stop(Failed(f"{shown(object_id)} is not the id of a Stripe object.")) from None
+        return self._call("get", path, {})
 
     def write(self, path: str, params: Json, key: str) -> Json:
         return self._call("post", f"/v1/{path}", params | {"idempotency_key": key})

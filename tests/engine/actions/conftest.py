@@ -1,0 +1,122 @@
+import datetime
+import ipaddress
+import json
+import socket
+import ssl
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from engine.actions.protocol import Endpoint
+
+SECRET = "sk_test_very/secret"
+
+
+@dataclass
+class Seen:
+    method: str
+    target: str
+    headers: object
+    body: bytes
+    port: int
+
+    @property
+    def query(self):
+        return dict(parse_qsl(self.target.partition("?")[2]))
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        seen = Seen(self.command, self.path, self.headers, body, self.client_address[1])
+        self.server.seen.append(seen)
+        script = self.server.script
+        reply = script.pop(0) if isinstance(script, list) else script(seen)
+        if reply is None or callable(reply):
+            self.close_connection = True
+            return reply and reply(self)
+        status, content, headers = (*reply, {})[:3]
+        content = content if isinstance(content, bytes) else json.dumps(content).encode()
+        self.send_response(status)
+        for name, value in ({"Content-Type": "application/json", "Content-Length": len(content)} | headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        return self.wfile.write(b"" if self.command == "HEAD" else content)
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_CONNECT = answer
+
+    def log_message(self, *_):
+        pass
+
+
+class ScriptedServer(ThreadingHTTPServer):
+    """`script` is a list of replies, or a function from a request to one.
+
+    A reply is (status, body[, headers]), None to hang up, or a function that is given the handler.
+    """
+
+    secret = SECRET
+
+    def __init__(self, tls=None):
+        super().__init__(("127.0.0.1", 0), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.seen, self.script = [], lambda seen: (200, {})
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
+
+    def endpoint(self, path="", secret=SECRET, timeout_s=30, **options):
+        return Endpoint("crm", "http", self.url + path, secret, options, timeout_s=timeout_s)
+
+    def handle_error(self, *_):
+        pass
+
+
+@pytest.fixture
+def new_server():
+    servers = []
+    yield lambda tls=None: servers.append(ScriptedServer(tls)) or servers[-1]
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture
+def server(new_server):
+    return new_server()
+
+
+@pytest.fixture
+def closed_port():
+    """Bound and not listening, so that nobody else can be there."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """A server's TLS context for 127.0.0.1, and the file by which a client can trust it."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
+    names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).add_extension(names, False)
+    pem, path = serialization.Encoding.PEM, tmp_path_factory.mktemp("tls") / "server.pem"
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem) + private)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(path)
+    return context, str(path)

@@ -1,0 +1,248 @@
+import json
+import re
+from dataclasses import replace
+
+import pytest
+
+from engine.actions.catalog import ModuleSource, UnknownAction, load_catalog
+from engine.actions.modules.manifest import read_module
+from engine.actions.protocol import ActionClass, BadArgument, Call, Failed, RateLimited, Succeeded, Unknown, Unreached
+from engine.errors import Invalid
+from engine.planning.sizes import Money
+from engine.workflow.unknown import NotKnown, Partial
+
+FIELDS = {"type": {"type": "string", "required": True}, "note": {"required": "false"}, "amount": {"type": "number"}}
+MANIFEST = {
+    "id": "acme/shop-tools",
+    "version": "1.2.0",
+    "credential_spec": {"provider": "shop", "required": ["api_key"]},
+    "requires": {"network": ["*.shop.example"]},
+    "commands": [
+        {"id": "shop.order.add", "mode": "write_requires_approval", "risk": "low", "input_schema": FIELDS},
+        {"name": "shop.order-list", "side_effects": "none", "input_schema": {"type": "object", "required": ["since"]}},
+        {"id": "shop.draft", "provider": "ai", "mode": "read", "side_effects": "external"},
+        {"id": "ping"},
+    ],
+}
+ADD = "acme/shop-tools:shop.order.add"
+PRELUDE = """
+import json, os, urllib.request
+H = __rc_helpers__
+BASE = H["vault_get"]("shop")["base_url"]
+"""
+
+
+def action(name=ADD, handler="", overrides=None, folder=None):
+    return load_catalog(modules=[ModuleSource(MANIFEST, handler, overrides or {})], data_folder=folder).find(name)
+
+
+@pytest.fixture
+def run(server, tmp_path):
+    def run(body, name="shop_order_add", key="effect-1", **settings):
+        handler = f"{PRELUDE}def _h_{name.replace('-', '_')}(inputs, stamp):\n    " + "\n    ".join(body.splitlines())
+        fields = {"api_key": "key-of-the-shop", "refresh_token": "refresh-me", "token_url": f"{server.url}/token"}
+        endpoint = replace(server.endpoint(secret=json.dumps(fields)), **settings)
+        return action(name, handler, folder=tmp_path).send(endpoint, Call(key, {"type": "é"}, first_sent_at=86400))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "name",
+    [ADD, "shop_order_add", "shop.order.add", "acme-shop-tools_shop_order_add", "acme-shop-tools_shop.order.add"],
+)
+def test_every_spelling_finds_the_command(name):
+    assert action(name).id == ADD
+
+
+def test_provider_class_and_hosts_come_from_the_manifest():
+    found = [action(name) for name in ("shop_order_add", "shop_order-list", "ai_draft", "shop-tools_ping")]
+    assert [one.provider for one in found] == ["shop", "shop", "ai", "shop-tools"]
+    assert [one.action_class.value for one in found] == ["irreversible", "read", "irreversible", "irreversible"]
+    assert (found[0].hosts, found[0].key_lifetime_s) == (("*.shop.example",), 0)
+    assert "many records" in found[0].notes[0] and not found[1].notes
+
+
+def test_a12_the_workflows_module_settles_a_shared_name():
+    catalog = load_catalog(modules=[ModuleSource(MANIFEST), ModuleSource(MANIFEST | {"id": "other/shop"})])
+    assert catalog.find("shop_order_add", module="other/shop").id == "other/shop:shop.order.add"
+    assert catalog.module_version("other/shop") == "1.2.0"
+    with pytest.raises(UnknownAction, match="could mean"):
+        catalog.find("shop_order_add")
+    with pytest.raises(UnknownAction, match="not installed"):
+        catalog.find("shop_order_add", module="third/shop")
+
+
+def test_a_module_takes_a_built_in_name_only_for_workflows_that_depend_on_it():
+    catalog = load_catalog(modules=[ModuleSource(MANIFEST | {"commands": [{"id": "stripe.charge_create"}]})])
+    assert catalog.find("stripe_charge_create").id == "stripe.charge_create"
+    assert catalog.find("stripe_charge_create", module="acme/shop-tools").module == "acme/shop-tools"
+
+
+def test_required_arguments_are_checked_and_undeclared_ones_pass():
+    action().check({"type": "a", "undeclared": 1})
+    for name in (ADD, "shop_order-list"):
+        with pytest.raises(BadArgument, match="required"):
+            action(name).check({})
+
+
+@pytest.mark.parametrize(
+    ("args", "money"),
+    [
+        ({"amount": 19.99}, Money(1999, "USD")),
+        ({"amount_cents": "250", "currency": "eur"}, Money(250, "EUR")),
+        ({"batch": [{"line": {"total_cents": 100}}] * 4, "currency": "jpy"}, Money(400, "JPY")),
+        ({"min_amount_cents": 5, "max_amount_cents": 9, "expected_amount_total": 1}, None),
+    ],
+)
+def test_a6_a_write_is_priced_by_the_names_of_its_arguments(args, money):
+    assert action().price(args, "USD") == money
+    assert action("shop_order-list").price(args, "USD") is None
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        {"amount": None},
+        {"amount_cents": True},
+        {"amount": {"value": 5}},
+        {"lines": [{"cost_cents": 500}, {"cost_cents": -400}]},
+        {"lines": [{"cost_cents": 5, "currency": "eur"}, {"cost_cents": 5}]},
+    ],
+)
+def test_e2_an_amount_that_cannot_be_priced_is_refused(args):
+    with pytest.raises(BadArgument):
+        action().price(args, "USD")
+
+
+def test_a4_a_price_is_unknown_when_anything_that_could_hold_money_is():
+    assert action().price(Partial({"amount": "1"}, ("amount", "type")), "USD") == Money(100, "USD")
+    for unknown in ("amount_cents", "lines", "currency"):
+        with pytest.raises(NotKnown):
+            action().price(Partial({"amount": "1"}, ("amount", unknown)), "USD")
+
+
+def test_an_amount_that_is_left_out_is_pointed_out():
+    assert "not counted" in action().warnings({"type": "a"}, None)[0]
+
+
+def test_an_admin_can_say_better_and_a_pin_notices():
+    price = {"argument": "total", "unit": "minor"}
+    changed = action(overrides={"shop.order.add": {"class": "compensable", "price": price, "key_lifetime_s": 60}})
+    assert (changed.action_class, changed.key_lifetime_s) == (ActionClass.COMPENSABLE, 60)
+    assert changed.price({"total": 7, "amount": 9}, "USD") == Money(7, "USD")
+    free = action(overrides={"shop.order.add": {"price": False}})
+    assert free.price({"amount": 9}, "USD") is None
+    assert len({repr(one.definition()) for one in (action(), changed, free, action(handler="x = 1"))}) == 4
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (ModuleSource([]), "manifest, id"),
+        (ModuleSource(MANIFEST | {"id": "../outside"}), "manifest, id"),
+        (ModuleSource(MANIFEST | {"commands": [{"id": "a"}, 5]}), "command 2: it needs"),
+        (ModuleSource(MANIFEST | {"commands": [{"id": "a"}, {"name": "a"}]}), "defined twice"),
+        (ModuleSource(MANIFEST, "x = 1\ndef ("), "handler, line 2"),
+        (ModuleSource(MANIFEST, "", {"pong": {}}), 'no command "pong"'),
+        (ModuleSource(MANIFEST, "", {"ping": {"class": "mild"}}), "overrides, ping, class"),
+        (ModuleSource(MANIFEST, "", {"ping": {"price": {"argument": "a"}}}), "ping, price, unit: it is required."),
+    ],
+)
+def test_a_wrong_module_names_its_place(source, message):
+    with pytest.raises(Invalid, match=re.escape(message)):
+        read_module(source)
+
+
+def test_a_handler_has_its_inputs_its_credential_and_no_more(run, monkeypatch):
+    monkeypatch.setenv("OTHER_SECRET", "not for modules")
+    outcome = run(
+        "print('noise')\n"
+        "return [inputs, stamp, H['vault_get']('shop')['api_key'], H['vault_get']('bank'), "
+        "os.environ.get('OTHER_SECRET'), float('nan')], None"
+    )
+    assert outcome == Succeeded([{"type": "é"}, "1970-01-02T00:00:00+00:00", "[secret]", None, None, "NaN"])
+
+
+def test_the_http_helpers_send_what_they_are_given(run, server):
+    server.script = lambda seen: (200, {"access_token": "fresh-token"} if seen.target == "/token" else [seen.method])
+    outcome = run(
+        "grant = H['oauth_refresh']('shop')\n"
+        "url, auth = grant['instance_url'], {'Authorization': grant['access_token']}\n"
+        "H['http_post_json'](url, {'a': 1}, timeout=5, headers=auth), H['http_post_form'](url, {'b': 'c d'})\n"
+        "H['http_patch_json'](url, {}), H['http_delete_json'](url, headers=auth)\n"
+        "status, content = H['http_get_json'](url, timeout=5)\n"
+        "return {'got': [status, json.loads(content), grant['access_token']]}"
+    )
+    assert outcome == Succeeded({"got": [200, ["GET"], "[secret]"]})
+    token, posted, form, *rest = server.seen
+    assert b"refresh_token=refresh-me" in token.body and posted.headers["Authorization"] == "fresh-token"
+    assert (posted.json, form.body, [seen.method for seen in rest]) == ({"a": 1}, b"b=c+d", ["PATCH", "DELETE", "GET"])
+
+
+def test_a_read_leaves_state_for_a_later_write(run):
+    run("H['jsave'](os.path.join(H['WS'], 'plans', 'a.json'), [1])", name="shop_order-list")
+    assert run("return [H['jload']('plans/a.json', None), H['jload']('none.json', 5)]") == Succeeded([[1], 5])
+
+
+def test_the_payload_hash_is_one_for_a_resend_and_another_for_an_equal_effect(run):
+    first, again, other = (run("return H['airlock_payload_hash']('shop.order.add', inputs)", key=key) for key in "aab")
+    assert first == again != other
+
+
+POST = "H['http_post_json'](BASE, {})"
+
+
+@pytest.mark.parametrize(
+    ("body", "replies", "outcome"),
+    [
+        ("raise RuntimeError('no such order')", [], Failed),
+        ("return {'ok': False}", [], Failed),
+        (f"{POST}\nreturn {{'ok': False}}, None", [(200, {})], Failed),
+        (POST, [(422, {})], Failed),
+        ("H['http_get_json'](BASE)", [(500, {})], Failed),
+        (POST, [(429, {})], RateLimited),
+        (POST, [(500, {})], Unknown),
+        (POST, [(302, b"", {"Location": "/done"})], Unknown),
+        (f"{POST}\n{POST}", [(200, {}), (429, {})], Unknown),
+        (f"{POST}\nreturn inputs['missing']", [(200, {})], Unknown),
+        (f"try: {POST}\nexcept RuntimeError: return {{'ok': False}}", [None], Unknown),
+        ("urllib.request.urlopen(BASE, b'round the helpers')", [None], Unknown),
+        ("import socket\nsocket.create_connection(('127.0.0.1', int(BASE.split(':')[2])))\n1 / 0", [], Unknown),
+        ("os._exit(0)", [], Unknown),
+    ],
+)
+def test_c10_a_failure_is_definite_only_if_no_write_may_have_landed(run, server, body, replies, outcome):
+    server.script = list(replies)
+    assert type(run(body)) is outcome
+    assert len(server.seen) == len(replies)
+
+
+def test_a_refused_connection_is_not_a_doubt(run, closed_port):
+    assert isinstance(run(POST, base_url=f"http://127.0.0.1:{closed_port}"), Unreached)
+
+
+def test_a_host_that_the_plan_did_not_show_is_not_called(run, server):
+    outcome = run("H['http_post_json'](BASE.replace('127.0.0.1', 'localhost'), {})")
+    assert isinstance(outcome, Failed) and "manifest's hosts" in outcome.cause and server.seen == []
+
+
+def test_an_error_is_shown_without_the_secret(run):
+    outcome = run("raise RuntimeError('refused ' + H['vault_get']('shop')['api_key'])")
+    assert outcome == Failed("shop.order.add failed: RuntimeError: refused [secret]")
+
+
+def test_a_handler_that_hangs_is_stopped(run):
+    assert run("import time\ntime.sleep(600)", timeout_s=0.5) == Unknown(
+        "shop.order.add did not finish within 0.5 s, and was stopped."
+    )
+
+
+def test_a_manifest_alone_can_only_be_planned(server, tmp_path):
+    assert "without its handler" in action(folder=tmp_path).send(server.endpoint(), Call("key", {})).cause
+
+
+def test_a_probe_checks_the_fields_of_the_secret(server):
+    provider = load_catalog(modules=[ModuleSource(MANIFEST)]).provider("shop")
+    assert "api_key" in provider.probe(server.endpoint(secret='{"key": "x"}')).cause
+    assert isinstance(provider.probe(server.endpoint(secret='{"api_key": "x"}')), Succeeded)
