@@ -16,6 +16,7 @@ from console.views.items import whole_number
 from engine import api
 from engine.data import Json
 from engine.errors import Conflict, Invalid
+from engine.planning.planner import make_plan
 from engine.workflow.reader import read_document, with_lines
 
 STARTER = """\
@@ -82,9 +83,9 @@ def _posted(request: HttpRequest) -> Json:
 
 
 def _outcome(request: HttpRequest, draft: Json) -> dict[str, Any]:
-    """The plan, or the mistakes, or the inputs that it would take to make one."""
+    """The plan, or the mistakes. Until there are sample inputs, every input counts as unknown."""
     try:
-        document, workflow = read_workflow(draft["text"])
+        document, workflow = read_workflow(draft["text"], draft["name"])
     except Invalid as error:
         return {"problems": error.problems}
     try:
@@ -94,11 +95,12 @@ def _outcome(request: HttpRequest, draft: Json) -> dict[str, Any]:
     given = inputs if isinstance(inputs, dict) else {}
     lacking = [one for one in inputs_of(workflow) if one.default is None and one.key not in given]
     needed = [one.key for one in lacking if one.required or one.kind == "list"]
-    if needed:
-        return {"needed": needed}
+    submitter, name = signed_in(request).username, draft["name"]
     try:
-        submitter = signed_in(request).username
-        plan = api.plan(document, inputs, submitter=submitter, name=draft["name"], saved=latest_document)
+        if needed:
+            plan = make_plan(workflow, None, api.catalog(), submitter=submitter, name=name, rules=api.rules()).plan
+        else:
+            plan = api.plan(document, inputs, submitter=submitter, name=name, saved=latest_document)
     except Invalid as error:
         return {"problems": with_lines(error, draft["text"].encode()).problems}
-    return {"preview": PlanPreview.of(plan)}
+    return {"preview": PlanPreview.of(plan), "needed": needed}

@@ -27,12 +27,15 @@ def latest_versions() -> QuerySet[WorkflowVersion]:
     return latest.defer("text", "document").order_by("workflow__name")
 
 
-def read_workflow(text: str) -> tuple[Json, Workflow]:
-    """The document as written, and what it means with today's sub-workflows. Each problem carries its line."""
+def read_workflow(text: str, name: str = "") -> tuple[Json, Workflow]:
+    """The document as written, and what it means with today's sub-workflows. Each problem carries its line.
+
+    `name` is what it is about to be saved as, so that a loop through that name shows now.
+    """
     data = text.encode(errors="surrogatepass")
     document = read_document(data, "workflow")
     try:
-        return document, parse(document, latest_document)
+        return document, parse(document, lambda wanted: document if wanted == name else latest_document(wanted))
     except Invalid as error:
         raise with_lines(error, data) from None
 
@@ -46,7 +49,7 @@ def save_workflow(name: str, text: str, *, by: str, based_on: int | None = None)
         cause = "use up to 200 letters, digits, spaces and . / _ -, beginning and ending with a letter or digit."
         raise Invalid([Problem("name", cause)])
     text = text.replace("\r\n", "\n")
-    document, workflow = read_workflow(text)
+    document, workflow = read_workflow(text, name)
     with transaction.atomic():
         saved, _ = SavedWorkflow.objects.select_for_update().get_or_create(name=name)
         latest = saved.versions.order_by("-number").first()

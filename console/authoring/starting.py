@@ -16,7 +16,6 @@ from console.models.workflows import SavedWorkflow
 from engine import api
 from engine.data import data_digest
 from engine.errors import Conflict, Invalid
-from engine.models import Run
 
 
 @role_required("author")
@@ -61,8 +60,7 @@ def _inputs_page(request: HttpRequest, text: str, saved: SavedWorkflow | None) -
     try:
         if request.POST.get("do") == "start" and request.POST.get("seen") == seen:
             key = "page:" + data_digest([visit, seen])
-            run = Run.objects.filter(submitter=user.username, idempotency_key=key).first()
-            run = run or runs.start(user, name or document, inputs, idempotency_key=key, look_first=look_first)
+            run = runs.start(user, name or document, inputs, idempotency_key=key, look_first=look_first)
             return redirect("run", run.pk)
         plan = api.plan(document, inputs, submitter=user.username, name=name, saved=latest_document)
     except Invalid as error:

@@ -88,7 +88,7 @@ def _submit(firing: Firing) -> None:
             name, inputs = schedule.workflow.name, schedule.inputs
             _submitted(firing, runs.start(owner, name, inputs, idempotency_key=key, look_first=schedule.look_first))
         except Conflict:
-            log.info("Another worker is still submitting %s", key)
+            log.info("Another worker has submitted %s; the next try finds its run", key)
         except PlanpinError as error:
             _give_up(firing, State.FAILED, str(error))
         except Exception:

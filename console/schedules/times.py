@@ -22,7 +22,7 @@ def check_cron(cron: str) -> None:
         raise ValueError(f"A cron line has five fields: {_FIELDS}.")
     try:
         never = next(times_after(cron, "UTC", datetime.now(UTC)), None) is None
-    except CronSimError as error:
+    except (CronSimError, ValueError) as error:
         raise ValueError(f"{error}. The fields are {_FIELDS}.") from None
     if never:
         raise ValueError("No date fits this line.")

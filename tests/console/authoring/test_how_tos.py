@@ -1,0 +1,98 @@
+import json
+import shlex
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+import time_machine
+from django.utils import timezone
+
+from console import runs
+from console.approvals import standing
+from console.authoring.saved import read_workflow, save_workflow
+from console.models.schedules import Firing, Schedule
+from console.schedules import managing
+from console.schedules.firing import fire_due
+from engine import api
+from engine.models import CustomAction
+from engine.planning.sizes import Size
+from engine.workflow.files import read_input
+from tests.support.manual import DOCS, examples
+from tests.support.people import team
+
+
+def planned(text, **inputs):
+    plan = api.plan(read_workflow(text)[0], inputs)
+    return plan.count.value, plan.spend.value
+
+
+def test_the_table_in_the_reference_reads_as_it_says():
+    (text,) = examples("tables.md", "text")
+    assert json.dumps(read_input(text.encode(), "may.csv"), ensure_ascii=False) in (DOCS / "tables.md").read_text()
+
+
+def test_the_example_of_a_form_plans(engine):
+    (text,) = examples("authoring.md", "yaml")
+    assert planned(text, rows=[{"customer": "cus_0", "card": "pm_0", "amount": "5.00"}]) == (1, {"USD": 500})
+
+
+def test_the_refund_example_plans_with_its_table(engine):
+    engine.connect("email", "email", base_url="smtp://127.0.0.1:25", options={"from": "billing@example.com"})
+    (text,), (table,) = (examples("how-to/refund-from-a-spreadsheet.md", kind) for kind in ("yaml", "csv"))
+    assert planned(text, refunds=read_input(table.encode(), "refunds.csv")) == (8002, {"USD": 122_049})
+
+
+def test_monthly_billing_runs_unattended_and_stops_in_a_month_that_is_too_large(engine, tmp_path):
+    page, people = "how-to/monthly-billing.md", team()
+    engine.connect("billing", "sql", base_url=f"sqlite:///{tmp_path}/shop.db")
+    saved = save_workflow("monthly-billing", examples(page, "yaml")[0], by="author").workflow
+    ceilings = {"charge": Size(200, {"USD": 1_000_000}), "record": Size(200)}
+    bounds = {"ceilings": ceilings, "budget": Size(400, {"USD": 1_000_000}), "period": "month"}
+    until = timezone.now() + timedelta(days=365)
+    asked = standing.request(people.author, saved.name, submitters=["author"], expires_at=until, **bounds)
+    standing.decide(asked.pk, by=people.approver, decision="approve", digest=asked.digest, via="page", proof="sign_in")
+    managing.save(Schedule(workflow=saved, owner=people.author, cron="0 9 1 * *", time_zone="UTC"), by=people.author)
+
+    def month(numbers):
+        shop.executemany(
+            "INSERT INTO invoices VALUES (?, ?, 'pm_card_visa', 5000, NULL)", [(n, f"cus_{n}") for n in numbers]
+        )
+        with time_machine.travel(Schedule.objects.get().next_at, tick=True):
+            fire_due()
+            return engine.work(Firing.objects.first().run)
+
+    with closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as shop:
+        shop.execute("PRAGMA synchronous = OFF")
+        shop.execute(examples(page, "sql")[0])
+        assert month(range(3)).state == "succeeded"
+        assert shop.execute("SELECT count(payment) FROM invoices").fetchone() == (3,)
+        assert engine.hold(month(range(3, 204))).kind == "overrun"
+    assert engine.charged() == ["cus_0", "cus_1", "cus_2"]
+
+
+def test_the_examples_of_an_api_plan(engine):
+    page = "how-to/bring-what-you-have.md"
+    CustomAction.objects.create(action_id="wallet.credit_create", definition=json.loads(examples(page, "json")[0]))
+    engine.connect("support", "http")
+    engine.connect("wallet", "wallet")
+    tickets, credits = examples(page, "yaml")
+    assert planned(tickets) == (50, {})
+    run = runs.start(team().author, read_workflow(credits)[0], {"rows": [{"account": "a", "amount": "19.99"}]})
+    assert engine.hold(run).document["requested"] == {"count": 1, "spend": {"USD": 1999}}
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize(("price", "status", "spend"), [("25.00", 0, "$2,500.00"), ("250.00", 1, "$25,000.00")])
+def test_the_pull_request_check_fails_above_its_limit(tmp_path, price, status, spend):
+    (text,), (script,) = (examples("how-to/plan-in-a-pull-request.md", kind) for kind in ("yaml", "sh"))
+    (tmp_path / "workflows").mkdir()
+    (tmp_path / "workflows/dues.yaml").write_text(text.replace("25.00", price))
+    (tmp_path / "before.yaml").write_text(text)
+    program, *arguments = shlex.split(script.splitlines()[1].partition(">")[0])
+    command = [Path(sys.executable).with_name(program), *arguments]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == status and spend in done.stdout.replace("\\", ""), done.stderr

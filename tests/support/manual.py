@@ -1,0 +1,12 @@
+"""Examples taken from the manual, so that tests run what a reader would paste."""
+
+import re
+from pathlib import Path
+from textwrap import dedent
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def examples(page, language):
+    blocks = re.findall(rf"^ *```{language}\n(.*?)^ *```$", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
+    return [dedent(block) for block in blocks]
