@@ -111,6 +111,8 @@ def probe(connection: Connection) -> tuple[bool, str]:
     """Tries a connection, writing nothing: whether it works, and a sentence that says how it went."""
     try:
         endpoint = api.endpoint(connection)
+        if connection.secret_env and not endpoint.secret:
+            return False, f"The variable {connection.secret_env} is not set for the console's process."
         outcome: Succeeded | Failed = provider_named(connection.provider).probe(endpoint)
     except PlanpinError as error:
         return False, str(error)

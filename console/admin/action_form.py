@@ -65,9 +65,7 @@ def _choice(label: str, values: Any, blank: str, help_text: str = "") -> forms.C
 class ActionForm(forms.ModelForm):  # type: ignore[type-arg]
     summary = _text("Summary", "One sentence, shown in the catalog.")
     noun = Words(", ", label="What it counts", help_text="One and many, as approvers will read them: credit, credits")
-    review = Words(
-        "\n", label="To review", widget=code_box(2), help_text="Open points, one a line. Clear them when done."
-    )
+    review = Words("\n", label="To review", widget=code_box(2), help_text="Open points, one a line.")
     method = _choice("Method", get_args(Definition.model_fields["method"].annotation), "Choose one")
     path = _text("Path", f"Under the connection's address, with arguments in braces: {EXAMPLE['path']}")
     arguments = _json("arguments", "JSON Schema of the arguments.", rows=8)

@@ -62,9 +62,7 @@ class CustomActions(Audited):
             except Invalid as error:
                 messages.error(request, f"Nothing was added. {error}")
             else:
-                messages.success(
-                    request, f"Actions added: {count}. Check each one's class and price before it is used."
-                )
+                messages.success(request, f"Actions added: {count}. Check the class and price of each.")
             return redirect(self.url())
         form = ImportForm(request.POST or None, request.FILES or None)
         context = {**site.each_context(request), "pages": self, "title": "Import from OpenAPI", "form": form}

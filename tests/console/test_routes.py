@@ -1,0 +1,315 @@
+"""Every route against every kind of visitor.
+
+A new route fails `test_every_route_is_in_the_table` until it has a line in ROUTES that says who may GET it and who may
+POST to it. A new name in braces needs a value in `world`.
+"""
+
+import re
+from collections import defaultdict
+from datetime import timedelta
+from html.parser import HTMLParser
+from types import SimpleNamespace
+
+import pytest
+from django.db import connection, transaction
+from django.test import Client
+from django.test.utils import CaptureQueriesContext
+from django.urls import URLResolver, get_resolver, reverse
+from django.utils import timezone
+from django.utils.regex_helper import normalize
+
+from console import runs
+from console.accounts.tokens import issue_token
+from console.approvals import standing
+from console.approvals.links import make_link
+from console.authoring.saved import save_workflow
+from console.models.accounts import ROLES, User
+from console.models.approvals import ApprovalRequest
+from console.models.schedules import Schedule
+from engine import api
+from engine.data import dumps
+from engine.models import Connection
+from engine.planning.sizes import Size
+from tests.support.flows import charge, customers, flow
+from tests.support.people import person
+
+# The visitor `author` owns the run, the schedule and the standing approval. `roleless` is signed in and has no role.
+AUTHOR, APPROVER, ADMIN, MEMBERS = {"author"}, {"approver"}, {"admin"}, set(ROLES)
+ANYONE = MEMBERS | {"roleless", "anonymous"}
+NO = None  # the route does not take that method
+
+ROUTES = {
+    # Signing in
+    "/setup/{token}/": (ANYONE, ANYONE),
+    "/account/sign-in/": (ANYONE, ANYONE),
+    "/account/sign-in/second-factor/": (ANYONE, ANYONE),
+    "/account/sign-out/": (ANYONE, ANYONE),
+    "/account/inactive/": (ANYONE, NO),
+    "/account/reset/": (ANYONE, ANYONE),
+    "/account/reset/sent/": (ANYONE, NO),
+    "/account/reset/done/": (ANYONE, NO),
+    "/account/reset/{uidb36}-{key}/": (ANYONE, ANYONE),
+    "/account/sign-on/cancelled/": (ANYONE, NO),
+    "/account/{provider_id}/start/": (ANYONE, ANYONE),
+    "/account/{provider_id}/callback/": (ANYONE, ANYONE),
+    # One's own account
+    "/account/": (MEMBERS, MEMBERS),
+    "/account/tokens/{token_id}/revoke/": (NO, MEMBERS),
+    "/account/password/": (MEMBERS, MEMBERS),
+    "/account/password/first/": (MEMBERS, MEMBERS),
+    "/account/confirm/password/": (MEMBERS, MEMBERS),
+    "/account/confirm/code/": (MEMBERS, MEMBERS),
+    "/account/confirm/passkey/": (MEMBERS, MEMBERS),
+    "/account/second-factor/": (MEMBERS, MEMBERS),
+    "/account/app/add/": (MEMBERS, MEMBERS),
+    "/account/app/remove/": (MEMBERS, MEMBERS),
+    "/account/passkeys/add/": (MEMBERS, MEMBERS),
+    "/account/passkeys/{pk}/remove/": (MEMBERS, MEMBERS),
+    "/account/recovery-codes/": (MEMBERS, NO),
+    "/account/recovery-codes/new/": (MEMBERS, MEMBERS),
+    # Requests and runs
+    "/": (MEMBERS, NO),
+    "/queue/": (MEMBERS, NO),
+    "/queue/{request_id}/": (MEMBERS, APPROVER),
+    "/l/{token}/": (ANYONE, ANYONE),
+    "/runs/": (MEMBERS, NO),
+    "/runs/export/": (MEMBERS, NO),
+    "/runs/{run_id}/": (MEMBERS, NO),
+    "/runs/{run_id}/nodes/{position}/": (MEMBERS, NO),
+    "/runs/{run_id}/results/": (MEMBERS, NO),
+    "/runs/{run_id}/receipt/": (MEMBERS, NO),
+    "/runs/{run_id}/do/{verb}/": (NO, AUTHOR | APPROVER | ADMIN),
+    "/standing/": (MEMBERS, NO),
+    "/standing/new/": (AUTHOR, AUTHOR),
+    "/standing/{standing_id}/": (MEMBERS, APPROVER),
+    "/audit/": (MEMBERS, NO),
+    "/audit/export/": (MEMBERS, NO),
+    # Authoring
+    "/start/": (AUTHOR, AUTHOR),
+    "/start/{workflow_id}/": (AUTHOR, AUTHOR),
+    "/workflows/": (MEMBERS, NO),
+    "/workflows/schema.json": (MEMBERS, NO),
+    "/workflows/new/": (AUTHOR, AUTHOR),
+    "/workflows/plan/": (NO, AUTHOR),
+    "/workflows/{workflow_id}/": (MEMBERS, NO),
+    "/workflows/{workflow_id}/edit/": (AUTHOR, AUTHOR),
+    "/catalog/": (MEMBERS, NO),
+    "/schedules/": (MEMBERS, NO),
+    "/schedules/new/{workflow_id}/": (AUTHOR, AUTHOR),
+    "/schedules/{schedule_id}/": (MEMBERS, NO),
+    "/schedules/{schedule_id}/edit/": (AUTHOR, AUTHOR),
+    "/schedules/{schedule_id}/{verb}/": (NO, AUTHOR | APPROVER | ADMIN),
+    # Operations. /metrics has a token of its own, and /practice/ answers only in the demo.
+    "/healthz": (ANYONE, ANYONE),
+    "/metrics": (set(), NO),
+    "/status/": (MEMBERS, NO),
+    "/status/writes/": (NO, ADMIN),
+    "/practice/": (NO, NO),
+    "/practice/mailbox/": (NO, NO),
+    "/practice/samples/{name}": (NO, NO),
+    "/practice/sign-in/": (NO, NO),
+    # The API
+    "/api/v1/": (NO, NO),
+    "/api/v1/schema/": (ANYONE, NO),
+    "/api/v1/plans/": (NO, AUTHOR),
+    "/api/v1/runs/": (MEMBERS, AUTHOR),
+    "/api/v1/runs/{run_id}/": (MEMBERS, NO),
+    "/api/v1/runs/{run_id}/cancel/": (NO, AUTHOR | APPROVER | ADMIN),
+    "/api/v1/runs/{run_id}/pause/": (NO, AUTHOR | APPROVER | ADMIN),
+    "/api/v1/runs/{run_id}/resume/": (NO, AUTHOR | APPROVER | ADMIN),
+    "/api/v1/runs/{run_id}/retry/": (NO, AUTHOR | ADMIN),
+    "/api/v1/runs/{run_id}/undo/": (NO, AUTHOR),
+    "/api/v1/runs/{run_id}/effects/": (MEMBERS, NO),
+    "/api/v1/runs/{run_id}/events/": (MEMBERS, NO),
+    "/api/v1/runs/{run_id}/attempts/": (MEMBERS, NO),
+    "/api/v1/runs/{run_id}/receipt/": (MEMBERS, NO),
+    "/api/v1/approvals/": (MEMBERS, NO),
+    "/api/v1/approvals/{request_id}/": (MEMBERS, NO),
+    "/api/v1/approvals/{request_id}/decisions/": (NO, APPROVER),
+    "/api/v1/standing-approvals/": (MEMBERS, AUTHOR),
+    "/api/v1/standing-approvals/{standing_id}/": (MEMBERS, NO),
+    "/api/v1/standing-approvals/{standing_id}/decisions/": (NO, APPROVER),
+    "/api/v1/standing-approvals/{standing_id}/revoke/": (NO, AUTHOR | APPROVER | ADMIN),
+    "/api/v1/workflows/": (MEMBERS, AUTHOR),
+    "/api/v1/workflows/{name}/": (MEMBERS, NO),
+    "/api/v1/actions/": (MEMBERS, NO),
+}
+
+
+def mounted(patterns=None, prefix="/"):
+    """Each route, written as in ROUTES, with its view."""
+    for entry in get_resolver().url_patterns if patterns is None else patterns:
+        route = prefix + re.sub(r"%\((\w+)\)s", r"{\1}", normalize(entry.pattern.regex.pattern)[0][0])
+        if isinstance(entry, URLResolver):
+            yield from mounted(entry.url_patterns, route)
+        else:
+            yield route, entry.callback
+
+
+def is_api(route):
+    return route.startswith("/api/")
+
+
+def is_admin(route):
+    """The admin panel needs no lines in the table: one rule covers every page of it, new ones too."""
+    return route.startswith("/admin/")
+
+
+@pytest.fixture
+def world(db, settings, provider):
+    settings.PLANPIN_METRICS_TOKEN = "for the metrics alone"
+    api.prepare_keys()
+    Connection.objects.create(name="stripe", provider="stripe", base_url=provider.url)
+    people = {role: person(role, role, password="a password") for role in ROLES} | {"roleless": person("roleless")}
+    author = people["author"]
+    saved = save_workflow("pay", dumps(flow(charge("{{ctx.rows}}"))), by="author").workflow
+    run = runs.start(author, "pay", {"rows": customers(1)})
+    request, size = ApprovalRequest.objects.get(), Size(1, {"USD": 5000})
+    signed = standing.request(
+        author,
+        "pay",
+        submitters=["author"],
+        ceilings={"charge": size},
+        budget=size,
+        period="day",
+        expires_at=timezone.now() + timedelta(days=1),
+    )
+    schedule = Schedule.objects.create(name="daily", workflow=saved, cron="0 9 * * *", time_zone="UTC", owner=author)
+    values = {
+        "run_id": run.pk,
+        "request_id": request.pk,
+        "standing_id": signed.pk,
+        "schedule_id": schedule.pk,
+        "workflow_id": saved.pk,
+        "name": saved.name,
+        "token": make_link(request, people["approver"]).split("/")[-2],
+        "verb": "pause",
+        "provider_id": "sso",
+        **dict.fromkeys(("position", "token_id", "pk", "uidb36", "key"), 0),
+        "object_id": people["viewer"].pk,
+    }
+    tokens = {name: issue_token(user, "test") for name, user in people.items()}
+    return SimpleNamespace(values=values, tokens=tokens, digest=request.digest, standing_digest=signed.digest)
+
+
+def client_of(visitor, **options):
+    client = Client(**options)
+    if visitor != "anonymous":
+        client.force_login(User.objects.get(username=visitor))
+    return client
+
+
+def visit(world, client, method, route, token=None):
+    """The answer, and the statements that changed anything. All is rolled back, the visitor's cookies too."""
+    body = {"decision": "approve", "digest": world.standing_digest if "standing" in route else world.digest}
+    options = {"headers": {"Authorization": f"Bearer {token}"} if token else {}}
+    if method == "POST":
+        options |= {"data": body} | ({"content_type": "application/json"} if is_api(route) else {})
+    cookies = {name: cookie.value for name, cookie in client.cookies.items()}
+    connection.queries_log.clear()
+    with transaction.atomic(), CaptureQueriesContext(connection) as queries:
+        answer = getattr(client, method.lower())(route.format(**world.values), **options)
+        writes = [query["sql"] for query in queries if query["sql"].startswith(("INSERT", "UPDATE", "DELETE"))]
+        transaction.set_rollback(True)
+    client.cookies.clear()
+    client.cookies.load(cookies)
+    return answer, [sql for sql in writes if not re.search("last_used_at|engine_installation", sql[:60])]
+
+
+def refuses(answer):
+    to_sign_in = answer.get("Location", "").startswith(reverse("account_login") + "?next=")
+    return answer.status_code in (401, 403) or to_sign_in
+
+
+def test_every_route_is_in_the_table():
+    assert {route for route, _ in mounted() if not is_admin(route)} == set(ROUTES)
+
+
+def test_every_view_says_whom_it_is_for():
+    assert [route for route, view in mounted() if not hasattr(view, "required_role")] == []
+
+
+@pytest.mark.parametrize("visitor", sorted(ANYONE))
+def test_each_route_lets_in_exactly_those_whom_the_table_names(world, visitor):
+    client, wrong = client_of(visitor), []
+    for route, audiences in ROUTES.items():
+        token = world.tokens.get(visitor) if is_api(route) or route == "/metrics" else None
+        for method, audience in zip(("GET", "POST"), audiences, strict=True):
+            answer, writes = visit(world, client, method, route, token)
+            if audience is NO:
+                right = (refuses(answer) or answer.status_code in (404, 405)) and not writes
+            elif visitor in audience:
+                right = not refuses(answer) and answer.status_code != 405 and answer.status_code < 500
+            else:
+                right = refuses(answer) and not writes
+            if not right:
+                wrong.append(f"{method} {route}: {answer.status_code}, with {len(writes)} writes")
+    assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize("visitor", sorted(ANYONE - ADMIN))
+def test_no_page_of_the_admin_panel_opens_to_anyone_else(world, visitor):
+    client = client_of(visitor)
+    for route in (route for route, _ in mounted() if is_admin(route)):
+        for method in ("GET", "POST"):
+            answer, writes = visit(world, client, method, route, world.tokens["admin"])
+            assert refuses(answer) and not writes, f"{method} {route}"
+
+
+def test_a_session_opens_no_api_route_and_a_token_no_page(world):
+    signed_in, anonymous = client_of("author"), client_of("anonymous")
+    for route, (readers, posters) in ROUTES.items():
+        client, token = (signed_in, None) if is_api(route) else (anonymous, world.tokens["author"])
+        for method, audience in (("GET", readers), ("POST", posters)):
+            if audience and audience != ANYONE:
+                assert refuses(visit(world, client, method, route, token)[0]), f"{method} {route}"
+
+
+def test_no_form_can_be_posted_from_another_site(world):
+    """A mailed link is its own proof, and the health check changes nothing."""
+    User.objects.get(username="admin").set_roles(ROLES)
+    client = client_of("admin", enforce_csrf_checks=True)
+    for route, _ in mounted():
+        if not is_api(route) and route not in ("/l/{token}/", "/healthz"):
+            answer, writes = visit(world, client, "POST", route)
+            assert answer.status_code in (403, 405) and not writes, route
+
+
+class Inline(HTMLParser):
+    """Finds what a strict content security policy would refuse."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.found = []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        given = defaultdict(str, {name: value or "" for name, value in attrs})
+        inline = tag == "script" and not given["src"] and given["type"] != "application/json"
+        foreign = tag in ("script", "link") and "//" in given["src"] + given["href"]
+        handlers = [name for name, _ in attrs if name == "style" or name.startswith(("on", "hx-on"))]
+        if inline or foreign or handlers or tag == "style" or given["href"].startswith("javascript:"):
+            self.found.append(self.get_starttag_text())
+
+
+def test_the_search_for_inline_script_finds_it():
+    samples = ["<script>1</script>", "<a onclick=x>", "<p style=x>", "<style>", "<script src=//example.com></script>"]
+    assert [len(Inline(sample).found) for sample in samples] == [1] * len(samples)
+
+
+def test_every_page_has_the_strict_policy_and_no_inline_script(world):
+    User.objects.get(username="admin").set_roles(ROLES)
+    visits = [(client_of("admin"), dict(mounted())), (client_of("anonymous"), ["/account/sign-in/", "/nowhere/"])]
+    pages = 0
+    for client, routes in visits:
+        for route in routes:
+            answer, _ = visit(world, client, "GET", route)
+            if route == "/healthz":
+                continue
+            policy = answer["Content-Security-Policy"]
+            assert "default-src 'self'" in policy and "frame-ancestors 'none'" in policy, route
+            assert "unsafe" not in policy and "*" not in policy, route
+            if answer["Content-Type"].startswith("text/html") and answer.content:
+                assert Inline(answer.text).found == [], route
+                pages += answer.status_code == 200
+    assert pages > 60
