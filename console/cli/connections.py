@@ -37,6 +37,10 @@ def add(
     from console.connections import add_connection
     from engine.workflow.reader import read_json
 
+    settings = read_json(os.fsencode(options), "--options", 1024 * 1024)
+    if not isinstance(settings, dict):
+        raise Invalid("--options must be a JSON object.")
+
     add_connection(
         name,
         provider,
@@ -46,7 +50,7 @@ def add(
         secret_env=secret_env,
         rate=rate,
         concurrency=concurrency,
-        options=read_json(os.fsencode(options), "--options", 1024 * 1024),
+        options=settings,
     )
     print(f"Added the connection {name}.")
     if secret_env and not os.environ.get(secret_env):

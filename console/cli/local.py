@@ -10,6 +10,7 @@ from console.cli.inputs import read_file, split_inputs, values_of
 from console.cli.plan_compare import read_plan
 from engine import limits
 from engine.actions.catalog import ModuleSource, load_catalog
+from engine.actions.modules.manifest import read_module
 from engine.data import Json
 from engine.errors import Invalid
 from engine.planning.plan import Plan
@@ -49,12 +50,22 @@ def placed_in(path: Path, data: bytes) -> Iterator[None]:
         ) from None
 
 
+def _module(path: Path) -> ModuleSource:
+    """Checked here, because the catalog passes over a module that it cannot read."""
+    source = ModuleSource(load(path))
+    try:
+        read_module(source)
+    except Invalid as error:
+        raise Invalid(replace(problem, place=f"{path}, {problem.place}") for problem in error.problems) from None
+    return source
+
+
 class LocalPlanner:
     def __init__(self, pairs: Iterable[str] | None, table_options: Json, manifests: Iterable[Path]) -> None:
         self._texts, files = split_inputs(pairs)
         options = TableOptions.from_json(table_options)
         self._read = {key: read_input(read_file(path), path.name, options) for key, path in files.items()}
-        self._catalog = load_catalog(modules=[ModuleSource(load(path)) for path in manifests])
+        self._catalog = load_catalog(modules=[_module(path) for path in manifests])
         self.notes = [
             f"{files[key].name}: {note}" for key, value in self._read.items() for note in getattr(value, "notes", ())
         ]

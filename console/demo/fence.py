@@ -18,6 +18,7 @@ from django.utils.deprecation import MiddlewareMixin
 from engine.models import Connection, Module, Runner
 
 LOOPBACK = "127.0.0.1"
+NO_LOOKUP = (LOOPBACK, "0.0.0.0", None)  # waitress resolves its default address even when it is handed a socket
 
 
 class PracticeOnly(Exception):
@@ -52,7 +53,7 @@ def fence_sockets(ports: Collection[int]) -> None:
     """For the rest of this process's life: Python has no way to remove an audit hook."""
 
     def check(event: str, details: tuple[Any, ...]) -> None:
-        if event == "socket.getaddrinfo" and details[0] not in (LOOPBACK, None):
+        if event == "socket.getaddrinfo" and details[0] not in NO_LOOKUP:
             raise OutOfBounds
         if event in ("socket.connect", "socket.sendto"):
             host, port = details[1][:2] if isinstance(details[1], tuple) else (None, None)

@@ -82,6 +82,6 @@ def test_a_log_line_is_one_json_object_with_its_run():
 def test_no_log_line_holds_a_personal_link_or_a_password():
     paths = [reverse("link", args=["hidden"]), reverse("setup", args=["hidden"]), "redis://:hidden@broker/0"]
     paths.append(reverse("account_reset_password_from_key", args=["1", "hidden"]))
-    record = logging.makeLogRecord({"msg": "Failed: %s", "args": (" ".join(paths),)})
+    record = logging.makeLogRecord({"name": "django.request", "msg": "Failed: %s", "args": (" ".join(paths),)})
     for formatter in (logs.JsonLines(), logs.PlainLines()):
         assert "Failed" in formatter.format(record) and "hidden" not in formatter.format(record)

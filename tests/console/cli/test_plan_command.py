@@ -52,7 +52,7 @@ def test_mistakes_exit_2_with_their_file_line_and_node(planpin):
         (["w.json", "--input", "rows=[1,"], "--input rows"),
         (["w.json", "--json", "--markdown"], "--json cannot"),
         (["w.json", "--decimal", "point"], "decimal"),
-        (["w.json", "--module", "w.json"], "id"),
+        (["w.json", "--module", "w.json"], "w.json, manifest, id"),
         (["w.json", "--no-such-flag"], "--no-such-flag"),
     ],
 )
