@@ -10,6 +10,7 @@ from engine.errors import BrokenSeal, Conflict, Invalid
 from engine.models import Effect, EffectState, HoldKind, RunState, StepState, Stop
 from engine.planning.gate import Demand
 from engine.planning.sizes import Size
+from engine.runtime.autonomy.tasks import tend_tasks
 from engine.runtime.dispatch.dispatcher import Dispatcher
 from engine.runtime.ending import end_run, final_state, skip_unreached
 from engine.runtime.look_first import ends_the_look, plan_again
@@ -35,6 +36,7 @@ def advance(work: Work) -> None:
         return discard_draft(work.run)
     try:
         recover(work)
+        tend_tasks(work)
         if work.run.state == RunState.RUNNING and not work.run.stop:
             _run_nodes(work)
         due_at = _wind_down(work)

@@ -6,18 +6,20 @@ from engine.runtime.dispatch.backlog import histories
 from engine.runtime.dispatch.tries import TRIES, Kind
 from engine.runtime.frozen import load
 from engine.runtime.meter import Meter
+from engine.runtime.registry import RUNNER_PREFIX
 from engine.runtime.runs import append_event
 from engine.runtime.steps import fail_step
 from engine.runtime.work import Work
 
 WORKER_CRASHES = "worker"
 _CRASHES_WITHOUT_PROGRESS = 5
+# A task's process can be found and ended, so `tend_tasks` sees to those.
+_SENDING = Effect.objects.filter(state=EffectState.SENDING).exclude(action__startswith=RUNNER_PREFIX)
 
 
 def recover(work: Work) -> None:
     """Whatever was `sending` may or may not have left. Writes become doubt; reads are simply due again."""
-    sending = Effect.objects.filter(step__in=work.run.steps.exclude(type="task"), state=EffectState.SENDING)
-    stranded = set(sending.values_list("step_id", flat=True).distinct())
+    stranded = set(_SENDING.filter(step__in=work.run.steps.all()).values_list("step_id", flat=True).distinct())
     for step in work.steps:
         if step.id in stranded:
             _put_in_doubt(work, step)
@@ -26,7 +28,7 @@ def recover(work: Work) -> None:
 
 
 def _put_in_doubt(work: Work, step: Step) -> None:
-    effects = load(step.effects.filter(state=EffectState.SENDING))
+    effects = load(_SENDING.filter(step=step))
     past = histories(step, [effect.id for effect in effects])
     kind = Kind.CRASH if len(effects) == 1 else Kind.SHARED_CRASH
     with work.commit("recover") as run:

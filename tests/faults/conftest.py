@@ -14,7 +14,7 @@ class Died(BaseException):
 
 @pytest.fixture
 def dying(monkeypatch):
-    """`with dying(when) as death:` ends the worker, with all its threads, at the first crash point that `when` likes."""
+    """`with dying(when) as death:` ends all the worker's threads at the first crash point that `when` likes."""
     monkeypatch.setattr(dispatcher, "_NAP_S", 0.1)
     hook = threading.excepthook
     monkeypatch.setattr(threading, "excepthook", lambda failure: failure.exc_type is Died or hook(failure))

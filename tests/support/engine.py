@@ -40,7 +40,7 @@ class Engine:
         with time_machine.travel(timezone.now(), tick=True) as clock:
             while True:
                 run = self.work(run)
-                due = Run.objects.aggregate(first=Min("due_at"))["first"]
+                due = Run.with_drafts.aggregate(first=Min("due_at"))["first"]
                 if due is None or due > end:
                     return run
                 clock.shift(max(due - timezone.now(), timedelta()))
