@@ -412,6 +412,17 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "run",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="The run whose outcome it tells.",
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="engine.run",
+                    ),
+                ),
+                (
                     "user",
                     models.ForeignKey(
                         blank=True,
