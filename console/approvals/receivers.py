@@ -7,10 +7,10 @@ from django.dispatch import receiver
 from django.utils import timezone
 
 from console.approvals import telling
-from console.models.approvals import ApprovalRequest, Deadlines
+from console.models.approvals import ApprovalRequest, Deadlines, Decision, Link
 from console.models.outbox import Message
 from engine.models import Hold, PolicyRule, Run
-from engine.signals import hold_closed, hold_opened, run_ended
+from engine.signals import hold_closed, hold_opened, run_ended, run_erased
 
 
 @receiver(hold_opened)
@@ -42,6 +42,16 @@ def close_request(hold: Hold, **_: object) -> None:
 @receiver(run_ended)
 def tell_of_run(run: Run, **_: object) -> None:
     telling.run_ended(run)
+
+
+@receiver(run_erased)
+def erase_run(run: Run, **_: object) -> None:
+    """Who decided what stays. What they wrote goes, with the mail that quotes it and the links that show it."""
+    requests = ApprovalRequest.objects.filter(hold__run=run)
+    Decision.objects.filter(request__in=requests).update(comment="")
+    Link.objects.filter(request__in=requests).delete()
+    Message.objects.filter(request__in=requests).delete()
+    Message.objects.filter(run=run).delete()
 
 
 @receiver([post_save, post_delete], sender=PolicyRule)

@@ -61,7 +61,7 @@ def request_closed(request: ApprovalRequest) -> None:
         paragraphs.append("The run ends here, and nothing that was waiting for this approval is sent.")
     heading = f"{hold.get_state_display()}: {what}"
     notice = _about(run, heading, paragraphs, [])
-    notices.announce("request.closed", notice, _request_data(request), outcome=True)
+    notices.announce("request.closed", notice, _request_data(request), outcome=True, run=run)
     if hold.state != HoldState.CANCELLED:  # the end of the run tells of that
         signers = list(request.decisions.values_list("user__username", flat=True))
         decider = signers[-1:] if hold.state != HoldState.EXPIRED else []
@@ -83,7 +83,7 @@ def run_ended(run: Run) -> None:
     if run.state == RunState.SUCCEEDED and not holds:
         return  # it needed nobody and went well
     data = {"run": str(run.pk), "state": run.state, "effects": run.tally, "spent": spent}
-    notices.announce("run.ended", notice, data, outcome=True)
+    notices.announce("run.ended", notice, data, outcome=True, run=run)
     if run.state == RunState.REJECTED and holds & {HoldState.REJECTED, HoldState.EXPIRED}:
         return  # they were told when the request closed
     _tell(run, notice, signers)
@@ -96,8 +96,10 @@ def _about(run: Run, heading: str, paragraphs: list[str], facts: list[tuple[str,
 
 def _tell(run: Run, notice: Notice, signers: Iterable[str], knows: Iterable[str] = ()) -> None:
     people = User.objects.filter(is_active=True).exclude(username__in=knows)
-    notices.notify(people.filter(username=run.submitter), notice)
-    notices.notify(people.filter(username__in=signers).exclude(username=run.submitter), replace(notice, url=""))
+    notices.notify(people.filter(username=run.submitter), notice, run=run)
+    notices.notify(
+        people.filter(username__in=signers).exclude(username=run.submitter), replace(notice, url=""), run=run
+    )
 
 
 def _alert(request: ApprovalRequest, people: QuerySet[User], cause: str) -> Notice:

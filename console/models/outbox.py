@@ -8,6 +8,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from console.models.approvals import ApprovalRequest
+from engine.models import Run
 from engine.models.fields import JsonText
 
 
@@ -57,6 +58,9 @@ class Message(models.Model):
         blank=True,
         related_name="messages",
         help_text="The message is dropped if this request closes first.",
+    )
+    run = models.ForeignKey(
+        Run, models.CASCADE, null=True, blank=True, related_name="+", help_text="The run whose outcome it tells."
     )
     content = JsonText(default=dict)
 

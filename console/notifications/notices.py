@@ -7,6 +7,7 @@ from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.models.outbox import Channel, Message
 from engine.data import Json
+from engine.models import Run
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,11 @@ class Notice:
     button: str = ""
 
 
-def notify(people: Iterable[User], notice: Notice, *, while_open: ApprovalRequest | None = None) -> None:
+def notify(
+    people: Iterable[User], notice: Notice, *, while_open: ApprovalRequest | None = None, run: Run | None = None
+) -> None:
     Message.objects.bulk_create(
-        Message(kind=Message.Kind.NOTICE, user=person, request=while_open, content=asdict(notice))
+        Message(kind=Message.Kind.NOTICE, user=person, request=while_open, run=run, content=asdict(notice))
         for person in people
         if person.email
     )
@@ -47,11 +50,18 @@ def ask(people: Iterable[User], request: ApprovalRequest, occasion: str) -> None
 
 
 def announce(
-    event: str, notice: Notice, data: Json, *, outcome: bool = False, while_open: ApprovalRequest | None = None
+    event: str,
+    notice: Notice,
+    data: Json,
+    *,
+    outcome: bool = False,
+    while_open: ApprovalRequest | None = None,
+    run: Run | None = None,
 ) -> None:
     """Tell every channel. Many people read these, so the notice's address must be one that needs signing in."""
     channels = Channel.objects.filter(enabled=True, outcomes=True) if outcome else Channel.objects.filter(enabled=True)
     content = {"event": event, "notice": asdict(notice), "data": data}
     Message.objects.bulk_create(
-        Message(kind=Message.Kind.NOTICE, channel=channel, request=while_open, content=content) for channel in channels
+        Message(kind=Message.Kind.NOTICE, channel=channel, request=while_open, run=run, content=content)
+        for channel in channels
     )

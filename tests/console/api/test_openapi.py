@@ -95,7 +95,7 @@ def test_generated_calls_get_the_answers_that_the_document_describes(calls, peop
     real = {"run_id": run["id"], "request_id": run["open_request"]}
     schema = schemathesis.openapi.from_wsgi("/api/v1/schema/", get_wsgi_application())
     checks = [not_a_server_error, status_code_conformance, response_schema_conformance]
-    operations = sorted((found.ok() for found in schema.get_all_operations()), key=lambda each: "receipt" in each.path)
+    operations = sorted((found.ok() for found in schema.get_all_operations()), key=lambda each: each.method)
     for operation in operations:
 
         @settings(

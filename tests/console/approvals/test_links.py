@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -18,20 +19,21 @@ from tests.support.people import links_in, text_of, token_in
 pytestmark = pytest.mark.usefixtures("engine")
 
 
-def press(client, link, request, decision="approve"):
-    return client.post(link, {"decision": decision, "digest": request.digest})
+def form_at(client, link):
+    """What a browser posts when its reader presses Approve and changes nothing."""
+    return dict(re.findall(r'name="(digest|offer)" value="([^"]*)"', client.get(link).text)) | {"decision": "approve"}
 
 
 def test_b1_a_scanner_that_opens_every_link_decides_nothing(people, provider, smtp, client):
-    request = planned(people.author)
+    planned(people.author)
     deliver_due()
     (letter,) = smtp.to("approver")
     for link in [*links_in(letter), *links_in(letter, "html")] * 2:
         assert client.get(link).status_code == 200
         client.head(link)
-        client.get(link, {"decision": "approve", "digest": request.digest})
+        client.get(link, form_at(client, link))
     assert (Decision.objects.count(), charged(provider)) == (0, [])
-    press(client, links_in(letter)[0], request)
+    client.post(links_in(letter)[0], form_at(client, links_in(letter)[0]))
     assert charged(provider) == ["cus_0", "cus_1"]
     assert Decision.objects.values_list("user__username", "via", "proof").get() == ("approver", "link", "link")
 
@@ -41,17 +43,18 @@ def test_b3_the_first_link_cannot_decide_the_second_request(people, provider, sm
     run = runs.start(people.author, flow(FETCH, charge(bound=1)), {})
     deliver_due()
     link = links_in(smtp.to("approver")[0])[0]
-    press(client, link, open_request(run))
+    client.post(link, form_at(client, link))
     assert charged(provider) == []
     second = open_request(run)
-    press(client, link, second)
+    assert client.post(link, form_at(client, make_link(second, people.approver))).status_code == 409
     assert (second.hold.kind, reread(second).is_open, charged(provider)) == ("overrun", True, [])
     assert "Approved" in client.get(link).text
 
 
 def test_b4_a_link_does_not_let_the_submitter_approve(people, provider, client):
     request = planned(people.author)
-    press(client, make_link(request, people.author), request)
+    form = form_at(client, make_link(request, people.approver))
+    assert client.post(make_link(request, people.author), form).status_code == 403
     assert (reread(request).is_open, charged(provider)) == (True, [])
 
 

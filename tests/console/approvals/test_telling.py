@@ -7,7 +7,8 @@ from django.utils import timezone
 from console import runs
 from console.approvals import eligibility
 from console.approvals.chores import run_due
-from console.models.approvals import Deadlines
+from console.models.approvals import Deadlines, Decision, Link
+from console.models.outbox import Message
 from console.notifications.outbox import deliver_due
 from engine import api
 from tests.support.deciding import approve, charged, overrun, planned, reject, reread, rule
@@ -113,3 +114,14 @@ def test_a_change_of_policy_frees_a_request_that_nobody_could_decide(people, pro
     assert told(smtp) == {"approver": ["Approval needed"], "second": ["Approval needed"]}
     approve(request, people.approver)
     assert len(charged(provider)) == 2
+
+
+def test_erasing_a_run_erases_what_its_deciders_wrote(people, smtp):
+    request, other = planned(people.author), planned(people.author)
+    told(smtp)
+    reject(request, people.approver, "This customer has died.")
+    api.work_until_idle()
+    assert "has died" in str(list(Message.objects.values()))
+    api.erase(request.hold.run_id, by="admin")
+    assert "has died" not in str([*Message.objects.values(), *Decision.objects.values()])
+    assert (Decision.objects.get().user, {link.request for link in Link.objects.all()}) == (people.approver, {other})
