@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -12,7 +13,11 @@ HIDDEN = "[secret]"
 # Anything shorter would also match ordinary data, and hiding it would corrupt that data.
 _SHORTEST = 6
 _CAUSE_CHARACTERS = 500
-_PUBLIC_FIELDS = ("url", "host", "domain", "region", "email", "user", "username", "name")
+# Last words of a credential's fields that say where or who. Results are full of these, and need them whole.
+_PUBLIC_FIELDS = frozenset(
+    {"url", "host", "domain", "subdomain", "region", "environment", "version", "shop", "project", "channel"}
+    | {"id", "sid", "email", "from", "number", "phone", "user", "username", "name"}
+)
 
 
 @lru_cache(maxsize=256)
@@ -20,7 +25,7 @@ def forms_of(secret: str) -> tuple[str, ...]:
     """The ways in which a secret may come back, longest first. A JSON credential is secret field by field."""
     parts = {secret.strip()}
     if isinstance(fields := credential_of(secret), dict):
-        parts |= {part for name, part in fields.items() if isinstance(part, str) and not _is_public(name)}
+        parts |= {part for name, part in fields.items() if isinstance(part, str) and not _is_public(name, part)}
     forms: set[str] = set()
     for part in parts:
         if len(part) >= _SHORTEST:
@@ -37,9 +42,10 @@ def credential_of(secret: str) -> Any:
         return secret
 
 
-def _is_public(field: str) -> bool:
-    # A webhook's URL is itself the credential.
-    return field.lower().rpartition("_")[2] in _PUBLIC_FIELDS and "hook" not in field.lower()
+def _is_public(field: str, value: str) -> bool:
+    is_credential = re.search("hook|session|secret|token", field.lower().removesuffix("token_url"))
+    url_with_secret = re.search(r"://.*[@?]", value)
+    return field.lower().rpartition("_")[2] in _PUBLIC_FIELDS and not is_credential and not url_with_secret
 
 
 def hide(value: Any, secret: str) -> Any:

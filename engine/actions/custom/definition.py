@@ -189,6 +189,8 @@ def _promise_mistakes(read: Definition) -> Iterator[tuple[str, str]]:
         yield "undo", f"an action that is {read.action_class} needs one"
     if read.price and not (read.price.currency or read.price.currency_argument):
         yield "price", 'it needs "currency_argument", or "currency" if the service has only one'
+    elif read.price and not read.price.currency_argument and "currency" in read.declared:
+        yield "price", 'the argument "currency" could change what is sent; name it in "currency_argument"'
     if read.success and read.success.settling and not read.lookup:
         yield "success.settling", "it needs a lookup, by which the call is followed to its end"
     if read.lookup and EFFECT_KEY not in names_in(read.lookup.match):

@@ -37,9 +37,10 @@ AMOUNT_SCHEMA: Json = {
 _CLOCK_MARGIN_S = 600
 # Leaving one of these out would move money in another way than its author meant.
 _UNSUPPORTED = frozenset(
-    {"application_fee_amount", "capture", "capture_method", "confirm", "on_behalf_of", "refund_application_fee"}
-    | {"reverse_transfer", "source", "stripe_account", "transfer_data", "idempotency_key"}
+    {"application_fee_amount", "capture", "capture_method", "on_behalf_of", "refund_application_fee"}
+    | {"reverse_transfer", "source", "stripe_account", "transfer_data"}
 )
+_ALWAYS_TRUE = ("confirm", "off_session")
 
 
 class StripeWrite(Action):
@@ -59,7 +60,9 @@ class StripeWrite(Action):
     def check(self, args: Arguments) -> None:
         # Other names pass, with a warning: a whole row of a table may be given as the arguments.
         for name in args:
-            if name in _UNSUPPORTED:
+            if name == "idempotency_key":
+                raise BadArgument(name, "Planpin sets it. To send a thing only once, give the node a once_key")
+            if name in _UNSUPPORTED or (name in _ALWAYS_TRUE and args[name] is not True):
                 raise BadArgument(name, f"{self.id} does not support it")
             if name not in self._known and (near := near_miss(name, self._known, 0.88)) and near not in args:
                 raise BadArgument(name, f'there is no such argument; did you mean "{near}"?')
@@ -74,7 +77,8 @@ class StripeWrite(Action):
         return next((text for name in self.owners if (text := optional_text(args, name))), "")
 
     def warnings(self, args: Arguments, money: Money | None) -> list[str]:
-        return [f'The argument "{name}" is not sent to Stripe.' for name in args if name not in self._known]
+        unsent = (name for name in args if name not in self._known and name not in _ALWAYS_TRUE)
+        return [f'The argument "{name}" is not sent to Stripe.' for name in unsent]
 
     def _params(self, args: Arguments) -> Json:
         params: Json = {name: text for name in self.texts if name in args and (text := optional_text(args, name))}

@@ -133,6 +133,7 @@ def test_a9_a_change_of_behaviour_changes_what_a_pin_binds():
         ({"price": {"argument": "cents"}}, "price.unit: it is required."),
         ({"price": {"argument": "cents", "unit": "minor"}}, 'price: it needs "currency_argument"'),
         ({"price": {"argument": "sum", "unit": "minor", "currency": "USD"}}, '"sum" is not an argument.'),
+        ({"price": {"argument": "cents", "unit": "minor", "currency": "USD"}}, '"currency" could change'),
         ({"fixed": {"cents": 9}}, '"cents" is an argument too'),
         ({"idempotency": {"header": "Host", "lifetime_s": 1}}, "idempotency.header: Host cannot be set."),
         ({"idempotency": None, "fixed": {}}, "lookup: the call never sends"),

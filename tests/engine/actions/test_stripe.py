@@ -102,7 +102,14 @@ def test_e2_a_refund_without_an_amount_never_becomes_a_full_one(amount):
 
 
 @pytest.mark.parametrize(
-    "args", [{"curency": "eur"}, {"capture_method": "manual"}, {"metadata": {"planpin_effect": 1}}]
+    "args",
+    [
+        {"curency": "eur"},
+        {"capture_method": "manual"},
+        {"confirm": False},
+        {"idempotency_key": "mine"},
+        {"metadata": {"planpin_effect": 1}},
+    ],
 )
 def test_an_argument_that_would_be_silently_lost_is_refused(args):
     with pytest.raises(BadArgument):
@@ -110,7 +117,7 @@ def test_an_argument_that_would_be_silently_lost_is_refused(args):
 
 
 def test_a_rows_other_columns_cannot_steer_the_sdk(server):
-    call = charge(api_key="sk_other", headers={"Stripe-Account": "acct_2"}, base="files")
+    call = charge(api_key="sk_other", headers={"Stripe-Account": "acct_2"}, base="files", confirm=True)
     assert len(CHARGE.warnings(call.args, call.money)) == 3
     CHARGE.send(server.endpoint(), call)
     [seen] = server.seen
