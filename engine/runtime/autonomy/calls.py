@@ -21,10 +21,10 @@ _JSON_BYTES = 16 * 1024 * 1024
 
 
 def add_effect(work: Work, step: Step, action: Action, item: Item) -> Effect:
-    connection = work.node_plan(step).uses.get(action.id)
-    if connection is None:
+    planned = work.node_plan(step)
+    if action.id not in (planned.action, *planned.uses):
         raise BrokenSeal(f'node "{step.node}" would call {action.id}, which its plan does not name')
-    freezer = Freezer(work.key, step, action, connection)
+    freezer = Freezer(work.key, step, action, planned.uses.get(action.id, ""))
     prepared = freezer.prepare([item])
     with work.commit("freeze"):
         freezer.store(prepared)
