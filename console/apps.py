@@ -13,5 +13,6 @@ class ConsoleConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("console.approvals.receivers")
+        import_module("console.views.insights")
         if settings.CELERY_BROKER_URL:
             nudged.connect(Publisher().nudge, weak=False)
