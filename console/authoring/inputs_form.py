@@ -57,8 +57,8 @@ class Entry:
         return TablePreview.of(self.value) if isinstance(self.value, Table) else None
 
     @property
-    def shows_options(self) -> bool:
-        return bool(self.problems or any(self.options.values()))
+    def said(self) -> str:
+        return "; ".join(f"{OPTION_LABELS[option]}: {value}" for option, value in self.options.items() if value)
 
     def read(self, request: HttpRequest) -> None:
         """A value of None leaves the input to its default."""
@@ -125,7 +125,7 @@ class Entry:
 def _control_for(flag: re.Match[str]) -> str:
     """The reader's messages name command-line flags; a page has controls for them."""
     label = OPTION_LABELS.get(flag[1].replace("-", "_"))
-    return f"under “{label}” below" if label else flag[0]
+    return f"(“{label}”, below)" if label else flag[0]
 
 
 class InputsForm:

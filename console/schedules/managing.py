@@ -12,6 +12,7 @@ from console.schedules.times import times_after
 from engine import api
 from engine.data import data_digest
 from engine.errors import Conflict, Invalid
+from engine.planning.plan import Plan
 
 VERBS = ("edit", "pause", "resume", "delete")
 
@@ -23,11 +24,11 @@ def may(user: User, schedule: Schedule, verb: str) -> bool:
     return bool(user.roles & {"pause": {"approver", "admin"}, "delete": {"admin"}}.get(verb, set()))
 
 
-def save(schedule: Schedule, *, by: User) -> None:
+def save(schedule: Schedule, *, by: User) -> Plan:
     """Plans it first, so that a mistake shows now and not at three in the morning."""
     _require(by, schedule, "edit")
     document, name = runs.resolve(schedule.workflow.name)
-    api.plan(document, schedule.inputs, submitter=by.username, name=name, saved=latest_document)
+    plan = api.plan(document, schedule.inputs, submitter=by.username, name=name, saved=latest_document)
     with transaction.atomic():
         before = Schedule.objects.select_for_update().filter(pk=schedule.pk).first()
         if before is None and not schedule._state.adding:
@@ -42,6 +43,7 @@ def save(schedule: Schedule, *, by: User) -> None:
         facts = {"workflow": name, "cron": schedule.cron, "time_zone": schedule.time_zone}
         kind = "schedule.changed" if before else "schedule.added"
         audit.record(by.username, kind, schedule.name, **facts, inputs=data_digest(schedule.inputs))
+    return plan
 
 
 @transaction.atomic

@@ -17,15 +17,17 @@ from console.accounts.access import role_required, signed_in
 from console.approvals.errors import Forbidden
 from console.authoring.fields import as_typed
 from console.authoring.inputs_form import InputsForm
+from console.authoring.previews import PlanPreview
 from console.authoring.saved import latest_versions, read_workflow
 from console.models.schedules import Schedule
 from console.models.workflows import SavedWorkflow
 from console.schedules import managing
 from console.schedules.cover import cover_of
 from console.schedules.times import check_cron, in_words, times_after, zone_names
+from engine.data import printable
 from engine.errors import Conflict, Invalid
 
-SHOWN_FIRINGS = 50
+SHOWN_FIRINGS, SHOWN_WARNINGS = 50, 10
 
 
 class TimingForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -34,7 +36,7 @@ class TimingForm(forms.ModelForm):  # type: ignore[type-arg]
     class Meta:
         model = Schedule
         fields = ["name", "cron", "time_zone", "look_first"]
-        help_texts = {"cron": "Minute, hour, day of the month, month, day of the week. 0 9 1 * * is 09:00 on the 1st."}
+        help_texts = {"cron": "Minute, hour, day of the month, month, day of the week. Monthly: 0 9 1 * *"}
 
     def clean_cron(self) -> str:
         cron = " ".join(self.cleaned_data["cron"].split())
@@ -68,11 +70,15 @@ def schedule(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
         "words": in_words(shown.cron),
         "cover": cover_of(shown),
         "coming": [f"{due.astimezone(ZoneInfo(shown.time_zone)):%a %d %b %Y, %H:%M %Z}" for due in coming],
-        "inputs": [(key, as_typed(value)) for key, value in shown.inputs.items()],
+        "inputs": [(key, _summary(value)) for key, value in shown.inputs.items()],
         "firings": shown.firings.select_related("run")[:SHOWN_FIRINGS],
         "may": {verb: managing.may(user, shown, verb) for verb in managing.VERBS},
     }
     return render(request, "schedules/schedule.html", context)
+
+
+def _summary(value: Any) -> str:
+    return f"A list of {len(value):,}" if isinstance(value, list) and len(value) > 3 else as_typed(value)
 
 
 @role_required("author")
@@ -100,7 +106,12 @@ def _form_page(request: HttpRequest, edited: Schedule) -> HttpResponse:
         inputs = form.read(request) if posted else None
         if timing.is_valid() and inputs is not None:
             edited.inputs = inputs
-            managing.save(edited, by=signed_in(request))
+            preview = PlanPreview.of(managing.save(edited, by=signed_in(request)))
+            messages.success(request, f"Saved. Its plan today: {preview.headline}.")
+            blocks = preview.plan.reasons if preview.plan.decision == "block" else ()
+            notes = [note for entry in form.entries for note in getattr(entry.value, "notes", ())]
+            for warning in [*blocks, *notes, *preview.plan.warnings][:SHOWN_WARNINGS]:
+                messages.warning(request, printable(warning))
             return redirect(edited)
     except Invalid as error:
         context["problems"] = error.problems

@@ -10,7 +10,7 @@ from engine.workflow.tables.signs import currencies_of, with_sign
 from engine.workflow.tables.table import Findings, Row, Stored, TableOptions, quoted
 
 _AMOUNT_WORD = re.compile(
-    "amounts?|amt|price|total|subtotal|sum|cost|fee|balance|refund|charge|payment|payout|credit|debit|due|net|gross"
+    "amounts?|amt|price|total|subtotal|sum|cost|fee|balance|gross"
     "|tax|salary|cents|betrag|preis|summe|montant|prix|importe|precio|monto|importo|valor|bedrag|belopp|beløb|kwota"
 )
 _TEXT_WORD = re.compile(
@@ -95,7 +95,7 @@ class _Column:
         words = re.findall(r"[^\W\d_]+", name)
         self.named = any(map(_AMOUNT_WORD.fullmatch, words)) and not _TEXT_WORD.fullmatch(words[-1])
         self.typed: dict[str, Amount] = {}
-        self.holds_amounts = self.named
+        self.holds_amounts = False
         if self.named or not any(map(_TEXT_WORD.fullmatch, words)):
             self._read()
         self.marks = Counter(amount.shows for amount in self.typed.values() if amount.shows)
@@ -104,14 +104,15 @@ class _Column:
         for row in self.rows:
             cell = row.cells[self.index]
             if type(cell) is Stored:
-                self.holds_amounts = self.holds_amounts or not cell.lstrip("-")[0].isdigit()
+                self.holds_amounts = self.holds_amounts or self.named or not cell.lstrip("-")[0].isdigit()
             elif cell not in self.typed and cell.strip():
                 if amount := read_amount(cell):
                     self.typed[cell] = amount
                 elif not self.named:
                     self.typed, self.holds_amounts = {}, False
                     return
-        self.holds_amounts = self.holds_amounts or any(map(_looks_like_money, self.typed.values()))
+        if any(self.named or _looks_like_money(amount) for amount in self.typed.values()):
+            self.holds_amounts = True
 
     def respell(self, mark: str | None, why: str, findings: Findings) -> None:
         spelled = {}

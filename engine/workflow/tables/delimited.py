@@ -86,7 +86,7 @@ def _fit(sample: str, separator: str) -> tuple[bool, int]:
 def _is_padded(text: str, separator: str) -> bool:
     """Whether a space follows every separator of the first rows, so that it belongs to the layout."""
     lines = [line.rstrip(separator + " ") for line in text[:4000].splitlines()[:-1] or [text[:4000]]]
-    unquoted = "".join(re.sub(r'"[^"]*"', "x", line) for line in lines[:10])
+    unquoted = "".join(re.sub(rf'{re.escape(separator)}?"[^"]*"', "x", line) for line in lines[:10])
     return separator + " " in unquoted and not re.search(re.escape(separator) + r"[^ ,;\t|]", unquoted)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from decimal import Context, Decimal, InvalidOperation
 
-from engine.workflow.tables.signs import with_sign
+from engine.workflow.tables.signs import currencies_of, with_sign
 from engine.workflow.tables.table import Stored
 
 BUILT_IN = {
@@ -33,8 +33,10 @@ def writer_for(code: str, *, from_1904: bool) -> Callable[[str], str]:
     if re.fullmatch("0{2,}", pattern):
         return lambda raw: _fill(code, pattern, raw)
     decimals = 2 if ".00" in pattern else 0
-    # Any word is kept, known or not: an amount with a sign that nobody recognises is refused, never taken as bare.
     sign = re.sub(r"[\s()+\-\u200e\u200f]", "", literal)
+    if any(map(str.isalpha, sign)) and not currencies_of(sign):
+        # It may be "kg" or "Euro". Kept as shown, it is refused as an amount and never taken for a bare one.
+        return lambda raw: f"{_plain(raw, decimals)} {sign}"
     return lambda raw: Stored(with_sign(_plain(raw, decimals), sign))
 
 

@@ -43,8 +43,9 @@ def _likely_header(rows: Sequence[Row], findings: Findings) -> int:
         return 0
     header, below = rows[index], rows[index + 1 : index + 50]
     narrower = all(len(_filled(row)) < len(_filled(header)) or _is_label(row) for row in rows[:index])
-    no_data_above = not any("@" in (first := _filled(row)[0]) and " " not in first for row in rows[:index])
-    wide_below = sum(len(_filled(row)) > 1 for row in below) * 2 >= len(below)
+    words = [cells[0] for row in rows[:index] if len(cells := _filled(row)) == 1 and " " not in cells[0]]
+    no_data_above = len(words) < 2 and not any("@" in word for word in words)  # else they may be a list of ids
+    wide_below = sum(len(_filled(row)) > 1 for row in below) * 2 >= len(below) > 0
     if not (narrower and no_data_above and wide_below):
         raise findings.refusal(rows[0].number, f"may be a title, the header or data. {_SAY_WHICH}")
     return index

@@ -23,6 +23,9 @@ def check_rows(
     columns: Mapping[str, int], amounts: Sequence[str], rows: Sequence[Row], options: TableOptions, findings: Findings
 ) -> None:
     first_name, first_index = next(iter(columns.items()))
+    # A row of amounts alone is odd only among rows that have more.
+    others = [index for name, index in columns.items() if name not in amounts]
+    usual = [index for index in others if amounts and rows and rows[0].cells[index].strip()]
     for row in rows:
         number, cells = row
         joined = "".join(cells)
@@ -36,6 +39,8 @@ def check_rows(
             what = "repeats the header"
         elif _MENTIONS_TOTAL.search(joined.lower()) and (label := _total_label(row, columns, last=row is rows[-1])):
             what = f"looks like a totals row ({quoted(label)})"
+        elif usual and not cells[usual[0]] and not any(cells[index].strip() for index in others):
+            what = "looks like a totals row: it has amounts and nothing else"
         elif row is rows[-1] and (summed := _summed_column(columns, amounts, rows)):
             what = f"looks like a totals row: its {quoted(summed)} is the sum of the rows above"
         else:

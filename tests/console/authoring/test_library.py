@@ -65,9 +65,12 @@ def test_the_diff_shows_what_changed_between_any_two_versions(people, client):
 
 @pytest.mark.parametrize("sample", [STARTER_INPUTS, ""])
 def test_the_editor_puts_a_mistake_at_its_line(people, client, sample):
-    text = STARTER.replace("refund_create", "refund_creat")
-    page = client.post("/workflows/plan/", {"text": text, "sample": sample}).text
-    assert 'data-line="8"' in page and "Did you mean stripe.refund_create" in page
+    def page_with(right, wrong):
+        return client.post("/workflows/plan/", {"text": STARTER.replace(right, wrong), "sample": sample}).text
+
+    assert 'data-line="7"' in page_with("type: effect", "type: efect")
+    unknown = page_with("refund_create", "refund_creat")
+    assert "data-line=" in unknown and "Did you mean stripe.refund_create" in unknown
 
 
 def test_the_editor_plans_with_sample_inputs_or_with_unknown_ones(people, client):

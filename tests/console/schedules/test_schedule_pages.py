@@ -5,6 +5,7 @@ from console.authoring.saved import save_workflow
 from console.models.audit import AuditEntry
 from console.models.schedules import Schedule
 from engine.data import dumps
+from engine.models import Connection
 from tests.support.flows import charge, flow
 from tests.support.people import person, team
 
@@ -32,6 +33,7 @@ def add(people, client):
 def test_a_schedule_is_saved_with_its_table_and_shown_in_words(add, client):
     page = add().text
     assert "At 09:00 on the first day of every month" in page and "No standing approval covers it" in page
+    assert "200 charges, $10,000.00" in page
     schedule = Schedule.objects.get()
     assert (schedule.owner.username, len(schedule.inputs["rows"])) == ("author", 200)
     assert "Monthly" in client.get("/schedules/").text
@@ -43,12 +45,17 @@ def test_a_schedule_is_saved_with_its_table_and_shown_in_words(add, client):
     [
         ({"cron": "monthly"}, "five fields"),
         ({"time_zone": "../etc"}, "valid choice"),
-        ({"table": b"client\ncus_1\n"}, "customer"),
+        ({"table": b"customer,Customer\ncus_1,cus_2\n"}, "both called"),
     ],
 )
 def test_a_schedule_that_could_not_run_is_not_saved(add, changes, cause):
     answer = add(**changes)
     assert (answer.status_code, Schedule.objects.count()) == (400, 0) and cause in answer.text
+
+
+def test_a_schedule_with_no_plan_is_not_saved(add):
+    Connection.objects.filter(name="stripe").delete()
+    assert "stripe" in add().text and not Schedule.objects.exists()
 
 
 def test_editing_keeps_inputs_that_are_too_long_to_show(add, client):

@@ -28,6 +28,7 @@ SAVINGS = {
     "spaced thousands": SEMICOLONS.replace("2.300", "2\u202f300"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "separator after each row": "payment,shop,amount\n" + "".join(f"{line},\n" for line in CLEAN.splitlines()[1:]),
+    "space after commas": CLEAN.replace(",", ", ").replace(', "Oak, ', ',"Oak,'),
     "space after separators": SEMICOLONS.replace(";", "; "),
 }
 
@@ -108,6 +109,7 @@ def test_e5_e6_e9_text_that_is_no_amount_stays_as_typed(read):
         "payment id": "1,200",
         "note": " {{ctx.secret}} <script> ",
         "formula": "=1+1",
+        "payment": "123 456",
         "country": "NO",
         "amount": "5.00",
     }
@@ -158,6 +160,10 @@ def test_e4_a_totals_row_is_neither_read_nor_dropped_until_someone_says(read, re
     assert (len(skipped), skipped.notes) == (2, ["Left out, as asked: row 4."])
 
 
+def test_e4_a_subtotal_with_no_label_is_named(refusal):
+    assert "row 4" in refusal("id,amount\na,1\nb,2\n,3\nc,4\n")[0]
+
+
 def test_a_customer_called_total_and_a_chance_sum_are_data(read):
     assert len(read("id,shop,amount\na,Total,10\nb,Total Wine,10\nc,x,20\n")) == 3
 
@@ -176,6 +182,7 @@ def test_the_header_row_can_be_named(read):
 def test_one_column_loses_no_row(read, refusal):
     assert [row["amount"] for row in read("amount\n19,99\n8,29\n")] == ["19.99", "8.29"]
     assert [row["id"] for row in read("id\na\nb;c\nd\n")] == ["a", "b;c", "d"]
+    assert refusal("id\na\nb\nc,late\n") and refusal("id,\na,\nb,late\nc,late\n")
     assert refusal("shop\nElm\nOak, Ash\nFir\nYew\n")
 
 
