@@ -14,8 +14,8 @@ from engine.planning.sizes import Spend, add_spend
 from engine.workflow.nodes import AgentNode, JudgedNode, ModelNode, TaskNode
 
 # What one call is taken to read and write at most, unless the model's price says otherwise.
-_TOKENS = {"input": 128_000, "output": 16_384}
-_TASK_FAILURES = 3
+DEFAULT_TOKENS = {"input": 128_000, "output": 16_384}
+_TASK_TRIES = 3
 
 
 def model_calls(node: JudgedNode) -> dict[str, int]:
@@ -25,13 +25,13 @@ def model_calls(node: JudgedNode) -> dict[str, int]:
     if isinstance(node, ModelNode | AgentNode):
         calls[node.model] = (node.max_steps if isinstance(node, AgentNode) else 1) * (node.retry.max + verdicts)
     if node.judge and node.judge.model:
-        calls[node.judge.model] = calls.get(node.judge.model, 0) + verdicts + _failures(node)
+        calls[node.judge.model] = calls.get(node.judge.model, 0) + verdicts + tries_of(node) - 1
     return calls
 
 
-def _failures(node: JudgedNode) -> int:
-    """How often it may fail and go on. A judge that gives no verdict is asked again on this budget."""
-    return (node.max_retries or _TASK_FAILURES) - 1 if isinstance(node, TaskNode) else node.retry.max
+def tries_of(node: JudgedNode) -> int:
+    """The failure that ends the node. A judge that gives no verdict is asked again on this budget."""
+    return (node.max_retries or _TASK_TRIES) if isinstance(node, TaskNode) else node.retry.max + 1
 
 
 def model_cost(calls: dict[str, int], options: Json) -> Estimate[Spend]:
@@ -43,7 +43,7 @@ def model_cost(calls: dict[str, int], options: Json) -> Estimate[Spend]:
             currency = currency_code(price.get("currency", "USD"))
             per_million = sum(
                 _figure(price[f"{side}_per_million"]) * _figure(price.get(f"max_{side}_tokens", tokens))
-                for side, tokens in _TOKENS.items()
+                for side, tokens in DEFAULT_TOKENS.items()
             )
             minor = math.ceil(Fraction(per_million * count * 10 ** exponent(currency), 1_000_000))
             cost = add_spend(cost, {currency: minor})

@@ -52,12 +52,15 @@ def read_fields(given: Json, keys: Mapping[str, Key], report: Report, where: str
     fields = {}
     for name, value in given.items():
         key, here = keys.get(name), inside(where, name[:60])
+        if key and key.schema.get("type") == "integer" and type(value) is float and value.is_integer():
+            value = int(value)  # some programs write every number with a point
         if key is None:
             _check_unknown(name, given, keys, report, here)
         elif value is None:
-            continue
+            if name in _PLACED_LIMITS or name == "providers":
+                report.warn(here, "it is empty, so it limits nothing.")
         elif not key.fits(value):
-            hint = suggestion(value, key.schema.get("enum", ())) if isinstance(value, str) else ""
+            hint = _hint(value, key) if isinstance(value, str) else ""
             report.add(here, f"it must be {key.wanted}, not {shown(value)}.{hint}")
         else:
             fields[name] = read_fields(value, key.keys, report, here) if key.keys else value
@@ -65,6 +68,12 @@ def read_fields(given: Json, keys: Mapping[str, Key], report: Report, where: str
         if key.required and given.get(name) is None:
             report.add(inside(where, name), f"it is missing. It must be {key.wanted}.")
     return fields
+
+
+def _hint(text: str, key: Key) -> str:
+    if key.schema.get("type") in ("integer", "number") and re.fullmatch("[1-9][0-9]*", text):
+        return " Remove the quotes."
+    return suggestion(text, key.schema.get("enum", ()))
 
 
 def _check_unknown(name: str, given: Json, keys: Mapping[str, Key], report: Report, where: str) -> None:

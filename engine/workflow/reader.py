@@ -10,7 +10,7 @@ from typing import Any
 from engine import limits
 from engine.data import Json
 from engine.errors import Invalid, Problem
-from engine.workflow.values import TOO_DEEP, check_value, read_float
+from engine.workflow.values import TOO_DEEP, check_value, read_float, syntax_advice
 from engine.workflow.yaml_reader import YamlReader, repeated_key
 
 
@@ -57,6 +57,7 @@ def _json(text: str, name: str) -> Any:
     except json.JSONDecodeError as error:
         line = error.lineno if "\n" in text else text.count("\r", 0, error.pos) + 1
         cause = f"this is not valid JSON: {error.msg[0].lower()}{error.msg[1:].removesuffix(' at')}."
+        cause += syntax_advice(text, line)
         raise Invalid([Problem(f"{name}, line {line}, column {error.colno}", cause, line=line)]) from None
     except RecursionError:
         raise Invalid([Problem(name, TOO_DEEP)]) from None

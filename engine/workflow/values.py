@@ -52,7 +52,7 @@ def shown(value: object) -> str:
     if isinstance(value, LongNumber):
         return printable(value.text, 60)
     if isinstance(value, str):
-        return printable(json.dumps(printable(value, 60), ensure_ascii=False))
+        return printable(json.dumps(value if len(value) <= 60 else f"{value[:59]}…", ensure_ascii=False))
     if isinstance(value, int) and abs(value) >= 10**60:
         return "a number of more than 60 digits"
     return printable(json.dumps(value, default=str), 60)
@@ -95,6 +95,23 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 def suggestion(name: str, known: Iterable[str]) -> str:
     near = nearest(name, known)
     return f" Did you mean {shown(near)}?" if near else ""
+
+
+def syntax_advice(text: str, line: int) -> str:
+    """Names the usual reasons why a file does not parse, which a parser's own words do not."""
+    lines = text.split("\n", line)[:line]
+    here, before = lines[-1], "".join(lines[-2:])
+    for found, advice in (
+        (here.startswith("```"), "Remove the ``` lines around it."),
+        (here.lstrip().startswith(("//", "/*", "#")), "Comments need a YAML file, and start with #."),
+        (re.search(r",\s*+[\]}]", before), "Remove the comma before the closing bracket."),
+        ("\u00a0" in before, "There is a no-break space here or just before: type an ordinary one."),
+        (re.search("[“”]", here), "Use straight quotes."),
+        (here.lstrip(" ").startswith("\t") and text.lstrip()[0] not in "{[", "Indent with spaces, not tabs."),
+    ):
+        if found:
+            return f" {advice}"
+    return ""
 
 
 def check_size(value: Any, place: str) -> None:

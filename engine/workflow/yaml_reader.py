@@ -8,7 +8,7 @@ import yaml
 
 from engine import limits
 from engine.errors import Invalid, Problem
-from engine.workflow.values import TOO_DEEP, read_float, shown
+from engine.workflow.values import TOO_DEEP, read_float, shown, syntax_advice
 
 _CONSTANTS = {"": None, "~": None} | {
     spelling: value
@@ -28,6 +28,7 @@ class YamlReader:
     def __init__(self, text: str, name: str, *, keep_lines: bool = False) -> None:
         self.name = name
         self.lines: dict[tuple[int, str | int], int] = {}  # by the id of a list or an object, and a key of it
+        self._text = text
         self._keep_lines = keep_lines
         self._events: Iterator[Any] = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self._anchors: dict[str, tuple[Any, int]] = {}
@@ -47,6 +48,7 @@ class YamlReader:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             cause = f"this is not valid YAML: {error.problem}{f' ({error.context})' if error.context else ''}."
+            cause += syntax_advice(self._text, line)
             cause = TOO_DEEP if "nesting depth" in cause else cause  # libyaml looks ahead, so it may notice first
             raise Invalid([Problem(f"{self.name}, line {line}", cause, line=line)]) from None
         except yaml.YAMLError as error:

@@ -133,6 +133,12 @@ def test_other_keys_are_ignored_and_a_misplaced_limit_is_pointed_out():
     assert workflow.warnings == ('Node "fetch", max_spend_cents: it limits nothing in this place, and is ignored.',)
 
 
+def test_a_limit_may_have_a_point_and_an_empty_one_is_pointed_out():
+    workflow = parse(flow(FETCH, charge(bound=100.0), capabilities={"max_spend_cents": None}))
+    assert repr(workflow.nodes[1].for_each_max_size) == "100"
+    assert workflow.warnings == ("capabilities.max_spend_cents: it is empty, so it limits nothing.",)
+
+
 def test_inputs_lie_over_the_defaults_and_are_never_coerced():
     schema = {"who": {"type": "string", "required": True}, "live": {"type": "boolean"}, "n": {"type": "number"}}
     workflow = parse(flow(FETCH, context={"live": "false"}, context_schema=schema))
