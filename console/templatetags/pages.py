@@ -108,7 +108,7 @@ def printable(text: object, limit: int = 2000) -> str:
 @register.filter
 def percent(part: int, whole: int) -> str:
     """A width for SVG. What is more than nothing is never too thin to see."""
-    return f"{min(100, max(0.6, 100 * part / whole)):.2f}%" if part > 0 and whole > 0 else "0%"
+    return f"{min(100, max(1.2, 100 * part / whole)):.2f}%" if part > 0 and whole > 0 else "0%"
 
 
 @register.filter

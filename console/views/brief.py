@@ -8,7 +8,7 @@ from engine.actions.protocol import ActionClass
 from engine.models import Hold, HoldKind
 from engine.planning.money import format_money
 from engine.planning.plan import NodePlan, Plan
-from engine.planning.sizes import Size
+from engine.planning.sizes import Size, max_spend
 from engine.planning.terms import Terms
 
 KIND_TITLES: dict[str, str] = {
@@ -24,23 +24,16 @@ KIND_TITLES: dict[str, str] = {
 }
 UNDOING = {
     ActionClass.IRREVERSIBLE: "cannot be undone.",
-    ActionClass.COMPENSABLE: "can only be offset afterwards, as by a refund, with a new approval.",
-    ActionClass.REVERSIBLE: "can be undone, with a new approval.",
+    ActionClass.COMPENSABLE: "can only be offset, as by a refund.",
+    ActionClass.REVERSIBLE: "can be undone.",
 }
 OUTCOME_WORDS = {"happened": "happened", "resend": "to send again", "unsent": "left unsent"}
 
 
 class Bar(NamedTuple):
-    label: str
     text: str
     value: int
-    tone: str
-
-
-class Comparison(NamedTuple):
-    title: str
-    bars: list[Bar]
-    most: int
+    most: int  # the scale, which it shares with the bar beside it
 
 
 class Undoing(NamedTuple):
@@ -57,8 +50,10 @@ def nodes_in_question(hold: Hold, plan: Plan) -> list[NodePlan]:
 
 
 def systems_text(nodes: Sequence[NodePlan]) -> str:
-    names = sorted({name for node in nodes for name in node.uses.values() if name})
-    return names_text(map(sentence_case, names)) if names else ""
+    """A connection's name stays as the admin wrote it, unless it is simply its provider's."""
+    uses = {(action.partition(".")[0], name) for node in nodes for action, name in node.uses.items() if name}
+    names = sorted({sentence_case(name) if name == provider else name for provider, name in uses}, key=str.lower)
+    return names_text(names) if names else ""
 
 
 def undoing(nodes: Sequence[NodePlan]) -> list[Undoing]:
@@ -67,25 +62,20 @@ def undoing(nodes: Sequence[NodePlan]) -> list[Undoing]:
     return [Undoing(kind, f"These {names_text(nouns[kind])} {UNDOING[kind]}") for kind in UNDOING if nouns[kind]]
 
 
-def comparisons(hold: Hold) -> list[Comparison]:
+def comparison(hold: Hold) -> dict[str, list[Bar]]:
+    """Approved beside requested: the count, then a line for each currency."""
     if hold.kind not in (HoldKind.OVERRUN, HoldKind.CHECKPOINT):
-        return []
-    approved, sent, requested = (Size.from_json(hold.document[key]) for key in ("approved", "sent", "requested"))
-    sizes = [
-        ("Approved", approved, "good"),
-        *([("Sent", sent, "neutral")] if sent else []),
-        ("Requested", requested, "warn"),
-    ]
-    groups = [
-        (
-            sentence_case(noun_of(hold)[1]),
-            [Bar(name, f"{size.count:,}", size.count, tone) for name, size, tone in sizes],
-        )
-    ]
-    for code in sorted({*approved.spend, *sent.spend, *requested.spend}):
-        amounts = [(name, size.spend.get(code, 0), tone) for name, size, tone in sizes]
-        groups.append((f"Amount in {code}", [Bar(name, format_money(n, code), n, tone) for name, n, tone in amounts]))
-    return [Comparison(title, bars, max(bar.value for bar in bars)) for title, bars in groups]
+        return {}
+    sides = {side: Size.from_json(hold.document[side]) for side in ("approved", "requested")}
+    most_count = max(size.count for size in sides.values())
+    most_spend = max_spend(sides["approved"].spend, sides["requested"].spend)
+
+    def bars(size: Size) -> list[Bar]:
+        amounts = [(code, size.spend.get(code, 0), most) for code, most in most_spend.items()]
+        count = Bar(count_text(size.count, noun_of(hold)), size.count, most_count)
+        return [count, *(Bar(format_money(minor, code), minor, most) for code, minor, most in amounts)]
+
+    return {side: bars(size) for side, size in sides.items()}
 
 
 def node_estimate(node: NodePlan) -> str:
@@ -129,7 +119,7 @@ def rest_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
     if len(rests) > 1:
         sentences.append("Some of the rest is skipped, and you are asked again about some.")
     elif rests and (left.count > 0 or terms.ceilings):
-        rest = "the rest" if terms.ceilings else f"the other {size_text(left, noun_of(hold))}"
+        rest = "the rest" if terms.ceilings else f"the rest: {size_text(left, noun_of(hold))}"
         sentences.append(f"You are asked again about {rest}." if "ask" in rests else f"It skips {rest}.")
     planned = nodes_in_question(hold, plan) if hold.kind == HoldKind.PLAN else []
     if any(node.asks for node in planned):

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from django.db.models import Count, Min
+from django.db.models import Count, Min, Q
 
+from console.views.items import CALL_TYPES
 from engine.models import Effect, EffectState, Step
 
 MOST_CAUSES = 8
@@ -22,6 +23,8 @@ class Cause(NamedTuple):
 def causes_of(steps: Sequence[Step]) -> list[Cause]:
     by_id = {step.pk: step for step in steps}
     troubled = Effect.objects.filter(step__in=list(by_id), state__in=TROUBLE, superseded=False)
+    calls = [step.pk for step in steps if step.type in CALL_TYPES]
+    troubled = troubled.filter(Q(writes=True) | Q(step__in=calls))
     groups = troubled.values_list("step", "state", "error").annotate(items=Count("id"), first=Min("index"))
     return [
         Cause(by_id[step], state, error, items, first + 1)

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from itertools import count, pairwise
 from typing import NamedTuple
+from uuid import UUID
 
 from django.core.cache import cache
 from django.db.models import Count, Max, Min, Q, QuerySet
+from django.dispatch import receiver
 
 from console.views.items import current_items, waiting_items
 from engine.models import Effect, EffectState, Hold, Run, RunState, Step
+from engine.signals import run_erased
 
 TOP = 3
 OUTLIER_TIMES = 5
@@ -49,6 +52,7 @@ class Amounts:
 
 @dataclass(frozen=True)
 class Insights:
+    last_run: UUID | None
     amounts: tuple[Amounts, ...]
     recipients: int
     first_recipients: tuple[str, ...]
@@ -70,12 +74,26 @@ def last_run_before(run: Run) -> Run | None:
 
 def insights_for(hold: Hold, step: Step, last_run: Run | None, *, compute: bool = True) -> Insights | None:
     """A list cannot change while its request is open, so the answer is kept."""
-    key = f"insights:1:{hold.pk}:{step.position}:{last_run.pk if last_run else ''}"
-    found: Insights | None = cache.get(key)
-    if found is None and compute:
-        found = _study(step, last_run)
-        cache.set(key, found, KEEP_SECONDS)
+    found: Insights | None = cache.get(_key(hold.pk, step.position))
+    if found and found.last_run == (last_run.pk if last_run else None):
+        return found
+    if not compute:
+        return None
+    found = _study(step, last_run)
+    cache.set(_key(hold.pk, step.position), found, KEEP_SECONDS)
     return found
+
+
+def _key(hold_id: UUID, position: int) -> str:
+    return f"insights:1:{hold_id}:{position}"
+
+
+@receiver(run_erased)
+def forget(run: Run, **_: object) -> None:
+    """Insights name recipients, so they go with the rest of a run's data."""
+    positions = list(run.steps.filter(list_length__gt=0).values_list("position", flat=True))
+    for hold_id in run.holds.values_list("pk", flat=True):
+        cache.delete_many([_key(hold_id, position) for position in positions])
 
 
 def _study(step: Step, last_run: Run | None) -> Insights:
@@ -87,6 +105,7 @@ def _study(step: Step, last_run: Run | None) -> Insights:
     any_repeat = totals["rows"] > totals["people"]
     first = named.order_by("index").values_list("recipient", flat=True)[: TOP * 10]
     return Insights(
+        last_run=last_run.pk if last_run else None,
         amounts=tuple(_amounts(items, *figures) for figures in ranges.order_by("currency")),
         recipients=totals["people"],
         first_recipients=tuple(dict.fromkeys(first))[:TOP],

@@ -26,19 +26,24 @@ class Outline(NamedTuple):
     currency: str
 
 
+NO_OUTLINE = Outline({}, {}, "USD")  # its nodes are drawn with no edges
+
+
 def plan_of(run: Run) -> Plan:
     return Plan.from_json(RunSource.objects.values_list("plan", flat=True).get(run=run))
 
 
 def outline_of(run: Run) -> Outline:
     """Kept, because a live page asks every second and a workflow may be megabytes long."""
+    if run.erased_at:
+        return NO_OUTLINE
     key = f"outline:1:{run.workflow_digest}"
     outline: Outline | None = cache.get(key)
     if outline is None:
         try:
             workflow = parse(RunSource.objects.values_list("workflow", flat=True).get(run=run))
-        except Invalid:  # erased, or written for another version: the nodes are drawn with no edges
-            return Outline({}, {}, "USD")
+        except Invalid:  # a page must open even on a stored workflow that this version refuses
+            return NO_OUTLINE
         needs = {node.id: node.reads | ({node.parent} if node.parent else set()) for node in workflow.nodes}
         outline = Outline(needs, {node.id: node.label for node in workflow.nodes}, workflow.currency)
         cache.set(key, outline, 86_400)

@@ -13,7 +13,7 @@ from console.views import brief
 from console.views.failures import Cause, causes_of
 from console.views.graph import Graph
 from console.views.insights import Insights, insights_for, last_run_before
-from console.views.items import ItemPage, ItemQuery, page_of, text_of, waiting_items
+from console.views.items import CALL_TYPES, ItemPage, ItemQuery, page_of, text_of, waiting_items
 from console.views.picture import Outline, outline_of, picture, plan_of
 from console.views.terms import ListLimit, TermsForm
 from engine import api
@@ -97,7 +97,7 @@ class RequestPage:
         return {
             "systems": brief.systems_text(self.nodes),
             "undoing": brief.undoing(self.nodes),
-            "comparisons": brief.comparisons(self.hold),
+            "comparison": brief.comparison(self.hold),
         }
 
     @cached_property
@@ -111,6 +111,10 @@ class RequestPage:
     @cached_property
     def causes(self) -> list[Cause]:
         return causes_of([step for step in self.steps if step.pk == self.hold.step_id])
+
+    @property
+    def is_judged_step(self) -> bool:
+        return self.hold.step is not None and self.hold.step.type not in CALL_TYPES
 
     @cached_property
     def last_output(self) -> str:
@@ -152,7 +156,12 @@ class RequestPage:
 
     @property
     def has_findings(self) -> bool:
-        return bool(self.hold.kind == HoldKind.PLAN or self.studies or self.document["forced"] or self.budgets)
+        warned = self.hold.kind == HoldKind.PLAN and self.plan.warnings
+        return bool(warned or self.studies or self.edited or self.document["forced"] or self.budgets)
+
+    @property
+    def edited(self) -> bool:
+        return self.last_run is not None and self.last_run.workflow_digest != self.run.workflow_digest
 
     @cached_property
     def listed(self) -> ListLimit | None:

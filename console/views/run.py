@@ -13,7 +13,6 @@ from django_htmx.http import HTMX_STOP_POLLING
 
 from console import runs
 from console.accounts.access import role_required, signed_in
-from console.approvals.wording import WRITES
 from console.models.accounts import User
 from console.views.exports import csv_download, download
 from console.views.failures import causes_of
@@ -26,6 +25,7 @@ from engine import api
 from engine.errors import Conflict, Invalid
 from engine.models import EffectState, HoldState, Run, RunState, Step
 from engine.planning.money import major_text
+from engine.planning.wording import WRITES
 
 RESULT_COLUMNS = (
     *("node", "item", "effect", "action", "state", "recipient", "amount", "currency"),

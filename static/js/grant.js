@@ -13,6 +13,8 @@
     form.addEventListener(failure, () => byId("approve")?.removeAttribute("disabled"));
   }
 
+  form.querySelector('a[href="#limits"]')?.addEventListener("click", () => (byId("part").open = true));
+
   form.addEventListener("change", ({ target }) => {
     if (target.matches("#items select")) byId("show-items").click();
   });

@@ -11,17 +11,22 @@
     if (polls(event)) stale(!event.detail.successful);
   });
 
+  // A swap between a press and its release would swallow the click.
+  let pressed = false;
+  document.addEventListener("pointerdown", ({ button }) => (pressed = button === 0));
+  for (const release of ["pointerup", "pointercancel"]) document.addEventListener(release, () => (pressed = false));
+
+  let shown = "";
   let scrolled = [];
-  document.addEventListener("htmx:beforeSwap", (event) => {
-    const { xhr, target, requestConfig } = event.detail;
-    if (!target.hasAttribute("data-live")) return;
-    if (new URL(xhr.responseURL).pathname !== new URL(requestConfig.path, location).pathname) {
-      // The session has ended, and the answer is the sign-in page.
-      event.detail.shouldSwap = false;
-      location.reload();
-    }
+  document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+    const { xhr, target, serverResponse } = detail;
+    if (!target.hasAttribute("data-live") || !detail.shouldSwap) return;
     const selection = getSelection();
-    if (!selection.isCollapsed && target.contains(selection.anchorNode)) event.detail.shouldSwap = false;
+    const busy = pressed || (!selection.isCollapsed && target.contains(selection.anchorNode));
+    const last = xhr.status === 286; // htmx stops polling after this one
+    detail.shouldSwap = last || (serverResponse !== shown && !busy);
+    if (!detail.shouldSwap) return;
+    shown = serverResponse;
     scrolled = [...target.querySelectorAll(".scroller[id]")].map((box) => [box.id, box.scrollLeft]);
   });
 

@@ -41,7 +41,7 @@ def test_the_button_follows_a_partial_grant(holds, open_page, provider):
     page.get_by_label("Search").fill("cus_29")
     page.keyboard.press("Enter")
     expect(page.get_by_text("2 unticked in all")).to_be_visible()
-    page.get_by_text("Approve only a part").click()
+    page.get_by_role("link", name="Approve a part").click()
     page.get_by_label("Only the first").fill("25")
     page.keyboard.press("Enter")
     button(page, "Approve 25 charges, $1,250.00").click()
@@ -96,7 +96,7 @@ def test_the_mailed_link_on_a_phone(holds, open_page, provider, smtp, script):  
     approve = button(page, "Approve 30 charges, $1,500.00")
     for part in (
         page.get_by_role("heading", level=1),
-        page.get_by_text("Why you are asked"),
+        page.get_by_text("can only be offset"),
         approve,
         button(page, "Reject"),
     ):

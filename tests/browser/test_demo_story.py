@@ -15,7 +15,7 @@ def test_a1_from_the_demos_first_page_to_ten_thousand_of_ten_thousand(tmp_path, 
         page.goto("/")
         page.get_by_role("button", name="Be the approver").click()
         page.get_by_role("link", name="10,000 charges, $500,000.00").click()
-        expect(page.get_by_role("table", name="Amount in USD")).to_contain_text("$50.00")
+        expect(page.locator(".versus .approved dd")).to_have_text(["1 charge", "$50.00"])
 
         books = page.context.new_page()
         books.goto("/practice/")

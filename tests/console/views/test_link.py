@@ -17,8 +17,7 @@ def follow(visit, people):
 
 def test_a1_it_sets_approved_beside_requested_and_approves_as_it_stands(holds, follow, provider):
     page = follow(holds.overrun(30))
-    assert "Charges Approved 1 Requested 30" in page.text
-    assert "Approved $50.00 Requested $1,500.00" in page.text
+    assert "Approved 1 charge $50.00 Requested 30 charges $1,500.00" in page.text
     assert page.offer == "Approve 30 charges, $1,500.00"
     assert "Approved by approver" in page.approve().text
     assert len(charged(provider)) == 30
@@ -113,4 +112,4 @@ def test_a_closed_request_says_what_was_granted(holds, follow):
     approve(request, holds.people.second, comment="Five first.", limit={"count": 5})
     text = follow(request).text
     assert "second approved 5 charges, $250.00" in text and "Five first." in text
-    assert "It skips the other 25 charges, $1,250.00." in text
+    assert "It skips the rest: 25 charges, $1,250.00." in text

@@ -33,7 +33,7 @@ def test_a_changed_form_is_shown_again_before_it_is_granted(holds, read, provide
 def test_a_canary_asks_again_about_the_rest(holds, read, provider):
     request = holds.overrun(30)
     review = read(request).fill({"amount-1-USD": "120", "rest-1": "ask"}).press("Review")
-    assert "You are asked again about the other 28 charges, $1,400.00." in review.text
+    assert "You are asked again about the rest: 28 charges, $1,400.00." in review.text
     review.approve()
     assert len(charged(provider)) == 2
     assert read(open_request(request.hold.run)).offer == "Approve 28 charges, $1,400.00"
@@ -144,7 +144,7 @@ def test_b7_the_figures_come_from_the_frozen_document(holds, read):
 @pytest.mark.parametrize(
     ("kind", "words", "offer"),
     [
-        ("checkpoint", "Approved 2 Sent 2 Requested 28", "Approve 28 charges, $1,400.00"),
+        ("checkpoint", "Already sent: 2 charges, $100.00 Requested 28", "Approve 28 charges, $1,400.00"),
         ("budget", "Limit $100.00", "Approve $150.00 over the budget"),
         ("drift", "What changed", "Approve 2 writes, $100.00 as things now stand"),
         ("failures", "declined", "Go on with "),

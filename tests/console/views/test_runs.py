@@ -11,8 +11,10 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
 from console import audit, runs
+from console.models.accounts import CacheEntry
 from console.views.exports import cell
 from console.views.progress import Progress, rate_of
+from engine import api
 from engine.models import Budget, Run
 from tests.support.deciding import approve, charged, open_request, reject
 from tests.support.flows import charge, customers, flow
@@ -176,3 +178,17 @@ def test_the_number_of_queries_for_a_page_does_not_grow_with_its_rows(holds, vis
         return counts
 
     assert queries_with(4) == queries_with(16)
+
+
+def test_an_erased_run_still_opens_and_leaves_no_recipient_in_the_cache(holds, visit, people):
+    request, client = holds.plan(), visit(people.viewer)
+    client.get(reverse("request", args=[request.pk]))
+    run = holds.finish(request)
+    cached = CacheEntry.objects.filter(cache_key__contains="insights")
+    assert cached.exists()
+    api.erase(run.pk, by="admin")
+    assert not cached.exists()
+    assert "were erased" in Page(client, reverse("run", args=[run.pk])).text
+    for url in (reverse("request", args=[request.pk]), reverse("run_items", args=[run.pk, 0])):
+        page = Page(client, url)
+        assert page.status == 200 and "cus_" not in page.html
