@@ -13,7 +13,7 @@ from engine.runtime.receipts import receipt_lines
 from engine.runtime.registry import catalog, endpoint, rules, solo, where_to_look
 from engine.runtime.retention import erasable, erase
 from engine.runtime.retry import retry
-from engine.runtime.standing import close_standing, request_standing, sign_standing, standing_verdict
+from engine.runtime.standing import close_standing, request_standing, sign_standing, standing_changes, standing_verdict
 from engine.runtime.submission import plan, submit
 from engine.runtime.undo import undo
 
@@ -55,6 +55,7 @@ __all__ = [
     "set_halted",
     "sign_standing",
     "solo",
+    "standing_changes",
     "standing_verdict",
     "submit",
     "undo",

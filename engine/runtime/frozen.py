@@ -16,6 +16,8 @@ from engine.planning.sizes import Money, Size
 from engine.runtime import bulk
 from engine.sealing.keys import MasterKey
 
+Figures = tuple[int, int, str]  # count, amount, currency
+
 CHUNK = 2_000
 _SEALED = ("index", "generation", "action", "writes", "units", "amount", "currency", "once_key", "args")
 _COLUMNS = ("id", *_SEALED, "seal")
@@ -50,6 +52,14 @@ class Frozen:
     @property
     def metered_size(self) -> Size:
         return self.price if self.booked is None else self.booked
+
+    @property
+    def figures(self) -> Figures:
+        """Its metered size as plain numbers."""
+        if self.booked is None:
+            return self.units, self.amount, self.currency if self.amount else ""
+        currency, amount = next(iter(self.booked.spend.items()), ("", 0))
+        return self.booked.count, amount, currency
 
     def expected_seal(self, key: MasterKey, prefix: str) -> str:
         return key.seal(

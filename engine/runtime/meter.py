@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from django.db.models import QuerySet, Value
@@ -11,9 +12,9 @@ from engine.data import dumps, printable
 from engine.errors import BrokenSeal
 from engine.models import Attempt, Effect, EffectState, OnceKey, Run, Step
 from engine.planning.sizes import Size, add_spend
-from engine.runtime import bulk
+from engine.runtime import bulk, rows
 from engine.runtime.budgets import Budgets
-from engine.runtime.frozen import Frozen
+from engine.runtime.frozen import Figures, Frozen
 from engine.runtime.runs import append_event
 
 # The states in which a write counts against its allowance and its budgets.
@@ -38,7 +39,7 @@ class Meter:
         self._large_results: dict[int, str] = {}
         self._freed_once_keys: list[int] = []
         self._moves: defaultdict[str, list[list[Any]]] = defaultdict(list)
-        self._moments: dict[datetime | None, str | None] = {}
+        self._moment = cache(bulk.moment)
 
     def move(
         self,
@@ -51,14 +52,13 @@ class Meter:
         booked: Size | None = None,
     ) -> None:
         """`booked` replaces the effect's price for as long as it is metered."""
-        was, before = effect.state, effect.metered_size
+        was, before = effect.state, effect.figures
         if state in METERED:
             effect.sent_at = effect.sent_at or self.now
             if booked is not None:
                 effect.booked = None if booked == effect.price else booked
-        after = effect.metered_size
         if effect.writes:
-            self._account(effect, was, before, state, after)
+            self._account(effect, was, before, state)
         if state not in METERED:
             effect.booked = None
             if state == EffectState.PENDING:
@@ -69,34 +69,34 @@ class Meter:
         text = None if result is None else _result_text(result)
         if text and len(text) > _INLINE_RESULT:
             self._large_results[effect.id], text = text, None
-        times = [self._moment(moment) for moment in (due_at, effect.sent_at, effect.send_by)]
+        times = self._moment(due_at), self._moment(effect.sent_at), self._moment(effect.send_by)
         size = None if effect.booked is None else dumps(effect.booked.to_json())
         self._rows.append((effect.id, was, state, *times, size, error and printable(error), text))
 
-    def _account(self, effect: Frozen, was: str, before: Size, state: str, after: Size) -> None:
-        self._tally[was] -= 1
-        self._tally[state] += 1
+    def _account(self, effect: Frozen, was: str, before: Figures, state: str) -> None:
+        after = _, amount, currency = effect.figures
         if was != state:
-            currency, amount = next(iter(after.spend.items()), ("", 0))
-            self._moves[state].append([effect.index, effect.generation, after.count, amount, currency])
+            self._tally[was] -= 1
+            self._tally[state] += 1
+            self._moves[state].append([effect.index, effect.generation, *after])
         if state == EffectState.SUCCEEDED:
-            self._spent.update(after.spend)
-        if (was in METERED) == (state in METERED) and before == after:
-            return
-        change = (after if state in METERED else Size()) - (before if was in METERED else Size())
-        self.count += change.count
-        self.spend.update(change.spend)
+            self._spent[currency] += amount
+        if before != after or (was in METERED) != (state in METERED):
+            if was in METERED:
+                self._book(effect, before, -1)
+            if state in METERED:
+                self._book(effect, after, 1)
+
+    def _book(self, effect: Frozen, figures: Figures, sign: int) -> None:
+        count, amount, currency = figures
+        self.count += sign * count
+        self.spend[currency] += sign * amount
         if self.budgets.locked and effect.sent_at:
-            self.budgets.book(change, effect.sent_at)
+            self.budgets.book(Size(sign * count, {currency: sign * amount}), effect.sent_at)
 
     def attempt(self, effect: Frozen, outcome: str, budget: str = "", error: str = "") -> None:
         row = (self.step.id, effect.id, outcome, budget, self._moment(self.now), error and printable(error))
         self._attempts.append(row)
-
-    def _moment(self, moment: datetime | None) -> str | None:
-        if moment not in self._moments:
-            self._moments[moment] = bulk.moment(moment)
-        return self._moments[moment]
 
     def save(self) -> None:
         if not self._rows:
@@ -112,7 +112,7 @@ class Meter:
         self.budgets.save()
         step.tally, step.spent = dict(+self._tally), add_spend(step.spent, self._spent)
         step.metered = Size(self.count, dict(+self.spend)).to_json()
-        step.save(update_fields=["tally", "spent", "metered", "recent"])
+        rows.save(step, "tally", "spent", "metered", "recent")
         if self._moves:
             append_event(self.run, "effects.moved", self.now, node=step.node, pin=self.pin, moves=dict(self._moves))
 

@@ -22,7 +22,7 @@ from engine.runtime import keys
 from engine.runtime.holds import require_quorum, verdict_at
 from engine.runtime.pins import Approver, seal_pin
 from engine.runtime.plan_holds import frozen_lists, pin_subject, plan_allowances
-from engine.runtime.registry import Setup, plan_here
+from engine.runtime.registry import Setup, changes, plan_here
 from engine.runtime.runs import lock_run, update_run, wake
 from engine.sealing.canonical import digest, timestamp
 from engine.sealing.signatures import Signed
@@ -96,6 +96,11 @@ def standing_verdict(standing: StandingApproval) -> Verdict:
         groups=tuple(sorted({group for verdict in verdicts for group in verdict.groups})),
         proof=max((verdict.proof for verdict in verdicts), key=PolicyRule.Proof.values.index),
     )
+
+
+def standing_changes(standing: StandingApproval) -> list[str]:
+    """What has changed since it was requested. While there is anything, it covers no run."""
+    return changes(standing.document, Setup(Plan.from_json(standing.document["plan"])).bindings())
 
 
 def _locked(standing: StandingApproval) -> None:

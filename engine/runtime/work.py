@@ -24,7 +24,7 @@ from engine.runtime.keys import master_key
 from engine.runtime.pins import VerifiedPin, verified_pin
 from engine.runtime.records import Records
 from engine.runtime.registry import Setup
-from engine.runtime.runs import lock_run, update_run
+from engine.runtime.runs import lock_again, update_run
 from engine.sealing.keys import MasterKey
 from engine.workflow.nodes import Workflow
 from engine.workflow.parse import parse
@@ -87,7 +87,7 @@ class Work:
     @contextmanager
     def commit(self, name: str, *, even_if_woken: bool = False) -> Iterator[Run]:
         with transaction.atomic():
-            run = lock_run(self.run.pk)
+            run = lock_again(self.run)
             if run.fence != self.fence:
                 raise LeaseLost
             self.run = run

@@ -96,10 +96,10 @@ class Crowd:
         """The truth, from the provider's books."""
         arrived = {made["metadata"].get(EFFECT_KEY) for made in self._provider.charges}
         hooked = {body["to"] for body in list(self._provider.hooks) if body["tag"] == self.runs[run_id].tag}
-        missing = "resend" if request["details"]["may_resend"] else "unsent"
+        missing = "resend" if request["document"]["details"]["may_resend"] else "unsent"
         return {
             effect: "happened" if effect in arrived or f"cus_{effect.split('-')[2]}" in hooked else missing
-            for effect in request["details"]["effects"]
+            for effect in request["document"]["details"]["effects"]
         }
 
 

@@ -1,16 +1,18 @@
 """A connection's rate, concurrency and pauses, shared by every run on every worker through one locked row."""
 
+import json
 import math
 import time
 
-from django.db.models import Exists
-
 from engine.models import Connection, Installation, Pace
+from engine.runtime import rows
 
 # A call is claimed no further ahead of its turn than this, so that its send-by time is never at risk.
 _HORIZON_S = 0.1
-_LIMITS = ("rate", "concurrency")
-_IDENTITY = ("provider", "base_url", "secret_env", "encrypted_secret", "options")
+_IDENTITY = ("provider", "base_url", "secret_env", "encrypted_secret")
+_HALTED = f"EXISTS (SELECT 1 FROM {Installation._meta.db_table} WHERE halted)"
+_COLUMNS = f"paused_until, next_call_at, lanes, {_HALTED}, rate, concurrency, {', '.join(_IDENTITY)}, options"
+_JOIN = f"JOIN {Connection._meta.db_table} ON id = connection_id"
 
 
 class Pacer:
@@ -18,23 +20,22 @@ class Pacer:
 
     def __init__(self, connection: Connection, lane: str) -> None:
         self._id, self._lane, self._now = connection.id, lane, time.time()
-        query = Pace.objects.filter(pk=connection.id).select_for_update(of=["self"])
-        query = query.annotate(halted=Exists(Installation.objects.filter(halted=True)))
-        fields = ("paused_until", "next_call_at", "lanes", "halted", *(f"connection__{f}" for f in _LIMITS + _IDENTITY))
-        row = query.values_list(*fields).first()
+        row = rows.lock(Pace, connection.id, _COLUMNS, _JOIN)
         if row is None and Connection.objects.filter(pk=connection.id).exists():
             Pace.objects.get_or_create(connection=connection)
-            row = query.values_list(*fields).first()
-        row = row or (0, 0, {}, False, 0, 1)
-        self._stored = row[:3]
-        self._paused_until: float = row[0]
-        self._lanes = {name: held for name, held in row[2].items() if held[1] > self._now}
-        self.halted: bool = row[3]
-        self.rate: float = row[4]
+            row = rows.lock(Pace, connection.id, _COLUMNS, _JOIN)
+        paused_until, next_call_at, lanes, halted, rate, concurrency, *identity = row or (0, 0, "{}", False, 0, 1)
+        self._stored = (paused_until, next_call_at, json.loads(lanes))
+        self._lanes = {name: held for name, held in self._stored[2].items() if held[1] > self._now}
+        self._paused_until: float = paused_until
         # No turn is ever given out further ahead than this, so a later one means that the clock was set back.
-        self._next_call_at: float = min(row[1], self._now + 2 * _HORIZON_S + 1 / self.rate) if self.rate else row[1]
-        self.concurrency: int = row[5]
-        self.changed = tuple(row[6:]) != tuple(getattr(connection, field) for field in _IDENTITY)
+        self._next_call_at: float = min(next_call_at, self._now + 2 * _HORIZON_S + 1 / rate) if rate else next_call_at
+        self.halted: bool = halted
+        self.rate: float = rate
+        self.concurrency: int = concurrency
+        self.changed = identity[:-1] != [getattr(connection, name) for name in _IDENTITY] or (
+            json.loads(identity[-1]) != connection.options
+        )
 
     def pause(self, seconds: float) -> None:
         if seconds:
@@ -72,6 +73,5 @@ class Pacer:
         elif held is None or held[0] != slots or held[1] < self._now + lease_s * 2 / 3:
             self._lanes[self._lane] = [slots, self._now + lease_s]
         if (self._paused_until, self._next_call_at, self._lanes) != self._stored:
-            Pace.objects.filter(pk=self._id).update(
-                paused_until=self._paused_until, next_call_at=self._next_call_at, lanes=self._lanes
-            )
+            pace = Pace(self._id, self._paused_until, self._next_call_at, self._lanes)
+            rows.save(pace, "paused_until", "next_call_at", "lanes")

@@ -106,8 +106,10 @@ class Results:
         step.recent = breaker.note(step.recent, good)
 
 
-def _booked(effect: Frozen, success: Succeeded) -> Size:
+def _booked(effect: Frozen, success: Succeeded) -> Size | None:
     """The provider's own figures win over the price, higher or lower."""
+    if effect.booked is None and success.count is None and success.booked in (None, (effect.amount, effect.currency)):
+        return None
     price, money = effect.price, success.booked
     spend = price.spend if money is None else {money.currency: money.minor} if money.minor > 0 else {}
     return Size(price.count if success.count is None else success.count, spend)
