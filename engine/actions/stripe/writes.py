@@ -108,7 +108,7 @@ class StripeWrite(Action):
         stripe = Stripe(endpoint)
         try:
             self.check(call.args)
-            params = self._params(call.args) | {"amount": to_stripe(call.money)}
+            params: Json = self._params(call.args) | {"amount": to_stripe(call.money)}
             params["metadata"][EFFECT_KEY] = call.key
             made = stripe.write(self.kind, params | self.prepare(stripe, params, call.money), call.key)
         except BadArgument as error:
