@@ -9,12 +9,12 @@ from engine.actions.protocol import Action, ActionClass, Arguments, BadArgument
 from engine.data import Json
 from engine.errors import Invalid, Problem
 from engine.planning.arguments import ArgumentBinder, is_http
-from engine.planning.cautions import Cautions, absent_columns, ambiguous_amounts
+from engine.planning.cautions import Cautions, ambiguous_amounts, column_slips
 from engine.planning.items import item_problem, items, list_for
 from engine.planning.plan import UNKNOWN, Estimate, NodePlan
 from engine.planning.sizes import Money, Spend
 from engine.workflow.nodes import CallNode
-from engine.workflow.paths import is_item, paths_in, written
+from engine.workflow.paths import is_item, paths_in
 from engine.workflow.templates import Bound, Scope
 from engine.workflow.unknown import NOTHING_KNOWN, NotKnown, Partial
 from engine.workflow.values import at_node, check_size, in_node, item_place, shown
@@ -190,12 +190,7 @@ class CallEstimate:
     def _refuse_mistakes(self, rows: Sequence[Any] | None) -> None:
         node, problems = self.node, self._problems
         fan_out = node.for_each is not None
-        slips = [
-            at_node(node.id, f"{written(path)} is in no item. Did you mean {shown(near)}?", "args")
-            for path, near in (absent_columns(node, rows) if rows and fan_out else ())
-            if near
-        ]
-        if slips:
+        if rows and fan_out and (slips := list(column_slips(node, rows))):
             raise Invalid(slips)
         if problems and fan_out and not any(map(is_item, paths_in([node.args, node.once_key]))):
             problems = problems[:1]  # the mistake is the workflow's, and no row's

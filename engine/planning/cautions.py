@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from engine.actions.protocol import Action, Arguments, BadArgument
-from engine.data import dumps
+from engine.data import dumps, printable
 from engine.errors import Problem
 from engine.planning.money import exponent, format_money
 from engine.planning.sizes import Money
@@ -42,7 +42,20 @@ def _is_whole_number(value: Any) -> bool:
     return is_whole(value) or (isinstance(value, str) and bool(_WHOLE.fullmatch(value)))
 
 
-def absent_columns(node: CallNode, rows: Sequence[Any]) -> Iterator[tuple[Path, str | None]]:
+def column_slips(node: CallNode, rows: Sequence[Any]) -> Iterator[Problem]:
+    """A JSON object may leave out a field, but a table's columns are fixed."""
+    columns = getattr(rows, "columns", ())
+    for path, near in _absent_columns(node, rows):
+        advice = f" Did you mean {shown(near)}?" if near else ""
+        if columns:
+            named = printable(", ".join(columns), 300)
+            cause = f"the table has no column {shown(path[2])}. The columns are {named}.{advice}"
+            yield at_node(node.id, cause, getattr(rows, "source", ""))
+        elif near:
+            yield at_node(node.id, f"{written(path)} is in no item.{advice}", "args")
+
+
+def _absent_columns(node: CallNode, rows: Sequence[Any]) -> Iterator[tuple[Path, str | None]]:
     """The item paths that no row has, each with the unused key that it nearly spells, if there is one."""
     paths = [path for path in dict.fromkeys(paths_in([node.args, node.once_key])) if is_item(path) and path[2:]]
     first = next((row for row in rows if row is not None), None)
@@ -65,9 +78,12 @@ class Cautions:
         self._whole_amounts = 0
         self._example: Money | None = None
         self._keys: list[str | None] = []
+        self._currencies: set[str] = set()
 
     def see(self, args: Arguments, money: Money | None, once_key: str | None = None) -> None:
         self._seen += 1
+        if money:
+            self._currencies.add(money.currency)
         if self._node.once_key is not None:
             self._keys.append(once_key)
         try:
@@ -98,8 +114,22 @@ class Cautions:
             with suppress(StopIteration):
                 by_row = [None if row is None else next(keys) for row in rows]
                 yield from _repeats(rows, by_row, "an earlier row's once_key")
-        for path, _ in absent_columns(self._node, rows):
+        yield from self._unread_currency(rows)
+        for path, _ in _absent_columns(self._node, rows):
             yield f"{written(path)} is in no item, so it is null."
+
+    def _unread_currency(self, rows: Sequence[Any]) -> Iterator[str]:
+        """A list that says "EUR" beside amounts that the workflow sends as dollars."""
+        if len(self._currencies) != 1:
+            return
+        (used,) = self._currencies
+        stated = (follow(row, ("currency",)) for row in rows)
+        others = [code for code in stated if isinstance(code, str) and code.strip().upper() not in ("", used)]
+        if others:
+            yield (
+                f"Every amount is sent in {used}, but the list names another currency, such as {shown(others[0])}, "
+                f"in {len(others):,} of {self._seen:,} items."
+            )
 
 
 def _spelling(row: Any) -> str:

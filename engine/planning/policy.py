@@ -80,7 +80,8 @@ class Verdict:
 
     @classmethod
     def from_json(cls, verdict: Json) -> Self:
-        return cls(**(verdict | {"reasons": tuple(verdict["reasons"]), "groups": tuple(verdict["groups"])}))
+        values: Json = {name: tuple(value) if isinstance(value, list) else value for name, value in verdict.items()}
+        return cls(**values)
 
 
 def facts_of(plan: Plan, *, submitter: str, workflow: str, total: Size | None = None) -> Facts:
@@ -104,8 +105,8 @@ def facts_of(plan: Plan, *, submitter: str, workflow: str, total: Size | None = 
 
 def _floors(node: NodePlan) -> Iterable[str]:
     name = f'Node "{node.id}"'
-    figures = {"count": node.count, "spend": node.spend} if node.writes else {"spend": node.spend}
-    if unknown := [figure for figure, estimate in figures.items() if estimate.value is None]:
+    figures = {"count": node.count.value if node.writes else 0, "spend": node.spend.value}
+    if unknown := [figure for figure, value in figures.items() if value is None]:
         yield f"{name} has a {' and a '.join(unknown)} that the plan cannot know."
     if node.action_class == ActionClass.IRREVERSIBLE:
         yield f"{name} cannot be undone."

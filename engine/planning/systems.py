@@ -30,7 +30,7 @@ def action_of(node: CallNode, workflow: Workflow, catalog: Catalog) -> Action:
     try:
         action = catalog.find(node.action, provider=node.provider, module=node.module or workflow.module)
     except UnknownAction as error:
-        raise Invalid([at_node(node.id, str(error))]) from None
+        raise Invalid([at_node(node.id, str(error), "action")]) from None
     for name in action.literal_arguments:
         text = node.args.get(name) if isinstance(node.args, dict) else None
         if not isinstance(text, str) or TEMPLATE.search(text):

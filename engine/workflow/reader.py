@@ -108,6 +108,8 @@ def with_lines(error: Invalid, data: bytes) -> Invalid:
             position = positions.get(problem.node, positions.get(problem.node.partition("/")[0]))
             if position is None:
                 return None
+            if steps == ["action"]:
+                steps = ["action_id" if "action_id" in nodes[position] else "verb"]
             in_args = isinstance(nodes[position].get("args"), dict) and steps[-1] in nodes[position]["args"]
             steps = ["nodes", position, *(["args", steps[-1]] if in_args else steps)]
         return _deepest_line(reader, spec, steps) or _deepest_line(reader, document, steps)

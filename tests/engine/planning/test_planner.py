@@ -7,6 +7,7 @@ from engine.actions.protocol import ActionClass
 from engine.planning.plan import Estimate, Plan
 from engine.planning.planner import ConnectionFacts, make_plan
 from engine.workflow.parse import parse
+from engine.workflow.tables.table import Table
 from tests.support.flows import FETCH, charge, customers, flow, hook
 from tests.support.plans import figures, plan_of, planned, refusal, transform
 
@@ -137,6 +138,20 @@ def test_a12_a_mistyped_action_column_or_input_is_refused_with_the_near_name():
     assert 'Did you mean "custmer"?' in refusal(plan_of, flow(charge(ROWS)), {"rows": [{"custmer": "c"}]})
     document = flow(charge(ROWS, cond="{{ctx.go_liv}}"), context={"go_live": True, "rows": []})
     assert 'node "charge": {{ctx.go_liv}} is not among the inputs' in refusal(plan_of, document)
+
+
+def test_a12_a_table_that_lacks_a_column_is_refused_once_but_an_object_may_leave_a_field_out():
+    rows = [{"client": "a"}, {"client": "b"}]
+    table = Table(rows, source="m.csv", row_numbers=[2, 3], columns=["client"])
+    assert refusal(plan_of, flow(charge(ROWS)), {"rows": table}) == (
+        'node "charge", m.csv: the table has no column "customer". The columns are client.'
+    )
+    assert warned(plan_of(flow(charge(ROWS)), {"rows": rows}), "{{ctx.item.customer}} is in no item")
+
+
+def test_a_currency_that_the_rows_name_and_the_workflow_ignores_is_pointed_out():
+    rows = [{"customer": "a", "currency": "usd"}, {"customer": "b", "currency": "EUR"}]
+    assert warned(plan_of(flow(charge(ROWS)), {"rows": rows}), 'such as "EUR", in 1 of 2 items')
 
 
 def test_a12_a_condition_that_finds_nothing_never_skips_silently():
