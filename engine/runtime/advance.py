@@ -13,6 +13,7 @@ from engine.planning.sizes import Size
 from engine.runtime.autonomy.tasks import tend_tasks
 from engine.runtime.dispatch.dispatcher import Dispatcher
 from engine.runtime.ending import end_run, final_state, skip_unreached
+from engine.runtime.granting import leave_doubt_to_people
 from engine.runtime.look_first import ends_the_look, plan_again
 from engine.runtime.nodes import run_node
 from engine.runtime.recovery import recover
@@ -27,7 +28,7 @@ from engine.runtime.work import Suspend, Work
 
 log = logging.getLogger(__name__)
 
-_WHILE_DRIFTED = timedelta(minutes=1)
+_WHILE_DRIFTED = timedelta(minutes=5)
 
 
 def advance(work: Work) -> None:
@@ -119,7 +120,11 @@ def _wind_down(work: Work) -> datetime | None:
 def _follow(work: Work) -> datetime | None:
     groups = set(_followed(work).values_list("step_id", "action").distinct())
     if groups and changes(work.pin.document, work.setup.bindings()):
-        return timezone.now() + _WHILE_DRIFTED  # another account's answers would prove nothing
+        # Another account's answers would prove nothing, and a run that is ending has no drift hold to wait for.
+        if work.run.ended or work.run.stop == Stop.CANCEL:
+            with work.commit("drift") as run:
+                leave_doubt_to_people(run)
+        return timezone.now() + _WHILE_DRIFTED if _followed(work).exists() else None
     not_before = timezone.now()
     for step in work.steps:
         for action_id in [action_id for step_id, action_id in groups if step_id == step.id]:

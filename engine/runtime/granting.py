@@ -82,7 +82,7 @@ def _next_subject(hold: Hold) -> Json | None:
     elif hold.kind == HoldKind.DRIFT:
         if any(subject[part] != bound for part, bound in seen["bindings"].items()):
             # A key means nothing to another account, and a lookup there proves nothing: only a person can tell now.
-            _in_doubt(hold.run).update(due_at=None)
+            leave_doubt_to_people(hold.run)
         subject |= seen["bindings"] | {"standing": None}
     return subject
 
@@ -97,6 +97,10 @@ def _withhold(step: Step, allowance: Allowance) -> None:
 
 def _in_doubt(run: Run) -> QuerySet[Effect]:
     return Effect.objects.filter(step__in=run.steps.all(), state=EffectState.UNKNOWN, due_at__isnull=False)
+
+
+def leave_doubt_to_people(run: Run) -> None:
+    _in_doubt(run).update(due_at=None)
 
 
 def resume_doubt(run: Run) -> None:

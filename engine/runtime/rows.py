@@ -22,6 +22,10 @@ def _execute(sql: str, fields: Sequence["models.Field[Any, Any]"], values: Seque
         return cursor.fetchone() if cursor.description else None
 
 
+def exist(model: type[models.Model]) -> bool:
+    return _execute(f"SELECT 1 FROM {model._meta.db_table} LIMIT 1", [], []) is not None
+
+
 def insert(model: type[models.Model], **values: Any) -> None:
     fields = _fields(model, tuple(values))
     columns, marks = ", ".join(f'"{field.column}"' for field in fields), ", ".join(["%s"] * len(fields))

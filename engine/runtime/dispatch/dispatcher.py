@@ -10,7 +10,8 @@ from django.db import connection
 from django.utils import timezone
 
 from engine.errors import BrokenSeal
-from engine.models import EffectState, Run, RunState, Step
+from engine.models import Budget, EffectState, Run, RunState, Step, Stop
+from engine.runtime import rows
 from engine.runtime.budgets import Budgets
 from engine.runtime.dispatch import breaker
 from engine.runtime.dispatch.backlog import Backlog
@@ -59,7 +60,6 @@ class Dispatcher:
         self._broken: BrokenSeal | None = None
         self._batch = 1
         self._idle_s: float | None = 0  # with nothing in flight: how long until it can do more, if ever
-        self._no_budgets_until = 0.0
 
     def run(self) -> Lull:
         back: list[Flight] = []
@@ -117,7 +117,7 @@ class Dispatcher:
             pacer = Pacer(self._connection, run.id.hex)
             results = Results(meter, work.key, self._action, self._retry, self._connection.timeout_s)
             for flight in back:
-                results.record(flight, may_resend_later=not run.ended and run.stop != "cancel")
+                results.record(flight, may_resend_later=not run.ended and run.stop != Stop.CANCEL)
                 self._backlog.came_back(flight)
             pacer.pause(results.pause_s)
             self._heed(run, pacer)
@@ -133,12 +133,9 @@ class Dispatcher:
         senders.give(flights, slots)
 
     def _budgets(self, run: Run) -> Budgets:
-        """Most runs have none, so for those a new budget is looked for once a second and not in every commit."""
-        if not self._action.writes or time.monotonic() < self._no_budgets_until:
-            return Budgets(run, [], {})
-        budgets = Budgets.lock(run, self._connection.name, self._work.pin.document["budgets"])
-        self._no_budgets_until = 0 if budgets.locked else time.monotonic() + 1
-        return budgets
+        if self._action.writes and rows.exist(Budget):
+            return Budgets.lock(run, self._connection.name, self._work.pin.document["budgets"])
+        return Budgets(run, [], {})
 
     def _heed(self, run: Run, pacer: Pacer) -> None:
         """Everything that ends the claiming, as seen under the locks."""

@@ -1,4 +1,4 @@
-"""DBOS on PostgreSQL: 32 workflows side by side, a step for each call. It records results, and nothing before a call."""
+"""DBOS on PostgreSQL: 32 workflows side by side, a step for each call. Nothing is recorded before a call."""
 
 import os
 

@@ -178,3 +178,15 @@ def test_a_cancelled_run_looks_its_doubt_up_and_resends_nothing(engine, provider
     provider.fault = cancel_and_drop
     run = engine.work_ahead(run)
     assert (run.state, run.spent, provider.calls) == ("cancelled", {"USD": 5000}, 1)
+
+
+def test_a_cancelled_run_whose_connection_has_changed_asks_a_person_and_ends(engine, provider):
+    provider.fault = in_turn("drop", None)
+    run = engine.run(flow(charge("{{ctx.rows}}")), rows=customers(2))
+    Connection.objects.filter(name="stripe").update(encrypted_secret=api.encrypt_secret("sk_live_other"))
+    run = engine.work_ahead(api.cancel(run.id, by="author"))
+    [effect] = engine.hold(run, "unknown_outcome").document["details"]["effects"]
+    with pytest.raises(Invalid, match="cancelled"):
+        engine.grant(run, outcomes={effect: "resend"})
+    run = engine.approve(run, outcomes={effect: "happened"})
+    assert (run.state, run.spent, provider.calls) == ("cancelled", {"USD": 10_000}, 2)
