@@ -95,14 +95,18 @@ def test_b2_two_who_sign_together_meet_a_quorum_of_two(people, provider, race):
     assert sorted(approvers_of(request)) == ["approver", "second"]
 
 
-def test_b2_two_who_narrow_together_do_not_sign_each_others_set(people, provider, race):
+@pytest.mark.parametrize(("locked", "expected"), [(True, ["Conflict", "Decision"]), (False, ["Decision", "Decision"])])
+def test_b2_of_two_who_narrow_together_one_is_refused(people, provider, race, monkeypatch, locked, expected):
+    """The control shows that they really race: without rereading under the lock, both get through."""
     request = overrun(people, provider, 6)
     rule(quorum=2)
+    if not locked:
+        monkeypatch.setattr("console.approvals.decide.lock_request", lambda stale: stale)
     answers = race(
         lambda: approve(request, people.approver, limit={"count": 2}),
         lambda: approve(request, people.second, limit={"count": 5}),
     )
-    assert sorted(type(answer).__name__ for answer in answers) == ["Conflict", "Decision"]
+    assert sorted(type(answer).__name__ for answer in answers) == expected
     assert charged(provider) == []
 
 
