@@ -15,7 +15,7 @@ _LEFT_OUT = {"id", "password", "last_login", "date_joined", "created_at", "maste
 _FINGERPRINTED = {"encrypted_secret", "options", "handler", "manifest", "fixed", "encrypted_url"}
 
 
-def record(by: str, kind: str, subject: str, **data: Any) -> AuditEntry:
+def record(by: str, kind: str, subject: str, /, **data: Any) -> AuditEntry:
     """`data` must be JSON and hold no secret."""
     return AuditEntry.objects.create(by=by, kind=kind, subject=printable(subject, 200), data=data)
 
@@ -49,7 +49,7 @@ def record_change(thing: models.Model, before: Json, after: Json, *, by: str) ->
         facts = {name: {"from": before.get(name), "to": after.get(name)} for name in names}
         kind = "changed"
     if facts:
-        AuditEntry.objects.create(by=by, kind=f"{noun}.{kind}", subject=printable(str(thing), 200), data=facts)
+        record(by, f"{noun}.{kind}", str(thing), **facts)
 
 
 @transaction.atomic

@@ -152,7 +152,7 @@ def problems_shown(form: forms.BaseForm, field: str | None = None) -> Iterator[N
                 form.add_error(field, str(problem))
 
 
-def uploaded(file: UploadedFile) -> bytes:
+def uploaded(file: "UploadedFile[Any]") -> bytes:
     if (file.size or 0) > WORKFLOW_BYTES:
         raise Invalid(f"{file.name} is larger than {WORKFLOW_BYTES // 2**20} MB.")
     data: bytes = file.read()

@@ -25,7 +25,7 @@ class Panel(admin.AdminSite):
     def admin_view(self, view: Any, cacheable: bool = False) -> Any:
         return role_required("admin")(never_cache(view))
 
-    def get_urls(self) -> list[URLPattern | URLResolver]:  # type: ignore[override]
+    def get_urls(self) -> list[URLPattern | URLResolver]:
         """Django's own sign-in and password pages are left out: they would pass by the limits and second factors."""
         return [
             path("", self.admin_view(self.index), name="index"),

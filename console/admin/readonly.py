@@ -53,6 +53,7 @@ class OfRun(ReadOnly):
     """Found by their run's id, which is indexed. A search of text would read every row."""
 
     run_path = "run"
+    run_ordering: tuple[str, ...] = ()  # an index's order within one run, where a run can have very many
     search_fields = ["pk"]
     search_help_text = "The id of a run"
 
@@ -60,9 +61,10 @@ class OfRun(ReadOnly):
         if not search_term:
             return queryset, False
         try:
-            return self.of_run(queryset, UUID(search_term.strip())), False
+            rows = self.of_run(queryset, UUID(search_term.strip()))
         except ValueError:
             return queryset.none(), False
+        return rows.order_by(*self.run_ordering) if self.run_ordering else rows, False
 
     def of_run(self, rows: models.QuerySet[Any], run_id: UUID) -> models.QuerySet[Any]:
         return rows.filter(**{self.run_path: run_id})

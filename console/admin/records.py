@@ -61,6 +61,7 @@ class Events(OfRun):
     list_display = ["kind", "run", "number", "at"]
     list_select_related = ["run"]
     ordering = ["-id"]
+    run_ordering = ("-number",)
     heavy = ("data",)
     fields = ["run", "number", "kind", "at", "hash", "data"]
 
@@ -99,6 +100,7 @@ class Attempts(OfStep):
     about = "Each try at a call or a step."
     list_display = ["outcome", "run", "step", "at"]
     ordering = ["-id"]
+    run_ordering = ("-step_id", "-effect_id", "-id")
     heavy = ("data", "step__output")
     fields = ["step", "effect", "outcome", "at", "error", "data"]
 

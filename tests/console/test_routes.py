@@ -26,9 +26,10 @@ from console.authoring.saved import save_workflow
 from console.models.accounts import ROLES, User
 from console.models.approvals import ApprovalRequest
 from console.models.schedules import Schedule
+from console.views.request_page import seal_of
 from engine import api
 from engine.data import dumps
-from engine.models import Connection
+from engine.models import Connection, Installation
 from engine.planning.sizes import Size
 from tests.support.flows import charge, customers, flow
 from tests.support.people import person
@@ -37,6 +38,7 @@ from tests.support.people import person
 AUTHOR, APPROVER, ADMIN, MEMBERS = {"author"}, {"approver"}, {"admin"}, set(ROLES)
 ANYONE = MEMBERS | {"roleless", "anonymous"}
 NO = None  # the route does not take that method
+BOOKKEEPING = re.compile(r'[A-Z ]+"(console_cacheentry|console_apitoken" SET "last_used_at)"')
 
 ROUTES = {
     # Signing in
@@ -78,7 +80,7 @@ ROUTES = {
     "/runs/{run_id}/nodes/{position}/": (MEMBERS, NO),
     "/runs/{run_id}/results/": (MEMBERS, NO),
     "/runs/{run_id}/receipt/": (MEMBERS, NO),
-    "/runs/{run_id}/do/{verb}/": (NO, AUTHOR | APPROVER | ADMIN),
+    "/runs/{run_id}/do/{verb}/": (AUTHOR | APPROVER | ADMIN, AUTHOR | APPROVER | ADMIN),
     "/standing/": (MEMBERS, NO),
     "/standing/new/": (AUTHOR, AUTHOR),
     "/standing/{standing_id}/": (MEMBERS, APPROVER),
@@ -159,6 +161,7 @@ def is_admin(route):
 def world(db, settings, provider):
     settings.PLANPIN_METRICS_TOKEN = "for the metrics alone"
     api.prepare_keys()
+    Installation.get()
     Connection.objects.create(name="stripe", provider="stripe", base_url=provider.url)
     people = {role: person(role, role, password="a password") for role in ROLES} | {"roleless": person("roleless")}
     author = people["author"]
@@ -204,7 +207,8 @@ def visit(world, client, method, route, token=None):
     body = {"decision": "approve", "digest": world.standing_digest if "standing" in route else world.digest}
     options = {"headers": {"Authorization": f"Bearer {token}"} if token else {}}
     if method == "POST":
-        options |= {"data": body} | ({"content_type": "application/json"} if is_api(route) else {})
+        form = {"data": body | {"offer": seal_of(api.Terms())}}
+        options |= {"data": body, "content_type": "application/json"} if is_api(route) else form
     cookies = {name: cookie.value for name, cookie in client.cookies.items()}
     connection.queries_log.clear()
     with transaction.atomic(), CaptureQueriesContext(connection) as queries:
@@ -213,7 +217,7 @@ def visit(world, client, method, route, token=None):
         transaction.set_rollback(True)
     client.cookies.clear()
     client.cookies.load(cookies)
-    return answer, [sql for sql in writes if not re.search("last_used_at|engine_installation", sql[:60])]
+    return answer, [sql for sql in writes if not BOOKKEEPING.match(sql)]
 
 
 def refuses(answer):
