@@ -4,9 +4,9 @@ import signal
 import socket
 from types import FrameType
 
-import waitress
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
+from waitress.server import create_server
 
 from console.environment import variable
 from engine.errors import PlanpinError
@@ -39,7 +39,7 @@ def stop_on_signals() -> None:
 def serve_until_stopped(listener: socket.socket) -> None:
     https = settings.PLANPIN_URL.startswith("https://")
     proxy = variable("PLANPIN_TRUSTED_PROXY") or ("127.0.0.1" if https else "")
-    waitress.create_server(
+    create_server(
         get_wsgi_application(),
         sockets=[listener],
         threads=THREADS,

@@ -21,6 +21,7 @@ from console.demo import support_agent
 from console.demo.world import World
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
+from console.models.outbox import Message
 from console.models.schedules import Schedule
 from console.models.workflows import SavedWorkflow
 from console.schedules.times import times_after
@@ -57,6 +58,8 @@ def seed(world: World) -> None:
     for example in EXAMPLES:
         save_workflow(example.name, (FOLDER / example.file).read_text(encoding="utf-8"), by="author")
         example.prepare(world, example.name)
+    # Mail about the setting-up would bury the one request that is still open.
+    Message.objects.filter(kind=Message.Kind.NOTICE).delete()
 
 
 def account(name: str) -> User:

@@ -76,6 +76,7 @@ def test_the_story_waits_and_its_mailed_link_opens_without_signing_in(demo):
     assert request["requested"] == {"count": 10_000, "spend": {"USD": 50_000_000}}
     visitor = Visitor(demo.url)
     link = eventually(lambda: re.search(r'href="(\S+/l/\S+)"', visitor.get("/practice/mailbox/")), "the mail")[1]
+    assert ">approver (1)" in visitor.get("/practice/mailbox/")
     page = visitor.get(link)
     assert "Approve 10,000 charges, $500,000.00" in page and "Practice." in page
 
