@@ -1,6 +1,6 @@
 """What every endpoint shares: the role check, strict reading of bodies and queries, and its entry in the schema."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO, Any, TypeVar
 
 from django.conf import settings
@@ -45,7 +45,7 @@ class Endpoint(APIView):
     """Any role may read. A POST needs `posting_role`, and what it calls may ask for more."""
 
     posting_role = "viewer"
-    parser_classes = [StrictJSONParser]
+    parser_classes: Sequence[type[BaseParser]] = [StrictJSONParser]
     content_negotiation_class = AlwaysJSON
     metadata_class = None
 

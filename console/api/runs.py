@@ -75,7 +75,7 @@ def run_json(run_id: UUID) -> Json:
 
 class Plans(Endpoint):
     posting_role = "author"
-    parser_classes = [StrictJSONParser, MultiPartParser]
+    parser_classes = (StrictJSONParser, MultiPartParser)
 
     @documented("plan", shapes.PLAN, takes=TAKES)
     def post(self, request: Request) -> Response:
@@ -90,7 +90,7 @@ class Plans(Endpoint):
 
 class Runs(Endpoint):
     posting_role = "author"
-    parser_classes = [StrictJSONParser, MultiPartParser]
+    parser_classes = (StrictJSONParser, MultiPartParser)
 
     @documented("list_runs", page_of(RunSummary), parameters=[RunQuery])
     def get(self, request: Request) -> Response:

@@ -1,9 +1,11 @@
 """Reading a workflow and its inputs from a JSON body, or from a form with files."""
 
 from dataclasses import dataclass
+from typing import Any, cast
 
 from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
+from django.utils.datastructures import MultiValueDict
 from rest_framework import serializers
 from rest_framework.request import Request
 
@@ -62,7 +64,7 @@ def _from_json(request: Request) -> Json:
 
 def _from_form(request: Request) -> Json:
     parts = {}
-    for name, values in request.data.lists():  # type: ignore[attr-defined]
+    for name, values in cast("MultiValueDict[str, Any]", request.data).lists():
         if len(values) > 1:
             raise Invalid(f'The form has {len(values)} parts named "{printable(name, 200)}", and may have one.')
         parts[name] = values[0]
@@ -78,11 +80,11 @@ def _from_form(request: Request) -> Json:
     return body | {"inputs": _json_part(body["inputs"], "inputs"), "files": files}
 
 
-def _read_upload(upload: UploadedFile, options: Json) -> object:
+def _read_upload(upload: "UploadedFile[bytes]", options: Json) -> object:
     return read_input(upload.read(limits.INPUT_BYTES + 1), upload.name or "", TableOptions.from_json(options))
 
 
-def _json_part(part: "str | UploadedFile", name: str) -> object:
+def _json_part(part: "str | UploadedFile[bytes]", name: str) -> object:
     limit = settings.PLANPIN_REQUEST_BYTES
     return read_json(part.encode(errors="replace") if isinstance(part, str) else part.read(limit + 1), name, limit)
 

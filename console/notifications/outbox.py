@@ -87,7 +87,7 @@ def _work_through(due: QuerySet[Message], send: Callable[[Sequence[Message]], bo
 @transaction.atomic
 def _claim(seen: Message) -> list[Message]:
     """The messages to send as one: none if another process has this one, several for a digest."""
-    if seen.kind in (Kind.ASK, Kind.DIGEST):  # the reader's row makes their limit exact over all processes
+    if seen.user_id and seen.kind in (Kind.ASK, Kind.DIGEST):  # the reader's row keeps their limit exact
         User.objects.select_for_update(no_key=True).filter(pk=seen.user_id).first()
     now = timezone.now()
     mine = _due().filter(pk=seen.pk, kind=seen.kind)
