@@ -827,4 +827,8 @@ class Migration(migrations.Migration):
             model_name="attempt",
             index=models.Index(fields=["step", "effect"], name="attempt_history"),
         ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(fields=["step", "id"], name="attempt_order"),
+        ),
     ]
