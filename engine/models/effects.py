@@ -96,7 +96,10 @@ class Attempt(models.Model):
     data = JsonText(null=True, blank=True)
 
     class Meta:
-        indexes = [models.Index(fields=["step", "effect"], name="attempt_history")]
+        indexes = [
+            models.Index(fields=["step", "effect"], name="attempt_history"),
+            models.Index(fields=["step", "id"], name="attempt_order"),
+        ]
 
     def __str__(self) -> str:
         return self.outcome

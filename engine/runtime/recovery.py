@@ -1,6 +1,6 @@
 """What a worker does first on a run whose last worker went silent."""
 
-from engine.models import Attempt, AttemptOutcome, Effect, EffectState, RunState, Step, StepState
+from engine.models import Attempt, AttemptOutcome, Effect, EffectState, HoldKind, RunState, Step, StepState
 from engine.runtime.budgets import Budgets
 from engine.runtime.dispatch.backlog import histories
 from engine.runtime.dispatch.tries import TRIES, Kind
@@ -8,7 +8,6 @@ from engine.runtime.frozen import load
 from engine.runtime.meter import Meter
 from engine.runtime.registry import RUNNER_PREFIX
 from engine.runtime.runs import append_event
-from engine.runtime.steps import fail_step
 from engine.runtime.work import Work
 
 WORKER_CRASHES = "worker"
@@ -35,15 +34,12 @@ def _put_in_doubt(work: Work, step: Step) -> None:
         # No budget is touched: a write keeps its reservation, and a read has none.
         meter = Meter(run, step, run.pins.count(), Budgets(run, [], {}))
         for effect in effects:
-            if effect.writes:
-                meter.move(effect, EffectState.UNKNOWN, due_at=meter.now)
-            elif kind == Kind.CRASH and past[effect.id].drawn[kind] + 1 >= TRIES[kind]:
-                meter.move(effect, EffectState.FAILED, error=f"Its worker died on it {TRIES[kind]} times.")
-            else:
-                meter.move(effect, EffectState.PENDING, due_at=meter.now)
+            meter.move(effect, EffectState.UNKNOWN if effect.writes else EffectState.PENDING, due_at=meter.now)
             meter.attempt(effect, AttemptOutcome.CRASHED, kind, "Its worker went silent.")
         append_event(run, "run.recovered", node=step.node, effects=len(effects))
         meter.save()
+    if kind == Kind.CRASH and not effects[0].writes and (past[effects[0].id].drawn[kind] + 1) % TRIES[kind] == 0:
+        _hold(work, step, TRIES[kind])
 
 
 def _count_crash(work: Work) -> None:
@@ -62,6 +58,11 @@ def _count_crash(work: Work) -> None:
         )
     crashes = step.attempts.filter(effect=None, budget=WORKER_CRASHES).values_list("data", flat=True)
     if list(crashes).count(progress) >= _CRASHES_WITHOUT_PROGRESS:
-        fail_step(
-            work, step, f'node "{step.node}": its worker died {_CRASHES_WITHOUT_PROGRESS} times at the same place.'
-        )
+        _hold(work, step, _CRASHES_WITHOUT_PROGRESS)
+
+
+def _hold(work: Work, step: Step, crashes: int) -> None:
+    """Held and not failed: the run may only have had the bad luck to share a worker with the cause."""
+    if work.run.state == RunState.RUNNING and not work.run.stop:
+        reason = f'A worker has died {crashes} times at the same place in node "{step.node}".'
+        work.hold(HoldKind.FAILURES, step, reason, details={"failed": crashes, "of": crashes})

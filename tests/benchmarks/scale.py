@@ -6,6 +6,7 @@ python -m tests.benchmarks.scale huge|many|history|idle [--postgres] [--items N]
 import argparse
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -209,6 +210,7 @@ def idle(bench, options):
 
 def main():
     cases = {case.__name__: case for case in (huge, many, history, idle)}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its servers are stopped too
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--postgres", action="store_true")

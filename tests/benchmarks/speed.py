@@ -8,6 +8,7 @@
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections import defaultdict
@@ -60,6 +61,7 @@ def measure(contender, url, options, database, broker):
 
 
 def main():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its servers are stopped too
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--calls", type=int, default=4000)
     parser.add_argument("--rounds", type=int, default=3)

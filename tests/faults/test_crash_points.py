@@ -89,15 +89,24 @@ def test_c6_an_item_that_kills_its_worker_stops_and_its_neighbours_go_on(engine,
     assert set(Attempt.objects.filter(budget="crash").values_list("effect__index", flat=True)) == {2}
 
 
-def test_c6_a_node_that_kills_its_worker_before_any_call_fails_the_run(engine, provider, dying):
+def test_c6_a_node_that_kills_its_worker_before_any_call_holds_the_run(engine, provider, dying):
     provider.rows = customers(1)
     run = engine.grant(engine.submit(flow(FETCH, charge(bound=1))))
     for _ in range(9):
         with dying(lambda point: point == "before freeze" and provider.fetches):
             engine.work_ahead(run)
     run.refresh_from_db()
-    assert (run.state, provider.calls) == ("failed", 0)
-    assert "died 5 times" in run.error
+    assert "died 5 times" in engine.hold(run, "failures").document["reason"]
+    assert (provider.calls, engine.approve(run).state) == (0, "succeeded")
+
+
+def test_c6_a_read_that_kills_its_worker_holds_the_run(engine, provider, dying):
+    run = engine.submit(flow(FETCH))
+    for _ in range(6):
+        with dying("after send".__eq__):
+            engine.work_ahead(run)
+    assert (engine.hold(run).kind, provider.fetches) == ("failures", 3)
+    assert engine.approve(run).state == "succeeded"
 
 
 def test_c16_a_full_disk_after_a_send_keeps_the_outcome(engine, provider, monkeypatch):
