@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
-from console.approvals.wording import WRITES, estimate_text, sentence_case
+from console.approvals.wording import sentence_case
 from engine.planning.plan import NodePlan, Plan
+from engine.planning.wording import noun_of, size_words
 from engine.workflow.tables.amounts import totals_of
 from engine.workflow.tables.signs import with_sign
 from engine.workflow.tables.table import Table
@@ -48,11 +49,5 @@ class PlanPreview:
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
-        written = plan.to_json()
-        nouns = {node.noun for node in plan.nodes if node.writes}
-        headline = estimate_text(written["count"], written["spend"], nouns.pop() if len(nouns) == 1 else WRITES)
-        sizes = [
-            sentence_case(estimate_text(each["count"], each["spend"], node.noun))
-            for node, each in zip(plan.nodes, written["nodes"], strict=True)
-        ]
-        return cls(plan, sentence_case(headline), list(zip(plan.nodes, sizes, strict=True)))
+        nodes = [(node, sentence_case(size_words(node.count, node.spend, node.noun))) for node in plan.nodes]
+        return cls(plan, sentence_case(size_words(plan.count, plan.spend, noun_of(plan))), nodes)

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from console.authoring.saved import latest_document
 from console.models.schedules import Schedule
+from engine import api
 from engine.data import data_digest
 from engine.errors import Invalid
 from engine.models import StandingApproval
@@ -39,6 +40,8 @@ def _judge(standing: StandingApproval, schedule: Schedule, digest: str) -> Cover
         return Cover(False, f"Its standing approval does not name {owner} as a submitter.", standing)
     if standing.state != State.ACTIVE:
         return Cover(False, "Its standing approval is not signed yet.", standing)
+    if changes := api.standing_changes(standing):
+        return Cover(False, " ".join(["Its standing approval no longer applies.", *changes]), standing)
     if schedule.next_at and standing.expires_at <= schedule.next_at:
         return Cover(False, "Its standing approval expires before the next run.", standing)
     return Cover(True, "A standing approval covers it. A run beyond its bounds still stops and asks.", standing)

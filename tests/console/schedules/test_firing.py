@@ -93,6 +93,8 @@ def test_cover_says_what_is_lacking(monthly, people):
     assert "does not name author" in cover_of(monthly).why
     sign(people)
     assert cover_of(monthly).covered
+    Connection.objects.filter(name="stripe").update(base_url="http://127.0.0.1:9")
+    assert not cover_of(monthly).covered and '"stripe" now points at' in cover_of(monthly).why
     save_workflow("billing", dumps(BILLING | {"name": "Changed"}), by="author")
     assert not cover_of(monthly).covered and "another version" in cover_of(monthly).why
 
