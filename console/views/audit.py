@@ -1,9 +1,9 @@
 """The audit trail: changes to the installation and decisions on requests, in one order of time."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import astuple, dataclass
 from datetime import datetime
 from itertools import islice
-from typing import Any, NamedTuple
 
 from django import forms
 from django.db.models import Q, QuerySet, Value
@@ -23,11 +23,13 @@ from engine.data import printable
 COLUMNS = ("at", "by", "kind", "subject", "details", "request")
 DECISIONS = "request"
 BATCH = 500
+NOTHING = Q(pk__lt=0)
 
 Key = tuple[datetime, int, bool]  # when, the row's id, and whether it is a decision
 
 
-class Line(NamedTuple):
+@dataclass(frozen=True)
+class Line:
     at: datetime
     by: str
     kind: str
@@ -53,22 +55,26 @@ class AuditFilters(Filters):
 
     field_order = ["q", "by", "topic"]
 
-    def keys(self) -> QuerySet[Any, Key]:
-        entries, decisions = AuditEntry.objects.order_by(), Decision.objects.order_by()
-        if self.is_valid():
-            search, by, topic = (self.cleaned_data[name] for name in ("q", "by", "topic"))
-            entries = entries.filter(self.days("at"), subject__icontains=search)
-            decisions = decisions.filter(self.days("at"), request__hold__run__title__icontains=search)
-            if by:
-                entries, decisions = entries.filter(by__iexact=by), decisions.filter(user__username__iexact=by)
-            if topic:
-                entries = entries.filter(Q(kind=topic) | Q(kind__startswith=f"{topic}."))
-                decisions = decisions if topic == DECISIONS else decisions.filter(pk=0)
-        else:
-            entries, decisions = entries.filter(pk=0), decisions.filter(pk=0)
-        changes = entries.annotate(decided=Value(False)).values_list("at", "id", "decided")
-        made = decisions.annotate(decided=Value(True)).values_list("at", "id", "decided")
-        return changes.union(made, all=True).order_by("-at", "-id")
+    def conditions(self) -> tuple[Q, Q]:
+        """For changes, and for decisions."""
+        if not self.is_valid():
+            return NOTHING, NOTHING
+        given = self.cleaned_data
+        changes = self.days("at") & Q(subject__icontains=given["q"])
+        decisions = self.days("at") & Q(request__hold__run__title__icontains=given["q"])
+        if given["by"]:
+            changes &= Q(by__iexact=given["by"])
+            decisions &= Q(user__username__iexact=given["by"])
+        if given["topic"]:
+            changes &= Q(kind=given["topic"]) | Q(kind__startswith=f"{given['topic']}.")
+        return changes, decisions if given["topic"] in ("", DECISIONS) else NOTHING
+
+
+def _keys(filters: AuditFilters) -> QuerySet[AuditEntry, Key]:
+    of_changes, of_decisions = filters.conditions()
+    changes = AuditEntry.objects.filter(of_changes).order_by().values_list("at", "id", Value(False))
+    decisions = Decision.objects.filter(of_decisions).order_by().values_list("at", "id", Value(True))
+    return changes.union(decisions, all=True).order_by("-at", "-id")
 
 
 def _lines(keys: Iterable[Key], detailed: bool) -> Iterator[Line]:
@@ -105,7 +111,7 @@ def _decision(made: Decision) -> Line:
 @require_safe
 def audit(request: HttpRequest) -> HttpResponse:
     filters = AuditFilters(request.GET)
-    page = paged(request, filters.keys())
+    page = paged(request, _keys(filters))
     context = {"filters": filters, "page": page, "lines": list(_lines(page, signed_in(request).has_role("admin")))}
     return render(request, "audit/audit.html", context, status=200 if filters.is_valid() else 400)
 
@@ -116,4 +122,5 @@ def audit_export(request: HttpRequest) -> HttpResponseBase:
     filters = AuditFilters(request.GET)
     if not filters.is_valid():
         return audit(request)
-    return csv_download("audit.csv", COLUMNS, _lines(filters.keys().iterator(), signed_in(request).has_role("admin")))
+    lines = _lines(_keys(filters).iterator(), signed_in(request).has_role("admin"))
+    return csv_download("audit.csv", COLUMNS, map(astuple, lines))

@@ -38,6 +38,10 @@ class Placed:
     def lines(self) -> list[tuple[int, str]]:
         return [(PADDING + 6 + LINE * row, text) for row, text in enumerate(self.box.lines, start=2)]
 
+    @property
+    def last_line(self) -> int:
+        return self.lines[-1][0] if self.lines else PADDING + 5 + LINE
+
 
 @dataclass(frozen=True)
 class Graph:

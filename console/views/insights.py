@@ -1,12 +1,16 @@
-"""What deserves a look in a frozen list. The database does the sums, once for each request."""
+"""What deserves a look in a frozen list. It is worked out once for each request."""
 
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import count, pairwise
+from heapq import nlargest
+from itertools import accumulate, count, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 from uuid import UUID
 
 from django.core.cache import cache
-from django.db.models import Count, Max, Min, Q, QuerySet
+from django.db.models import Count, QuerySet
 from django.dispatch import receiver
 
 from console.views.items import current_items, waiting_items
@@ -16,6 +20,7 @@ from engine.signals import run_erased
 TOP = 3
 OUTLIER_TIMES = 5
 BINS = 8
+CHUNK = 20_000
 KEEP_SECONDS = 7 * 86_400
 
 
@@ -37,7 +42,6 @@ class Amounts:
 
     currency: str
     items: int
-    least: int
     most: int
     median: int
     largest: tuple[Row, ...] = ()
@@ -98,43 +102,62 @@ def forget(run: Run, **_: object) -> None:
 
 def _study(step: Step, last_run: Run | None) -> Insights:
     items = waiting_items(step)
-    ranges = items.exclude(currency="").values_list("currency").annotate(Count("id"), Min("amount"), Max("amount"))
-    named = items.exclude(recipient="")
-    totals = named.aggregate(rows=Count("id"), people=Count("recipient", distinct=True))
-    repeats = named.values_list("recipient").annotate(times=Count("id")).filter(times__gt=1)
-    any_repeat = totals["rows"] > totals["people"]
-    first = named.order_by("index").values_list("recipient", flat=True)[: TOP * 10]
+    amounts: dict[str, Counter[int]] = defaultdict(Counter)
+    largest: dict[str, list[Row]] = defaultdict(list)
+    first: dict[str, None] = {}
+    named = 0
+    # One pass in list order. Asked for sums by amount, a database hops between an index and a million rows.
+    for start in range(0, step.list_length, CHUNK):
+        window = items.filter(index__gte=start, index__lt=start + CHUNK).order_by("index")
+        for index, recipient, amount, currency in window.values_list("index", "recipient", "amount", "currency"):
+            if recipient:
+                named += 1
+                if len(first) < TOP:
+                    first[recipient] = None
+            if currency:
+                amounts[currency][amount] += 1
+                top = largest[currency]
+                if len(top) < TOP or amount > top[-1].amount:
+                    top[:] = nlargest(TOP, [*top, Row(index + 1, recipient, amount)], key=attrgetter("amount"))
+
+    recipients = items.exclude(recipient="").values_list("recipient")
+    repeats = recipients.annotate(times=Count("id")).filter(times__gt=1).order_by("-times", "recipient")
+    most_repeated: list[tuple[str, int]] = []
+    repeated = 0
+    for recipient, times in repeats.iterator():
+        repeated, named = repeated + 1, named - (times - 1)
+        if len(most_repeated) < TOP:
+            most_repeated.append((recipient, times))
     return Insights(
         last_run=last_run.pk if last_run else None,
-        amounts=tuple(_amounts(items, *figures) for figures in ranges.order_by("currency")),
-        recipients=totals["people"],
-        first_recipients=tuple(dict.fromkeys(first))[:TOP],
-        repeated=repeats.count() if any_repeat else 0,
-        most_repeated=tuple(repeats.order_by("-times", "recipient")[:TOP]) if any_repeat else (),
-        new_recipients=_new_recipients(named, step, last_run) if totals["people"] else None,
+        amounts=tuple(_amounts(code, amounts[code], largest[code]) for code in sorted(amounts)),
+        recipients=named,
+        first_recipients=tuple(first),
+        repeated=repeated,
+        most_repeated=tuple(most_repeated),
+        new_recipients=_new_recipients(items.exclude(recipient=""), step, last_run) if named else None,
     )
 
 
-def _amounts(items: QuerySet[Effect], currency: str, size: int, least: int, most: int) -> Amounts:
+def _amounts(currency: str, counts: Counter[int], largest: list[Row]) -> Amounts:
+    values = sorted(counts)
+    below = [0, *accumulate(counts[value] for value in values)]
+    size, least, most = below[-1], values[0], values[-1]
     if least == most:
-        return Amounts(currency, size, least, most, least)
-    items = items.filter(currency=currency)
-    median = items.order_by("amount").values_list("amount", flat=True)[(size - 1) // 2 :].first() or least
-    ranges = list(pairwise(bin_edges(least, most)))
-    counts = items.aggregate(
-        outliers=Count("id", filter=Q(amount__gte=median * OUTLIER_TIMES)),
-        **{f"from_{low}": Count("id", filter=Q(amount__gte=low, amount__lt=high)) for low, high in ranges},
-    )
-    largest = items.order_by("-amount", "-index").values_list("index", "recipient", "amount")[:TOP]
+        return Amounts(currency, size, most, most)
+
+    def under(amount: int) -> int:
+        return below[bisect_left(values, amount)]
+
+    median = values[bisect_left(below, (size + 1) // 2) - 1]
     return Amounts(
         currency,
         size,
-        least,
         most,
         median,
-        largest=tuple(Row(index + 1, recipient, amount) for index, recipient, amount in largest),
-        outliers=counts["outliers"] if size > TOP else 0,
-        bins=tuple(Bin(low, high, counts[f"from_{low}"]) for low, high in ranges),
+        largest=tuple(largest),
+        outliers=size - under(median * OUTLIER_TIMES) if size > TOP else 0,
+        bins=tuple(Bin(low, high, under(high) - under(low)) for low, high in pairwise(bin_edges(least, most))),
     )
 
 

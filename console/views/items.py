@@ -124,5 +124,5 @@ def text_of(value: object) -> str:
 def arguments_of(effect: Effect) -> list[tuple[str, str]]:
     """The arguments that the row's other columns do not already show."""
     priced = SHOWN_ELSEWHERE if effect.currency else ()
-    given = (effect.args or {}).items()
-    return pairs_of({name: value for name, value in given if name not in priced and value != effect.recipient})
+    given: Mapping[str, Any] = effect.args or {}
+    return pairs_of({name: value for name, value in given.items() if name not in priced and value != effect.recipient})

@@ -61,7 +61,7 @@ def _box(step: Step, node: NodePlan | None, outline: Outline, hold: Hold | None)
         lines = _size_lines(Size.from_json(hold.document["requested"]), node.noun, " waiting")
     return Box(
         id=step.node,
-        name=printable(outline.labels.get(step.node) or name_of(step, node), 25),
+        name=printable(outline.labels.get(step.node) or name_of(step, node), 33),
         kind=printable(node.action if node else step.type, 24),
         lines=tuple(printable(line, LINE_LENGTH) for line in lines),
         action_class=node.action_class.value if node else "",

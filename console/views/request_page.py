@@ -68,7 +68,7 @@ class RequestPage:
         self.approval, self.hold, self.run = approval, approval.hold, approval.hold.run
         self.document: Json = self.hold.document
         self.reader, self.proof, self.patient = reader, proof, patient
-        self._data = QueryDict()
+        self._data: QueryDict = QueryDict()
 
     def take(self, data: QueryDict) -> None:
         self._data = data

@@ -22,7 +22,7 @@ USUAL_DAYS = 90
 
 class Bound(NamedTuple):
     name: str
-    count: forms.BoundField
+    writes: forms.BoundField
     amount: forms.BoundField
 
 

@@ -15,6 +15,11 @@ from playwright.sync_api import sync_playwright
 
 PHONE = {"width": 360, "height": 740}
 DESK = {"width": 1280, "height": 860}
+# Without preloading, axe fetches no style sheets of its own, which the policy would refuse.
+VIOLATIONS = """async () => {
+    const { violations } = await axe.run({ resultTypes: ["violations"], preload: false });
+    return violations.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`));
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -83,9 +88,9 @@ def check_page():
     axe = Axe()
 
     def check(page):
-        # Without preloading, axe fetches no style sheets of its own, which the policy would refuse.
-        results = axe.run(page, options={"resultTypes": ["violations"], "preload": False})
-        assert results.violations_count == 0, f"{page.url}\n{results.generate_report()}"
+        if not page.evaluate("'axe' in window"):
+            page.evaluate(f"{axe.axe_script}\n;0")
+        assert page.evaluate(VIOLATIONS) == [], page.url
         spare = page.evaluate("document.documentElement.clientWidth - document.documentElement.scrollWidth")
         assert spare >= 0, f"{page.url} is {-spare} px wider than its window"
 

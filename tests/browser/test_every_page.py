@@ -18,7 +18,7 @@ DOWNLOADS = {"runs_export", "run_results", "run_receipt", "audit_export"}
 
 def test_no_page_has_a_violation_in_either_theme(engine, people, open_page, check_page):  # noqa: F811
     holds = Holds(engine, people)
-    desk, phone = open_page(people.approver), open_page(people.approver, phone=True, dark=True)
+    page = open_page(people.approver)
     people.approver.set_roles(["approver", "author"])
     done = holds.finish(holds.plan(), comment="Checked.")
     requests = {kind: getattr(holds, kind)() for kind in KINDS}
@@ -41,8 +41,11 @@ def test_no_page_has_a_violation_in_either_theme(engine, people, open_page, chec
     ]
     assert {name for name, *_ in pages} | DOWNLOADS == {pattern.name for pattern in urlpatterns}
     urls = [reverse(name, args=args) for name, *args in pages]
+    page.route("**/htmx-*.js", lambda route: route.fulfill(body=""))  # no poll redraws a page while axe reads it
     for url in [*urls, link, reverse("standing_new") + "?workflow=monthly", "/nowhere/"]:
-        for page in (desk, phone):
-            assert page.goto(url).status == (404 if url in ("/nowhere/", "/l/unknown/") else 200), url
-            page.evaluate("document.querySelectorAll('main details').forEach((part) => { part.open = true })")
+        assert page.goto(url).status == (404 if url in ("/nowhere/", "/l/unknown/") else 200), url
+        page.evaluate("document.querySelectorAll('main details').forEach((part) => { part.open = true })")
+        for width, scheme in ((1280, "light"), (360, "dark")):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.emulate_media(color_scheme=scheme)
             check_page(page)

@@ -179,7 +179,7 @@ def test_what_deserves_a_look_comes_before_the_list(holds, read):
         name="Cards", scope="connection", target="stripe", period="day", currency="USD", limit=1000_00
     )
     holds.finish(holds.plan(invoices(1000, 1000)))
-    rows = [*invoices(1000, 1100, 1200, 1300, 40000), {"customer": "cus_1", "cents": 900}]
+    rows = [*invoices(1000, 1100, 1200, 1300, 40000), {"customer": "cus_1", "cents": 700}]
     text = read(holds.ask(charge("{{ctx.rows}}", args=OWN_AMOUNT), hook(), rows=rows)).text.split("The list")[0]
     for finding in (
         "1 charge stands out, at 5 or more times the typical $11.00",
@@ -187,8 +187,9 @@ def test_what_deserves_a_look_comes_before_the_list(holds, read):
         "The last run made 2 charges, $20.00",
         "3 of these 5 recipients are new",
         "The workflow was edited",
-        "#5 cus_4 $400.00",
-        "$20.00 of $1,000.00 used. This request adds $455.00, 45% of the budget",
+        "#5 cus_4 $400.00 #4 cus_3 $13.00 #3 cus_2 $12.00",
+        "$5–$10 1 $10–$20 4 $20–$50 0 $50–$100 0 $100–$200 0 $200–$500 1",
+        "$20.00 of $1,000.00 used. This request adds $453.00, 45% of the budget",
         "cannot be undone",
     ):
         assert finding in text
