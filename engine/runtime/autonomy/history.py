@@ -68,8 +68,10 @@ class History:
         """Inside a commit."""
         step = self._step
         span = {"number": self.number, "first_index": self.first_index, "next_index": step.list_length}
-        step.error = printable(ending.error)
-        step.save(update_fields=["error"])
+        error = printable(ending.error)
+        if step.ended_at is None:
+            step.error = error
+            step.save(update_fields=["error"])
         Attempt.objects.create(
-            step=step, outcome=ending.outcome, budget=ending.draw, error=step.error, data=span | ending.facts
+            step=step, outcome=ending.outcome, budget=ending.draw, error=error, data=span | ending.facts
         )

@@ -9,6 +9,7 @@ from django.utils import timezone
 from engine.actions.openai import Chat, total_cost
 from engine.data import Json
 from engine.models import AttemptOutcome, EffectState, HoldKind, HoldState, Step, StepState
+from engine.planning.autonomy import tries_of
 from engine.runtime import holds
 from engine.runtime.autonomy import tasks
 from engine.runtime.autonomy.agents import Conversation
@@ -24,11 +25,9 @@ from engine.workflow.nodes import AgentNode, ModelNode, TaskNode
 
 Tried = ModelNode | AgentNode | TaskNode
 
-TASK_TRIES = 3
-
 
 def limits_of(node: Tried) -> Limits:
-    tries = (node.max_retries or TASK_TRIES) if isinstance(node, TaskNode) else node.retry.max + 1
+    tries = tries_of(node)
     return Limits(failures=tries, violations=tries, rejections=node.judge.max_attempts if node.judge else 1)
 
 

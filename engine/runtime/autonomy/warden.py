@@ -51,6 +51,7 @@ class Warden:
             return {"ended_by": "start", "log": str(error)}
         while runner.poll() is None and not (reason := self._reason_to_end()):
             self._listen([sys.stdin.fileno(), output], 0.02)
+            _bury_orphans(runner.pid)
         os.killpg(0, signal.SIGTERM)
         patience = time.monotonic() + GRACE_S
         while runner.poll() is None and time.monotonic() < patience:
@@ -75,6 +76,14 @@ class Warden:
                 *lines, self._heard = (self._heard + data).split(b"\n")
                 self._may_run_until = float(lines[-1]) if lines else self._may_run_until
         return bool(ready)
+
+
+def _bury_orphans(runner: int) -> None:
+    """As init would: a runner that waits for a daemon of its own to go must not see it linger."""
+    while sys.platform == "linux" and (dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+        if dead.si_pid == runner:
+            return
+        os.waitpid(dead.si_pid, 0)
 
 
 def _children() -> list[int]:

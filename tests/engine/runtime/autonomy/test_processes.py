@@ -99,12 +99,12 @@ def test_a_dead_or_frozen_workers_task_is_reaped_before_the_next_attempt(tmp_pat
         planpin.approve(run["id"], approver)
 
         eventually(job.given, "the first attempt")
-        server.signal(signal.SIGSTOP)
+        server.send(signal.SIGSTOP)
         eventually(lambda: not job.alive(), "a frozen worker's task ends")
-        server.signal(signal.SIGCONT)
+        server.send(signal.SIGCONT)
 
         eventually(lambda: len(job.given()) == 2, "the second attempt")
-        server.signal(signal.SIGSTOP)
+        server.send(signal.SIGSTOP)
         runner, child, stray = job.given()[1]["pids"]
         os.kill(os.getpgid(runner), signal.SIGKILL)  # its warden, so that only the next worker can end it
         os.kill(stray, signal.SIGKILL)
