@@ -1,18 +1,30 @@
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from django import forms
 from django.db import models
 
 from engine.data import dumps
 
-_Field = models.Field[Any, Any] if TYPE_CHECKING else models.Field
+Stored = TypeVar("Stored", contravariant=True)
+Read = TypeVar("Read", covariant=True)
+
+if TYPE_CHECKING:
+    from django.db.models import Field
+else:
+
+    class Field(models.Field, Generic[Stored, Read]):
+        """Django's is generic only to the type checker."""
 
 
-class JsonText(_Field):  # type: ignore[misc,valid-type,unused-ignore]
+class JsonText(Field[Stored, Read]):
     """JSON kept as ASCII text. PostgreSQL's jsonb would refuse NUL and reorder keys."""
 
     empty_strings_allowed = False
+    # What django-stubs takes to be the types of its values.
+    _pyi_private_set_type: Any
+    _pyi_private_get_type: Any
+    _pyi_lookup_exact_type: Any
 
     def get_internal_type(self) -> str:
         return "TextField"

@@ -141,7 +141,7 @@ def skip_pending(run: Run, step: Step, effects: QuerySet[Effect], why: str) -> i
 
 
 def retally(step: Step, changes: dict[str, int]) -> None:
-    tally = Counter(step.tally)
+    tally = Counter[str](step.tally)
     tally.update(changes)
     step.tally = dict(+tally)
     step.save(update_fields=["tally"])

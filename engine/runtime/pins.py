@@ -91,11 +91,12 @@ def seal_pin(
 ) -> None:
     """The caller holds the run's lock. `hold` is the digest of what the approvers saw."""
     installation, last, now = Installation.get(), run.pins.last(), timezone.now()
+    number = last.number + 1 if last else 1
     document = subject | {
         "type": "pin",
         "format": FORMAT,
         "run": str(run.id),
-        "number": last.number + 1 if last else 1,
+        "number": number,
         "previous": last.digest if last else None,
         "chain_head": run.chain_head,
         "submitter": run.submitter,
@@ -108,5 +109,5 @@ def seal_pin(
         "issued_at": timestamp(now),
         "expires_at": timestamp(now + timedelta(hours=installation.pin_lifetime_hours)),
     }
-    pin = Pin.objects.create(run=run, number=document["number"], **keys.sign(document)._asdict())
+    pin = Pin.objects.create(run=run, number=number, **keys.sign(document)._asdict())
     append_event(run, "pin.sealed", number=pin.number, digest=pin.digest)

@@ -95,7 +95,7 @@ class Replay:
 
     def _excess(self, name: str, currencies: list[str]) -> str | None:
         node, allowed = self._nodes[name], self._allowances.get(name, Allowance()).size
-        limit = self.pin and self.pin["max_spend"]
+        limit = self.pin["max_spend"] if self.pin else None
         if node.count > allowed.count:
             return f"its count to {node.count}, beyond the {allowed.count} of its pin"
         for code in currencies:

@@ -171,7 +171,7 @@ class Dispatcher:
             return closed_s or (None if out else 0 if slots else _LINGER_S)
         if backlog.stale:
             return 0
-        return backlog.next_due and max(backlog.next_due.timestamp() - now, closed_s, 0)
+        return max(backlog.next_due.timestamp() - now, closed_s) if backlog.next_due else None
 
     def _salvage(self, back: list[Flight]) -> None:
         """The database went away. Outcomes that are known must not turn into doubt, so keep trying to write them."""
