@@ -39,17 +39,23 @@ def pip_install(*arguments: object) -> None:
         sys.exit("The installation failed for the reason above. Running the same command again continues it.")
 
 
-def install(lock: Path) -> None:
-    """Does nothing if this lock was installed before, for a checkout in the same place."""
+def stamp_of(lock: Path) -> Path:
+    """The file that says this lock was installed, for a checkout in this place."""
     digest = hashlib.sha256(lock.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
-    stamp = VENV / f"installed-{lock.parent.name}"
-    if PYTHON.exists() and stamp.exists() and stamp.read_text() == digest:
+    return VENV / f"installed-{digest[:16]}"
+
+
+def install(lock: Path) -> None:
+    """The development lock holds the runtime one, so it serves for both."""
+    if PYTHON.exists() and (stamp_of(lock).exists() or stamp_of(DEVELOPMENT_LOCK).exists()):
         return
     print(f"Installing into {VENV}. This happens once, and takes a minute or so.", file=sys.stderr)
     make_environment()
+    for stamp in VENV.glob("installed-*"):
+        stamp.unlink()
     pip_install("--require-hashes", "--requirement", lock)
     pip_install("--editable", ROOT)
-    stamp.write_text(digest)
+    stamp_of(lock).touch()
 
 
 def become(module: str, arguments: "list[str]") -> None:
