@@ -34,7 +34,9 @@ def make_environment() -> None:
 
 
 def pip_install(*arguments: object) -> None:
-    options = ["--quiet", "--disable-pip-version-check", "--no-deps", "--no-compile"]
+    options = ["--quiet", "--disable-pip-version-check", "--no-deps"]
+    if not sys.dont_write_bytecode:  # Python will then compile what it uses, which is far less than all of it
+        options.append("--no-compile")
     if subprocess.run([str(part) for part in (PYTHON, "-m", "pip", "install", *options, *arguments)]).returncode:
         sys.exit("The installation failed for the reason above. Running the same command again continues it.")
 
