@@ -1,13 +1,23 @@
 """One spelling for everything that is signed or chained: RFC 8785 JSON, named by its SHA-256."""
 
 import hashlib
+import json
+import re
 from datetime import UTC, datetime
 from typing import Any
 
 import rfc8785
 
+_plain = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=True).encode
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_FLOAT_OR_HUGE = re.compile(r"\d[.e]|\d{16}")
+
 
 def canonical(value: Any) -> bytes:
+    """For ASCII text and modest integers the standard library's C encoder writes the same bytes, many times faster."""
+    text = _plain(value)
+    if text.isascii() and not _FLOAT_OR_HUGE.search(_STRING.sub("", text)):
+        return text.encode()
     return rfc8785.dumps(value)
 
 
