@@ -96,7 +96,8 @@ def _wait_s(node: Tried, history: History, ending: Ending) -> float:
 
 def _model_use(history: History) -> Json:
     """Tokens and their cost, the judge's too. They are shown apart from the money that tools move."""
-    results = list(history.effects.filter(action=Chat.id, state=EffectState.SUCCEEDED).values_list("result", flat=True))
+    answered = history.effects.filter(action=Chat.id, state=EffectState.SUCCEEDED)
+    results = [result for result in answered.values_list("result", flat=True) if result]
     if not results:
         return {}
     counts = [result["tokens"] for result in results]

@@ -3,7 +3,20 @@ from django.utils import timezone
 
 from engine import api
 from engine.models import Budget, Effect, Runner
-from tests.support.autonomy import Job, add_runner, attempts, events, judge, outcomes, task, verdict
+from engine.sealing.verifier import read_public_keys, verify
+from tests.support.autonomy import (
+    Job,
+    add_runner,
+    agent,
+    attempts,
+    charges,
+    events,
+    judge,
+    outcomes,
+    says,
+    task,
+    verdict,
+)
 from tests.support.flows import flow
 
 
@@ -155,3 +168,12 @@ def test_it_sees_only_the_variables_it_was_given_and_its_log_is_cut(engine, star
     assert set(job.given()[0]["environment"]) == {"PATH", "LANG", "HOME", "TMPDIR", "PLANPIN_REPORT", "RUNNER_KEY"}
     log = attempts(run)[0].data["log"]
     assert log.endswith("x [secret] the end\n") and "bytes are left out" in log and len(log) < 66_000
+
+
+def test_the_receipt_of_a_retried_task_and_an_amended_agent_verifies(engine, model, tmp_path):
+    add_runner()
+    model.replies = [charges("cus_a", 600), charges("cus_b", 600), says("Settled.")]
+    run = engine.run(flow(task(), agent()), job=Job(tmp_path, "crash", "silent", "done").input)
+    run = engine.approve(run, "overrun")
+    keys = read_public_keys(api.public_keys_pem().encode())
+    assert verify((line.encode() for line in api.receipt_lines(run)), keys).succeeded == 3
