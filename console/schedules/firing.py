@@ -52,7 +52,7 @@ def _come_due(schedule: Schedule, now: datetime) -> None:
     if first is None:
         return
     later = takewhile(lambda due: due <= now, times_after(schedule.cron, schedule.time_zone, first))
-    overtaken, last = [None, first, *deque(later, maxlen=2)][-2:]
+    *overtaken, last = [first, *deque(later, maxlen=2)]
     following = next(times_after(schedule.cron, schedule.time_zone, now), None)
     with transaction.atomic():
         as_read = Schedule.objects.filter(
@@ -62,7 +62,7 @@ def _come_due(schedule: Schedule, now: datetime) -> None:
             return
         if overtaken:
             missed, _ = schedule.firings.get_or_create(due_at=first, defaults={"try_at": now})
-            until = "" if overtaken == first else f", or at any time due up to {moment_text(overtaken)}"
+            until = "" if overtaken == [first] else f", or at any time due up to {moment_text(overtaken[-1])}"
             _give_up(missed, State.MISSED, f"No worker was running then{until}. Only the latest time is made up for.")
         schedule.firings.get_or_create(due_at=last, defaults={"try_at": now})
 
