@@ -52,6 +52,11 @@ class Graph:
     left_out: int
     node_width: int = WIDTH
 
+    @property
+    def wide(self) -> bool:
+        """Some nodes stand side by side."""
+        return self.width > 2 * WIDTH
+
 
 # A node's id, or the place where an edge passes through a layer: its two ends and that layer.
 Slot = str | tuple[str, str, int]

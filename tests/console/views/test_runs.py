@@ -52,7 +52,7 @@ def test_polling_stops_once_the_run_is_at_rest(holds, visit, people):
     request, client = holds.plan(), visit(people.viewer)
     url, poll = reverse("run", args=[request.hold.run_id]), {"HX-Request": "true", "HX-Target": "live"}
     waiting = client.get(url, headers=poll)
-    assert waiting.status_code == 200 and b"<html" not in waiting.content
+    assert waiting.status_code == 200 and b"<html" not in waiting.content and b'class="graph"' in waiting.content
     holds.finish(request)
     assert client.get(url, headers=poll).status_code == 286
 
