@@ -8,7 +8,7 @@ from engine.data import data_digest
 from engine.errors import Invalid, Problem
 from engine.planning.allowances import Allowance, Ranges, Rest, ranges_through
 from engine.planning.plan import NodePlan
-from engine.planning.sizes import Size, Spend
+from engine.planning.sizes import Size
 from engine.planning.terms import Ceiling, Part
 
 
@@ -24,7 +24,6 @@ class Selection:
     """A fixed set of a frozen list's items."""
 
     size: Size
-    largest: Spend
     items: Ranges
     rest: Rest = "skip"
 
@@ -37,7 +36,6 @@ def select(node: str, waiting: Iterable[Priced], part: Part) -> Selection | None
     """The waiting items that `part` grants: in list order, up to the first that does not fit. None if it is all."""
     count, last, full, left_out = 0, -1, False, False
     spend: dict[str, int] = {}
-    largest: dict[str, int] = {}
     unseen = set(part.exclude)
     for index, units, amount, currency in waiting:
         if index in part.exclude:
@@ -56,14 +54,14 @@ def select(node: str, waiting: Iterable[Priced], part: Part) -> Selection | None
             continue
         count, last = count + units, index
         if amount:
-            spend[currency], largest[currency] = total, max(largest.get(currency, 0), amount)
+            spend[currency] = total
     if unseen:
         refuse(node, f"item {min(unseen)} cannot be excluded, since it is not among those that are waiting.")
     if last < 0 and part.rest == "ask":
         refuse(node, "this part holds no item, so the same question would come back at once.")
     if not (full or left_out):
         return None
-    return Selection(Size(count, spend), largest, ranges_through(last, part.exclude), part.rest)
+    return Selection(Size(count, spend), ranges_through(last, part.exclude), part.rest)
 
 
 def planned_allowance(node: NodePlan, ceiling: Ceiling | None = None) -> Allowance:

@@ -6,18 +6,21 @@ from dataclasses import dataclass, replace
 
 from engine.data import Json, data_digest
 from engine.errors import BrokenSeal, Conflict, Invalid
-from engine.models import Hold, HoldKind, RunSource, Step
+from engine.models import EffectState, Hold, HoldKind, RunSource, Step
 from engine.planning.allowances import Allowance, ranges_through, total_of
 from engine.planning.grants import Priced, Selection, refuse, select, within_limit
 from engine.planning.money import format_money
 from engine.planning.plan import Plan
 from engine.planning.policy import Verdict
 from engine.planning.sizes import Size, max_spend
-from engine.planning.terms import Part, Terms
-from engine.runtime.frozen import pending_chunks
+from engine.planning.terms import Ceiling, Part, Terms
+from engine.runtime import bulk
+from engine.runtime.frozen import CHUNK
 from engine.runtime.holds import GRANTS_ITEMS, refuse_if_blocked, verdict_at
 from engine.runtime.pins import verified_pin
 from engine.runtime.plan_holds import plan_allowances
+
+_PRICE = ("index", "units", "amount", "currency")
 
 
 @dataclass(frozen=True)
@@ -76,10 +79,29 @@ def _check_terms_apply(hold: Hold, terms: Terms) -> None:
         raise Invalid("outcomes: the run is cancelled, so nothing can be sent again.")
 
 
+def _select(step: Step, whole: Size, part: Part) -> Selection | None:
+    return select(step.node, _waiting(step) if part.limit != Ceiling() else _condensed(step, whole, part), part)
+
+
 def _waiting(step: Step) -> Iterator[Priced]:
-    for chunk in pending_chunks(step, writes=True):
-        for effect in chunk:
-            yield Priced(effect.index, effect.units, effect.amount, effect.currency)
+    pending = step.effects.filter(state=EffectState.PENDING, writes=True)
+    for start in range(0, step.list_length, CHUNK):
+        yield from sorted(
+            map(Priced._make, bulk.select(pending.filter(index__range=(start, start + CHUNK - 1)), _PRICE))
+        )
+
+
+def _condensed(step: Step, whole: Size, part: Part) -> Iterator[Priced]:
+    """With no limit only the excluded items need reading. All the others stand in as one, at the last one's place."""
+    pending, excluded = step.effects.filter(state=EffectState.PENDING, writes=True), sorted(part.exclude)
+    for start in range(0, len(excluded), CHUNK):
+        for item in map(Priced._make, bulk.select(pending.filter(index__in=excluded[start : start + CHUNK]), _PRICE)):
+            whole -= Size(item.units, {item.currency: item.amount})
+            yield item
+    tail = pending.order_by("-index").values_list("index", flat=True)[: len(excluded) + 1]
+    if (last := next((index for index in tail if index not in part.exclude), None)) is not None:
+        yield Priced(last, whole.count, 0, "")
+        yield from (Priced(last, 0, minor, currency) for currency, minor in whole.spend.items())
 
 
 def _for_plan(hold: Hold, plan: Plan, terms: Terms) -> dict[str, Allowance]:
@@ -94,7 +116,7 @@ def _for_plan(hold: Hold, plan: Plan, terms: Terms) -> dict[str, Allowance]:
     for name, part in terms.parts.items():
         if name not in lists or name not in allowances:
             refuse(name, "its list is not known yet, so no part of it can be named.")
-        if chosen := select(name, _waiting(hold.run.steps.get(node=name)), part):
+        if chosen := _select(hold.run.steps.get(node=name), allowances[name].size, part):
             allowances[name] = replace(allowances[name], size=chosen.size, items=chosen.items, rest=chosen.rest)
     certain = [node.id for node in plan.nodes if node.id in allowances and node.spend.kind == "exact"]
     for currency, minor in total_of({name: allowances[name] for name in certain if name in lists}).spend.items():
@@ -105,8 +127,8 @@ def _for_plan(hold: Hold, plan: Plan, terms: Terms) -> dict[str, Allowance]:
 
 def _amended(hold: Hold, step: Step, old: Allowance, part: Part | None) -> tuple[Allowance, Size]:
     seen: Json = hold.document
-    whole = Selection(Size.from_json(seen["requested"]), seen["largest"], ranges_through(step.list_length - 1))
-    chosen = (part and select(step.node, _waiting(step), part)) or whole
+    whole = Selection(Size.from_json(seen["requested"]), ranges_through(step.list_length - 1))
+    chosen = (part and _select(step, whole.size, part)) or whole
     for excess in seen["excess"]:
         if excess["measure"] == "limit" and (minor := chosen.size.spend.get(excess["name"], 0)) > excess["allowed"]:
             _refuse_over_limit(minor, excess["allowed"], excess["name"])
@@ -117,7 +139,7 @@ def _amended(hold: Hold, step: Step, old: Allowance, part: Part | None) -> tuple
         return replace(old, size=size, items=None if old.items is None else whole.items), chosen.size
     amended = Allowance(
         size=size,
-        largest=max_spend(old.largest or {}, chosen.largest),
+        largest=max_spend(old.largest or {}, seen["largest"]),
         known=seen["known"],
         list_digest=seen["list"],
         items=chosen.items,
