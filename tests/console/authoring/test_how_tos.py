@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import sqlite3
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import time_machine
+from django.urls import reverse
 from django.utils import timezone
 
 from console import runs
@@ -18,7 +20,6 @@ from console.models.schedules import Firing, Schedule
 from console.schedules import managing
 from console.schedules.firing import fire_due
 from engine import api
-from engine.models import CustomAction
 from engine.planning.sizes import Size
 from engine.workflow.files import read_input
 from tests.support.manual import DOCS, examples
@@ -74,14 +75,18 @@ def test_monthly_billing_runs_unattended_and_stops_in_a_month_that_is_too_large(
     assert engine.charged() == ["cus_0", "cus_1", "cus_2"]
 
 
-def test_the_examples_of_an_api_plan(engine):
-    page = "how-to/bring-what-you-have.md"
-    CustomAction.objects.create(action_id="wallet.credit_create", definition=json.loads(examples(page, "json")[0]))
+def test_the_examples_of_an_api_plan(engine, client):
+    page, people = "how-to/bring-what-you-have.md", team()
+    client.force_login(people.admin)
+    address = reverse("admin:engine_customaction_add")
+    names = {field.label: field.name for field in client.get(address).context["adminform"].form}
+    filled = re.findall(r"\| (.+) \| `(.+)` \|$", (DOCS / page).read_text(), re.MULTILINE)
+    assert client.post(address, {names[label]: value for label, value in filled}).status_code == 302
     engine.connect("support", "http")
     engine.connect("wallet", "wallet")
     tickets, credits = examples(page, "yaml")
     assert planned(tickets) == (50, {})
-    run = runs.start(team().author, read_workflow(credits)[0], {"rows": [{"account": "a", "amount": "19.99"}]})
+    run = runs.start(people.author, read_workflow(credits)[0], {"rows": [{"account": "a", "amount": "19.99"}]})
     assert engine.hold(run).document["requested"] == {"count": 1, "spend": {"USD": 1999}}
 
 
