@@ -8,13 +8,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from console.cli.plan_compare import changes, over_limits, read_plan
+from console.cli.plan_compare import changes
 from engine.actions.protocol import ActionClass
 from engine.planning.money import format_spend
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.wording import count_words, noun_of, size_words, spend_words
-
-__all__ = ["over_limits", "plan_markdown", "print_plan", "read_plan"]
 
 _DECISIONS = {
     "auto_approve": ("Runs without approval", "green"),

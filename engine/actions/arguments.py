@@ -1,11 +1,12 @@
 """Readers of single arguments. Each raises `BadArgument`."""
 
-import difflib
 from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 
 from engine.actions.protocol import Arguments, BadArgument
+from engine.data import dumps, printable
+from engine.workflow.values import is_whole, nearest
 
 
 def kind_of(value: Any) -> str:
@@ -24,6 +25,10 @@ def as_text(value: Any, name: str) -> str:
         except UnicodeEncodeError:
             raise BadArgument(name, "it holds a lone surrogate, which cannot be sent") from None
     return text
+
+
+def in_few_words(value: Any) -> str:
+    return "" if value is None else printable(value if isinstance(value, str) else dumps(value), 200)
 
 
 def optional_text(args: Arguments, name: str) -> str:
@@ -52,14 +57,14 @@ def whole_number(args: Arguments, name: str, default: int, *, least: int = 1) ->
     value = args.get(name)
     if value is None:
         return default
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+    if not is_whole(value) or value < least:
         raise BadArgument(name, f"it must be a whole number, {least} or more")
-    return value
+    return int(value)
 
 
 @lru_cache(maxsize=1024)
 def near_miss(name: str, known: frozenset[str], cutoff: float = 0.8) -> str | None:
-    return next(iter(difflib.get_close_matches(name.lower(), sorted(known), 1, cutoff)), None)
+    return nearest(name, sorted(known), cutoff)
 
 
 def refuse_others(args: Arguments, known: Collection[str], prefix: str = "") -> None:

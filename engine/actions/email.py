@@ -31,6 +31,7 @@ class SendEmail(Action):
     provider = "email"
     summary = "Send one e-mail. Each recipient counts."
     noun = ("e-mail", "e-mails")
+    recipient_arguments = RECIPIENT_FIELDS
     schema = {
         "type": "object",
         "properties": {

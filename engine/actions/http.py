@@ -4,6 +4,7 @@ from engine.actions.addresses import check_path, join_path, parse_base, parse_ur
 from engine.actions.answers import Stop, describe, says_it_failed
 from engine.actions.arguments import optional_object, optional_text, refuse_others, whole_number
 from engine.actions.paging import Paging, read_pages
+from engine.actions.pricing import uncounted_amounts
 from engine.actions.protocol import (
     Action,
     ActionClass,
@@ -18,6 +19,7 @@ from engine.actions.protocol import (
 )
 from engine.actions.requests import Request, accepted_body, check_header_name, encode_headers, perform, with_query
 from engine.data import Json, dumps
+from engine.planning.sizes import Money
 
 _READS = ("GET", "HEAD")
 METHODS = (*_READS, "POST", "PUT", "PATCH", "DELETE")
@@ -66,6 +68,9 @@ class HttpAction(Action):
 
     def recipient(self, args: Arguments) -> str:
         return f"{self.method} {optional_text(args, 'url') or optional_text(args, 'path') or '/'}"
+
+    def warnings(self, args: Arguments, money: Money | None) -> list[str]:
+        return uncounted_amounts(args) if self.writes else []
 
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         try:

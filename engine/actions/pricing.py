@@ -1,6 +1,8 @@
-"""A price that an admin names: the argument that holds the money, and its unit."""
+"""Which arguments hold money: those that an admin names, or those whose names say so."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -8,10 +10,41 @@ from pydantic import Field, field_validator
 from engine import limits
 from engine.actions.protocol import Arguments, BadArgument
 from engine.actions.strict import Strict
+from engine.data import printable
 from engine.planning.money import currency_code, parse_amount, parse_minor
 from engine.planning.sizes import Money
+from engine.workflow.unknown import Partial
 
 Unit = Literal["minor", "major"]
+
+_MINOR_NAMES = ("amountcents", "amountincents", "chargecents", "costcents", "spendcents", "totalcents")
+_MAY_BE_MONEY = re.compile(r"(?!min(?!or)|max|expected).*(?:amount|cents|price)")
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """`amount_cents`, `amountCents` and `Amount-Cents` are one name."""
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+def unit_of(name: str) -> Unit | None:
+    """For one of the usual names of an amount."""
+    plain = plain_name(name)
+    return "major" if plain == "amount" else "minor" if plain in _MINOR_NAMES else None
+
+
+def uncounted_amounts(unpriced: Any) -> list[str]:
+    """Warnings for a write with no price, so that its plan's "no money" is not taken on trust."""
+    names = dict.fromkeys(name for name in _names(unpriced) if _MAY_BE_MONEY.fullmatch(plain_name(name)))
+    return [f'"{printable(name, 60)}" may be money, and is not counted: the action has no price.' for name in names]
+
+
+def _names(value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        yield from value
+        value = list((value.known if isinstance(value, Partial) else value).values())
+    for child in value if isinstance(value, list) else ():
+        yield from _names(child)
 
 
 def read_money(amount: Any, unit: Unit, currency: Any, name: str) -> Money:

@@ -137,6 +137,8 @@ class Action(ABC):
     measured: bool = False  # its true count shows only as it runs, and it can roll back
     hosts: tuple[str, ...] = ()  # hosts that it calls besides its connection's
     literal_arguments: tuple[str, ...] = ()  # must be the author's own text in the workflow, with no template
+    recipient_arguments: tuple[str, ...] = ()  # each names one thing that it counts, or is a list of them
+    unit_is_stated: bool = False  # an admin has said in which unit its price is, so `amount` is not ambiguous
     notes: tuple[str, ...] = ()  # sentences for the plan, whatever the arguments
     module: str = ""  # the id of the module that defines it, if one does
     version: str = "1"  # change it when the same arguments would do something else

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from engine.data import printable
+from engine.workflow.paths import texts_in
 
 HIDDEN = "[secret]"
 # Anything shorter would also match ordinary data, and hiding it would corrupt that data.
@@ -25,7 +26,10 @@ def forms_of(secret: str) -> tuple[str, ...]:
     """The ways in which a secret may come back, longest first. A JSON credential is secret field by field."""
     parts = {secret.strip()}
     if isinstance(fields := credential_of(secret), dict):
-        parts |= {part for name, part in fields.items() if isinstance(part, str) and not _is_public(name, part)}
+        parts |= {part for name, part in texts_in(fields) if not _is_public(name.replace(".", "_"), part)}
+    elif ":" in secret:  # user:password, or a key with no password
+        user, _, password = secret.strip().partition(":")
+        parts.add(password or user)
     forms: set[str] = set()
     for part in parts:
         if len(part) >= _SHORTEST:

@@ -3,6 +3,7 @@
 from typing import Any
 from urllib.parse import quote
 
+from engine.actions.http import HttpAction
 from engine.actions.protocol import Action
 from engine.errors import Invalid, Problem
 from engine.workflow.paths import Path, as_authored, split
@@ -17,7 +18,7 @@ def is_amount(name: str) -> bool:
 
 
 def is_http(action: Action) -> bool:
-    return action.id.startswith("http.")
+    return isinstance(action, HttpAction)
 
 
 class ArgumentBinder(Binder):

@@ -1,6 +1,5 @@
 """The estimate for an `effect` or `http` node."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.cautions import Cautions, ambiguous_amounts, column_slips
 from engine.planning.items import item_problem, items, list_for
 from engine.planning.plan import UNKNOWN, Estimate, NodePlan
-from engine.planning.sizes import Money, Spend
+from engine.planning.sizes import Money, Spend, add_spend
 from engine.workflow.nodes import CallNode
 from engine.workflow.paths import is_item, paths_in
 from engine.workflow.templates import Bound, Scope
@@ -36,27 +35,36 @@ def class_of(node: CallNode, action: Action) -> ActionClass:
 
 
 class _Tally:
-    """Sums that turn unknown for good once one term is."""
+    """Running sums, which turn unknown for good once one term is."""
 
     def __init__(self) -> None:
         self.items = 0
         self.units: int | None = 0
-        self.prices: Counter[Money | None] | None = Counter()
+        self.priced = True
+        self._sums: dict[str, int] = {}
+        self._largest: dict[str, int] = {}
+        self._first: Money | None = None
+        self._all_alike = True
+
+    def add(self, units: int | None, money: Money | None) -> None:
+        if not self.items:
+            self._first = money
+        self.items += 1
+        self.units = None if units is None or self.units is None else self.units + units
+        self._all_alike &= money == self._first
+        if money:
+            minor, code = money
+            self._sums[code] = self._sums.get(code, 0) + minor
+            self._largest[code] = max(self._largest.get(code, 0), minor)
 
     def spend(self, times: int = 1) -> Spend | None:
-        if self.prices is None:
-            return None
-        sums: Counter[str] = Counter()
-        for money, count in self.prices.items():
-            if money:
-                sums[money.currency] += money.minor * count * times
-        return {code: minor for code, minor in sorted(sums.items()) if minor}
+        return add_spend({}, self._sums, times) if self.priced else None
 
     def largest(self) -> Spend | None:
-        return None if self.prices is None else {code: minor for minor, code in sorted(filter(None, self.prices))}
+        return dict(sorted(self._largest.items())) if self.priced else None
 
     def each(self) -> Spend | None:
-        return self.largest() if self.prices is not None and len(self.prices) == 1 else None
+        return self.largest() if self.items and self._all_alike else None
 
 
 class CallEstimate:
@@ -73,14 +81,16 @@ class CallEstimate:
 
     def plan(self, blank: NodePlan) -> Json:
         """The fields of the node's plan that depend on its list. Raises `Invalid` with every row that is wrong."""
-        node, tally = self.node, self._tally
-        if has_price(self.action, self.currency) and (ambiguous := list(ambiguous_amounts(node))):
+        node = self.node
+        by_name = has_price(self.action, self.currency) and not self.action.unit_is_stated
+        if by_name and (ambiguous := list(ambiguous_amounts(node))):
             raise Invalid(ambiguous)
         rows = _known(lambda: list_for(node, self.scope))
         frozen = rows is not None and _known(lambda: self._price_all(rows)) is not None
         if not frozen:
             self._price_what_is_known(rows)
         self._refuse_mistakes(rows)
+        tally = self._tally
         bound = node.for_each_max_size if node.for_each is not None else None
         over_bound = rows is not None and bound is not None and tally.items > bound
         if over_bound:
@@ -109,27 +119,34 @@ class CallEstimate:
     def _bounded(self, bound: int | None) -> tuple[Estimate[int], Estimate[Spend]]:
         """The tally holds one item, of which nothing is known but what the workflow itself says."""
         units, spend = self._tally.units, self._tally.spend(bound or 1)
-        if units is None and not self.action.measured:
-            units = 1  # the gate holds the node if its items turn out to count for more
+        if units is None and bound and self.action.recipient_arguments:
+            units = self._recipients_as_written()
+            self.warnings.append(
+                "A recipient that is not yet known counts as one. If it turns out to be a list, the run may hold."
+            )
         count = Estimate("at_most", bound * units) if bound and units is not None else UNKNOWN
         if spend == {}:
             return count, Estimate("exact", {})
         return count, Estimate("at_most", spend) if bound and spend else UNKNOWN
 
+    def _recipients_as_written(self) -> int:
+        if not isinstance(self.node.args, dict):
+            return 1
+        named = self.node.args | self._known_arguments()
+        values = [named[name] for name in self.action.recipient_arguments if named.get(name)]
+        return sum(len(value) if isinstance(value, list) else 1 for value in values)
+
     def _price_all(self, rows: Sequence[Any]) -> bool:
-        units, prices = 0, Counter[Money | None]()
         for item in items(self.node, self.action, self.scope, self.currency, rows):
             if isinstance(item, Problem):
                 self._problems.append(item)
             else:
-                units += item.units
-                prices[item.money] += 1
+                self._tally.add(item.units, item.money)
                 self._cautions.see(item.args, item.money, item.once_key)
-        self._tally.items, self._tally.units, self._tally.prices = prices.total(), units, prices
         return True
 
     def _price_what_is_known(self, rows: Sequence[Any] | None) -> None:
-        self._problems, self._cautions = [], Cautions(self.node, self.action)
+        self._problems, self._tally, self._cautions = [], _Tally(), Cautions(self.node, self.action)
         try:
             args_of = self._partial_arguments()
         except Invalid as error:
@@ -143,18 +160,14 @@ class CallEstimate:
                 self._problems.append(item_problem(self.node, error, item_place(rows, position) if in_list else ""))
 
     def _add(self, args: Arguments) -> None:
-        tally, money = self._tally, None
+        money = None
         with suppress(NotKnown):
             self.action.check(args)
         try:
             money = self.action.price(args, self.currency)
         except NotKnown:
-            tally.prices = None
-        units = _known(lambda: self.action.count(args))
-        tally.items += 1
-        tally.units = None if units is None or tally.units is None else tally.units + units
-        if tally.prices is not None:
-            tally.prices[money] += 1
+            self._tally.priced = False
+        self._tally.add(_known(lambda: self.action.count(args)), money)
         self._cautions.see(args, money)
 
     def _partial_arguments(self) -> Callable[[Any], Arguments]:

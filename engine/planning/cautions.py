@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from engine.actions.pricing import unit_of
 from engine.actions.protocol import Action, Arguments, BadArgument
 from engine.data import dumps, printable
 from engine.errors import Problem
@@ -32,7 +33,7 @@ def ambiguous_amounts(node: CallNode) -> Iterator[Problem]:
 def _amounts(value: Any, where: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            if key == "amount":
+            if isinstance(key, str) and unit_of(key) == "major":
                 yield inside(where, key), inner
             elif key != "metadata":
                 yield from _amounts(inner, inside(where, key))
@@ -89,7 +90,8 @@ class Cautions:
         try:
             for sentence in self._action.warnings(args, money):
                 self._shared[sentence] += 1
-            if money and self._whole_amounts == self._seen - 1 and _is_whole_number(args.get("amount")):
+            guessed = self._whole_amounts == self._seen - 1 and not self._action.unit_is_stated
+            if money and guessed and _is_whole_number(args.get("amount")):
                 self._whole_amounts += exponent(money.currency) > 0
                 self._example = self._example or money
         except (NotKnown, BadArgument):

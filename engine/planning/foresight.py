@@ -10,7 +10,7 @@ from engine.errors import Invalid
 from engine.workflow.conditions import holds
 from engine.workflow.nodes import Node, TransformNode
 from engine.workflow.templates import Scope, record_of, render
-from engine.workflow.transforms import run_transform
+from engine.workflow.transforms import check_subworkflow_inputs, run_transform
 from engine.workflow.unknown import NOTHING_KNOWN, NotKnown, Partial
 from engine.workflow.values import in_node
 
@@ -80,7 +80,11 @@ class Foresight:
             output = run_transform(node, self.scope(node))
         except NotKnown:
             if node.code is None and isinstance(node.input_from, dict):
-                self._records[node.id] = record_of(node, self._known_part(node)), condition
+                part = self._known_part(node)
+                self._records[node.id] = record_of(node, part), condition
+                if not condition:
+                    given = {name: value for name, value in part.known.items() if name in node.input_from}
+                    check_subworkflow_inputs(node, given)
             return
         except Invalid:
             if condition:

@@ -17,17 +17,11 @@ from engine.planning.node_plans import NodePlanner
 from engine.planning.plan import UNKNOWN, Estimate, Plan
 from engine.planning.policy import Rule, evaluate, facts_of
 from engine.planning.sizes import add_spend
-from engine.planning.systems import (
-    ConnectionFacts,
-    Systems,
-    action_of,
-    is_older,
-    tools_of,
-)
+from engine.planning.systems import ConnectionFacts, Systems, action_of, is_older
 from engine.workflow.nodes import Workflow
 from engine.workflow.templates import Scope
 
-__all__ = ["ConnectionFacts", "Planned", "action_of", "make_plan", "tools_of"]
+__all__ = ["ConnectionFacts", "Planned", "action_of", "make_plan"]
 
 
 @dataclass(frozen=True)
@@ -84,6 +78,7 @@ def make_plan(
     _refuse_unsignable(plan)
     verdict = evaluate(facts_of(plan, submitter=submitter, workflow=name), rules)
     sentences = [*warnings, *_over_ceiling(plan), *planner.warnings, *doubts, *workflow.warnings]
+    sentences += _absent_modules(workflow, catalog)
     plan = replace(plan, decision=verdict.decision, reasons=verdict.reasons, warnings=tuple(dict.fromkeys(sentences)))
     return Planned(plan, sight.outputs, frozenset(sight.skipped), sight.scope())
 
@@ -99,6 +94,15 @@ def _old_modules(workflow: Workflow, catalog: Catalog) -> Iterable[Problem]:
     for module, minimum in workflow.minimum_versions:
         if (version := catalog.module_version(module)) and is_older(version, minimum):
             yield Problem("module_dependency", f"{module} is at {version}, and the workflow needs {minimum} or later.")
+
+
+def _absent_modules(workflow: Workflow, catalog: Catalog) -> Iterable[str]:
+    for module in dict.fromkeys(node.module for node in workflow.nodes):
+        if module and catalog.module_version(module) is None:
+            yield (
+                f'The module "{module}" is not installed. Actions of the same names stand in for its own, '
+                "and may read their arguments differently."
+            )
 
 
 def _refuse_unsignable(plan: Plan) -> None:

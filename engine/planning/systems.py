@@ -17,6 +17,7 @@ from engine.workflow.values import at_node, shown, suggestion
 
 MODEL_PROVIDER = "openai"
 MODEL_ACTION = "openai.chat"
+_ONLY_AS_A_NODE = f"{MODEL_ACTION} runs only as a model or agent node, whose plan bounds its calls and their cost."
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ def action_of(node: CallNode, workflow: Workflow, catalog: Catalog) -> Action:
         action = catalog.find(node.action, provider=node.provider, module=node.module or workflow.module)
     except UnknownAction as error:
         raise Invalid([at_node(node.id, str(error), "action")]) from None
+    if action.id == MODEL_ACTION:
+        raise Invalid([at_node(node.id, _ONLY_AS_A_NODE, "action")])
     for name in action.literal_arguments:
         text = node.args.get(name) if isinstance(node.args, dict) else None
         if not isinstance(text, str) or TEMPLATE.search(text):
@@ -52,6 +55,7 @@ def tools_of(node: AgentNode, workflow: Workflow, catalog: Catalog) -> list[Acti
         for tool in tools
         if tool.literal_arguments
     ]
+    problems += [at_node(node.id, _ONLY_AS_A_NODE, "tools") for tool in tools if tool.id == MODEL_ACTION]
     if problems:
         raise Invalid(problems)
     return list(dict.fromkeys(tools))

@@ -1,6 +1,6 @@
 """A run's inputs: what was given, over the workflow's defaults, checked against its `context_schema`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from engine.data import Json, printable
@@ -24,16 +24,19 @@ def resolve_inputs(workflow: Workflow, given: Json) -> Json:
         raise Invalid([Problem("inputs", f"they must be an object, not {shown(given)}.")])
     problems = [problem for key in given for problem in check_value(key, "inputs")]
     problems += [problem for key, value in given.items() for problem in check_value(value, _place(key))]
-    inputs = {**workflow.context, **given}
-    for key, field in workflow.context_schema.items():
-        if inputs.get(key) is None:
-            if field.get("required") is True:
-                problems.append(Problem(_place(key), "it is required, and none was given."))
-        elif key in given and (cause := _mismatch(given[key], field, workflow.context.get(key))):
-            problems.append(Problem(_place(key), cause))
+    problems += mismatches(workflow.context_schema, workflow.context, given)
     if problems:
         raise Invalid(problems)
-    return inputs
+    return {**workflow.context, **given}
+
+
+def mismatches(schema: Json, defaults: Json, given: Json) -> Iterator[Problem]:
+    for key, field in schema.items():
+        if given.get(key, defaults.get(key)) is None:
+            if field.get("required") is True:
+                yield Problem(_place(key), "it is required, and none was given.")
+        elif key in given and (cause := _mismatch(given[key], field, defaults.get(key))):
+            yield Problem(_place(key), cause)
 
 
 def _place(key: object) -> str:

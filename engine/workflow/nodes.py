@@ -95,6 +95,7 @@ class TransformNode(Node):
     input_from: Any = None
     code: str | None = None
     defaults: Json | None = None  # a sub-workflow's context: data, laid under the inputs that it is given
+    schema: Json | None = None  # a sub-workflow's context_schema, which those inputs must fit
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -218,7 +218,8 @@ class _Parser:
         )
         start = level.prefix + INPUTS_NODE
         reads = frozenset(references.reads)
-        self._add(TransformNode(id=start, input_from=inputs, defaults=header.context, reads=reads, **values), report)
+        declared: Json = {"defaults": header.context, "schema": header.context_schema}
+        self._add(TransformNode(id=start, input_from=inputs, reads=reads, **declared, **values), report)
         inlined = self.read_nodes(document, header, level, report)
         last = next(reversed(self.nodes))
         result: Json = values | {"parent": start, "cond": None, "input_from": written(("nodes", last, "output"))}

@@ -66,7 +66,7 @@ def rewrite(value: Any, move: Callable[[Path], Path]) -> Any:
 def follow(value: Any, steps: Path) -> Any:
     """The value at the end of the steps, or MISSING."""
     for step in steps:
-        if isinstance(value, dict | Mapping):
+        if isinstance(value, (dict, Mapping)):  # once for each cell, and a union would be built each time
             value = value[step] if step in value else _whatever_its_case(value, step)
         elif isinstance(value, list) and step.isascii() and step.isdigit() and len(step) < 10:
             value = value[int(step)] if int(step) < len(value) else MISSING

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from engine.data import Json
 from engine.errors import Invalid
+from engine.workflow.inputs import mismatches
 from engine.workflow.nodes import TransformNode
+from engine.workflow.paths import INPUTS_NODE
 from engine.workflow.sandbox import run_code
 from engine.workflow.templates import Scope, render
 from engine.workflow.values import check_size, in_node
@@ -16,5 +19,13 @@ def run_transform(node: TransformNode, scope: Scope) -> Any:
     except Invalid as error:
         raise in_node(node.id, error) from None
     if node.defaults is not None:
+        check_subworkflow_inputs(node, given)
         given = {**node.defaults, **given}
     return given if node.code is None else run_code(node.code, given, node.id)
+
+
+def check_subworkflow_inputs(node: TransformNode, known: Json) -> None:
+    """Holds those of its inputs that are known to its context_schema."""
+    schema = {name: field for name, field in (node.schema or {}).items() if name in known}
+    if problems := list(mismatches(schema, node.defaults or {}, known)):
+        raise in_node(node.id.removesuffix(f"/{INPUTS_NODE}"), Invalid(problems))

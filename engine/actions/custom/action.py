@@ -7,10 +7,11 @@ from jsonschema.exceptions import best_match
 
 from engine.actions.addresses import check_path, join_path
 from engine.actions.answers import Stop, says_it_failed, value_at
-from engine.actions.arguments import refuse_others
+from engine.actions.arguments import in_few_words, refuse_others
 from engine.actions.custom.definition import read_definition
 from engine.actions.custom.placeholders import EFFECT_KEY, fill, fill_path, names_in
 from engine.actions.paging import Paging, read_pages
+from engine.actions.pricing import uncounted_amounts
 from engine.actions.protocol import (
     Action,
     Arguments,
@@ -40,6 +41,7 @@ class CustomHttpAction(Action):
         self.key_lifetime_s = spec.idempotency.lifetime_s if spec.idempotency else 0
         self.version = data_digest(spec.model_dump(mode="json", exclude_defaults=True, exclude={"summary", "review"}))
         self._validator = Draft202012Validator(spec.arguments)
+        self.unit_is_stated = spec.price is not None
         self._in_path = names_in(spec.path)
 
     def check(self, args: Arguments) -> None:
@@ -65,8 +67,10 @@ class CustomHttpAction(Action):
         return self._spec.price.of(args, currency) if self._spec.price else None
 
     def recipient(self, args: Arguments) -> str:
-        named = args.get(self._spec.recipient) if self._spec.recipient else None
-        return "" if named is None else printable(named if isinstance(named, str) else dumps(named), 200)
+        return in_few_words(args.get(self._spec.recipient)) if self._spec.recipient else ""
+
+    def warnings(self, args: Arguments, money: Money | None) -> list[str]:
+        return uncounted_amounts(args) if self.writes and not self._spec.price else []
 
     def _values(self, call: Call) -> Json:
         """The arguments. The service is told the currency that was priced, so that its own default cannot differ."""
@@ -93,10 +97,7 @@ class CustomHttpAction(Action):
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         try:
             request = self._request(endpoint.base_url, call)
-            if not self.writes and request.method == "GET" and (paging := Paging.from_json(self._spec.paging)):
-                body = read_pages(endpoint, request, paging)
-            else:
-                body = accepted_body(endpoint, perform(endpoint, request)[1], writes=self.writes)
+            body = _answer(endpoint, request, self._spec.paging)
         except BadArgument as error:
             return Failed(str(error))
         except Stop as stop:
@@ -111,9 +112,10 @@ class CustomHttpAction(Action):
         state = value_at(body, test.path) if test else None
         if test and _among(state, test.settling):
             return Settling(body)
-        refused = test and state is not None and test.failed is not None and _among(state, test.failed)
-        otherwise = test and state is not None and test.failed is None and not _among(state, test.succeeded)
-        if refused or otherwise or says_it_failed(body):
+        refused = test and state is not None and _among(state, test.failed)
+        # Any other value that the admin did not list may be a "pending" that they did not know of.
+        denied = test and state is False and not _among(state, test.succeeded)
+        if refused or denied or says_it_failed(body):
             # Only a value that the admin listed as final can end the doubt left by an earlier call.
             said = safe_cause(dumps(body), endpoint.secret)
             return Failed(f"{endpoint.name} says that the call failed: {said}", conclusive=bool(refused))
@@ -125,11 +127,8 @@ class CustomHttpAction(Action):
             return None
         try:
             url = with_query(join_path(endpoint.base_url, fill_path(lookup.path, values)), fill(lookup.query, values))
-            request, wanted = Request("GET", url), fill(lookup.match, values)
-            if paging := Paging.from_json(lookup.paging):
-                body = read_pages(endpoint, request, paging)
-            else:
-                body = accepted_body(endpoint, perform(endpoint, request)[1], writes=False)
+            wanted = fill(lookup.match, values)
+            body = _answer(endpoint, Request("GET", url), lookup.paging)
         except (BadArgument, Stop):
             return None
         found = value_at(body, lookup.items)
@@ -156,6 +155,12 @@ class CustomHttpAction(Action):
         keyed = spec.idempotency or EFFECT_KEY in names_in([spec.path, spec.fixed])
         clue = f"that carries the key {call.key}" if keyed else "with these arguments"
         return f"Look in the records of {endpoint.name} for a {spec.method} to {spec.path} {clue}."
+
+
+def _answer(endpoint: Endpoint, request: Request, paging: Any) -> Any:
+    if not request.writes and request.method == "GET" and (pager := Paging.from_json(paging)):
+        return read_pages(endpoint, request, pager)
+    return accepted_body(endpoint, perform(endpoint, request)[1], writes=request.writes)
 
 
 def _among(value: Any, listed: list[Any]) -> bool:

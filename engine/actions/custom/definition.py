@@ -47,12 +47,12 @@ class Idempotency(Strict):
 
 
 class Success(Strict):
-    """The values at `path` in the answer. With no `failed`, any other value is a failure; with it, an unknown."""
+    """The values at `path` in the answer. `false` is a failure too, and any other value leaves a write unknown."""
 
     path: str = Field(min_length=1)
     succeeded: list[Any] = Field(min_length=1)
     settling: list[Any] = []
-    failed: list[Any] | None = None
+    failed: list[Any] = []
 
 
 class Lookup(Strict):

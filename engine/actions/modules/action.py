@@ -5,9 +5,11 @@ from typing import Any
 
 from engine.actions.addresses import parse_base
 from engine.actions.answers import Stop, says_it_failed
-from engine.actions.modules.amounts import UNITS, price_by_names
+from engine.actions.arguments import in_few_words
+from engine.actions.modules.amounts import price_by_names
 from engine.actions.modules.launch import run_handler
 from engine.actions.modules.manifest import Command, Module
+from engine.actions.pricing import uncounted_amounts, unit_of
 from engine.actions.protocol import (
     Action,
     Arguments,
@@ -23,7 +25,7 @@ from engine.actions.protocol import (
     Unreached,
 )
 from engine.actions.secrets import credential_of, safe_cause
-from engine.data import Json, data_digest, dumps, printable
+from engine.data import Json, data_digest, dumps
 from engine.planning.sizes import Money
 
 _RECIPIENT_NAMES = ("to", "email", "recipient", "customer", "customer_id", "channel", "id")
@@ -38,6 +40,7 @@ class ModuleAction(Action):
         self.action_class, self.key_lifetime_s = command.action_class, command.override.key_lifetime_s
         override = command.override.model_dump(mode="json", exclude_defaults=True)
         self.version = data_digest([module.version, module.handler, module.hosts, command.schema, override])
+        self.unit_is_stated = bool(command.override.price)
         if self.writes:
             self.notes = (f"{self.id} is a module's command: one call may touch many records.",)
 
@@ -58,14 +61,14 @@ class ModuleAction(Action):
         return price.of(args, currency) if price else price_by_names(args, self.schema["properties"], currency)
 
     def recipient(self, args: Arguments) -> str:
-        named = next((args[name] for name in _RECIPIENT_NAMES if name in args), "")
-        return printable(named if isinstance(named, str) else dumps(named), 200)
+        return in_few_words(next((args[name] for name in _RECIPIENT_NAMES if name in args), None))
 
     def warnings(self, args: Arguments, money: Money | None) -> list[str]:
         if money or not self.writes or self._command.override.price is False:
             return []
-        names = [name for name in self.schema["properties"] if name in UNITS and name not in args]
-        return [f'"{name}" is left out, so any money that the call moves is not counted.' for name in names]
+        names = [name for name in self.schema["properties"] if unit_of(name) and name not in args]
+        left_out = [f'"{name}" is left out, so any money that the call moves is not counted.' for name in names]
+        return left_out + uncounted_amounts(args)
 
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         if not self._module.handler or self._folder is None:
@@ -85,7 +88,9 @@ class ModuleAction(Action):
         writes: list[Any] = report["writes"] if self.writes else []
         unrefused = [status for status in writes if status is None or not 400 <= status < 500]
         # A handler that returns a failure after its only write was answered has read that answer as a no.
-        read_as_no = "error" not in report and len(writes) == 1 and 200 <= (writes[0] or 0) < 300
+        # If it made another request since, the failure may be about that one.
+        answered = len(writes) == 1 and 200 <= (writes[0] or 0) < 300 and report["last_wrote"]
+        read_as_no = answered and "error" not in report
         if unrefused and not read_as_no:
             return Unknown(f"{cause} (It had already sent a request that may have taken effect.)")
         if report["last_status"] == 429:

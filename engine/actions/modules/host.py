@@ -1,7 +1,8 @@
 """The program in which a handler runs. It uses the standard library alone, and Planpin never imports it.
 
 It reads an order on standard input and writes a report on standard output: `result` or `error`; `writes`, the status
-of each request that could change something (null if it has none); `last_status` and `retry_after_s` of the last one.
+of each request that could change something (null if it has none); and of the last request of any kind, `last_status`,
+`retry_after_s` and `last_wrote`.
 """
 
 import fnmatch
@@ -35,8 +36,9 @@ class Watch:
         self.writes: list[int | None] = []
         self.last_status: int | str | None = None
         self.retry_after_s: int | None = None
+        self.last_wrote = False
         self._connecting = False
-        self._awaited: dict[int, int] = {}  # a connection's id, and the place of its request in `writes`
+        self._awaited: dict[Any, int] = {}  # a connection, and the place of its request in `writes`
         sys.addaudithook(self._audit)
         for owner, name, wrapper in (
             (http.client.HTTPConnection, "connect", self._connect),
@@ -45,7 +47,8 @@ class Watch:
             setattr(owner, name, _method(wrapper, getattr(owner, name)))
 
     def _connect(self, connect: Callable[[Any], None], connection: Any) -> None:
-        host = connection.host.lower()
+        host, self.last_wrote = connection.host.lower(), False
+        self._awaited.pop(connection, None)  # a request that it never had an answer to stays in doubt
         if self.hosts is not None and not any(fnmatch.fnmatchcase(host, allowed) for allowed in self.hosts):
             self.last_status = None
             raise RuntimeError(f"{host} is neither among the manifest's hosts nor the connection's")
@@ -58,14 +61,15 @@ class Watch:
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "http.client.send":
             self.last_status, connection = "lost", args[0]
-            if connection._method not in ("GET", "HEAD") and not self.harmless and id(connection) not in self._awaited:
-                self._awaited[id(connection)] = len(self.writes)
+            self.last_wrote = connection._method not in ("GET", "HEAD") and not self.harmless
+            if self.last_wrote and connection not in self._awaited:
+                self._awaited[connection] = len(self.writes)
                 self.writes.append(None)
         elif event in _OTHER_WAYS_OUT and not self._connecting:
             self.writes.append(None)
 
     def _answer(self, getresponse: Callable[[Any], Any], connection: Any) -> Any:
-        place = self._awaited.pop(id(connection), None)
+        place = self._awaited.pop(connection, None)
         response = getresponse(connection)
         if place is not None:
             self.writes[place] = response.status
@@ -191,6 +195,8 @@ def _call(order: Json, helpers: Helpers) -> Any:
     if not callable(function):
         raise RuntimeError(f"the handler has no function {name} or _h_{name}")
     returned = function(order["inputs"], order["stamp"])
+    if isinstance(returned, tuple) and len(returned) == 2 and returned[0] is None and returned[1]:
+        raise RuntimeError(f"it returned no result, and {returned[1]}")
     return returned[0] if isinstance(returned, tuple) and returned else returned
 
 
@@ -214,7 +220,7 @@ def main() -> None:
         outcome = json.dumps({"error": f"{type(error).__name__}: {error}"})
     for token in helpers.tokens:
         outcome = outcome.replace(json.dumps(token)[1:-1], "[secret]") if len(token) > 5 else outcome
-    seen = {"writes": watch.writes, "last_status": watch.last_status, "retry_after_s": watch.retry_after_s}
+    seen = {name: getattr(watch, name) for name in ("writes", "last_status", "retry_after_s", "last_wrote")}
     json.dump(json.loads(outcome) | seen, output)
     output.flush()
     os._exit(0)  # threads that the handler left running end here

@@ -25,6 +25,7 @@ _AS_TEXT = ("numeric", "date", "time", "timetz", "timestamp", "timestamptz", "in
 _SERVER_SHARE = 0.9
 _LOST = ("08", "57P")
 _MAY_PASS = ("40", "53", "55P03", "57014")
+_ROLLED_BACK = ("23", "40001", "40P01")  # a commit's other errors, such as a pooler's, do not say how it ended
 
 _SETTINGS = """
 SELECT set_config('statement_timeout', $1, true), set_config('idle_in_transaction_session_timeout', $1, true),
@@ -92,8 +93,8 @@ class PostgresTransaction(Transaction):
             # The detail of an error can quote other people's rows, so only its first line is kept.
             said = safe_cause(str(error).partition("\n")[0], self._endpoint.secret)
             lost = self._connection.closed or state.startswith(_LOST)
-            if committing and (lost or not state):
-                raise Stop(Unknown(f"The connection to {name} broke during the commit: {said}")) from None
+            if committing and (lost or not state.startswith(_ROLLED_BACK)):
+                raise Stop(Unknown(f"The commit on {name} broke off: {said}")) from None
             if lost:
                 raise Stop(Unreached(f"The connection to {name} broke before any commit: {said}")) from None
             raise Stop(Failed(f"{name} refused the statement: {said}", may_pass=state.startswith(_MAY_PASS))) from None

@@ -18,6 +18,7 @@ from engine.actions.protocol import (
     Succeeded,
     Unknown,
 )
+from engine.actions.requests import wire_text
 from engine.actions.secrets import safe_cause
 from engine.actions.stripe.amounts import to_stripe
 from engine.actions.stripe.api import Stripe
@@ -90,8 +91,7 @@ class StripeWrite(Action):
             if "[" in key or "]" in key:
                 raise BadArgument("metadata", "Stripe allows no square bracket in a key")
             if value is not None:
-                text = str(value).lower() if isinstance(value, bool) else as_text(value, f"metadata.{key}")
-                params["metadata"][as_text(key, "metadata")] = text
+                params["metadata"][as_text(key, "metadata")] = wire_text(value, f"metadata.{key}")
         return params
 
     @abstractmethod

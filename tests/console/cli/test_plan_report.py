@@ -4,8 +4,8 @@ import json
 import pytest
 from rich.console import Console
 
-from console.cli.plan_compare import changes
-from console.cli.plan_report import over_limits, plan_markdown, print_plan, read_plan
+from console.cli.plan_compare import changes, over_limits, read_plan
+from console.cli.plan_report import plan_markdown, print_plan
 from tests.support.flows import FETCH, charge, customers, flow, hook
 from tests.support.plans import plan_of, refusal
 

@@ -91,9 +91,10 @@ def test_c10_only_a_listed_value_is_a_success(server, body, outcome):
     assert type(credit().send(server.endpoint(), CALL)) is outcome
 
 
-def test_with_no_list_of_failures_any_other_value_is_one(server):
-    server.script = [(200, {"paid": 1})]
-    assert isinstance(credit(success={"path": "paid", "succeeded": [True]}).send(server.endpoint(), CALL), Failed)
+@pytest.mark.parametrize(("paid", "outcome"), [(False, Failed), ("pending", Unknown), (1, Unknown)])
+def test_a_value_that_nobody_listed_is_no_proof_that_a_write_failed(server, paid, outcome):
+    server.script = [(200, {"paid": paid})]
+    assert type(credit(success={"path": "paid", "succeeded": [True]}).send(server.endpoint(), CALL)) is outcome
 
 
 def test_c3_a_lookup_takes_only_this_effects_record_and_proves_no_absence(server):

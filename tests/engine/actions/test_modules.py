@@ -92,6 +92,8 @@ def test_required_arguments_are_checked_and_undeclared_ones_pass():
         ({"amount": 19.99}, Money(1999, "USD")),
         ({"amount_cents": "250", "currency": "eur"}, Money(250, "EUR")),
         ({"batch": [{"line": {"total_cents": 100}}] * 4, "currency": "jpy"}, Money(400, "JPY")),
+        ({"amountCents": 250, "Lines": [{"Amount": "1.00"}]}, Money(350, "USD")),
+        ({"amount": "5.120", "currency_code": "KWD"}, Money(5120, "KWD")),
         ({"min_amount_cents": 5, "max_amount_cents": 9, "expected_amount_total": 1}, None),
     ],
 )
@@ -106,6 +108,7 @@ def test_a6_a_write_is_priced_by_the_names_of_its_arguments(args, money):
         {"amount": None},
         {"amount_cents": True},
         {"amount": {"value": 5}},
+        {"amount_cents": 5, "currency": "usd", "CurrencyCode": "EUR"},
         {"lines": [{"cost_cents": 500}, {"cost_cents": -400}]},
         {"lines": [{"cost_cents": 5, "currency": "eur"}, {"cost_cents": 5}]},
     ],
@@ -117,7 +120,7 @@ def test_e2_an_amount_that_cannot_be_priced_is_refused(args):
 
 def test_a4_a_price_is_unknown_when_anything_that_could_hold_money_is():
     assert action().price(Partial({"amount": "1"}, ("amount", "type")), "USD") == Money(100, "USD")
-    for unknown in ("amount_cents", "lines", "currency"):
+    for unknown in ("amount_cents", "lines", "currency", "currency_code"):
         with pytest.raises(NotKnown):
             action().price(Partial({"amount": "1"}, ("amount", unknown)), "USD")
 
@@ -191,6 +194,7 @@ def test_the_payload_hash_is_one_for_a_resend_and_another_for_an_equal_effect(ru
 
 
 POST = "H['http_post_json'](BASE, {})"
+READ_BACK = "try: H['http_get_json'](BASE)\nexcept RuntimeError: return {'ok': False}"
 
 
 @pytest.mark.parametrize(
@@ -210,6 +214,9 @@ POST = "H['http_post_json'](BASE, {})"
         ("urllib.request.urlopen(BASE, b'round the helpers')", [None], Unknown),
         ("import socket\nsocket.create_connection(('127.0.0.1', int(BASE.split(':')[2])))\n1 / 0", [], Unknown),
         ("os._exit(0)", [], Unknown),
+        (f"{POST}\n{READ_BACK}", [(200, {}), (429, {})], Unknown),
+        (f"{POST}\n{READ_BACK}", [(200, {}), (404, {})], Unknown),
+        ("return None, 'no such order'", [], Failed),
     ],
 )
 def test_c10_a_failure_is_definite_only_if_no_write_may_have_landed(run, server, body, replies, outcome):

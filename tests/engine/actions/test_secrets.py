@@ -18,3 +18,9 @@ def test_a_credentials_secret_fields_are_hidden_and_its_ids_are_kept():
 
 def test_cutting_a_long_cause_leaves_no_half_of_the_secret():
     assert "sk_" not in safe_cause("x" * 490 + "sk_live_0123456789" + "x" * 100, "sk_live_0123456789")
+
+
+def test_a_password_alone_and_a_nested_field_are_hidden():
+    assert hide("clerk-one gave pass/word", "clerk-one:pass/word") == "clerk-one gave [secret]"
+    assert hide("key-of-the-shop", "key-of-the-shop:") == "[secret]"
+    assert hide("12345678 abcdefgh", '{"oauth": {"id": "12345678", "token": "abcdefgh"}}') == "12345678 [secret]"

@@ -242,6 +242,14 @@ class TestPostgres:
         monkeypatch.setattr(PostgresTransaction, "commit", lambda self: (self._hang_up(), commit(self)))
         assert isinstance(postgres.execute(RENAME_ONE), Unknown)
 
+    @pytest.mark.parametrize(("error", "outcome"), [("40003", Unknown), ("XX000", Unknown), ("40001", Failed)])
+    def test_c4_a_commit_fails_only_if_the_server_says_that_it_rolled_back(self, postgres, monkeypatch, error, outcome):
+        def commit(_connection):
+            raise psycopg.errors.lookup(error)("refused")
+
+        monkeypatch.setattr(psycopg.Connection, "commit", commit)
+        assert type(postgres.execute(RENAME_ONE)) is outcome
+
     def test_a_server_that_is_down_is_unreached(self, closed_port):
         endpoint = Endpoint("books", "sql", f"postgresql://planpin@127.0.0.1:{closed_port}/a", "the-password")
         assert isinstance(EXECUTE.send(endpoint, Call("key", {"statement": RENAME_ONE})), Unreached)

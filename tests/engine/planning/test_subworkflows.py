@@ -1,4 +1,6 @@
 from engine.workflow.parse import parse
+from engine.workflow.templates import Scope, record_of
+from engine.workflow.transforms import run_transform
 from tests.support.flows import FETCH, charge, customers, flow, hook
 from tests.support.plans import figures, plan_of, planned, refusal, transform
 
@@ -68,7 +70,8 @@ def test_it_keeps_its_own_currency_and_its_callers_checkpoint():
 def test_it_sees_only_the_inputs_that_it_is_given():
     assert "inputs.people: the sub-workflow requires it" in refusal(parse, flow(call(inputs={})), SAVED)
     assert "neither given" in refusal(parse, flow(call(flow(hook()), inputs={})))
-    assert '{{ctx.people}} is "text"' in refusal(plan_of, flow(call(inputs={"people": "text"})), saved=SAVED)
+    untyped = call(BILL | {"context_schema": {}}, inputs={"people": "text"})
+    assert '{{ctx.people}} is "text"' in refusal(plan_of, flow(untyped))
 
 
 def test_circles_missing_names_and_runaway_growth_are_refused():
@@ -80,3 +83,16 @@ def test_circles_missing_names_and_runaway_growth_are_refused():
         return flow(*[call(name + "x", f"n{n}", {}) for n in range(10)]) if len(name) < 8 else flow(FETCH)
 
     assert "limit of 5,000" in refusal(parse, tenfold(""), tenfold)
+
+
+def test_its_inputs_must_fit_its_context_schema_as_soon_as_they_are_known():
+    wrong = 'node "sub", input "people": it must be a list'
+    one = {"people": {"customer": "c"}}
+    assert wrong in refusal(plan_of, flow(call(inputs=one)), saved=SAVED)
+    assert wrong in refusal(plan_of, flow(FETCH, call(inputs=one | {"note": "{{nodes.fetch.note}}"})), saved=SAVED)
+    assert "it is required" in refusal(plan_of, flow(call()), saved=SAVED)
+
+    late = flow(FETCH, call(inputs={"people": "{{nodes.fetch.rows}}"}))
+    assert figures(plan_of(late, saved=SAVED))[0] == ("unknown", None)
+    fetch, inputs, *_ = parse(late, SAVED).nodes
+    assert wrong in refusal(run_transform, inputs, Scope({}, {"fetch": record_of(fetch, {"rows": {}})}))

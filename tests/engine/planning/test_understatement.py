@@ -1,0 +1,74 @@
+"""Ways in which a plan could show less than a run would do."""
+
+import pytest
+
+from engine.actions.catalog import ModuleSource, load_catalog
+from tests.support.flows import FETCH, charge, flow
+from tests.support.plans import figures, plan_of, refusal
+
+ARGUMENTS = {"type": "object", "properties": {"amount": {}, "people": {}}}
+POST = {"method": "POST", "path": "/", "arguments": ARGUMENTS}
+CATALOG = load_catalog(
+    [
+        ("bank.pay", POST | {"price": {"argument": "amount", "unit": "minor", "currency": "USD"}}),
+        ("bank.close", POST | {"count": "people"}),
+        ("http.custom", POST),
+    ],
+    [ModuleSource({"id": "acme/shop", "version": "1", "commands": [{"id": "shop.pay"}]})],
+)
+UP_TO_TEN = {"for_each": "{{nodes.fetch.rows}}", "for_each_max_size": 10}
+
+
+def effect(action, args, **more):
+    return {"id": "write", "type": "effect", "action_id": action, "args": args, **more}
+
+
+def plan(*nodes, **more):
+    return plan_of(flow(*nodes, **more), catalog=CATALOG)
+
+
+def test_a_bounded_mailing_counts_every_recipient_that_the_workflow_names():
+    args = {"to": ["{{ctx.item.owner}}", "{{ctx.item.payer}}"], "cc": "{{ctx.item.boss}}", "bcc": "{{ctx.audit}}"}
+    mail = effect("email.send", args | {"subject": "Due", "text": "Due"}, **UP_TO_TEN)
+    found = plan(FETCH, mail, context={"audit": ["a@example.com", "b@example.com"]})
+    assert figures(found)[0] == ("at_most", 50)
+
+
+def test_a4_a_bound_on_calls_does_not_bound_the_lists_inside_them():
+    found = plan(FETCH, effect("bank.close", {"people": "{{ctx.item.people}}"}, **UP_TO_TEN))
+    assert figures(found)[0] == ("unknown", None)
+
+
+def test_d4_a_model_cannot_be_called_as_a_free_read():
+    agent = {"id": "help", "type": "agent", "model": "small", "tools": ["openai_chat"]}
+    for node in (effect("openai.chat", {"model": "large", "messages": []}), agent):
+        assert "only as a model or agent node" in refusal(plan, node)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        {"id": "write", "type": "http", "method": "POST", "path": "/pay", "body": {"lines": [{"amount": 5}]}},
+        effect("http.custom", {"amount": "{{nodes.fetch.due}}"}),
+        effect("shop_pay", {"refund_cents": 500}),
+    ],
+    ids=["http", "custom", "module"],
+)
+def test_money_in_a_write_with_no_price_is_pointed_out(node):
+    assert any("may be money, and is not counted" in warning for warning in plan(FETCH, node).warnings)
+
+
+def test_a_whole_amount_is_ambiguous_only_where_no_admin_has_stated_its_unit():
+    found = plan(effect("bank.pay", {"amount": 500}))
+    assert (figures(found)[1], found.warnings) == (("exact", {"USD": 500}), ())
+    assert "ambiguous" in refusal(plan, effect("shop_pay", {"Amount": 500}))
+
+
+def test_only_the_built_in_http_actions_are_exempt_from_the_providers():
+    limits = {"providers": ["stripe"], "egress_hosts": ["crm.test"]}
+    assert plan(effect("http.custom", {}), capabilities=limits).decision == "block"
+
+
+def test_a12_a_built_in_action_does_not_silently_stand_in_for_a_missing_modules():
+    found = plan(charge([{"customer": "c"}]), module_dependency={"id": "acme/billing"})
+    assert any('"acme/billing" is not installed' in warning for warning in found.warnings)
