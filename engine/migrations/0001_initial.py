@@ -183,7 +183,11 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "stop",
-                    models.CharField(blank=True, choices=[("pause", "Pause"), ("cancel", "Cancel")], max_length=10),
+                    models.CharField(
+                        blank=True,
+                        choices=[("pause", "Pause"), ("cancel", "Cancel"), ("reject", "Reject")],
+                        max_length=10,
+                    ),
                 ),
                 ("looking", models.BooleanField(default=False, help_text="Its reads run before anyone is asked.")),
                 ("error", models.TextField(blank=True)),
