@@ -73,7 +73,7 @@ def _offered(user: User, run: Run) -> dict[str, Verb]:
         "resume": run.state == RunState.PAUSED,
         "retry": run.state in (RunState.PARTIAL, RunState.FAILED) and tally["failed"] > 0 and not run.erased_at,
         "undo": run.ended and tally["succeeded"] > 0 and not run.undoes_id and not run.erased_at,
-        "cancel": not run.ended and run.stop != "cancel",
+        "cancel": not run.ending,
     }
     return {name: verb for name, verb in VERBS.items() if fits[name] and not runs.why_not(user, run, name)}
 

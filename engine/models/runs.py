@@ -33,6 +33,7 @@ class Stop(models.TextChoices):
 
     PAUSE = "pause"
     CANCEL = "cancel"
+    REJECT = "reject"
 
 
 class SubmittedRuns(models.Manager["Run"]):
@@ -99,6 +100,11 @@ class Run(models.Model):
     @property
     def ended(self) -> bool:
         return self.state in ENDED
+
+    @property
+    def ending(self) -> bool:
+        """It has ended, or will once its calls are accounted for."""
+        return self.ended or self.stop in (Stop.CANCEL, Stop.REJECT)
 
     @property
     def spent(self) -> dict[str, int]:

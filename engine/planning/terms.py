@@ -114,7 +114,8 @@ class _Reader:
 
     def part(self, value: Any, prefix: str) -> Part:
         part = self.object(value, prefix.rstrip("."), _PART_KEYS)
-        exclude, rest = part.get("exclude") or [], part.get("rest") or "skip"
+        exclude = [] if part.get("exclude") is None else part["exclude"]  # a bare 0 must not pass for an empty list
+        rest = part.get("rest") or "skip"
         if not isinstance(exclude, list):
             self.refuse(f"{prefix}exclude", "it must be a list of item indexes.")
             exclude = []

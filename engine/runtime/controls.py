@@ -5,8 +5,8 @@ import uuid
 from django.db import transaction
 
 from engine.errors import Conflict
-from engine.models import Effect, EffectState, HoldKind, HoldState, Installation, Run, RunState, Stop
-from engine.runtime.ending import end_run
+from engine.models import EffectState, HoldKind, HoldState, Installation, Run, RunState, Stop
+from engine.runtime.ending import end_run, has_effects
 from engine.runtime.granting import resume_doubt
 from engine.runtime.holds import close_hold
 from engine.runtime.plan_holds import start
@@ -15,10 +15,6 @@ from engine.runtime.runs import append_event, lock_run, update_run, wake
 
 def _has_ended(run: Run) -> Conflict:
     return Conflict(f"This run has already ended: it is {run.state}.")
-
-
-def _has(run: Run, *states: str) -> bool:
-    return Effect.objects.filter(step__in=run.steps.all(), state__in=states).exists()
 
 
 @transaction.atomic
@@ -35,7 +31,7 @@ def cancel(run_id: uuid.UUID, *, by: str) -> Run:
         hold.run = run
         close_hold(hold, HoldState.CANCELLED, [by])
     already_asked = hold is not None and hold.kind == HoldKind.UNKNOWN_OUTCOME
-    if not already_asked and _has(run, EffectState.SENDING, EffectState.UNKNOWN):
+    if not already_asked and has_effects(run, EffectState.SENDING, EffectState.UNKNOWN):
         update_run(run, state=RunState.RUNNING, stop=Stop.CANCEL)
         resume_doubt(run)
     else:
@@ -52,7 +48,7 @@ def pause(run_id: uuid.UUID, *, by: str) -> Run:
     if run.state != RunState.RUNNING or run.stop:
         raise _has_ended(run) if run.ended else Conflict("Only a run that is under way can be paused.")
     append_event(run, "run.pause", by=by)
-    if _has(run, EffectState.SENDING):
+    if has_effects(run, EffectState.SENDING):
         update_run(run, stop=Stop.PAUSE)
     else:
         update_run(run, state=RunState.PAUSED)

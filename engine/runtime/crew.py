@@ -50,6 +50,7 @@ class Crew:
         self._taken: set[uuid.UUID] = set()
         self._fences: dict[uuid.UUID, int] = {}
         self._others_wait = False
+        self._long_jobs = threading.Semaphore(max(slots // 2, 1))
         self._look, self._stopping, self._stopped = threading.Event(), threading.Event(), threading.Event()
         self._hands: list[threading.Thread] = []
         self._keepers: list[threading.Thread] = []
@@ -135,7 +136,7 @@ class Crew:
         ends = time.monotonic() + _SLICE_S
         work = Work.take(run_id, lambda: self._stopping.is_set() or (self._others_wait and time.monotonic() > ends))
         if work:
-            self._fences[run_id] = work.fence
+            self._fences[run_id], work.long_jobs = work.fence, self._long_jobs
             advance(work)
         return work is not None
 

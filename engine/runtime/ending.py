@@ -3,7 +3,7 @@
 from django.utils import timezone
 
 from engine.data import printable
-from engine.models import Effect, EffectState, HoldState, Run, RunState
+from engine.models import Effect, EffectState, HoldState, Run, RunState, Stop
 from engine.runtime.holds import close_hold
 from engine.runtime.meter import METERED, SKIP_CHUNK, skip_pending
 from engine.runtime.runs import append_event, update_run
@@ -39,12 +39,21 @@ def has_written(run: Run) -> bool:
     return any(tally[state] for state in METERED)
 
 
-def final_state(run: Run) -> RunState:
-    """For a run whose nodes have all finished."""
-    tally = run.tally
-    failed_reads = Effect.objects.filter(
-        step__in=run.steps.filter(type__in=["effect", "http"]), state=EffectState.FAILED, superseded=False
-    )
-    if tally[EffectState.FAILED] or run.steps.filter(left_out__gt=0).exists() or failed_reads.exists():
-        return RunState.PARTIAL
-    return RunState.SUCCEEDED
+def end_as_asked(run: Run) -> None:
+    """For a run that was cancelled, or whose request was rejected or expired; `error` already says which."""
+    refused = RunState.PARTIAL if has_written(run) else RunState.REJECTED
+    end_run(run, RunState.CANCELLED if run.stop == Stop.CANCEL else refused, run.error)
+
+
+def has_effects(run: Run, *states: str) -> bool:
+    return Effect.objects.filter(step__in=run.steps.all(), state__in=states).exists()
+
+
+def final_state(run: Run) -> tuple[RunState, str]:
+    """For a run whose nodes have all finished: its state, and what a reader should know about it."""
+    steps = list(run.steps.all())
+    calls = [step for step in steps if step.type in ("effect", "http") and step.list_length]
+    failed_reads = Effect.objects.filter(step__in=calls, state=EffectState.FAILED, superseded=False)
+    notes = " ".join(f'node "{step.node}": {step.error}' for step in steps if step.error)
+    short = notes or any(step.left_out or step.tally.get(EffectState.FAILED) for step in steps) or failed_reads.exists()
+    return RunState.PARTIAL if short else RunState.SUCCEEDED, notes

@@ -35,7 +35,7 @@ class Freezer:
         """Carries on from where an earlier try stopped. Raises `Invalid` with every row that cannot be priced."""
         step, rows = self._step, list_for(node, scope)
         # A retry fills in the items that were null the first time round.
-        taken = set() if step.list_length else {index for (index,) in bulk.select(step.effects.all(), ["index"])}
+        taken = {index for (index,) in bulk.select(step.effects.filter(index__gte=step.list_length), ["index"])}
         stream = items(node, self._action, scope, currency, rows, step.list_length)
         problems: list[Problem] = []
         unnamed = 0

@@ -6,7 +6,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from engine.data import Json
+from engine.data import Json, printable
 from engine.errors import Conflict
 from engine.models import (
     AttemptOutcome,
@@ -26,7 +26,7 @@ from engine.planning.plan import Plan
 from engine.runtime.budgets import Budgets
 from engine.runtime.crash_points import crash_point
 from engine.runtime.dispatch.tries import Kind
-from engine.runtime.ending import end_run, has_written
+from engine.runtime.ending import end_as_asked, has_effects
 from engine.runtime.frozen import load
 from engine.runtime.gating import LEFT_OUT
 from engine.runtime.holds import GRANTS_ITEMS, close_hold, lock_hold, require_quorum, verdict_at
@@ -34,7 +34,8 @@ from engine.runtime.meter import Meter, skip_pending
 from engine.runtime.pins import Approver, seal_pin, verified_pin
 from engine.runtime.plan_holds import start
 from engine.runtime.previews import Grant
-from engine.runtime.runs import wake
+from engine.runtime.registry import binding_of
+from engine.runtime.runs import update_run, wake
 
 
 @transaction.atomic
@@ -47,7 +48,7 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
     plan = Plan.from_json(RunSource.objects.values_list("plan", flat=True).get(run=run))
     verdict = verdict_at(plan, granted.total, submitter=run.submitter, workflow=run.saved_name)
     require_quorum(verdict, approvers)
-    if subject := _next_subject(fresh):
+    if subject := _next_subject(fresh, plan):
         approvals = [approver.to_json() for approver in approvers]
         seal_pin(
             run, subject, granted.allowances, basis="people", approvals=approvals, hold=fresh.digest, rule=verdict.rule
@@ -68,7 +69,7 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
     hold.refresh_from_db()
 
 
-def _next_subject(hold: Hold) -> Json | None:
+def _next_subject(hold: Hold, plan: Plan) -> Json | None:
     """What the next pin binds, for the holds whose approval seals one."""
     seen = hold.document
     if hold.kind == HoldKind.PLAN:
@@ -80,9 +81,11 @@ def _next_subject(hold: Hold) -> Json | None:
         budget, amount = str(seen["details"]["budget"]), seen["details"]["amount"]
         subject["budgets"] = subject["budgets"] | {budget: hold.run.over_budgets.get(budget, 0) + amount}
     elif hold.kind == HoldKind.DRIFT:
-        if any(subject[part] != bound for part, bound in seen["bindings"].items()):
-            # A key means nothing to another account, and a lookup there proves nothing: only a person can tell now.
-            leave_doubt_to_people(hold.run)
+        for node in plan.nodes:
+            for action, name in node.uses.items():
+                if binding_of(subject, action, name) != binding_of(seen["bindings"], action, name):
+                    # A key means nothing to another account, and a lookup there proves nothing: only a person can tell.
+                    _in_doubt(hold.run).filter(step__node=node.id, action=action).update(due_at=None)
         subject |= seen["bindings"] | {"standing": None}
     return subject
 
@@ -97,10 +100,6 @@ def _withhold(step: Step, allowance: Allowance) -> None:
 
 def _in_doubt(run: Run) -> QuerySet[Effect]:
     return Effect.objects.filter(step__in=run.steps.all(), state=EffectState.UNKNOWN, due_at__isnull=False)
-
-
-def leave_doubt_to_people(run: Run) -> None:
-    _in_doubt(run).update(due_at=None)
 
 
 def resume_doubt(run: Run) -> None:
@@ -141,7 +140,12 @@ def _end(hold: Hold, state: HoldState, by: list[str], comment: str, why: str) ->
     fresh = lock_hold(hold.id)
     close_hold(fresh, state, by, comment)
     run = fresh.run
-    written = RunState.PARTIAL if has_written(run) else RunState.REJECTED
-    end_run(run, RunState.CANCELLED if run.stop == Stop.CANCEL else written, why)
+    if not run.ending:
+        update_run(run, stop=Stop.REJECT, error=printable(why, 50_000))
+    if fresh.kind != HoldKind.UNKNOWN_OUTCOME and has_effects(run, EffectState.UNKNOWN):
+        update_run(run, state=RunState.RUNNING)  # its doubt is looked up, or put to a person, before it ends
+        resume_doubt(run)
+    else:
+        end_as_asked(run)
     wake(run)
     hold.refresh_from_db()

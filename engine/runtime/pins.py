@@ -92,6 +92,9 @@ def seal_pin(
     """The caller holds the run's lock. `hold` is the digest of what the approvers saw."""
     installation, last, now = Installation.get(), run.pins.last(), timezone.now()
     number = last.number + 1 if last else 1
+    expires_at = now + timedelta(hours=installation.pin_lifetime_hours)
+    if subject["standing"] and run.standing:
+        expires_at = min(expires_at, run.standing.expires_at)
     document = subject | {
         "type": "pin",
         "format": FORMAT,
@@ -107,7 +110,7 @@ def seal_pin(
         "rule": rule,
         "solo": installation.solo,
         "issued_at": timestamp(now),
-        "expires_at": timestamp(now + timedelta(hours=installation.pin_lifetime_hours)),
+        "expires_at": timestamp(expires_at),
     }
     pin = Pin.objects.create(run=run, number=number, **keys.sign(document)._asdict())
     append_event(run, "pin.sealed", number=pin.number, digest=pin.digest)

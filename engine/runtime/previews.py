@@ -116,6 +116,8 @@ def _for_plan(hold: Hold, plan: Plan, terms: Terms) -> dict[str, Allowance]:
     for name, part in terms.parts.items():
         if name not in lists or name not in allowances:
             refuse(name, "its list is not known yet, so no part of it can be named.")
+        if allowances[name].items == () and allowances[name].rest == "ask":
+            refuse(name, "it has a checkpoint of its own, so grant a part of it there.")
         if chosen := _select(hold.run.steps.get(node=name), allowances[name].size, part):
             allowances[name] = replace(allowances[name], size=chosen.size, items=chosen.items, rest=chosen.rest)
     certain = [node.id for node in plan.nodes if node.id in allowances and node.spend.kind == "exact"]
@@ -134,9 +136,11 @@ def _amended(hold: Hold, step: Step, old: Allowance, part: Part | None) -> tuple
             _refuse_over_limit(minor, excess["allowed"], excess["name"])
     size = Size.from_json(seen["sent"]) + chosen.size
     if step.type == "agent":
-        # Its list is not over: it keeps what it had, and an airlock opens for this write alone.
+        if chosen is not whole:
+            return old, Size()
+        # Its list is not over, and if this write fails the room made for it must not go to another.
         size = Size(max(size.count, old.size.count), max_spend(size.spend, old.size.spend))
-        return replace(old, size=size, items=None if old.items is None else whole.items), chosen.size
+        return replace(old, size=size, items=whole.items, rest="ask"), chosen.size
     amended = Allowance(
         size=size,
         largest=max_spend(old.largest or {}, seen["largest"]),

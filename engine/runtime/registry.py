@@ -104,6 +104,7 @@ class Setup:
         self.catalog = catalog()
         self.connections = {c.name: c for c in Connection.objects.filter(name__in=connection_names(plan))}
         self.endpoints = {name: endpoint(connection) for name, connection in self.connections.items()}
+        self.without_secret = [n for n, c in self.connections.items() if c.secret_env and not self.endpoints[n].secret]
         self.runners = {
             RUNNER_PREFIX + runner.name: runner
             for runner in Runner.objects.filter(
@@ -114,9 +115,8 @@ class Setup:
 
     def unset_secrets(self) -> list[str]:
         return [
-            f'The connection "{name}" takes its secret from {connection.secret_env}, which is not set here.'
-            for name, connection in self.connections.items()
-            if connection.secret_env and not self.endpoints[name].secret
+            f'The connection "{name}" takes its secret from {self.connections[name].secret_env}, which is not set here.'
+            for name in self.without_secret
         ]
 
     def bindings(self) -> Json:
@@ -132,8 +132,9 @@ class Setup:
         connections = {
             name: {
                 "provider": point.provider,
-                "address": _without_credentials(point.base_url),
-                "secret": key.fingerprint(dumps([point.secret, point.base_url])),
+                "address": _origin(point.base_url),
+                "path": key.fingerprint(point.base_url),
+                "secret": key.fingerprint(point.secret),
                 "options": key.fingerprint(data_digest(point.options)),
             }
             for name, point in self.endpoints.items()
@@ -141,13 +142,14 @@ class Setup:
         return {"actions": actions, "connections": connections}
 
 
-def _without_credentials(address: str) -> str:
+def _origin(address: str) -> str:
+    """The rest of an address may hold a token, as a webhook's path does, so a pin has only its fingerprint."""
     parts = urlsplit(address)
-    return (
-        address
-        if not (parts.query or "@" in parts.netloc)
-        else f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-    )
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def binding_of(bindings: Json, action_id: str, connection: str) -> tuple[str | None, Json | None]:
+    return bindings["actions"].get(action_id), bindings["connections"].get(connection)
 
 
 def changes(pinned: Json, now: Json) -> list[str]:
@@ -165,6 +167,8 @@ def changes(pinned: Json, now: Json) -> list[str]:
             what = "has been removed" if now_is is None else "has been added"
         elif was["address"] != now_is["address"]:
             what = f"now points at {now_is['address']}, not {was['address']}"
+        elif was["path"] != now_is["path"]:
+            what = f"now points at another place on {now_is['address']}"
         elif was["secret"] != now_is["secret"]:
             what = "has another secret, so it may be another account"
         else:

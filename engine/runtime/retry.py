@@ -1,11 +1,13 @@
 """Retry: new effects, with new keys and through the gate, for those that definitely failed."""
 
 import uuid
+from collections.abc import Sequence
 
 from django.db import transaction
 
 from engine.errors import BrokenSeal, Conflict
 from engine.models import Effect, EffectState, HoldState, Run, RunSource, RunState, Step, StepState
+from engine.planning.plan import Plan
 from engine.runtime import bulk
 from engine.runtime.ending import NOT_REACHED, has_written
 from engine.runtime.frozen import CHUNK, INSERTED_COLUMNS, check_seals, load, seal_prefix
@@ -22,7 +24,7 @@ def retry(run_id: uuid.UUID, *, by: str) -> Run:
     run = lock_run(run_id)
     _check_retriable(run)
     nodes = parse(RunSource.objects.values_list("workflow", flat=True).get(run=run)).nodes
-    reopened: set[str] = set()
+    reopened, feed_writes = set[str](), _feeding_writes(run, nodes)
     for step, node in zip(run.steps.all(), nodes, strict=True):
         if isinstance(node, CallNode) and step.frozen and _renew_failures(step):
             _reopen(step, StepState.ACTIVE)
@@ -32,6 +34,9 @@ def retry(run_id: uuid.UUID, *, by: str) -> Run:
             step.frozen, step.list_length = False, 0
             _reopen(step, StepState.FREEZING)
             reopened.add(node.id)
+        elif step.ended_at and node.reads & reopened and node.id in feed_writes:
+            step.error = "it had already run on the results from before the retry, so what it leads to may be missing."
+            step.save(update_fields=["error"])
         if step.state != StepState.DONE:
             _restore_unreached(step)
     if not reopened:
@@ -51,6 +56,16 @@ def _check_retriable(run: Run) -> None:
         raise Conflict("This run ended because a request was not approved, so it cannot go on. Submit it again.")
     if any(not undo.ended or has_written(undo) for undo in run.undos.all()):
         raise Conflict("This run has been undone, or an undo is under way, so it cannot be retried.")
+
+
+def _feeding_writes(run: Run, nodes: Sequence[Node]) -> set[str]:
+    """The nodes that write, and those that they read, however indirectly."""
+    plan = Plan.from_json(RunSource.objects.values_list("plan", flat=True).get(run=run))
+    feeding = {node.id for node in plan.nodes if node.writes}
+    for node in reversed(nodes):
+        if node.id in feeding:
+            feeding |= node.reads
+    return feeding
 
 
 def _follows(node: Node, reopened: set[str]) -> bool:

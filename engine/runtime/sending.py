@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from django.db.models import Min
+from django.db.models import Min, Q
 
 from engine.models import Budget, EffectState, HoldKind, Step
 from engine.planning.gate import Demand
@@ -54,12 +54,15 @@ def hold_for_budget(work: Work, step: Step, budget: Budget) -> NoReturn:
 
 
 def _when_quiet(work: Work, step: Step, lull: Lull) -> None:
-    """Nothing is in flight. A slow settlement keeps no question from being asked; any other wait does."""
+    """Nothing is in flight. A slow settlement delays no question, and a wait for a `once_key` none about doubt,
+    since that doubt may be what it waits for."""
     waiting = step.effects.filter(due_at__isnull=False)
-    if lull.look_again_at and (not lull.idle or waiting.exclude(state=EffectState.SETTLING).exists()):
+    unsettled = waiting.exclude(state=EffectState.SETTLING)
+    own = unsettled.exclude(Q(state=EffectState.PENDING, error="") & ~Q(once_key=""))
+    if lull.look_again_at and (not lull.idle or own.exists()):
         raise Suspend(lull.look_again_at)
     ask_about_unknowns(work, step, may_resend=True)
-    if step.effects.filter(state=EffectState.PENDING).exists():
+    if step.effects.filter(state=EffectState.PENDING).exists() and not unsettled.exists():
         ask_for_what_waits(work, step)
     if due_at := waiting.aggregate(first=Min("due_at"))["first"]:
         raise Suspend(lull.look_again_at or due_at)

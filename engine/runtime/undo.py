@@ -11,7 +11,7 @@ from engine.planning.plan import Plan
 from engine.runtime import bulk
 from engine.runtime.frozen import CHUNK, check_seals, load
 from engine.runtime.keys import master_key
-from engine.runtime.registry import catalog
+from engine.runtime.registry import Setup, catalog, changes
 from engine.runtime.runs import append_event, lock_run
 from engine.runtime.submission import create, draft
 from engine.workflow.parse import parse
@@ -41,7 +41,7 @@ def undo(run_id: uuid.UUID, *, by: str) -> Run:
             raise _AlreadyUndoing
         if locked.ended_at != run.ended_at:
             raise Conflict("This run was retried while its undo was being planned.")
-        append_event(locked, "run.undo", by=by, run=str(new.id))
+        append_event(locked, "run.undo", by=by, run=str(new.id), through=run.event_count)
 
     try:
         return create(new, workflow, inputs, warnings=warnings, first=claim)
@@ -61,7 +61,8 @@ def _standing_undo(run: Run) -> Run | None:
     last = run.undos.order_by("-created_at").first()
     if last is None or (last.ended and last.state != RunState.SUCCEEDED):
         return None
-    settled_since = run.events.filter(kind="effects.moved", at__gte=last.created_at).exists()
+    asked = run.events.filter(kind="run.undo").latest("number")
+    settled_since = run.events.filter(kind="effects.moved", number__gt=asked.data["through"]).exists()
     return None if last.ended and settled_since else last
 
 
@@ -93,6 +94,8 @@ def _compensation(run: Run) -> tuple[Json, Json, list[str]]:
             warnings.append(f'{unsettled:,} of node "{step.node}" are not settled, and this does not undo them.')
     if not nodes:
         raise Conflict(" ".join(["Nothing in this run is left that can be undone.", *warnings]))
+    drifted = changes(run.pins.latest("number").document, Setup(plan).bindings())
+    warnings += [f"Since the run that this undoes: {change}" for change in drifted]
     return {"title": f"Undo: {run.title}"[:200], "nodes": nodes}, inputs, warnings
 
 

@@ -1,5 +1,6 @@
 """One worker's lease on one run. Every commit made under it checks the lease's fencing number."""
 
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -50,6 +51,7 @@ class Work:
     def __init__(self, run: Run, lapsed: bool, should_yield: Callable[[], bool]) -> None:
         self.run, self.lapsed, self.should_yield = run, lapsed, should_yield
         self.fence, self._wakeups = run.fence, run.wakeups
+        self.long_jobs = threading.Semaphore()  # a crew shares one, to keep threads free for other runs
 
     @classmethod
     def take(cls, run_id: uuid.UUID, should_yield: Callable[[], bool]) -> "Work | None":

@@ -198,3 +198,14 @@ def test_c17_a_small_run_is_not_starved_by_a_huge_one(engine, provider):
     huge.refresh_from_db()
     assert (huge.state, huge.leased, huge.tally["sending"], huge.tally["unknown"]) == ("running", False, 0, 0)
     assert huge.tally["succeeded"] == len(provider.charges), "a clean stop records every call that left"
+
+
+@pytest.mark.parametrize(("concurrency", "large"), [(1, 1), (8, 4)])
+def test_c17_a_small_run_gets_a_slot_on_a_busy_connection(engine, provider, concurrency, large):
+    engine.connect("stripe", "stripe", concurrency=concurrency)
+    provider.latency = 0.1
+    others = [engine.grant(engine.submit(BILLING, rows=customers(3_000))) for _ in range(large)]
+    with crew(8):
+        wait_for(lambda: all(run.tally["succeeded"] for run in others))
+        assert at_rest(engine.grant(engine.submit(BILLING, rows=customers(2)))).state == "succeeded"
+    assert all(run.tally["pending"] for run in others)

@@ -39,6 +39,7 @@ from engine.workflow.nodes import TaskNode
 from engine.workflow.values import at_node
 
 _WHILE_HALTED = timedelta(seconds=1)
+_WHILE_OTHER_TASKS_RUN = timedelta(seconds=2)
 
 
 class _Start(Action):
@@ -83,6 +84,17 @@ def attempt(work: Work, step: Step, node: TaskNode, history: History, guidance: 
     noted = _noted(step)
     if noted.get("attempt") == history.number:
         return _ending(noted)
+    if not work.long_jobs.acquire(blocking=False):
+        raise Suspend(timezone.now() + _WHILE_OTHER_TASKS_RUN)
+    try:
+        _run(work, step, node, history, guidance)
+    finally:
+        work.long_jobs.release()
+    # It may have taken hours, so whatever follows starts from a fresh reading of the run and its pin.
+    raise Suspend(timezone.now())
+
+
+def _run(work: Work, step: Step, node: TaskNode, history: History, guidance: str | None) -> None:
     runner = work.setup.runners.get(work.node_plan(step).action)
     if runner is None or os.name != "posix":
         cause = f'the runner "{node.runner}" has been removed.' if runner is None else "tasks need Linux or macOS."
@@ -102,8 +114,6 @@ def attempt(work: Work, step: Step, node: TaskNode, history: History, guidance: 
     timeout_s = min(runner.timeout_s, node.timeout_s or runner.timeout_s)
     folder.run(runner.command, variables, timeout_s, may_run_until, lambda: _lease(work))
     _come_back(work, step, folder)
-    # It may have taken hours, so whatever follows starts from a fresh reading of the run and its pin.
-    raise Suspend(timezone.now())
 
 
 def _reserve(work: Work, step: Step, effect: Frozen, runner: Runner, noted: Json) -> None:
@@ -150,7 +160,7 @@ def _come_back(work: Work, step: Step, folder: Folder, *, surely_over: bool = Tr
     noted = _noted(step)
     ending = read_ending(folder.report, folder.ending(), noted["variables"])
     with work.commit("dispatch", even_if_woken=True) as run:
-        if (run.stop == Stop.CANCEL or run.ended) and ending.outcome == AttemptOutcome.CRASHED:
+        if run.ending and ending.outcome == AttemptOutcome.CRASHED:
             ending = Ending(AttemptOutcome.FAILED, error="It was ended with its run.", facts=ending.facts)
         ending = replace(ending, facts={"guidance": noted["guidance"]} | ending.facts)
         _move(run, step, EffectState.SETTLING, {"attempt": noted["attempt"], **asdict(ending)})
@@ -189,5 +199,5 @@ def tend_tasks(work: Work) -> None:
         if _effect(step).filter(state=EffectState.SENDING).exists():
             folder = Folder(_noted(step)["folder"])
             _come_back(work, step, folder, surely_over=folder.reap())
-        if work.run.ended or work.run.stop == Stop.CANCEL:
+        if work.run.ending:
             settle(work, step, even_if_woken=True)

@@ -9,8 +9,8 @@ from django.db import Error as DatabaseError
 from django.db import connection
 from django.utils import timezone
 
-from engine.errors import BrokenSeal
-from engine.models import Budget, EffectState, Run, RunState, Step, Stop
+from engine.errors import BrokenSeal, Invalid, Problem
+from engine.models import Budget, EffectState, Run, RunState, Step
 from engine.runtime import rows
 from engine.runtime.budgets import Budgets
 from engine.runtime.dispatch import breaker
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _CLAIMED_PER_SLOT = 3  # for actions that are safe to resend
 _LINGER_S = 0.05
 _NAP_S = 1.0  # a longer wait is a due time on the run instead
+_TURN_S = 2
 _LONGEST_SEND_WINDOW_S = 10
 _WHILE_HALTED = timedelta(seconds=1)
 
@@ -49,6 +50,8 @@ class Dispatcher:
         action, name = work.action(action_id), work.node_plan(step).uses.get(action_id)
         if name is None:
             raise BrokenSeal(f'node "{step.node}" has an effect of {action_id}, which its plan does not name')
+        if name not in work.setup.connections:
+            raise Invalid([Problem(f'node "{step.node}"', f'its connection "{name}" has been removed.', step.node)])
         self._action, self._connection = action, work.setup.connections[name]
         self._retry = work.workflow.nodes[step.position].retry
         allowance = work.pin.allowance(step.node)
@@ -59,6 +62,7 @@ class Dispatcher:
         self._look_again_at: datetime | None = None  # once set, it only waits for what is in flight
         self._broken: BrokenSeal | None = None
         self._batch = 1
+        self._has_slots_since = time.monotonic()
         self._idle_s: float | None = 0  # with nothing in flight: how long until it can do more, if ever
 
     def run(self) -> Lull:
@@ -117,11 +121,12 @@ class Dispatcher:
             pacer = Pacer(self._connection, run.id.hex)
             results = Results(meter, work.key, self._action, self._retry, self._connection.timeout_s)
             for flight in back:
-                results.record(flight, may_resend_later=not run.ended and run.stop != Stop.CANCEL)
+                results.record(flight, may_resend_later=not run.ending)
                 self._backlog.came_back(flight)
             pacer.pause(results.pause_s)
             self._heed(run, pacer)
             slots = pacer.share()
+            self._take_turns(pacer, slots)
             flights = [] if self._look_again_at else self._claim(meter, pacer, slots)
             meter.save()
             out = senders.out + len(flights)
@@ -137,10 +142,16 @@ class Dispatcher:
             return Budgets.lock(run, self._connection.name, self._work.pin.document["budgets"])
         return Budgets(run, [], {})
 
+    def _would_write(self) -> bool:
+        due = any(flight.errand is Errand.SEND for flight in self._backlog.due)
+        return self._may_send and self._action.writes and (due or bool(self._backlog.fresh))
+
     def _heed(self, run: Run, pacer: Pacer) -> None:
         """Everything that ends the claiming, as seen under the locks."""
         now = timezone.now()
-        stopped = run.state != RunState.RUNNING or run.stop or now >= self._work.pin.expires_at
+        stopped = (
+            run.state != RunState.RUNNING or run.stop or (now >= self._work.pin.expires_at and self._would_write())
+        )
         if self._work.woken or pacer.changed or (self._may_send and (stopped or breaker.tripped(self._step.recent))):
             self._wind_up(now)
         elif self._may_send and pacer.halted and self._action.writes:
@@ -148,13 +159,19 @@ class Dispatcher:
         elif pacer.is_paused():
             self._senders.recall()
 
+    def _take_turns(self, pacer: Pacer, slots: int) -> None:
+        if not slots:
+            self._has_slots_since = time.monotonic()
+        elif pacer.is_crowded() and time.monotonic() - self._has_slots_since > _TURN_S:
+            self._look_again_at = self._look_again_at or timezone.now() + timedelta(seconds=4 * _LINGER_S)
+
     def _claim(self, meter: Meter, pacer: Pacer, slots: int) -> list[Flight]:
         action, senders = self._action, self._senders
         # Claiming ahead keeps the senders busy through a commit, but leaves more in doubt after a crash.
         ahead = (action.key_lifetime_s > 0 or not action.writes) and not pacer.rate and senders.threads <= slots
         self._batch = slots if ahead else 1
         window_s = min(self._lease_s, _LONGEST_SEND_WINDOW_S)
-        if self._may_send:
+        if self._would_write():
             window_s = min(window_s, (self._work.pin.expires_at - meter.now).total_seconds())
         room = slots * (_CLAIMED_PER_SLOT if ahead else 1) - senders.out
         if room <= 0:

@@ -44,7 +44,12 @@ class Pacer:
     def share(self) -> int:
         """How many calls this run may have in flight: an even share, as far as the others have made room."""
         others = [held[0] for name, held in self._lanes.items() if name != self._lane]
-        return max(min(math.ceil(self.concurrency / (len(others) + 1)), self.concurrency - sum(others)), 0)
+        even = self.concurrency / (len(others) + 1)
+        return max(min(math.ceil(even) if all(others) else max(int(even), 1), self.concurrency - sum(others)), 0)
+
+    def is_crowded(self) -> bool:
+        """More runs want a slot than there are slots, so those that have one must take turns."""
+        return len(self._lanes) > self.concurrency
 
     @property
     def opens_at(self) -> float:

@@ -13,6 +13,7 @@ from engine.runtime.meter import Meter
 from engine.sealing.keys import MasterKey
 from engine.workflow.nodes import Retry
 
+_LONGEST_SETTLING = timedelta(days=30)
 _WHILE_IT_MAY_NOT_RESEND = timedelta(seconds=60)
 
 
@@ -36,14 +37,22 @@ class Results:
             self._finished(good=True)
         elif isinstance(outcome, Settling) or (flight.errand is Errand.FOLLOW and not isinstance(outcome, Failed)):
             result = outcome.result if isinstance(outcome, Settling) else flight.result
-            due_at = meter.now + timedelta(seconds=poll_wait_s(effect.sent_at, meter.now))
-            meter.move(effect, EffectState.SETTLING, due_at=due_at, result=result)
+            self._settling(effect, result)
         elif flight.errand is Errand.SEND:
             self._sent_in_vain(flight)
         elif flight.errand is Errand.FOLLOW and isinstance(outcome, Failed):
             self._fail(effect, outcome.cause)
         else:
             self._not_found(flight, may_resend_later)
+
+    def _settling(self, effect: Frozen, result: object) -> None:
+        meter = self._meter
+        if effect.sent_at and meter.now - effect.sent_at > _LONGEST_SETTLING:
+            cause = f"It was accepted, but had not settled after {_LONGEST_SETTLING.days} days."
+            meter.move(effect, EffectState.UNKNOWN, error=cause, result=result)
+        else:
+            due_at = meter.now + timedelta(seconds=poll_wait_s(effect.sent_at, meter.now))
+            meter.move(effect, EffectState.SETTLING, due_at=due_at, result=result)
 
     def _sent_in_vain(self, flight: Flight) -> None:
         meter, effect, outcome = self._meter, flight.effect, flight.outcome

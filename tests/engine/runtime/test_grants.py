@@ -77,6 +77,7 @@ def test_the_same_set_has_the_same_digest_however_it_is_worded(engine, held):
         ({"limit": {"cuont": 1}}, "cuont"),
         ({"limit": {"count": True}}, "whole number"),
         ({"limit": {"spend": {"DOLLARS": 1}}}, "DOLLARS"),
+        ({"exclude": 0}, "list of item indexes"),
         ({"rest": "later"}, "skip"),
         ({"ceilings": {"charge": {"count": 1}}}, "only to a plan"),
     ],

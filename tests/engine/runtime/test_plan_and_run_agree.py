@@ -136,7 +136,7 @@ def test_a9_a_run_keeps_its_own_sub_workflow(engine):
     ("change", "said"),
     [
         (lambda: {"encrypted_secret": api.encrypt_secret("sk_live_other")}, "another secret"),
-        (lambda: {"base_url": Connection.objects.get(name="stripe").base_url + "/"}, "now points at"),
+        (lambda: {"base_url": Connection.objects.get(name="stripe").base_url + "/"}, "now points at another place"),
     ],
 )
 def test_a9_a_changed_connection_holds_as_drift(engine, provider, change, said):

@@ -68,6 +68,13 @@ def test_d5_a_write_beyond_the_allowance_holds_and_goes_on_from_its_transcript(e
     assert [message.get("tool_call_id") for message in model.asked[1]["messages"][-2:]] == ["call_0", "call_1"]
 
 
+def test_d5_room_made_for_a_write_that_fails_does_not_go_to_another(engine, model, provider):
+    provider.fault = lambda number, params: "decline" if params["customer"] == "cus_a" else None
+    model.replies = [charges("cus_a", 500_000), charges("cus_b", 500_000), says("Settled.")]
+    run = engine.approve(engine.run(flow(agent())), "overrun")
+    assert (engine.hold(run).document["requested"], engine.charged()) == (usd(1, 500_000), [])
+
+
 def test_d5_a_rejected_overrun_sends_nothing_more(engine, model):
     model.replies = [charges("cus_a", 5000)]
     run = engine.run(flow(agent()))

@@ -1,0 +1,63 @@
+"""Holding a run when things no longer stand as its pin says."""
+
+import json
+
+from django.utils import timezone
+
+from engine.actions.protocol import BadArgument
+from engine.models import EffectState, HoldKind, Step, StepState
+from engine.planning.gate import Demand
+from engine.planning.sizes import Money, Size
+from engine.runtime.frozen import pending_chunks
+from engine.runtime.registry import changes
+from engine.runtime.standing import is_in_force
+from engine.runtime.steps import fail_step
+from engine.runtime.work import Work
+
+
+def check_for_drift(work: Work) -> None:
+    pin, bindings = work.pin, work.setup.bindings()
+    for name in work.setup.without_secret:  # a secret that is missing here is nothing to seal
+        bindings["connections"][name] = pin.document["connections"].get(name)
+    found = work.setup.unset_secrets() + changes(pin.document, bindings)
+    unfinished = [step for step in work.steps if step.ended_at is None]
+    expired = timezone.now() >= pin.expires_at
+    unbacked = pin.document["standing"] and not is_in_force(pin.document["standing"])
+    if (expired or unbacked) and not all(_has_nothing_to_send(work, step) for step in unfinished):
+        expiry = f"The approval expired on {pin.expires_at:%Y-%m-%d at %H:%M} UTC."
+        found.append("The standing approval that it ran under has been revoked or has expired." if unbacked else expiry)
+    if not found:
+        return
+    for action_id, definition in bindings["actions"].items():
+        if definition != pin.document["actions"].get(action_id):
+            _check_prices(work, unfinished, action_id)
+    left = [pin.allowance(step.node).size - step.used for step in unfinished]
+    demand = Demand(size=sum((size for size in left if size.count > 0), Size()))
+    work.hold(HoldKind.DRIFT, None, " ".join(found), demand=demand, details={"changes": found}, bindings=bindings)
+
+
+def _has_nothing_to_send(work: Work, step: Step) -> bool:
+    """Following a payment that takes days to settle needs no fresh approval."""
+    planned = work.plan.node(step.node)
+    if planned is None or step.type not in ("effect", "http"):
+        return planned is None
+    unsent = step.tally.get(EffectState.PENDING) or step.tally.get(EffectState.UNKNOWN)
+    return not planned.writes or (step.state == StepState.ACTIVE and not unsent)
+
+
+def _check_prices(work: Work, steps: list[Step], action_id: str) -> None:
+    """Frozen effects are metered at the price that they were frozen with, so that must still be true."""
+    action = work.setup.catalog.get(action_id)
+    for step in steps if action else ():
+        assert action is not None
+        for chunk in pending_chunks(step, action=action_id):
+            for effect in chunk:
+                args = json.loads(effect.args)
+                try:
+                    money = action.price(args, work.workflow.currency) or Money(0, "")
+                    now = (action.writes, effect.units if action.measured else action.count(args), *money)
+                except BadArgument:
+                    now = None
+                if now != (effect.writes, effect.units, effect.amount, effect.currency):
+                    cause = f"{action_id} has changed, and its frozen items no longer have the class or price"
+                    fail_step(work, step, f'node "{step.node}": {cause} that was approved. Submit what is left again.')
