@@ -3,18 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from engine.api import Crew
-
 from console.approvals.chores import run_due
 from console.chores import Chores
-from console.notifications.outbox import deliver_due
+from console.notifications.outbox import deliver_due, post_due
 from console.schedules.firing import fire_due
+from engine.api import Crew
 
 
 @contextmanager
 def working() -> Iterator[Crew]:
     """Leaving waits for the calls in flight."""
-    crew, chores = Crew(), Chores([deliver_due, run_due, fire_due])
+    crew, chores = Crew(), Chores([deliver_due, post_due, run_due, fire_due])
     crew.start()
     chores.start()
     try:

@@ -18,7 +18,7 @@ from django.urls import reverse
 from console import audit
 from console.accounts.people import mail_password_link
 from console.models.accounts import User
-from console.notifications.outbox import queue_mail
+from console.notifications.notices import queue_mail
 from engine import api
 
 # allauth's name for a change to an account: its kind in the audit trail, and what its owner is told.

@@ -10,11 +10,11 @@ from allauth.socialaccount.models import SocialAccount
 from django.conf import settings
 from django.db import IntegrityError, transaction
 from django.template.loader import render_to_string
-from django.urls import reverse
 
 from console import audit
+from console.addresses import address_of
 from console.models.accounts import SetupLink, User
-from console.notifications.outbox import queue_mail
+from console.notifications.notices import queue_mail
 from console.validation import check_model
 from engine.errors import Conflict
 
@@ -41,8 +41,8 @@ def add_user(
 
 def password_link(user: User) -> str:
     """Lets its holder choose the password. It dies when used, when the person signs in, or after three days."""
-    keys = {"uidb36": user_pk_to_url_str(user), "key": default_token_generator.make_token(user)}
-    return f"{settings.PLANPIN_URL}{reverse('account_reset_password_from_key', kwargs=keys)}"
+    key = default_token_generator.make_token(user)
+    return address_of("account_reset_password_from_key", user_pk_to_url_str(user), key)
 
 
 def mail_password_link(user: User, *, invited_by: str = "") -> None:

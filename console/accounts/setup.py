@@ -3,15 +3,13 @@
 import secrets
 from datetime import timedelta
 
-from django.conf import settings
 from django.db import transaction
-from django.urls import reverse
 from django.utils import timezone
 
 from console import audit
 from console.accounts.people import add_user
-from console.accounts.tokens import digest_of
-from console.models.accounts import SetupLink, User
+from console.addresses import address_of
+from console.models.accounts import SetupLink, User, digest_of
 from engine.errors import Conflict
 from engine.models import Installation
 
@@ -28,7 +26,7 @@ def setup_link() -> str | None:
         return None
     token = secrets.token_urlsafe(32)
     SetupLink.objects.create(digest=digest_of(token), expires_at=timezone.now() + _LIFETIME)
-    return f"{settings.PLANPIN_URL}{reverse('setup', args=[token])}"
+    return address_of("setup", token)
 
 
 def is_live(token: str) -> bool:

@@ -1,6 +1,5 @@
-"""API tokens. They are long and random, so a plain hash keeps them safe."""
+"""Issuing, revoking and recognising API tokens."""
 
-import hashlib
 import secrets
 from datetime import timedelta
 
@@ -12,14 +11,10 @@ from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
 from console import audit
-from console.models.accounts import ApiToken, User
+from console.models.accounts import ApiToken, User, digest_of
 
 PREFIX = "planpin_"  # lets secret scanners recognise a leaked token
 _USE_NOTED_EVERY = timedelta(minutes=5)
-
-
-def digest_of(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 @transaction.atomic

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from django import forms
 
-from console.admin.base import code_box
+from console.admin.forms import RowForm, code_box
 from engine.actions.custom.definition import EXAMPLE, Definition, read_definition
 from engine.actions.protocol import ActionClass
 from engine.data import Json
@@ -43,7 +43,8 @@ class Words(forms.CharField):
 
 class Indented(json.JSONEncoder):
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"indent": 2})
+        options["indent"] = 2
+        super().__init__(**options)
 
 
 def _text(label: str, help_text: str) -> forms.CharField:
@@ -62,7 +63,7 @@ def _choice(label: str, values: Any, blank: str, help_text: str = "") -> forms.C
     return forms.ChoiceField(label=label, required=False, choices=choices, help_text=help_text)
 
 
-class ActionForm(forms.ModelForm):  # type: ignore[type-arg]
+class ActionForm(RowForm):
     summary = _text("Summary", "One sentence, shown in the catalog.")
     noun = Words(", ", label="What it counts", help_text="One and many, as approvers will read them: credit, credits")
     review = Words("\n", label="To review", widget=code_box(2), help_text="Open points, one a line.")

@@ -13,7 +13,8 @@ from django.urls import URLPattern, path
 
 from console import audit
 from console.admin.action_form import SECTIONS, ActionForm
-from console.admin.base import Audited, problems_shown, uploaded
+from console.admin.base import Audited
+from console.admin.forms import problems_shown, uploaded
 from console.admin.panel import site
 from engine.actions.custom.definition import read_definition
 from engine.actions.custom.openapi import draft_actions

@@ -1,14 +1,11 @@
-"""What the panel's pages share: buttons on a row, the audit trail, and errors shown at their fields."""
+"""What the panel's pages share: their addresses, buttons on a row, and the audit trail."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
-from django.core.files.uploadedfile import UploadedFile
 from django.core.paginator import Paginator
+from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
@@ -16,21 +13,26 @@ from django.utils.functional import cached_property
 from django.views.decorators.http import require_POST
 
 from console import audit
-from engine.errors import Invalid, PlanpinError
-from engine.limits import WORKFLOW_BYTES
+from engine.errors import PlanpinError
+
+if TYPE_CHECKING:  # Django's classes are generic only in their stubs
+    _ModelAdmin = admin.ModelAdmin[Any]
+    _Paginator = Paginator[Any]
+else:
+    _ModelAdmin, _Paginator = admin.ModelAdmin, Paginator
 
 COUNTED = 10_000
 
 
-class CappedPaginator(Paginator):  # type: ignore[type-arg]
+class CappedPaginator(_Paginator):
     """Stops counting, so that a list of millions opens as quickly as a short one."""
 
     @cached_property
     def count(self) -> int:
-        return self.object_list.order_by()[:COUNTED].count()  # type: ignore[attr-defined,no-any-return]
+        return cast("QuerySet[Any]", self.object_list).order_by()[:COUNTED].count()
 
 
-class Pages(admin.ModelAdmin):  # type: ignore[type-arg]
+class Pages(_ModelAdmin):
     about = ""  # a sentence for the index and the head of the list
     label = ""  # in place of the model's plural name
     verbs: dict[str, str] = {}  # methods that take (request, row), each with the text of its button
@@ -94,12 +96,12 @@ class Pages(admin.ModelAdmin):  # type: ignore[type-arg]
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         return super().changelist_view(request, {"pages": self, "title": self.heading, "counted": COUNTED})
 
-    def render_change_form(self, request: HttpRequest, context: dict[str, Any], **kwargs: Any) -> Any:  # type: ignore[override]
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         row = kwargs["obj"]
         context["pages"] = self
         if row:
             context |= {"buttons": self.buttons(row), **self.more_about(request, row)}
-        return super().render_change_form(request, context, **kwargs)
+        return super().render_change_form(request, context, *args, **kwargs)
 
     def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> Any:
         return super().render_delete_form(request, context | {"pages": self})
@@ -137,33 +139,3 @@ class Audited(Pages):
 
     def delete_model(self, request: HttpRequest, obj: Any) -> None:
         audit.delete(obj, by=request.user.get_username())
-
-
-@contextmanager
-def problems_shown(form: forms.BaseForm, field: str | None = None) -> Iterator[None]:
-    """Puts each problem of an `Invalid` at the field that it names, or else at `field`."""
-    try:
-        yield
-    except Invalid as error:
-        for problem in error.problems:
-            if problem.place in form.fields:
-                form.add_error(problem.place, problem.cause)
-            else:
-                form.add_error(field, str(problem))
-
-
-def uploaded(file: "UploadedFile[Any]") -> bytes:
-    if (file.size or 0) > WORKFLOW_BYTES:
-        raise Invalid(f"{file.name} is larger than {WORKFLOW_BYTES // 2**20} MB.")
-    data: bytes = file.read()
-    return data
-
-
-def code_box(rows: int) -> forms.Textarea:
-    return forms.Textarea({"rows": rows, "class": "code", "spellcheck": "false"})
-
-
-def secret_field(label: str, help_text: str) -> forms.CharField:
-    """Write-only: it is never drawn with a value, not even beside an error."""
-    widget = forms.PasswordInput({"autocomplete": "new-password"})
-    return forms.CharField(label=label, required=False, widget=widget, help_text=help_text)

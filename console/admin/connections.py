@@ -6,7 +6,8 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
-from console.admin.base import Audited, code_box, problems_shown, secret_field
+from console.admin.base import Audited
+from console.admin.forms import RowForm, code_box, problems_shown, secret_field
 from console.admin.panel import site
 from console.connections import check_connection, probe, provider_named
 from console.models.outbox import Channel
@@ -21,7 +22,7 @@ def _providers() -> list[tuple[str, str]]:
     return [("", "Choose one"), *sorted((provider.name, provider.name) for provider in api.catalog().providers())]
 
 
-class ConnectionForm(forms.ModelForm):  # type: ignore[type-arg]
+class ConnectionForm(RowForm):
     """It cannot name an environment variable: an admin could then send any of the server's to an address of theirs."""
 
     secret = secret_field("Secret", "Encrypted when saved and never shown again. Leave it empty to keep what is there.")
@@ -101,7 +102,7 @@ class Connections(Audited):
         return f"The connection works. {sentence}"
 
 
-class ChannelForm(forms.ModelForm):  # type: ignore[type-arg]
+class ChannelForm(RowForm):
     url = secret_field("Address", "An Apprise address, or a webhook's URL. Leave it empty to keep what is there.")
     secret = secret_field("Signing secret", "For a webhook. Leave it empty to keep what is there.")
 

@@ -9,20 +9,20 @@ from console.accounts.access import proof_of, signed_in, step_up_url
 from console.admin.panel import site
 from console.admin.readonly import OfRun, ReadOnly
 from console.approvals.decide import decide
-from console.approvals.eligibility import why_not
-from console.approvals.wording import headline, noun_of, size_text
+from console.approvals.wording import headline
 from console.models.approvals import ApprovalRequest, Decision, StandingDecision
+from console.views.request_page import RequestPage
 
 
 @admin.register(ApprovalRequest, site=site)
 class Requests(OfRun):
     about = "If you are also an approver, you can decide an open one here."
     run_path = "hold__run"
-    list_display = ["__str__", "run", "proposal", "state", "expires_at"]
+    list_display = ["__str__", "run", "asks_for", "state", "expires_at"]
     list_filter = ["hold__state"]
     list_select_related = ["hold__run"]
     ordering = ["-hold__opened_at"]
-    fields = ["hold", "digest", "size", "terms", "proposed_by", "verdict", "expires_at"]
+    shown = ["hold", "digest", "size", "terms", "proposed_by", "verdict", "expires_at"]
     record_template = "admin/request.html"
     verbs = {"decide": "Decide"}
 
@@ -32,21 +32,15 @@ class Requests(OfRun):
     def state(self, request: ApprovalRequest) -> str:
         return request.hold.state
 
-    def proposal(self, request: ApprovalRequest) -> str:
-        return size_text(request.size, noun_of(request.hold))
+    def asks_for(self, request: ApprovalRequest) -> str:
+        return headline(request.hold)
 
     def verbs_for(self, row: ApprovalRequest) -> list[str]:
         return []  # It has a form of its own.
 
     def more_about(self, request: HttpRequest, row: ApprovalRequest) -> dict[str, Any]:
-        needs_factor = row.verdict["proof"] == "second_factor" and proof_of(request) != "second_factor"
-        return {
-            "approval": row,
-            "title": headline(row.hold),
-            "proposal": self.proposal(row),
-            "why_not": why_not(signed_in(request), row),
-            "step_up": step_up_url(request.path) if needs_factor else "",
-        }
+        page = RequestPage(row, signed_in(request), proof_of(request))
+        return {"page": page, "approval": row, "title": headline(row.hold), "step_up": step_up_url(request.path)}
 
     def decide(self, request: HttpRequest, row: ApprovalRequest) -> str:
         made = decide(
@@ -69,7 +63,7 @@ class Decisions(OfRun):
     list_select_related = ["user"]
     ordering = ["-id"]
     heavy = ("terms",)
-    fields = ["request", "user", "decision", "comment", "via", "proof", "at", "seen_digest", "size", "terms"]
+    shown = ["request", "user", "decision", "comment", "via", "proof", "at", "seen_digest", "size", "terms"]
 
 
 @admin.register(StandingDecision, site=site)
@@ -78,4 +72,4 @@ class StandingDecisions(ReadOnly):
     list_display = ["decision", "user", "standing", "at"]
     list_select_related = ["user", "standing"]
     ordering = ["-id"]
-    fields = ["standing", "user", "decision", "comment", "via", "proof", "at", "digest"]
+    shown = ["standing", "user", "decision", "comment", "via", "proof", "at", "digest"]

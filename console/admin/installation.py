@@ -4,11 +4,11 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.contrib.auth.models import Group
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from console.admin.base import Audited
+from console.admin.forms import RowForm, group_choices
 from console.admin.panel import site
 from console.admin.readonly import ReadOnly
 from console.models.approvals import Deadlines
@@ -29,7 +29,7 @@ class SingleRow(Audited):
         return redirect(self.url("change", 1))
 
 
-class InstallationForm(forms.ModelForm):  # type: ignore[type-arg]
+class InstallationForm(RowForm):
     pin_lifetime_hours = forms.IntegerField(
         label="Pin lifetime, in hours",
         min_value=1,
@@ -62,11 +62,7 @@ class Settings(SingleRow):
         return "Writes may go on."
 
 
-def group_choices(nobody: str) -> list[tuple[str, str]]:
-    return [("", nobody), *Group.objects.order_by("name").values_list("name", "name")]
-
-
-class DeadlinesForm(forms.ModelForm):  # type: ignore[type-arg]
+class DeadlinesForm(RowForm):
     escalate_to = forms.ChoiceField(
         required=False, choices=lambda: group_choices("The admins"), help_text="Who hears of a request left waiting."
     )
@@ -83,4 +79,4 @@ class SigningKeys(ReadOnly):
     about = "The public keys that verify pins and receipts. The newest signs."
     list_display = ["key_id", "created_at"]
     ordering = ["-id"]
-    fields = ["key_id", "created_at", "public_pem"]
+    shown = ["key_id", "created_at", "public_pem"]

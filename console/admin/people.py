@@ -14,6 +14,7 @@ from console.accounts.people import mail_password_link, password_link
 from console.accounts.setup import lock_installation
 from console.accounts.tokens import revoke_tokens
 from console.admin.base import Audited
+from console.admin.forms import RowForm
 from console.admin.panel import site
 from console.admin.readonly import ReadOnly
 from console.models.accounts import ROLES, ApiToken, User
@@ -24,7 +25,7 @@ from engine.models import PolicyRule
 ROLE_FIELDS = [f"is_{role}" for role in ROLES]
 
 
-class UserForm(forms.ModelForm):  # type: ignore[type-arg]
+class UserForm(RowForm):
     groups = forms.ModelMultipleChoiceField(
         Group.objects.order_by("name"),
         required=False,
@@ -52,7 +53,7 @@ class Users(Audited):
     form = UserForm
     fieldsets = [
         (None, {"fields": ["username", "email", "is_active"]}),
-        ("Roles", {"fields": ROLE_FIELDS}),
+        ("Roles", {"fields": [*ROLE_FIELDS]}),
         (None, {"fields": ["groups"]}),
     ]
     # An admin who could change an address could have a colleague's links and password resets sent to themselves.
@@ -108,7 +109,7 @@ class Users(Audited):
         return f"A link is on its way to {user.email}."
 
 
-class GroupForm(forms.ModelForm):  # type: ignore[type-arg]
+class GroupForm(RowForm):
     members = forms.ModelMultipleChoiceField(User.objects.all(), required=False, widget=forms.CheckboxSelectMultiple)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -155,7 +156,8 @@ def _set_members(group: Group, members: set[User], *, by: str) -> None:
 @admin.register(ApiToken, site=site)
 class Tokens(ReadOnly):
     about = "People make their own on their account page. You can revoke one, never read it."
-    fields = list_display = ["name", "user", "created_at", "last_used_at", "revoked_at"]
+    shown = ("name", "user", "created_at", "last_used_at", "revoked_at")
+    list_display = shown
     list_select_related = ["user"]
     verbs = {"revoke": "Revoke"}
 

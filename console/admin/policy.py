@@ -7,8 +7,8 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from console.admin.base import Audited, code_box, problems_shown
-from console.admin.installation import group_choices
+from console.admin.base import Audited
+from console.admin.forms import RowForm, code_box, group_choices, problems_shown
 from console.admin.panel import site
 from console.admin.trial import Trial, try_rule
 from console.models.accounts import User
@@ -20,7 +20,7 @@ from engine.planning.money import currency_code, major_text, parse_amount
 from engine.planning.policy import check_rule
 
 
-class RuleForm(forms.ModelForm):  # type: ignore[type-arg]
+class RuleForm(RowForm):
     when = forms.CharField(widget=code_box(3), help_text="A CEL expression over the facts listed below.")
     quorum = forms.IntegerField(min_value=1, max_value=100, initial=1, help_text="How many people must approve.")
     group = forms.ChoiceField(
@@ -55,7 +55,7 @@ class Rules(Audited):
     change_form_template = "admin/rule_form.html"
 
 
-class BudgetForm(forms.ModelForm):  # type: ignore[type-arg]
+class BudgetForm(RowForm):
     limit = forms.CharField(help_text="An amount such as 25000.00, or with no currency a count of writes.")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -68,8 +68,9 @@ class BudgetForm(forms.ModelForm):  # type: ignore[type-arg]
             self.initial["limit"] = major_text(budget.limit, budget.currency)
 
     def clean_currency(self) -> str:
+        given = self.cleaned_data["currency"]
         try:
-            return self.cleaned_data["currency"] and currency_code(self.cleaned_data["currency"])  # type: ignore[no-any-return]
+            return currency_code(given) if given else ""
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
 

@@ -7,7 +7,8 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
-from console.admin.base import Audited, code_box, problems_shown, uploaded
+from console.admin.base import Audited
+from console.admin.forms import RowForm, code_box, problems_shown, uploaded
 from console.admin.panel import site
 from console.connections import is_variable_name
 from engine.actions.catalog import ModuleSource
@@ -20,7 +21,7 @@ from engine.workflow.values import check_value
 _OWN_VARIABLES = ("PLANPIN_", "DATABASE_URL", "CELERY_BROKER_URL", "EMAIL_URL")
 
 
-class RunnerForm(forms.ModelForm):  # type: ignore[type-arg]
+class RunnerForm(RowForm):
     command = forms.CharField(help_text="The program and its arguments, quoted as in a shell. No shell runs it.")
     environment = forms.CharField(
         required=False, help_text="Names of the worker's variables that it may see, with spaces between them."
@@ -61,7 +62,7 @@ class Runners(Audited):
         return shlex.join(runner.command)
 
 
-class ModuleForm(forms.ModelForm):  # type: ignore[type-arg]
+class ModuleForm(RowForm):
     manifest_file = forms.FileField(label="Manifest", required=False, help_text="The module's JSON manifest.")
     handler_file = forms.FileField(
         label="Handler", required=False, help_text="Its Python file. It runs on the workers, so read it first."

@@ -1,6 +1,7 @@
 """Pages for rows that nobody edits. They show the fields that they list and no other."""
 
 import json
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 from uuid import UUID
@@ -18,11 +19,11 @@ from console.templatetags.pages import when
 from engine.data import printable
 from engine.models.fields import JsonText
 
-_SHOWN = 20_000  # characters of one value
+_LONGEST = 20_000  # characters of one value
 
 
 class ReadOnly(Pages):
-    fields: list[str]  # type: ignore[assignment,misc]
+    shown: Sequence[str]
     heavy: tuple[str, ...] = ()  # columns that a list must not load
     record_template = "admin/record.html"
 
@@ -42,7 +43,7 @@ class ReadOnly(Pages):
             **site.each_context(request),
             "pages": self,
             "title": printable(capfirst(str(row)), 200),
-            "facts": [_fact(row, name) for name in self.fields],
+            "facts": [_fact(row, name) for name in self.shown],
             "buttons": self.buttons(row),
             **self.more_about(request, row),
         }
@@ -76,8 +77,8 @@ def _fact(row: models.Model, name: str) -> tuple[str, str]:
     if value is None or value == "":
         return label, "–"
     if isinstance(field, JsonText):
-        text = "".join(islice(json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value), _SHOWN))
-        return label, format_html("<pre>{}</pre>", printable(text, _SHOWN))
+        text = "".join(islice(json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value), _LONGEST))
+        return label, format_html("<pre>{}</pre>", printable(text, _LONGEST))
     if isinstance(field, models.DateTimeField):
         return label, when(value)
     if isinstance(value, bool):
@@ -86,5 +87,5 @@ def _fact(row: models.Model, name: str) -> tuple[str, str]:
         pages = site.get_model_admin(type(value))
         assert isinstance(pages, Pages)
         return label, format_html('<a href="{}">{}</a>', pages.url("change", value.pk), value)
-    text = printable(str(value), _SHOWN)
+    text = printable(str(value), _LONGEST)
     return label, format_html("<pre>{}</pre>", text) if "\n" in text else text

@@ -23,7 +23,7 @@ class Runs(OfRun):
     list_display = ["title", "state", "submitter", "created_at", "ended_at"]
     list_filter = ["state"]
     ordering = ["-created_at"]
-    fields = [
+    shown = [
         *("id", "state", "error", "submitter", "workflow_name", "workflow_digest", "inputs_digest", "estimate"),
         *("undoes", "standing", "created_at", "ended_at", "event_count", "chain_head"),
     ]
@@ -42,7 +42,7 @@ class Holds(OfRun):
     list_select_related = ["run"]
     ordering = ["-opened_at"]
     heavy = ("document",)
-    fields = ["id", "run", "step", "kind", "state", "opened_at", "closed_at", "closed_by", "digest", "document"]
+    shown = ["id", "run", "step", "kind", "state", "opened_at", "closed_at", "closed_by", "digest", "document"]
 
 
 @admin.register(Pin, site=site)
@@ -52,7 +52,7 @@ class Pins(OfRun):
     list_select_related = ["run"]
     ordering = ["-id"]
     heavy = ("document",)
-    fields = ["run", "number", "digest", "key_id", "signature", "document"]
+    shown = ["run", "number", "digest", "key_id", "signature", "document"]
 
 
 @admin.register(Event, site=site)
@@ -63,7 +63,7 @@ class Events(OfRun):
     ordering = ["-id"]
     run_ordering = ("-number",)
     heavy = ("data",)
-    fields = ["run", "number", "kind", "at", "hash", "data"]
+    shown = ["run", "number", "kind", "at", "hash", "data"]
 
 
 class OfStep(OfRun):
@@ -86,7 +86,7 @@ class Effects(OfStep):
     list_display = ["__str__", "run", "recipient", "price", "state"]
     ordering = ["-step_id", "-index", "-generation"]
     heavy = ("args", "result", "step__output")
-    fields = [
+    shown = [
         *("step", "index", "generation", "action", "recipient", "amount", "currency", "state", "sent_at", "error"),
         *("args", "result"),
     ]
@@ -102,7 +102,7 @@ class Attempts(OfStep):
     ordering = ["-id"]
     run_ordering = ("-step_id", "-effect_id", "-id")
     heavy = ("data", "step__output")
-    fields = ["step", "effect", "outcome", "at", "error", "data"]
+    shown = ["step", "effect", "outcome", "at", "error", "data"]
 
 
 @admin.register(Message, site=site)
@@ -114,7 +114,7 @@ class Outbox(ReadOnly):
     list_select_related = ["user", "channel"]
     ordering = ["-created_at"]
     heavy = ("content",)
-    fields = ["kind", "user", "address", "channel", "request", "state", "created_at", "due_at", "tries", "error"]
+    shown = ["kind", "user", "address", "channel", "request", "state", "created_at", "due_at", "tries", "error"]
 
 
 @admin.register(AuditEntry, site=site)
@@ -125,4 +125,4 @@ class AuditTrail(ReadOnly):
     search_fields = ["subject__exact", "by__exact", "kind__startswith"]
     search_help_text = "A name, or a kind such as connection"
     heavy = ("data",)
-    fields = ["at", "by", "kind", "subject", "data"]
+    shown = ["at", "by", "kind", "subject", "data"]

@@ -44,8 +44,8 @@ def try_rule(draft: PolicyRule, *, replacing: str) -> Trial:
 
 
 def _demand(verdict: Verdict) -> str:
-    if verdict.decision != PolicyRule.Decision.REQUIRE_HUMAN:
-        return "Blocked" if verdict.decision == PolicyRule.Decision.BLOCK else "Approved at once"
+    if verdict.decision != "require_human":
+        return "Blocked" if verdict.decision == "block" else "Approved at once"
     people = "1 person" if verdict.quorum == 1 else f"{verdict.quorum} people"
     groups = f" from {' and '.join(verdict.groups)}" if verdict.groups else ""
     proof = "" if verdict.proof == PolicyRule.Proof.LINK else f", {PolicyRule.Proof(verdict.proof).label.lower()}"

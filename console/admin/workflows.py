@@ -6,14 +6,15 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
-from console.admin.base import Pages, code_box, problems_shown
+from console.admin.base import Pages
+from console.admin.forms import RowForm, code_box, problems_shown
 from console.admin.panel import site
 from console.authoring.saved import save_workflow
 from console.models.workflows import SavedWorkflow
 from engine.errors import Conflict
 
 
-class WorkflowForm(forms.ModelForm):  # type: ignore[type-arg]
+class WorkflowForm(RowForm):
     text = forms.CharField(label="Workflow", strip=False, widget=code_box(24), help_text="JSON or YAML.")
     based_on = forms.IntegerField(widget=forms.HiddenInput, initial=0, min_value=0)
     by = ""
@@ -22,7 +23,7 @@ class WorkflowForm(forms.ModelForm):  # type: ignore[type-arg]
         super().__init__(*args, **kwargs)
         if self.instance.pk:
             latest = self.instance.latest
-            self.initial |= {"text": latest.text, "based_on": latest.number}
+            self.initial.update(text=latest.text, based_on=latest.number)
 
     def is_valid(self) -> bool:
         """`save_workflow` checks and saves in one step, so it runs here, where its refusals can still be shown."""

@@ -1,5 +1,6 @@
 """Approval requests and decisions."""
 
+from dataclasses import replace
 from uuid import UUID
 
 from django.db.models import F, QuerySet
@@ -7,13 +8,13 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from console.addresses import address_of
 from console.api import shapes
 from console.api.base import Endpoint, documented, found
 from console.api.paging import PageQuery, Pager, page_of
 from console.api.shapes import Shape, passed
 from console.approvals import eligibility, wording
 from console.approvals.decide import decide
-from console.approvals.links import address_of
 from console.models.approvals import ApprovalRequest
 from engine import api
 from engine.data import Json
@@ -103,6 +104,12 @@ def _requests() -> QuerySet[ApprovalRequest]:
     return ApprovalRequest.objects.select_related("hold__run")
 
 
+def _terms_in(body: Json) -> api.Terms:
+    """A client that always sends `"exclude": []` or `"rest": "skip"` means to sign what is proposed."""
+    terms = api.Terms.from_json(body)
+    return replace(terms, part=None) if terms.part == api.Part() else terms
+
+
 class Approvals(Endpoint):
     @documented("list_approvals", page_of(ApprovalSummary), parameters=[ApprovalQuery])
     def get(self, request: Request) -> Response:
@@ -134,8 +141,8 @@ class Decisions(Endpoint):
             by=self.user,
             decision=body["decision"],
             digest=body["digest"],
-            comment=body["comment"] or "",
-            terms=api.Terms.from_json(body),
+            comment=body["comment"],
+            terms=_terms_in(body),
             via="api",
             proof="sign_in",
         )

@@ -1,6 +1,7 @@
 """What every endpoint shares: the role check, strict reading of bodies and queries, and its entry in the schema."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import IO, Any, TypeVar
 
 from django.conf import settings
@@ -70,14 +71,19 @@ class Endpoint(APIView):
         return checked(shape, self.request.data)
 
     def query(self, shape: type[Shape]) -> Json:
-        return checked(shape, self.request.query_params.dict())
+        """Clients add parameters of their own, which are ignored. What looks like a mistyped filter is not."""
+        given, known = self.request.query_params.dict(), list(shape().fields)
+        for name in sorted(given.keys() - known):
+            if near := get_close_matches(name, known, n=1, cutoff=0.8):
+                raise serializers.ValidationError({name: f'There is no such parameter. Did you mean "{near[0]}"?'})
+        return checked(shape, {name: value for name, value in given.items() if name in known})
 
 
 def checked(shape: type[Shape], data: Any) -> Json:
     """An unknown key is refused: a mistyped `limit` that went unnoticed would grant the whole list."""
     if not isinstance(data, Mapping):
         raise serializers.ValidationError("The body must be a JSON object.")
-    reader = shape(data=data)
+    reader = shape(data={key: value for key, value in data.items() if value is not None})  # null is as if left out
     known = ", ".join(reader.fields)
     unknown = {key: f"There is no such key here. The keys are {known}." for key in data if key not in reader.fields}
     if not reader.is_valid() or unknown:

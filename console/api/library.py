@@ -1,6 +1,7 @@
 """What an author builds with: the catalog's actions and the saved workflows."""
 
 from bisect import bisect_right
+from typing import Any
 
 from django.db.models import F, OuterRef, QuerySet, Subquery
 from rest_framework import serializers
@@ -24,7 +25,7 @@ class Action(Shape):
     summary = serializers.CharField()
     arguments = passed(shapes.OBJECT, source="schema", help_text="A JSON Schema.")
 
-    def get_fields(self) -> dict[str, serializers.Field]:  # type: ignore[type-arg]
+    def get_fields(self) -> "dict[str, serializers.Field[Any, Any, Any, Any]]":
         classes = [each.value for each in ActionClass]
         return super().get_fields() | {"class": serializers.ChoiceField(classes, source="action_class")}
 

@@ -9,12 +9,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from console import runs
+from console.addresses import address_of
 from console.api import shapes
 from console.api.base import Endpoint, StrictJSONParser, documented, found
 from console.api.paging import PageQuery, Pager, page_of
 from console.api.shapes import Shape, passed
 from console.api.submission import TAKES, read_submission
-from console.approvals.links import address_of
 from console.authoring.saved import latest_document
 from engine import api, models
 from engine.data import Json

@@ -125,7 +125,7 @@ class StandingDecisions(Endpoint):
             by=self.user,
             decision=body["decision"],
             digest=body["digest"],
-            comment=body["comment"] or "",
+            comment=body["comment"],
             via="api",
             proof="sign_in",
         )

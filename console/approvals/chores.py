@@ -1,4 +1,4 @@
-"""What time and changes of policy do to open requests. Safe in many processes: each step rereads under the lock."""
+"""What time and changes of policy or people do to open requests. Each step rereads under the lock."""
 
 import logging
 from datetime import timedelta
@@ -8,12 +8,11 @@ from django.utils import timezone
 
 from console.approvals import telling
 from console.approvals.decide import lock_request
-from console.approvals.eligibility import deciders
 from console.models.approvals import ApprovalRequest
-from console.notifications import notices
 from engine import api
 from engine.data import Json
 from engine.errors import Conflict, Invalid
+from engine.models import HoldKind
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +40,8 @@ def _attend(seen: ApprovalRequest) -> None:
         if now >= request.expires_at:
             api.expire(request.hold)
             return
-        if verdict and request.digest == seen.digest:
-            asked = list(deciders(request).values_list("pk", flat=True))
-            request.verdict = verdict
-            notices.ask(deciders(request).exclude(pk__in=asked), request, "opened")
+        if request.policy_changed:
+            telling.ask_anew(request, verdict if verdict and request.digest == seen.digest else request.verdict)
         request.policy_changed = False
         if request.escalate_at and now >= request.escalate_at:
             request.escalate_at = None
@@ -57,7 +54,10 @@ def _attend(seen: ApprovalRequest) -> None:
 
 
 def _verdict_now(request: ApprovalRequest) -> Json | None:
+    terms = api.Terms.from_json(request.terms)
+    if request.hold.kind == HoldKind.UNKNOWN_OUTCOME:  # a preview needs outcomes, and any give the same verdict
+        terms = api.Terms(outcomes=dict.fromkeys(request.hold.document["details"]["effects"], "unsent"))
     try:
-        return api.preview(request.hold, api.Terms.from_json(request.terms)).verdict.to_json()
+        return api.preview(request.hold, terms).verdict.to_json()
     except (Invalid, Conflict):
         return None  # it cannot be granted as it stands, so a decider's own terms will set the verdict

@@ -8,15 +8,12 @@ from django.utils import timezone
 
 from console.approvals import telling
 from console.approvals.eligibility import Panel, panel_of, signatures
-from console.approvals.errors import Forbidden, NeedsProof
 from console.approvals.wording import names_text, noun_of, outcome_text, size_text
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision, Signature
 from engine import api
 from engine.data import data_digest, printable
 from engine.errors import Conflict, Invalid
-
-__all__ = ["Forbidden", "NeedsProof", "Proof", "Via", "decide"]
 
 Via = Literal["page", "link", "api", "admin"]
 Proof = Literal["link", "sign_in", "second_factor"]
@@ -69,6 +66,7 @@ def lock_request(request: ApprovalRequest) -> ApprovalRequest:
 def checked_comment(decision: str, comment: str) -> str:
     if decision not in Signature.Choice.values:
         raise Invalid('decision: must be "approve" or "reject".')
+    comment = comment.replace("\r\n", "\n")  # a browser counts a line break as one character and sends two
     if len(comment) > COMMENT_LENGTH:
         raise Invalid(f"comment: has {len(comment):,} characters and may have {COMMENT_LENGTH:,}.")
     return printable(comment.strip(), COMMENT_LENGTH)
@@ -78,10 +76,14 @@ def _lapsed(request: ApprovalRequest) -> bool:
     return timezone.now() >= request.expires_at
 
 
-def _check(request: ApprovalRequest, by: User, digest: str) -> None:
-    panel_of(request).admit(by)
+def _require_open(request: ApprovalRequest) -> None:
     if not request.is_open:
         raise Conflict(f"This request is closed. {outcome_text(request.hold)}.")
+
+
+def _check(request: ApprovalRequest, by: User, digest: str) -> None:
+    panel_of(request).admit(by)
+    _require_open(request)
     if digest == request.digest:
         return
     if request.proposed_by:
@@ -96,8 +98,7 @@ def _preview(request: ApprovalRequest, terms: api.Terms | None) -> api.Grant:
     except (Invalid, Conflict):
         # A rival who closed the request meanwhile has moved its items: that is the cause to report.
         request.hold.refresh_from_db()
-        if not request.is_open:
-            raise Conflict(f"This request is closed. {outcome_text(request.hold)}.") from None
+        _require_open(request)
         raise
 
 
@@ -128,12 +129,8 @@ def _approve(request: ApprovalRequest, made: Decision, grant: api.Grant, *, prop
             raise Conflict(f"You have already approved this. It needs {panel.quorum} people, and has {signed}.")
         made = earlier
     else:
-        made.digest, made.grant_digest, made.terms, made.size = (
-            request.digest,
-            grant.digest,
-            request.terms,
-            request.size,
-        )
+        made.digest, made.grant_digest = request.digest, grant.digest
+        made.terms, made.size = request.terms, request.size
         _record(made)
         counted.append(made)
 

@@ -1,10 +1,12 @@
 """Who may decide, and whose signature counts. Always read from the database as it stands now."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Self, TypeVar
+from uuid import UUID
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import F, QuerySet
 
 from console.approvals.errors import Forbidden, NeedsProof
 from console.models.accounts import User
@@ -100,7 +102,9 @@ def signatures(request: ApprovalRequest) -> list[Decision]:
 
 
 def yet_to_sign(request: ApprovalRequest) -> QuerySet[User]:
-    return deciders(request).exclude(pk__in=[signature.user_id for signature in signatures(request)])
+    """A change of policy grants nothing by itself: if it makes the signatures enough, any decider must confirm."""
+    signed = [signature.user_id for signature in signatures(request)]
+    return deciders(request).exclude(pk__in=signed if len(signed) < request.quorum else [])
 
 
 def shortfall(request: ApprovalRequest) -> str | None:
@@ -109,17 +113,27 @@ def shortfall(request: ApprovalRequest) -> str | None:
 
 
 def waiting_for(user: User) -> QuerySet[ApprovalRequest]:
-    """Open requests that this person may decide and has not signed, oldest first."""
+    """The open requests that this person is `yet_to_sign`, oldest first."""
     if not user.has_role("approver"):
         return ApprovalRequest.objects.none()
-    requests = ApprovalRequest.objects.filter(hold__state=HoldState.OPEN)
+    requests = ApprovalRequest.objects.filter(hold__state=HoldState.OPEN).select_related("hold__run")
     if not Installation.get().solo:
         requests = requests.exclude(hold__run__submitter=user.username)
     groups = set(user.groups.values_list("name", flat=True))
-    others = [pk for pk, verdict in requests.values_list("pk", "verdict") if not groups.issuperset(verdict["groups"])]
-    signed = Decision.objects.filter(
-        request=OuterRef("pk"), digest=OuterRef("digest"), grant_digest=OuterRef("grant_digest"), user=user
+    given = Decision.objects.filter(
+        request__in=requests, digest=F("request__digest"), grant_digest=F("request__grant_digest")
     )
-    return (
-        requests.exclude(pk__in=others).exclude(Exists(signed)).select_related("hold__run").order_by("hold__opened_at")
-    )
+    proofs = defaultdict[UUID, dict[int, str]](dict)
+    for pk, signer, proof in given.values_list("request", "user", "proof"):
+        proofs[pk][signer] = proof
+
+    def waits(pk: UUID, verdict: Json) -> bool:
+        if not groups.issuperset(verdict["groups"]):
+            return False
+        if user.pk not in proofs[pk] or not proves(proofs[pk][user.pk], verdict["proof"]):
+            return True
+        # So many have signed an open request only after a change of policy or of people, so this query is rare.
+        return len(proofs[pk]) >= verdict["quorum"] and user in yet_to_sign(ApprovalRequest.objects.get(pk=pk))
+
+    others = [pk for pk, verdict in requests.values_list("pk", "verdict") if not waits(pk, verdict)]
+    return requests.exclude(pk__in=others).order_by("hold__opened_at")

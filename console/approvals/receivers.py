@@ -2,14 +2,15 @@
 
 from datetime import timedelta
 
-from django.db.models.signals import post_delete, post_save
+from django.db.models.signals import m2m_changed, post_delete, post_save
 from django.dispatch import receiver
 from django.utils import timezone
 
 from console.approvals import telling
+from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Deadlines, Decision, Link
 from console.models.outbox import Message
-from engine.models import Hold, PolicyRule, Run
+from engine.models import Hold, Installation, PolicyRule, Run
 from engine.signals import hold_closed, hold_opened, run_ended, run_erased
 
 
@@ -55,6 +56,14 @@ def erase_run(run: Run, **_: object) -> None:
 
 
 @receiver([post_save, post_delete], sender=PolicyRule)
+@receiver(m2m_changed, sender=User.groups.through)
 def note_policy_change(**_: object) -> None:
     """A decision always meets the policy of its moment. This keeps who is shown and asked in step with it."""
     ApprovalRequest.objects.filter(due_at__isnull=False).update(policy_changed=True, due_at=timezone.now())
+
+
+@receiver(post_save, sender=User)
+@receiver(post_save, sender=Installation)
+def note_new_deciders(update_fields: frozenset[str] | None, **_: object) -> None:
+    if update_fields is None or update_fields & {"is_approver", "is_active", "solo"}:
+        note_policy_change()

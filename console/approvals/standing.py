@@ -9,10 +9,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from console import audit, runs
+from console.addresses import address_of
 from console.approvals.decide import Proof, Via, checked_comment
 from console.approvals.eligibility import Panel
 from console.approvals.errors import Forbidden
-from console.approvals.links import address_of
 from console.approvals.wording import moment_text, names_text, size_text
 from console.authoring.saved import latest_document
 from console.models.accounts import User

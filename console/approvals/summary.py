@@ -28,6 +28,8 @@ def request_notice(request: ApprovalRequest, occasion: str, url: str) -> Notice:
     paragraphs = [hold.document["reason"]]
     if request.proposed_by:
         paragraphs.append(f"{request.proposed_by} has set its terms, so earlier approvals no longer count.")
+    if len(signatures(request)) >= request.quorum:
+        paragraphs.append("Its signatures are now enough. Approve it once more to let it run.")
     if too_few := shortfall(request):
         paragraphs.append(too_few)
     facts = [("Workflow", hold.run.title), ("Asked by", hold.run.submitter), *_sizes(hold), *_signing(request)]

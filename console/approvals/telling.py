@@ -7,14 +7,15 @@ link: many approvers never sign in, and it keeps a link in their mail meaning on
 from collections.abc import Iterable
 from dataclasses import replace
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
+from console.addresses import address_of
 from console.approvals.eligibility import deciders, shortfall, yet_to_sign
-from console.approvals.links import address_of
 from console.approvals.summary import narrowed, request_notice
 from console.approvals.wording import headline, moment_text, noun_of, outcome_text, size_text
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Deadlines, Decision
+from console.models.outbox import Message
 from console.notifications import notices
 from console.notifications.notices import Notice
 from engine.data import Json
@@ -36,6 +37,19 @@ def ask(request: ApprovalRequest, occasion: str) -> None:
     notice = request_notice(request, occasion, address_of("request", request.pk))
     notices.announce(f"request.{occasion}", notice, _request_data(request), while_open=request)
     if occasion != "reminder" and shortfall(request):
+        _alert(request, User.objects.with_role("admin"), "Too few approvers")
+
+
+def ask_anew(request: ApprovalRequest, verdict: Json) -> None:
+    """After a change of policy or of people: ask those who are newly needed, and say so if they are now too few."""
+    before, was_short = set(yet_to_sign(request)), shortfall(request)
+    request.verdict = verdict
+    asks = request.messages.filter(kind__in=Message.ASKS).exclude(state=Message.State.DROPPED)
+    aware = set(deciders(request).filter(Q(pk__in=asks.values("user")) | Q(pk__in=request.decisions.values("user"))))
+    # A newcomer is not mailed the whole queue, only the requests that cannot be met without them.
+    spared = before if len(aware) >= request.quorum else before & aware
+    notices.ask(set(yet_to_sign(request)) - spared, request, "opened")
+    if shortfall(request) and not was_short:
         _alert(request, User.objects.with_role("admin"), "Too few approvers")
 
 

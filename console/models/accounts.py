@@ -1,5 +1,6 @@
 """People, their roles, and the secrets by which they prove who they are."""
 
+import hashlib
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -14,6 +15,11 @@ from django.utils import timezone
 from engine.errors import Invalid
 
 ROLES = ("viewer", "author", "approver", "admin")
+
+
+def digest_of(secret: str) -> str:
+    """All that is stored of a token or a link. They are long and random, so a plain hash keeps them safe."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def _holders_of(role: str) -> Q:

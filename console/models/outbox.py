@@ -40,6 +40,8 @@ class Message(models.Model):
         NOTICE = "notice"
         PRIVATE = "private"  # its text is encrypted, and erased once it has gone
 
+    ASKS = (Kind.ASK, Kind.DIGEST)
+
     class State(models.TextChoices):
         WAITING = "waiting"
         SENT = "sent"

@@ -23,7 +23,8 @@ _INERT = str.maketrans({"<": "‹", ">": "›", "[": "(", "]": ")", "@": "＠"})
 
 def set_target(channel: Channel, url: str, secret: str = "") -> None:
     """Check and encrypt a channel's address and signing secret, without saving. An empty one keeps the old."""
-    url = url.strip() or (channel.encrypted_url and api.decrypt_secret(channel.encrypted_url))
+    stored = channel.encrypted_url and api.decrypt_secret(channel.encrypted_url)
+    url = url.strip() or stored
     if channel.kind == Channel.Kind.WEBHOOK:
         if not _is_web_address(url):
             raise Invalid("A webhook needs an address that starts with https:// or http://.")
@@ -34,7 +35,8 @@ def set_target(channel: Channel, url: str, secret: str = "") -> None:
 
         if not apprise.Apprise().add(url):
             raise Invalid("Apprise does not accept this address. One for Slack looks like slack://TOKEN/CHANNEL.")
-    channel.encrypted_url = api.encrypt_secret(url)
+    if url != stored:  # encrypted afresh, the same address would be audited as a new one
+        channel.encrypted_url = api.encrypt_secret(url)
     if secret:
         channel.encrypted_secret = api.encrypt_secret(secret)
 

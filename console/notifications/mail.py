@@ -13,9 +13,11 @@ from django.core.mail import EmailMultiAlternatives, get_connection
 from django.core.mail.backends.base import BaseEmailBackend
 from django.template.loader import render_to_string
 
+from console.addresses import address_of
 from console.approvals.eligibility import yet_to_sign
-from console.approvals.links import address_of, make_link
+from console.approvals.links import make_link
 from console.approvals.summary import request_notice
+from console.logs import redact
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.models.outbox import Message
@@ -85,7 +87,8 @@ class Mailer:
 
 def _refusal(code: int, answer: bytes | str) -> Exception:
     said = answer.decode(errors="replace") if isinstance(answer, bytes) else answer
-    cause = f"The mail server answered {code}: {one_line(said, 200)}"
+    # A spam filter may quote the letter's link, and admins read this text.
+    cause = f"The mail server answered {code}: {one_line(redact(said), 200)}"
     return Undeliverable(cause) if code >= 500 else Unreachable(cause, for_all=False)
 
 

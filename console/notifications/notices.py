@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.models.outbox import Channel, Message
+from engine import api
 from engine.data import Json
 from engine.models import Run
 
@@ -36,11 +37,16 @@ def tell(user: User, subject: str, text: str) -> None:
     notify([user], Notice(subject, paragraphs=text.split("\n\n")))
 
 
+def queue_mail(address: str, subject: str, text: str) -> None:
+    """Plain mail to any address. Its text may hold a secret, such as an invitation: no admin can read it."""
+    Message.objects.create(
+        kind=Message.Kind.PRIVATE, address=address, content={"subject": subject, "text": api.encrypt_secret(text)}
+    )
+
+
 def ask(people: Iterable[User], request: ApprovalRequest, occasion: str) -> None:
     """An ask is worded as it is sent, so one that is still waiting serves for this occasion too."""
-    waiting = request.messages.filter(
-        kind__in=[Message.Kind.ASK, Message.Kind.DIGEST], state=Message.State.WAITING, claimed_at=None
-    )
+    waiting = request.messages.filter(kind__in=Message.ASKS, state=Message.State.WAITING, claimed_at=None)
     already = set(waiting.values_list("user", flat=True))
     Message.objects.bulk_create(
         Message(kind=Message.Kind.ASK, user=person, request=request, content={"occasion": occasion})

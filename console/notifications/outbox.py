@@ -20,10 +20,6 @@ from console.models.outbox import Message
 from console.notifications import channels
 from console.notifications.errors import Undeliverable, Unreachable
 from console.notifications.mail import Mailer
-from console.notifications.notices import tell
-from engine import api
-
-__all__ = ["deliver_due", "queue_mail", "tell"]
 
 log = logging.getLogger(__name__)
 Kind, State = Message.Kind, Message.State
@@ -39,19 +35,16 @@ PASS_SECONDS = 2.0
 BATCH = 200
 
 
-def queue_mail(address: str, subject: str, text: str) -> None:
-    """Plain mail to any address. Its text may hold a secret, such as an invitation: no admin can read it."""
-    Message.objects.create(
-        kind=Kind.PRIVATE, address=address, content={"subject": subject, "text": api.encrypt_secret(text)}
-    )
-
-
 def deliver_due() -> None:
-    """Works for a few seconds at most, beyond a sending that is slow to time out. Call it outside any transaction."""
+    """Mail. It works for a few seconds, beyond a sending that is slow to time out. Call it outside any transaction."""
     _forget_old()
     if settings.EMAIL_CONFIGURED:
         with Mailer() as mailer:
             _work_through(_due().filter(channel=None), mailer.send)
+
+
+def post_due() -> None:
+    """Chat and webhooks. It is a chore of its own, so that a channel that hangs delays no mail."""
     if not settings.PLANPIN_PRACTICE:
         for channel in set(_due().exclude(channel=None).values_list("channel", flat=True)[:BATCH]):
             _work_through(_due().filter(channel=channel), channels.send)
@@ -87,7 +80,7 @@ def _work_through(due: QuerySet[Message], send: Callable[[Sequence[Message]], bo
 @transaction.atomic
 def _claim(seen: Message) -> list[Message]:
     """The messages to send as one: none if another process has this one, several for a digest."""
-    if seen.user_id and seen.kind in (Kind.ASK, Kind.DIGEST):  # the reader's row keeps their limit exact
+    if seen.user_id and seen.kind in Message.ASKS:  # the reader's row keeps their limit exact
         User.objects.select_for_update(no_key=True).filter(pk=seen.user_id).first()
     now = timezone.now()
     mine = _due().filter(pk=seen.pk, kind=seen.kind)

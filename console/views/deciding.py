@@ -95,7 +95,7 @@ class Visit:
                 by=self.reader,
                 decision=str(posted["decision"]),
                 digest=posted.get("digest", ""),
-                comment=posted.get("comment", "").replace("\r\n", "\n"),
+                comment=posted.get("comment", ""),
                 terms=terms,
                 via=self.via,
                 proof=self.proof,

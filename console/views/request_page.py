@@ -193,7 +193,9 @@ class RequestPage:
             "why_not": eligibility.why_not(self.reader, self.approval),
             "shortfall": eligibility.shortfall(self.approval),
             "yet_to_sign": list(eligibility.yet_to_sign(self.approval).values_list("username", flat=True)[:9]),
-            "signed": any(signature.user_id == self.reader.pk for signature in self.signatures),
+            # Signatures that a change of policy has made enough must be confirmed, so their makers are asked again.
+            "signed": len(self.signatures) < self.approval.quorum
+            and any(signature.user_id == self.reader.pk for signature in self.signatures),
         }
 
     @cached_property

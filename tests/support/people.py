@@ -46,10 +46,11 @@ def token_in(letter):
 
 
 class MailServer:
-    """`refusals` maps an address to the SMTP answer that it gets."""
+    """`refusals` maps an address to the SMTP answer that it gets, and `filter` gives the answer to a letter."""
 
     def __init__(self):
         self.letters, self.refusals, self._controller = [], {}, None
+        self.filter = lambda letter: "250 OK"
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.url = f"smtp://127.0.0.1:{self.port}"
@@ -74,7 +75,7 @@ class MailServer:
 
     async def handle_DATA(self, server, session, envelope):
         self.letters.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
-        return "250 OK"
+        return self.filter(self.letters[-1])
 
 
 @pytest.fixture

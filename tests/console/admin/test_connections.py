@@ -112,3 +112,4 @@ def test_a_channels_address_and_secret_are_write_only(panel):
     seen = panel.open(Channel).text + panel.open(channel).text + str(panel.trail())
     for hidden in (SECRET, "private-path", channel.encrypted_url, channel.encrypted_secret):
         assert hidden not in seen
+    assert panel.trail()[-1] == ("channel.changed", {"outcomes": {"from": True, "to": False}})

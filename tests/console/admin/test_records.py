@@ -5,7 +5,7 @@ from console.admin.readonly import OfRun, ReadOnly
 from console.models.approvals import ApprovalRequest, Deadlines, Decision
 from console.models.workflows import SavedWorkflow
 from engine.models import Effect, Installation, PolicyRule
-from tests.support.flows import charge, customers, flow
+from tests.support.flows import FETCH, charge, customers, flow
 
 CHARGE = flow(charge("{{ctx.rows}}"))
 
@@ -28,6 +28,12 @@ def test_an_admin_who_is_an_approver_decides_through_the_panel(engine, approver)
     assert engine.work(run).state == "succeeded"
     assert len(engine.provider.charges) == 2
     assert Decision.objects.get().via == "admin"
+
+
+def test_the_panels_button_never_words_an_unknown_size_as_nothing(engine, approver):
+    engine.submit(flow(FETCH, charge()))
+    pages = approver.open(ApprovalRequest.objects.get()).text + approver.open(ApprovalRequest).text
+    assert "Approve the start, with no writes yet" in pages and "0 charges" not in pages
 
 
 def test_b4_the_requester_cannot_approve_in_the_panel(engine, approver):

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from engine import api
 from engine.models import Attempt, Effect, Run, Step
-from tests.support.deciding import charged, rule
+from tests.support.deciding import charged, overrun, rule
 from tests.support.flows import FETCH, charge, customers, flow
 
 KNOWN = flow(charge("{{ctx.rows}}"))
@@ -66,6 +66,36 @@ def test_a_mistyped_term_is_refused_and_grants_nothing(calls, provider):
     calls.approver.decide(run, status=400, parts={"charge": {"limit": {"count": -1}}})
     calls.approver.decide(run, status=409, digest="0" * 64)
     assert charged(provider) == []
+
+
+def test_terms_that_are_null_or_only_their_defaults_say_nothing(calls, provider):
+    rule(quorum=2)
+    run = submit(calls, files=None)
+    address = f"approvals/{run['open_request']}/"
+    digest = calls.viewer.get(address)["digest"]
+    calls.approver.decide(run, limit=None, ceilings=None, outcomes=None, parts=None, comment=None)
+    calls.second.decide(run, digest=digest, exclude=[], rest="skip")
+    assert charged(provider) == ["cus_0", "cus_1"]
+
+
+def test_default_terms_sign_a_narrowed_proposal_and_do_not_widen_it(calls, people, provider):
+    run = {"id": str(overrun(people, provider, 5).hold.run_id)}
+    rule(quorum=2)
+    calls.approver.decide(run, limit={"count": 2})
+    calls.second.decide(run, exclude=[], rest="skip")
+    assert charged(provider) == ["cus_0", "cus_1"]
+
+
+@pytest.mark.parametrize("index", [0, False, ""])
+def test_an_exclude_that_is_not_a_list_is_refused_and_grants_nothing(calls, provider, index):
+    calls.approver.decide(submit(calls), status=400, parts={"charge": {"exclude": index}})
+    assert charged(provider) == []
+
+
+def test_a_list_ignores_a_strange_parameter_but_not_a_mistyped_filter(calls):
+    submit(calls)
+    assert len(calls.viewer.every("approvals/?state=open&format=json&limit=500&_=17")) == 1
+    assert '"state"' in calls.viewer.get("approvals/?stat=open", 400)["detail"]
 
 
 def test_a_token_counts_as_a_sign_in_and_not_as_a_second_factor(calls):

@@ -9,7 +9,8 @@ from django.utils import timezone
 
 from console import runs
 from console.approvals import eligibility
-from console.approvals.decide import Forbidden, NeedsProof, decide
+from console.approvals.decide import decide
+from console.approvals.errors import Forbidden, NeedsProof
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision
 from engine import api
@@ -299,6 +300,11 @@ def test_a_lowered_quorum_is_met_by_asking_again(people, provider):
     two.delete()
     approve(request, people.approver)
     assert (charged(provider), Decision.objects.count()) == (BOTH, 1)
+
+
+def test_a_line_break_in_a_comment_is_one_character_on_every_route(people):
+    made = approve(planned(people.author), people.approver, comment="a\r\n" * 1000)
+    assert made.comment == "\n".join("a" * 1000)
 
 
 def test_a_refused_decision_leaves_no_trace(people):

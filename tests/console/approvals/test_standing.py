@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from console import runs
 from console.approvals import standing as standings
-from console.approvals.decide import Forbidden, NeedsProof
+from console.approvals.errors import Forbidden, NeedsProof
 from console.authoring.saved import save_workflow
 from console.models.audit import AuditEntry
 from console.notifications.outbox import deliver_due

@@ -11,8 +11,8 @@ from console.models.approvals import Deadlines, Decision, Link
 from console.models.outbox import Message
 from console.notifications.outbox import deliver_due
 from engine import api
-from tests.support.deciding import approve, charged, overrun, planned, reject, reread, rule
-from tests.support.flows import FETCH, flow
+from tests.support.deciding import approve, charged, open_request, overrun, planned, reject, reread, rule
+from tests.support.flows import FETCH, customers, flow, hook
 from tests.support.people import links_in, person, text_of
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -114,6 +114,73 @@ def test_a_change_of_policy_frees_a_request_that_nobody_could_decide(people, pro
     assert told(smtp) == {"approver": ["Approval needed"], "second": ["Approval needed"]}
     approve(request, people.approver)
     assert len(charged(provider)) == 2
+
+
+def test_a_change_of_policy_frees_a_request_about_unknown_outcomes(engine, people, provider):
+    run = engine.submit(flow(hook()), rows=customers(1))
+    approve(open_request(run), people.approver)
+    empty_group = rule(group="finance")
+    provider.fault = lambda number, params: "drop"
+    engine.work_ahead(run)
+    empty_group.delete()
+    run_due()
+    request = open_request(run)
+    approve(request, people.approver, outcomes=dict.fromkeys(request.hold.document["details"]["effects"], "happened"))
+    assert (engine.work(run).state, len(provider.hooks)) == ("succeeded", 1)
+
+
+def test_a_change_of_policy_that_leaves_too_few_says_so_at_once(people, smtp):
+    planned(people.author)
+    told(smtp)
+    rule(quorum=3)
+    assert told(smtp) == {"author": ["Too few approvers"], "admin": ["Too few approvers"]}
+
+
+def test_a_newcomer_is_asked_only_for_requests_that_cannot_be_met_without_them(people, smtp):
+    rule("count > 2", quorum=3)
+    planned(people.author, 2)
+    planned(people.author, 3)
+    told(smtp)
+    people.viewer.set_roles(["approver"])
+    assert told(smtp) == {"viewer": ["Approval needed"]}
+    assert "3 charges" in smtp.to("viewer")[0]["Subject"]
+    person("fourth", "approver")
+    assert told(smtp) == {}
+
+
+def test_whoever_joins_an_empty_group_is_asked(people, smtp):
+    rule(group="finance")
+    planned(people.author)
+    told(smtp)
+    people.second.groups.create(name="finance")
+    assert told(smtp) == {"second": ["Approval needed"]}
+
+
+def test_signers_are_asked_to_confirm_when_a_change_of_policy_makes_them_enough(people, provider, smtp, client):
+    three = rule(quorum=3)
+    request = planned(people.author)
+    approve(request, people.approver)
+    approve(request, people.second)
+    told(smtp)
+    three.quorum = 2
+    three.save()
+    assert told(smtp) == {"approver": ["Approval needed"], "second": ["Approval needed"]}
+    assert "Approve it once more" in " ".join(text_of(smtp.to("second")[-1]).split())
+    assert "waits for the rest" not in client.get(links_in(smtp.to("second")[-1])[0]).text
+    assert (list(eligibility.waiting_for(people.second)), charged(provider)) == ([request], [])
+    approve(request, people.second)
+    assert len(charged(provider)) == 2
+
+
+def test_a_signer_whose_proof_no_longer_counts_is_asked_again(people, smtp):
+    two = rule(quorum=2)
+    request = planned(people.author)
+    approve(request, people.approver, proof="link")
+    told(smtp)
+    two.proof = "sign_in"
+    two.save()
+    assert told(smtp) == {"approver": ["Approval needed"]}
+    assert list(eligibility.waiting_for(people.approver)) == [request]
 
 
 def test_erasing_a_run_erases_what_its_deciders_wrote(people, smtp):

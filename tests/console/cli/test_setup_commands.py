@@ -2,8 +2,7 @@ import sys
 
 import pytest
 
-from console.accounts.tokens import digest_of
-from console.models.accounts import ApiToken, User
+from console.models.accounts import ApiToken, User, digest_of
 from console.models.audit import AuditEntry
 from engine import api
 from engine.models import Connection, Runner

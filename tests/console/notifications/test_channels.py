@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from console.models.outbox import Channel, Message
 from console.notifications.channels import set_target
-from console.notifications.outbox import deliver_due
+from console.notifications.outbox import deliver_due, post_due
 from engine.errors import Invalid
 from tests.support.deciding import planned, reject
 
@@ -56,9 +56,9 @@ def the_manuals_check():
 def test_a_webhook_is_signed_as_the_manual_says_and_gets_the_sign_in_address(people, receiver, settings):
     add_channel("webhook", f"http://{receiver.address}", SECRET)
     request = planned(people.author)
-    deliver_due()
+    post_due()
     reject(request, people.approver)
-    deliver_due()
+    post_due()
     is_from_planpin = the_manuals_check()
     headers, body = receiver.posts[0]
     assert is_from_planpin(headers["Planpin-Signature"], body, SECRET)
@@ -72,7 +72,7 @@ def test_a_webhook_is_signed_as_the_manual_says_and_gets_the_sign_in_address(peo
 def test_chat_goes_through_apprise_with_no_personal_link_and_no_mention(people, receiver, smtp):
     add_channel("apprise", f"json://{receiver.address}")
     request = planned(people.author, title="Pay <!channel> now")
-    deliver_due()
+    post_due()
     ((_, body),) = receiver.posts
     said = json.loads(body)
     assert "2 charges, $100.00" in said["title"] and str(request.pk) in said["message"]
@@ -84,12 +84,12 @@ def test_a_failing_webhook_is_tried_again_and_its_address_stays_secret(people, r
     add_channel("webhook", f"http://{receiver.address}", SECRET)
     receiver.status = status
     planned(people.author)
-    deliver_due()
+    post_due()
     stored = str([*Channel.objects.values(), *Message.objects.values()]) + caplog.text
     assert f"answered {status}" in stored and "hidden-path" not in stored and SECRET not in stored
     receiver.status = 204
     with time_machine.travel(timezone.now() + timedelta(seconds=5)):
-        deliver_due()
+        post_due()
     first, again = (json.loads(body)["id"] for _, body in receiver.posts)
     assert first == again and Message.objects.get(pk=first).state == "sent"
 
@@ -98,7 +98,7 @@ def test_practice_reaches_no_channel(people, receiver, settings):
     settings.PLANPIN_PRACTICE = True
     add_channel("webhook", f"http://{receiver.address}", SECRET)
     planned(people.author)
-    deliver_due()
+    post_due()
     assert receiver.posts == []
 
 
@@ -109,3 +109,12 @@ def test_practice_reaches_no_channel(people, receiver, settings):
 def test_a_channel_that_could_not_work_is_refused(kind, url, secret):
     with pytest.raises(Invalid):
         set_target(Channel(name="x", kind=kind), url, secret)
+
+
+def test_mail_does_not_wait_for_a_channel(people, receiver, smtp):
+    add_channel("webhook", f"http://{receiver.address}", SECRET)
+    planned(people.author)
+    deliver_due()
+    assert smtp.letters and receiver.posts == []
+    post_due()
+    assert len(receiver.posts) == 1

@@ -12,7 +12,8 @@ from console.approvals.links import open_link
 from console.models.approvals import ApprovalRequest, Link
 from console.models.outbox import Message
 from console.notifications import mail, outbox
-from console.notifications.outbox import deliver_due, queue_mail
+from console.notifications.notices import queue_mail
+from console.notifications.outbox import deliver_due
 from engine.models import Budget, Connection
 from engine.signals import hold_opened
 from tests.support.deciding import approve, open_request, overrun, planned
@@ -131,6 +132,15 @@ def test_one_refused_address_does_not_hold_up_the_others(smtp):
     deliver_all()
     states = {message.address[:4]: message.state for message in Message.objects.all()}
     assert states == {"gone": "failed", "full": "waiting", "fine": "sent"}
+
+
+def test_a_link_that_the_mail_server_quotes_is_not_kept(people, smtp, caplog):
+    smtp.filter = lambda letter: f"554 Blocked for its link {links_in(letter)[0]}"
+    planned(people.author)
+    deliver_all()
+    errors = list(Message.objects.values_list("error", flat=True))
+    assert len(errors) == 2 and all("554: Blocked for its link" in error for error in errors)
+    assert not any(token_in(letter) in str(errors) + caplog.text for letter in smtp.letters)
 
 
 def test_private_mail_is_never_readable_in_the_outbox(smtp):

@@ -1,0 +1,51 @@
+"""What the panel's forms share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from django import forms
+from django.contrib.auth.models import Group
+from django.core.files.uploadedfile import UploadedFile
+
+from engine.errors import Invalid
+from engine.limits import WORKFLOW_BYTES
+
+if TYPE_CHECKING:  # Django's class is generic only in its stubs
+    RowForm = forms.ModelForm[Any]
+else:
+    RowForm = forms.ModelForm
+
+
+@contextmanager
+def problems_shown(form: forms.BaseForm, field: str | None = None) -> Iterator[None]:
+    """Puts each problem of an `Invalid` at the field that it names, or else at `field`."""
+    try:
+        yield
+    except Invalid as error:
+        for problem in error.problems:
+            if problem.place in form.fields:
+                form.add_error(problem.place, problem.cause)
+            else:
+                form.add_error(field, str(problem))
+
+
+def uploaded(file: "UploadedFile[Any]") -> bytes:
+    if (file.size or 0) > WORKFLOW_BYTES:
+        raise Invalid(f"{file.name} is larger than {WORKFLOW_BYTES // 2**20} MB.")
+    data: bytes = file.read()
+    return data
+
+
+def code_box(rows: int) -> forms.Textarea:
+    return forms.Textarea({"rows": rows, "class": "code", "spellcheck": "false"})
+
+
+def secret_field(label: str, help_text: str) -> forms.CharField:
+    """Write-only: it is never drawn with a value, not even beside an error."""
+    widget = forms.PasswordInput({"autocomplete": "new-password"})
+    return forms.CharField(label=label, required=False, widget=widget, help_text=help_text)
+
+
+def group_choices(nobody: str) -> list[tuple[str, str]]:
+    return [("", nobody), *Group.objects.order_by("name").values_list("name", "name")]
