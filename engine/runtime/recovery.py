@@ -45,7 +45,7 @@ def _put_in_doubt(work: Work, step: Step) -> None:
 def _count_crash(work: Work) -> None:
     """A node that kills its worker with no call in flight, by the size of its data say, must stop too."""
     step = next((step for step in work.steps if step.state not in (StepState.DONE, StepState.SKIPPED)), None)
-    if step is None:
+    if step is None or step.tally.get(EffectState.SENDING):  # a task under way counts its own crashes
         return
     last_try = step.attempts.exclude(budget=WORKER_CRASHES).order_by("id").values_list("id", flat=True).last()
     progress = [work.run.event_count, step.list_length, last_try]

@@ -106,7 +106,7 @@ def test_c6_a_read_that_kills_its_worker_holds_the_run(engine, provider, dying):
         with dying("after send".__eq__):
             engine.work_ahead(run)
     assert (engine.hold(run).kind, provider.fetches) == ("failures", 3)
-    assert engine.approve(run).state == "succeeded"
+    assert engine.work_ahead(engine.grant(run)).state == "succeeded"
 
 
 def test_c16_a_full_disk_after_a_send_keeps_the_outcome(engine, provider, monkeypatch):
