@@ -1,0 +1,21 @@
+"""Large uploads are for people who have signed in, so that a stranger's form cannot fill the memory."""
+
+from collections.abc import Callable
+
+from django.http import HttpRequest, HttpResponse
+
+_MOST_BYTES = 2 * 1024 * 1024
+
+
+class StrangersMiddleware:
+    """The API is left alone: it reads no body before it has accepted a token."""
+
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self._get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        length = request.META.get("CONTENT_LENGTH") or ""
+        large = length.isdecimal() and int(length) > _MOST_BYTES
+        if large and not request.path.startswith("/api/") and not request.user.is_authenticated:
+            return HttpResponse("Sign in before you send more than 2 MB.\n", status=413, content_type="text/plain")
+        return self._get_response(request)
