@@ -1,5 +1,10 @@
 """The benchmark's call as a Planpin plug-in, so that Planpin uses the same HTTP client as the others."""
 
+import json
+import socket
+import threading
+from urllib.parse import urlsplit
+
 from engine.actions.protocol import Action, Provider, Succeeded
 from engine.planning.sizes import Money
 from tests.benchmarks.calls import pay
@@ -22,8 +27,21 @@ class Pay(PayOnce):
     id, key_lifetime_s = "sink.pay", 3600
 
 
+class PayBare(Pay):
+    """On a bare socket, so that in a huge run the engine's own cost is most of what is timed."""
+
+    id, _mine = "sink.pay_bare", threading.local()
+
+    def send(self, endpoint, call):
+        if not vars(self._mine):
+            self._mine.socket = socket.create_connection(("127.0.0.1", urlsplit(endpoint.base_url).port))
+        body = call.args["customer"].encode()
+        self._mine.socket.sendall(b"POST /pay HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+        return Succeeded(json.loads(self._mine.socket.recv(4096).partition(b"\r\n\r\n")[2]))
+
+
 class Sink(Provider):
-    name, actions = "sink", (Pay(), PayOnce())
+    name, actions = "sink", (Pay(), PayOnce(), PayBare())
 
 
 PROVIDER = Sink()

@@ -78,7 +78,7 @@ class Bench:
 
     def submit(self, items, tag, bound=None):
         fetch = {"id": "fetch", "type": "http", "connection": "list", "method": "GET", "path": f"/rows/{items}"}
-        pay = {"id": "pay", "type": "effect", "action_id": "sink.pay", "for_each": "{{nodes.fetch.rows}}"}
+        pay = {"id": "pay", "type": "effect", "action_id": "sink.pay_bare", "for_each": "{{nodes.fetch.rows}}"}
         pay |= {"for_each_max_size": bound or items, "args": {"customer": tag + "{{ctx.item.customer}}"}}
         status, run = self.planpin.api("POST", "runs/", self.author, {"workflow": {"nodes": [fetch, pay]}})
         assert status == 201, run

@@ -1,0 +1,40 @@
+"""Opens the data folder in PLANPIN_HOME as this version, on the day that it was stored, and finishes its held run."""
+
+import json
+import sys
+from datetime import datetime
+
+import time_machine
+
+from console.demo.provider import PracticeProvider
+from console.startup import open_database
+from tests.stored.make import approve
+
+
+def main(facts):
+    open_database()
+    from django.apps import apps
+
+    from engine import api
+    from engine.models import Connection, Run
+
+    rows = {label: len(list(apps.get_model(label)._base_manager.values())) for label in facts["rows"]}
+    secret = api.endpoint(Connection.objects.get(name="stripe")).secret
+    provider, held = PracticeProvider().start(), Run.objects.get(pk=facts["held"])
+    Connection.objects.filter(name="stripe").update(base_url=provider.url)
+    approve(held)
+    changes = held.holds.get(state="open").document["details"]["changes"]
+    approve(held)
+    return {
+        "rows": rows,
+        "secret": secret,
+        "changes": changes,
+        "charged": sorted(made["customer"] for made in provider.charges),
+        "receipts": ["".join(api.receipt_lines(Run.objects.get(pk=facts[name]))) for name in ("finished", "held")],
+    }
+
+
+if __name__ == "__main__":
+    facts = json.load(sys.stdin)
+    with time_machine.travel(datetime.fromisoformat(facts["at"])):
+        print(json.dumps(main(facts)))
