@@ -53,7 +53,7 @@ class Limit:
         self.amounts = {code: data.get(f"amount-{self.step.position}-{code}", "").strip() for code in self.amounts}
 
     def ceiling(self) -> Ceiling:
-        spend = {code: read_amount(text, code) for code, text in self.amounts.items() if text}
+        spend = {code: 0 if text == "0" else read_amount(text, code) for code, text in self.amounts.items() if text}
         return Ceiling(read_count(self.count) if self.count else None, spend or None)
 
 
@@ -67,6 +67,8 @@ class ListLimit(Limit):
 
     def show_part(self, part: Part) -> None:
         self.show(part.limit)
+        if part.limit.spend is not None:  # a currency that it does not name gets nothing, which an empty box would hide
+            self.amounts = {code: text or "0" for code, text in self.amounts.items()}
         self.excluded, self.rest = set(part.exclude), part.rest
 
     def take(self, data: QueryDict) -> None:

@@ -1,6 +1,6 @@
 """How real `planpin` processes behave with huge runs, many runs and a long history.
 
-python -m tests.benchmarks.scale huge|many|history|idle [--postgres] [--items N]
+python -m tests.benchmarks.scale huge|many|takeover|history|idle [--postgres] [--items N]
 """
 
 import argparse
@@ -167,6 +167,18 @@ def many(bench, options):
     return found
 
 
+def takeover(bench, options):
+    """From kill -9 of a run's worker to the next call by another, with the default lease of 30 seconds."""
+    bench.planpin.approve(bench.submit(50_000, ""), bench.approver)
+    eventually(lambda: seen(bench.sink)["calls"], "the first send")
+    bench.planpin.worker()
+    bench.worker.kill()
+    killed_at = time.time()
+    time.sleep(1)
+    seen(bench.sink)
+    return {"next call after, s": round(eventually(lambda: seen(bench.sink)["first_at"], "a call") - killed_at, 1)}
+
+
 def history(bench, options):
     """The queue, the list of runs and the sweep, before and after 100,000 ended runs with their requests."""
     bench.small_run_s("past")
@@ -209,21 +221,22 @@ def idle(bench, options):
 
 
 def main():
-    cases = {case.__name__: case for case in (huge, many, history, idle)}
+    cases = {case.__name__: case for case in (huge, many, takeover, history, idle)}
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its servers are stopped too
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--items", type=int, default=100_000)
     options = parser.parse_args()
-    postgres = options.postgres or options.case == "many"
+    slow = options.case in ("many", "takeover")
+    postgres = options.postgres or slow
     with contextlib.ExitStack() as stack:
         folder, path = stack.enter_context(scratch())
         variables = {"PYTHONPATH": path, "PLANPIN_LEASE_SECONDS": "30"}
         if postgres:
             variables["DATABASE_URL"] = stack.enter_context(Postgres()).url
             variables["CELERY_BROKER_URL"] = stack.enter_context(Redis()).url
-        url = stack.enter_context(sink(50 if options.case == "many" else 0))
+        url = stack.enter_context(sink(50 if slow else 0))
         bench = Bench(stack.enter_context(Planpin(folder, **variables)), url, postgres)
         for name, figure in cases[options.case](bench, options).items():
             print(f"{name}: {figure}")
