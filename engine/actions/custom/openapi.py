@@ -16,6 +16,8 @@ from engine.errors import Invalid
 _METHODS = ("get", "post", "put", "patch", "delete")
 _MONEY = re.compile(r"amount|cents|price|total|cost", re.IGNORECASE)
 _MINOR_UNITS = re.compile(r"(?:cents|minor|minor_?units)$", re.IGNORECASE)
+_FACTOR = re.compile(r"quantity|qty|unit_?(?:price|amount|cost)|percent|(?:^|_)(?:per|each)_", re.IGNORECASE)
+_PAGING = re.compile(r"page|cursor|offset|after|next", re.IGNORECASE)
 
 
 @dataclass
@@ -94,6 +96,8 @@ def _draft(document: Json, path: str, method: str, item: Json) -> Json:
         draft["price"] = _price(properties, required, review)
         lists = [name for name, schema in properties.items() if schema.get("type") == "array"]
         review += [f'If "{name}" lists the records that one call touches, name it in "count".' for name in lists]
+    elif pages := [name for name in query if _PAGING.search(name)]:
+        review.append(f'It may answer in pages ({", ".join(pages[:5])}). Only one is read until you add "paging".')
     optional = {"query": query, "encoding": encoding, "review": review}
     return {key: value for key, value in (draft | optional).items() if value}
 
@@ -113,9 +117,11 @@ def _body(document: Json, operation: Json, flattener: Flattener) -> tuple[str, J
 
 
 def _price(properties: Json, required: list[str], review: list[str]) -> Json | None:
-    """Priced only where the names leave no doubt of the unit and the currency."""
+    """Priced only where the names leave no doubt of the unit and the currency, and that the amount is the whole."""
     amounts = [name for name in _leaves(properties, "") if _MONEY.search(name)]
-    if len(amounts) == 1 and amounts[0] in required and _MINOR_UNITS.search(amounts[0]) and "currency" in properties:
+    multiplied = any(_FACTOR.search(name) or schema.get("type") == "array" for name, schema in properties.items())
+    whole = len(amounts) == 1 and amounts[0] in required and not multiplied
+    if whole and _MINOR_UNITS.search(amounts[0]) and "currency" in properties:
         return {"argument": amounts[0], "unit": "minor", "currency_argument": "currency"}
     if amounts:
         review.append(f'It may move money ({", ".join(amounts[:5])}), which is not counted until you add "price".')

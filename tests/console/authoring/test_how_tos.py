@@ -22,6 +22,7 @@ from console.schedules.firing import fire_due
 from engine import api
 from engine.planning.sizes import Size
 from engine.workflow.files import read_input
+from tests.engine.actions.conftest import new_server, server  # noqa: F401
 from tests.support.manual import DOCS, examples
 from tests.support.people import team
 
@@ -75,7 +76,7 @@ def test_monthly_billing_runs_unattended_and_stops_in_a_month_that_is_too_large(
     assert engine.charged() == ["cus_0", "cus_1", "cus_2"]
 
 
-def test_the_examples_of_an_api_plan(engine, client):
+def test_the_examples_of_an_api_plan_and_its_action_is_sent(engine, client, server):  # noqa: F811
     page, people = "how-to/bring-what-you-have.md", team()
     client.force_login(people.admin)
     address = reverse("admin:engine_customaction_add")
@@ -83,11 +84,15 @@ def test_the_examples_of_an_api_plan(engine, client):
     filled = re.findall(r"\| (.+) \| `(.+)` \|$", (DOCS / page).read_text(), re.MULTILINE)
     assert client.post(address, {names[label]: value for label, value in filled}).status_code == 302
     engine.connect("support", "http")
-    engine.connect("wallet", "wallet")
+    engine.connect("wallet", "wallet", base_url=server.url)
     tickets, credits = examples(page, "yaml")
     assert planned(tickets) == (50, {})
     run = runs.start(people.author, read_workflow(credits)[0], {"rows": [{"account": "a", "amount": "19.99"}]})
     assert engine.hold(run).document["requested"] == {"count": 1, "spend": {"USD": 1999}}
+    assert engine.approve(run).state == "succeeded"
+    [seen] = server.seen
+    assert (seen.method, seen.target, seen.json) == ("POST", "/accounts/a/credits", {"amount": "19.99"})
+    assert seen.headers["Idempotency-Key"] == run.steps.get().effects.get().key
 
 
 @pytest.mark.processes

@@ -101,3 +101,22 @@ def test_a_damaged_document_gives_drafts_or_a_message(data, damage):
         assert key in ("openapi", "paths"), error
     else:
         assert drafts.actions or drafts.skipped
+
+
+def draft_of(method, operation):
+    [(_, definition)] = draft_actions({"openapi": "3.1.0", "paths": {"/orders": {method: operation}}}, "shop").actions
+    return definition
+
+
+@pytest.mark.parametrize(
+    ("amount", "others"),
+    [("unit_price_cents", {}), ("price_cents", {"quantity": {}}), ("amount_cents", {"payees": {"type": "array"}})],
+)
+def test_an_amount_that_the_service_may_multiply_is_not_taken_for_the_price(amount, others):
+    definition = draft_of("post", body({"required": [amount], "properties": {amount: {}, "currency": {}, **others}}))
+    assert "price" not in definition and f"It may move money ({amount})" in definition["review"][0]
+
+
+def test_a_read_that_may_have_pages_says_that_only_one_is_read():
+    definition = draft_of("get", {"parameters": [{"name": "cursor", "in": "query"}]})
+    assert "Only one is read" in definition["review"][0]
