@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.cache import never_cache
@@ -17,6 +17,7 @@ from console.approvals.errors import Forbidden, NeedsProof
 from console.approvals.links import open_link
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
+from console.views.drafts import find_draft, keep_draft
 from console.views.request_page import RequestPage, seal_of
 from engine.errors import Conflict, Invalid, PlanpinError
 from engine.planning.terms import Terms
@@ -25,6 +26,8 @@ METHODS = ["GET", "HEAD", "POST"]
 # The parts that htmx may ask for, by the id of its target.
 PARTS = ("offer", "items", "insights")
 CHANGED = "Nothing is decided yet. You changed what this grants: read the button, then press it."
+KEPT = "Nothing is decided yet. What you typed is kept: read the button, then press it."
+LOST = "Nothing is decided yet, and any limits or comment that you typed were not kept. Enter them again first."
 
 
 @role_required("viewer")
@@ -67,16 +70,21 @@ class Visit:
         self.request, self.reader, self.via, self.proof = request, reader, via, proof
         target = request.headers.get("HX-Target")
         self.part = target if target in PARTS else None
+        self.typed: QueryDict = request.POST
 
     def answer(self, approval: ApprovalRequest) -> HttpResponse:
         page, posted = self._page(approval), self.request.POST
         if self.request.method != "POST":
+            if "draft" in self.request.GET and self.via == "page" and approval.is_open:
+                return self._resume(page)
             return HttpResponseClientRefresh() if self.part and not approval.is_open else self._show(page)
         current = approval.is_open and posted.get("digest") == approval.digest
         if current:
             page.take(posted)
         if "decision" in posted:
             return self._decide(page, current)
+        if current and "prove" in posted:
+            return self._send_to_prove(approval, posted.get("prove", ""))
         if current:
             return self._show(page)
         if self.part:
@@ -101,7 +109,7 @@ class Visit:
                 proof=self.proof,
             )
         except NeedsProof as error:
-            return redirect(where_to_prove(reverse("request", args=[approval.pk]), error.proof))
+            return self._send_to_prove(approval, error.proof)
         except Invalid as error:
             return self._show(page, f"{error}\nNothing was decided.", 400)
         except (Conflict, Forbidden) as error:
@@ -109,11 +117,23 @@ class Visit:
             return self._show(self._page(fresh), str(error), status_of(error))
         return redirect(self.request.path)
 
+    def _send_to_prove(self, approval: ApprovalRequest, proof: str) -> HttpResponse:
+        draft = keep_draft(approval, self.reader, self.typed)
+        return redirect(where_to_prove(f"{reverse('request', args=[approval.pk])}?draft={draft}", proof))
+
+    def _resume(self, page: RequestPage) -> HttpResponse:
+        """Someone who narrowed a request, and comes back to the whole of it, must be told."""
+        typed = find_draft(page.approval, self.reader, self.request.GET.get("draft", ""))
+        if typed is None:
+            return self._show(page, LOST)
+        self.typed = typed
+        page.take(typed)
+        return self._show(page, KEPT if typed.get("comment") or not page.is_proposal else "")
+
     def _page(self, approval: ApprovalRequest) -> RequestPage:
         return RequestPage(approval, self.reader, self.proof, patient="look" in self.request.GET)
 
     def _show(self, page: RequestPage, notice: str = "", status: int = 200) -> HttpResponse:
-        own_page = reverse("request", args=[page.approval.pk])
         context = {
             "page": page,
             "hold": page.hold,
@@ -121,8 +141,7 @@ class Visit:
             "notice": notice,
             "refused": status >= 400,
             "by_link": self.via == "link",
-            "comment": self.request.POST.get("comment", ""),
-            "prove_at": lambda: where_to_prove(own_page, page.lacks_proof),
+            "comment": self.typed.get("comment", ""),
         }
         name = self.part or ("open" if page.approval.is_open else "closed")
         return render(self.request, f"requests/{name}.html", context, status=status)

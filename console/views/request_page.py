@@ -19,7 +19,7 @@ from console.views.terms import ListLimit, TermsForm
 from engine import api
 from engine.data import Json, data_digest
 from engine.errors import Conflict, Invalid
-from engine.models import Effect, EffectState, HoldKind, Run, Step
+from engine.models import Attempt, AttemptOutcome, Effect, EffectState, HoldKind, Run, Step
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.sizes import Size
 from engine.planning.terms import Terms
@@ -118,7 +118,9 @@ class RequestPage:
 
     @cached_property
     def last_output(self) -> str:
-        output = Step.objects.filter(pk=self.hold.step_id or 0).values_list("output", flat=True).first()
+        """What a yes passes on. The step has no output until then, so it is the last rejected attempt's."""
+        rejected = Attempt.objects.filter(step=self.hold.step_id or 0, effect=None, outcome=AttemptOutcome.REJECTED)
+        output = (rejected.order_by("id").values_list("data", flat=True).last() or {}).get("output")
         return "" if output is None else text_of(output)
 
     @cached_property

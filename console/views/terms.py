@@ -64,6 +64,7 @@ class ListLimit(Limit):
     size: Size
     excluded: set[int] = field(default_factory=set)
     rest: str = "skip"
+    asks: bool = False  # it has a checkpoint of its own, and a part is granted only there
 
     def show_part(self, part: Part) -> None:
         self.show(part.limit)
@@ -73,6 +74,8 @@ class ListLimit(Limit):
 
     def take(self, data: QueryDict) -> None:
         """Rows that were on the page are as their boxes say. The others are as they were."""
+        if self.asks:
+            return
         super().take(data)
         before, listed, kept = (
             _indexes(data.getlist(f"{name}-{self.step.position}")) for name in ("out", "rows", "keep")
@@ -143,8 +146,14 @@ class TermsForm:
                 self._add_list(step, name_of(step, node), hold.document["noun"], size, self._proposal.part)
         self._at_first = self._read()
 
-    def _add_list(self, step: Step, name: str, noun: Sequence[str], size: Size, part: Part | None) -> None:
-        limit = ListLimit(step, name, noun, dict.fromkeys(size.spend, ""), size=size)
+    @property
+    def divisible(self) -> list[ListLimit]:
+        return [limit for limit in self.lists if not limit.asks]
+
+    def _add_list(
+        self, step: Step, name: str, noun: Sequence[str], size: Size, part: Part | None, *, asks: bool = False
+    ) -> None:
+        limit = ListLimit(step, name, noun, dict.fromkeys(size.spend, ""), size=size, asks=asks)
         limit.show_part(part or Part())
         self.lists.append(limit)
 
@@ -152,7 +161,7 @@ class TermsForm:
         name = name_of(step, node)
         if node.frozen:
             size = Size(node.count.value or 0, node.spend.value or {})
-            self._add_list(step, name, node.noun, size, self._proposal.parts.get(node.id))
+            self._add_list(step, name, node.noun, size, self._proposal.parts.get(node.id), asks=node.asks)
             return
         ceiling = self._proposal.ceilings.get(node.id, Ceiling())
         priced = node.spend.value if node.spend.value is not None else node.each

@@ -1,6 +1,10 @@
 """The mailed link: no sign-in, no JavaScript, no Referer and no Origin."""
 
+import re
+from urllib.parse import parse_qs, urlsplit
+
 import pytest
+from django.urls import reverse
 
 from console.accounts import throttle
 from console.approvals.links import make_link
@@ -113,3 +117,37 @@ def test_a_closed_request_says_what_was_granted(holds, follow):
     text = follow(request).text
     assert "second approved 5 charges, $250.00" in text and "Five first." in text
     assert "It skips the rest: 25 charges, $1,250.00." in text
+
+
+def sent_to_sign_in(holds, follow):
+    """A request, and the address to which its approver comes back after narrowing it by link."""
+    rule(proof="sign_in")
+    request = holds.plan()
+    page = follow(request).untick("keep-0", 0).fill({"count-0": "1", "comment": "Only the second"})
+    return request, parse_qs(urlsplit(page.press("Sign in to approve").url).query)["next"][0]
+
+
+def test_what_was_typed_outlasts_a_sign_in(holds, follow, visit, provider):
+    request, back = sent_to_sign_in(holds, follow)
+    page = Page(visit(holds.people.approver), back)
+    assert reread(request).is_open and "Only the second" in page.text
+    assert page.offer == "Approve 1 charge, $20.00"
+    page.approve()
+    assert charged(provider) == ["cus_1"]
+
+
+def test_what_was_typed_reaches_nobody_else_and_its_loss_is_told(holds, follow, visit):
+    _, back = sent_to_sign_in(holds, follow)
+    plain = Page(visit(holds.people.approver), urlsplit(back).path)
+    assert "Only the second" not in plain.text and "were not kept" not in plain.text
+    for user, address in [(holds.people.second, back), (holds.people.approver, f"{plain.url}?draft")]:
+        text = Page(visit(user), address).text
+        assert "Only the second" not in text and "were not kept" in text
+
+
+def test_a_sign_in_that_lapsed_leads_back_to_a_warning(holds, visit):
+    page = Page(visit(holds.people.approver), reverse("request", args=[holds.plan().pk]))
+    del page.client.cookies["sessionid"]
+    page.url = re.search(r'<form method="post" action="([^"]+)" class="request"', page.html)[1]
+    back = parse_qs(urlsplit(page.fill({"count-0": "1"}).approve().url).query)["next"][0]
+    assert "were not kept" in Page(visit(holds.people.approver), back).text

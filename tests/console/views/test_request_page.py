@@ -4,8 +4,11 @@ import pytest
 from django.urls import reverse
 
 from console import runs
+from console.approvals.links import make_link
 from console.views import request_page
+from engine import api
 from engine.models import Budget, RunSource
+from tests.support.autonomy import Job, Model, add_runner, draft, judge, says, task
 from tests.support.deciding import approve, charged, open_request, reread, rule
 from tests.support.flows import FETCH, charge, customers, flow, hook
 from tests.support.holds import OWN_AMOUNT, invoices
@@ -207,3 +210,51 @@ def test_a_viewer_reads_and_cannot_decide(holds, read):
     assert page.offer is None and "cus_2" in page.text
     assert page.client.post(page.url, {**dict(page.fields), "decision": "reject"}).status_code == 403
     assert reread(request).is_open
+
+
+def test_a_node_with_its_own_checkpoint_is_narrowed_there_and_not_on_the_plan(holds, read, provider):
+    request = holds.ask(charge("{{ctx.rows}}", approval="require_human"), rows=customers(3))
+    page = read(request)
+    assert "cus_2" in page.text and "a part" not in page.text and 'type="checkbox"' not in page.html
+    page.approve()
+    assert charged(provider) == []
+    read(open_request(request.hold.run)).untick("keep-0", 1).press("Review").approve()
+    assert charged(provider) == ["cus_0", "cus_2"]
+
+
+def test_a_real_judges_hold_shows_the_last_output_and_passes_it_on(holds, read, visit, provider):
+    holds.engine.connect("llm", "openai", "/v1")
+    Model(provider).replies = [says("First try."), says("Last try.")]
+    run = runs.start(holds.people.author, flow(draft(judge=judge(max_attempts=2, on_cap="hold"))), {})
+    request = open_request(holds.engine.work(run))
+    page = Page(visit(), make_link(request, holds.people.approver))
+    assert "First try." not in page.text
+    assert all(words in page.text for words in ("Turned down 2 times", "too vague", "The last output", "Last try."))
+    page.press("Approve the last output")
+    assert holds.engine.work(run).steps.get().output == "Last try."
+    api.erase(run.pk, by="admin")
+    erased = read(request)
+    assert erased.status == 200 and "Last try." not in erased.text
+
+
+def test_a_real_blocked_task_is_given_the_guidance(holds, read, tmp_path):
+    add_runner()
+    job = Job(tmp_path, "blocked", "done")
+    request = holds.then(holds.ask(task(), job=job.input))
+    page = read(request)
+    assert "no access" in page.text
+    page.fill({"comment": "Use the spare key."}).press("Approve another try")
+    assert holds.engine.work(request.hold.run).state == "succeeded"
+    assert "Use the spare key." in job.given()[1]["guidance"]
+
+
+def test_the_pages_of_an_erased_run_still_open(holds, read, visit):
+    first = holds.plan()
+    run = holds.finish(first, parts={"charge": {"exclude": [1]}})
+    api.erase(run.pk, by="admin")
+    client = visit(holds.people.viewer)
+    for page in (read(first), Page(client, reverse("run", args=[run.pk]))):
+        assert page.status == 200 and "cus_0" not in page.text
+    assert Page(client, reverse("run_items", args=[run.pk, 0])).status == 200
+    assert b"cus_0" not in client.get(reverse("run_results", args=[run.pk])).getvalue()
+    assert read(holds.plan()).offer == "Approve 3 charges, $60.00"
