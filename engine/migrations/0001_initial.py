@@ -799,6 +799,10 @@ class Migration(migrations.Migration):
             model_name="hold",
             index=models.Index(fields=["-opened_at"], name="hold_newest"),
         ),
+        migrations.AddIndex(
+            model_name="hold",
+            index=models.Index(fields=["-closed_at"], name="hold_last_closed"),
+        ),
         migrations.AddConstraint(
             model_name="hold",
             constraint=models.UniqueConstraint(
