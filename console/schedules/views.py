@@ -9,6 +9,7 @@ from django import forms
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.db import IntegrityError
+from django.db.models import Prefetch
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
@@ -19,7 +20,7 @@ from console.authoring.fields import as_typed
 from console.authoring.inputs_form import InputsForm
 from console.authoring.previews import PlanPreview
 from console.authoring.saved import latest_versions, read_workflow
-from console.models.schedules import Schedule
+from console.models.schedules import Firing, Schedule
 from console.models.workflows import SavedWorkflow
 from console.schedules import managing
 from console.schedules.cover import cover_of
@@ -50,10 +51,9 @@ class TimingForm(forms.ModelForm):  # type: ignore[type-arg]
 @role_required("viewer")
 @require_safe
 def schedules(request: HttpRequest) -> HttpResponse:
-    rows = [
-        {"schedule": one, "words": in_words(one.cron), "cover": cover_of(one), "last": one.firings.first()}
-        for one in Schedule.objects.select_related("workflow", "owner").defer("inputs")
-    ]
+    last = Prefetch("firings", Firing.objects.all()[:1], to_attr="last_firings")
+    listed = Schedule.objects.select_related("workflow", "owner").defer("inputs").prefetch_related(last)
+    rows = [{"schedule": one, "words": in_words(one.cron)} for one in listed]
     versions = latest_versions() if signed_in(request).has_role("author") else None
     return render(request, "schedules/list.html", {"rows": rows, "versions": versions})
 

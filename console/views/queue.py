@@ -10,7 +10,7 @@ from console.approvals.eligibility import waiting_for
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.views.lists import paged, render_live
-from engine.models import Budget, HoldState, Run, RunState, StandingApproval
+from engine.models import Budget, Hold, HoldState, Run, RunState, StandingApproval
 from engine.models.runs import ENDED
 
 GLANCE = 6
@@ -38,11 +38,12 @@ def _standing_to_sign() -> QuerySet[StandingApproval]:
 @role_required("viewer")
 @require_safe
 def queue(request: HttpRequest) -> HttpResponse:
-    closed = ApprovalRequest.objects.filter(hold__closed_at__isnull=False).select_related("hold__run")
+    latest = Hold.objects.filter(closed_at__isnull=False).order_by("-closed_at").values("pk")[:GLANCE]
+    closed = ApprovalRequest.objects.filter(pk__in=latest).select_related("hold__run")
     context = {
         "page": paged(request, _open_requests(signed_in(request))),
         "standing": _standing_to_sign(),
-        "closed": closed.order_by("-hold__closed_at")[:GLANCE],
+        "closed": closed.order_by("-hold__closed_at"),
     }
     return render_live(request, "requests/queue.html", context)
 

@@ -48,6 +48,7 @@ class Hold(models.Model):
         indexes = [
             models.Index(fields=["state", "opened_at"], name="hold_queue"),
             models.Index(fields=["-opened_at"], name="hold_newest"),
+            models.Index(fields=["-closed_at"], name="hold_last_closed"),
         ]
         constraints = [models.UniqueConstraint(fields=["run"], condition=Q(state="open"), name="one_open_hold")]
 

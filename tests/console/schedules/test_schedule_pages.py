@@ -1,5 +1,7 @@
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from console.authoring.saved import save_workflow
 from console.models.audit import AuditEntry
@@ -78,3 +80,16 @@ def test_others_can_stop_a_schedule_but_not_change_what_runs_in_its_owners_name(
     assert [status(people.viewer, "pause"), status(people.approver, "pause")] == [403, 302]
     assert [status(people.admin, "resume"), Schedule.objects.get().next_at] == [403, None]
     assert [status(people.admin, "delete"), Schedule.objects.count()] == [302, 0]
+
+
+def test_the_lists_queries_do_not_grow_with_its_schedules(add, client):
+    def queries():
+        with CaptureQueriesContext(connection) as made:
+            assert client.get("/schedules/").status_code == 200
+        return len(made)
+
+    add()
+    few = queries()
+    for number in range(3):
+        add(name=f"Another {number}")
+    assert (Schedule.objects.count(), queries()) == (4, few)
