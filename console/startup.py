@@ -3,14 +3,19 @@
 Every command imports this module, so it imports Django only when called.
 """
 
+import logging
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 ADVISORY_LOCK = int.from_bytes(b"planpin")
 LOCK_PATIENCE_S = 3600
+RESTART_PATIENCE_S = 30
+
+log = logging.getLogger(__name__)
 
 
 def start_django(settings_module: str = "console.settings") -> None:
@@ -30,6 +35,23 @@ def open_database() -> None:
     with schema_lock():
         migrate()
         api.prepare_keys()
+
+
+def await_database() -> None:
+    """As `open_database`, for a process that keeps running: it may be starting while PostgreSQL restarts."""
+    start_django()
+    from django.db import InterfaceError, OperationalError, connection
+
+    give_up_at = time.monotonic() + RESTART_PATIENCE_S
+    while True:
+        try:
+            return open_database()
+        except (InterfaceError, OperationalError) as error:
+            if connection.vendor == "sqlite" or time.monotonic() > give_up_at:
+                raise
+            log.warning("Waiting for the database: %s", str(error).partition("\n")[0])
+            connection.close()
+            time.sleep(1)
 
 
 def migrate() -> None:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from console.environment import DEFAULT_PORT, LOOPBACK_HOSTS, variable
-from console.startup import open_database
+from console.startup import await_database
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def serve(
         os.environ["PLANPIN_URL"] = f"http://{'[::1]' if host == '::1' else '127.0.0.1'}:{listener.getsockname()[1]}"
         if host not in LOOPBACK_HOSTS:
             print("Set PLANPIN_URL to the address that people use: no other host name is served.", file=sys.stderr)
-    open_database()
+    await_database()
 
     from django.conf import settings
     from django.db import connection
@@ -53,7 +53,7 @@ def worker() -> None:
     from console import server
 
     server.stop_on_signals()
-    open_database()
+    await_database()
 
     from django.conf import settings
     from django.db import connection

@@ -129,3 +129,13 @@ def test_c1_scaled_out_outlives_the_broker_and_a_database_restart(tmp_path, prov
         assert provider.calls == len(provider.charges) == 9
         assert (worker.stop(), server.stop(signal.SIGINT)) == (0, 0)
         assert "unregistered" not in worker.output and "raised unexpected" not in worker.output
+
+
+@pytest.mark.postgres
+def test_a_worker_that_starts_while_the_database_is_down_waits_for_it(tmp_path):
+    with Postgres() as database, Planpin(tmp_path, DATABASE_URL=database.url) as planpin:
+        database.stop()
+        worker = planpin.spawn("worker")
+        worker.wait_until(lambda: "Waiting for the database" in worker.output, "it waits")
+        database.start()
+        worker.wait_until(lambda: "The worker has started" in worker.output, "it starts")
