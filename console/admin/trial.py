@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from console.approvals.wording import estimate_text
 from engine import api
-from engine.models import PolicyRule, Run, RunSource
+from engine.models import PolicyRule, Run
 from engine.planning.plan import Plan
 from engine.planning.policy import Rule, Verdict, evaluate, facts_of
 
@@ -34,7 +34,7 @@ def try_rule(draft: PolicyRule, *, replacing: str) -> Trial:
     runs = list(Run.objects.order_by("-created_at")[:RUNS_TRIED])
     differences = []
     for run in runs:
-        stored = RunSource.objects.values_list("plan", flat=True).get(run=run)
+        stored = run.stored("plan")
         facts = facts_of(Plan.from_json(stored), submitter=run.submitter, workflow=run.saved_name)
         now, then = evaluate(facts, current), evaluate(facts, proposed)
         if _demand(now) != _demand(then):

@@ -50,7 +50,7 @@ class Run(RunSummary):
 
     @extend_schema_field(shapes.PLAN)
     def get_plan(self, run: models.Run) -> Json:
-        plan: Json = models.RunSource.objects.values_list("plan", flat=True).get(run=run)
+        plan: Json = run.stored("plan")
         return plan
 
     @extend_schema_field(shapes.list_of(shapes.OBJECT))

@@ -10,7 +10,7 @@ from console.views.graph import Box, Graph, lay_out
 from console.views.terms import name_of
 from engine.data import printable
 from engine.errors import Invalid
-from engine.models import Hold, HoldKind, Run, RunSource, Step, StepState
+from engine.models import Hold, HoldKind, Run, Step, StepState
 from engine.planning.money import format_spend
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.sizes import Size
@@ -30,7 +30,7 @@ NO_OUTLINE = Outline({}, {}, "USD")  # its nodes are drawn with no edges
 
 
 def plan_of(run: Run) -> Plan:
-    return Plan.from_json(RunSource.objects.values_list("plan", flat=True).get(run=run))
+    return Plan.from_json(run.stored("plan"))
 
 
 def outline_of(run: Run) -> Outline:
@@ -41,7 +41,7 @@ def outline_of(run: Run) -> Outline:
     outline: Outline | None = cache.get(key)
     if outline is None:
         try:
-            workflow = parse(RunSource.objects.values_list("workflow", flat=True).get(run=run))
+            workflow = parse(run.stored("workflow"))
         except Invalid:  # a page must open even on a stored workflow that this version refuses
             return NO_OUTLINE
         needs = {node.id: node.reads | ({node.parent} if node.parent else set()) for node in workflow.nodes}

@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from engine.data import Json
 from engine.models.effects import EffectState
 from engine.models.fields import JsonText
 from engine.planning.sizes import Size, add_spend
@@ -91,6 +92,11 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return f"{self.title} ({self.id.hex[:8]})"
+
+    def stored(self, part: str) -> Json:
+        """Its "plan", "workflow" or "inputs", read afresh and without the other two."""
+        value: Json = RunSource.objects.values_list(part, flat=True).get(run=self)
+        return value
 
     @property
     def saved_name(self) -> str:

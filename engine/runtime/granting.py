@@ -16,7 +16,6 @@ from engine.models import (
     HoldKind,
     HoldState,
     Run,
-    RunSource,
     RunState,
     Step,
     Stop,
@@ -45,7 +44,7 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
     if granted.hold_id != fresh.id:
         raise Conflict("This grant was worked out for another request.")
     close_hold(fresh, HoldState.APPROVED, [approver.name for approver in approvers], comment)
-    plan = Plan.from_json(RunSource.objects.values_list("plan", flat=True).get(run=run))
+    plan = Plan.from_json(run.stored("plan"))
     verdict = verdict_at(plan, granted.total, submitter=run.submitter, workflow=run.saved_name)
     require_quorum(verdict, approvers)
     if subject := _next_subject(fresh, plan):

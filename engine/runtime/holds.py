@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from engine.data import Json, data_digest
 from engine.errors import Conflict, Invalid
-from engine.models import Hold, HoldKind, HoldState, Run, RunSource, RunState, Step
+from engine.models import Hold, HoldKind, HoldState, Run, RunState, Step
 from engine.planning.allowances import total_of
 from engine.planning.gate import Demand, Excess
 from engine.planning.plan import Plan
@@ -90,7 +90,7 @@ def forced_before(run: Run, step: Step | None) -> list[str]:
     if not forced or step is None:
         return forced
     sources = {step.node}
-    for node in reversed(parse(RunSource.objects.values_list("workflow", flat=True).get(run=run)).nodes):
+    for node in reversed(parse(run.stored("workflow")).nodes):
         if node.id in sources:
             sources |= node.reads | ({node.parent} if node.parent else set())
     return [node for node in forced if node in sources]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from engine.data import Json, data_digest
 from engine.errors import BrokenSeal, Conflict, Invalid
-from engine.models import EffectState, Hold, HoldKind, RunSource, Step
+from engine.models import EffectState, Hold, HoldKind, Step
 from engine.planning.allowances import Allowance, ranges_through, total_of
 from engine.planning.grants import Priced, Selection, refuse, select, within_limit
 from engine.planning.money import format_money
@@ -41,7 +41,7 @@ def preview(hold: Hold, terms: Terms) -> Grant:
         raise Conflict("The seal is broken: this request is not as it was opened. It can only be rejected.")
     _check_terms_apply(hold, terms)
     run, size = hold.run, Size.from_json(hold.document["requested"])
-    plan = Plan.from_json(hold.document.get("plan") or RunSource.objects.values_list("plan", flat=True).get(run=run))
+    plan = Plan.from_json(hold.document.get("plan") or run.stored("plan"))
     if hold.kind == HoldKind.PLAN:
         allowances = _for_plan(hold, plan, terms)
         size = total_of(allowances)

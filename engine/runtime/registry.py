@@ -11,7 +11,7 @@ from django.conf import settings
 from engine.actions.catalog import Catalog, ModuleSource, load_catalog
 from engine.actions.protocol import ActionClass, Call, Endpoint
 from engine.data import Json, data_digest, dumps
-from engine.models import Connection, CustomAction, Effect, Installation, Module, PolicyRule, Runner, RunSource
+from engine.models import Connection, CustomAction, Effect, Installation, Module, PolicyRule, Runner
 from engine.planning.plan import Plan
 from engine.planning.planner import ConnectionFacts, Planned, make_plan
 from engine.planning.policy import Rule
@@ -82,9 +82,7 @@ def solo() -> bool:
 
 def where_to_look(effect: Effect) -> str:
     """How a person can find an effect in doubt at its provider."""
-    node = Plan.from_json(RunSource.objects.values_list("plan", flat=True).get(run_id=effect.step.run_id)).node(
-        effect.step.node
-    )
+    node = Plan.from_json(effect.step.run.stored("plan")).node(effect.step.node)
     connection = Connection.objects.filter(name=node.uses.get(effect.action) if node else None).first()
     action = catalog().get(effect.action)
     if action is None or connection is None:

@@ -40,7 +40,7 @@ def erase(run_id: uuid.UUID, *, by: str) -> None:
     with transaction.atomic():
         run = lock_run(run_id)
         run.steps.update(output=None, constants=None, error=_blanked())
-        plan = RunSource.objects.values_list("plan", flat=True).get(run=run)
+        plan = run.stored("plan")
         RunSource.objects.filter(run=run).update(plan=_outline(plan), workflow={"nodes": []}, inputs={})
         for hold in run.holds.all():
             if "plan" in hold.document:

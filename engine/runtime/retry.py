@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from django.db import transaction
 
 from engine.errors import BrokenSeal, Conflict
-from engine.models import Effect, EffectState, HoldState, Run, RunSource, RunState, Step, StepState
+from engine.models import Effect, EffectState, HoldState, Run, RunState, Step, StepState
 from engine.planning.plan import Plan
 from engine.runtime import bulk
 from engine.runtime.ending import NOT_REACHED, has_written
@@ -23,7 +23,7 @@ from engine.workflow.parse import parse
 def retry(run_id: uuid.UUID, *, by: str) -> Run:
     run = lock_run(run_id)
     _check_retriable(run)
-    nodes = parse(RunSource.objects.values_list("workflow", flat=True).get(run=run)).nodes
+    nodes = parse(run.stored("workflow")).nodes
     reopened, feed_writes = set[str](), _feeding_writes(run, nodes)
     for step, node in zip(run.steps.all(), nodes, strict=True):
         if isinstance(node, CallNode) and step.frozen and _renew_failures(step):
@@ -60,7 +60,7 @@ def _check_retriable(run: Run) -> None:
 
 def _feeding_writes(run: Run, nodes: Sequence[Node]) -> set[str]:
     """The nodes that write, and those that they read, however indirectly."""
-    plan = Plan.from_json(RunSource.objects.values_list("plan", flat=True).get(run=run))
+    plan = Plan.from_json(run.stored("plan"))
     feeding = {node.id for node in plan.nodes if node.writes}
     for node in reversed(nodes):
         if node.id in feeding:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from engine.data import Json
 from engine.errors import BrokenSeal, Conflict
-from engine.models import EffectState, HoldState, Run, RunSource, RunState, Step
+from engine.models import EffectState, HoldState, Run, RunState, Step
 from engine.planning.plan import Plan
 from engine.runtime import bulk
 from engine.runtime.frozen import CHUNK, check_seals, load
@@ -67,7 +67,7 @@ def _standing_undo(run: Run) -> Run | None:
 
 
 def _compensation(run: Run) -> tuple[Json, Json, list[str]]:
-    plan = Plan.from_json(RunSource.objects.values_list("plan", flat=True).get(run=run))
+    plan = Plan.from_json(run.stored("plan"))
     nodes, inputs, warnings = list[Json](), dict[str, list[Json]](), list[str]()
     for step in reversed(run.steps.all()):
         planned = plan.node(step.node)

@@ -15,7 +15,7 @@ from django.utils import timezone
 from engine.actions.protocol import Action
 from engine.data import Json, data_digest
 from engine.errors import BrokenSeal
-from engine.models import Run, RunSource, Step
+from engine.models import Run, Step
 from engine.planning.gate import SpendLimit
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.sizes import Size
@@ -116,7 +116,7 @@ class Work:
 
     def _pinned(self, part: str) -> Json:
         try:
-            value: Json = RunSource.objects.values_list(part, flat=True).get(run=self.run)
+            value: Json = self.run.stored(part)
         except ValueError:
             raise BrokenSeal(f"its stored {part} cannot be read") from None
         if data_digest(value) != self.pin.document[part]:
