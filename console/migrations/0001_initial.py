@@ -75,12 +75,12 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="SetupLink",
             fields=[
-                ("digest", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("token_hash", models.CharField(max_length=64, primary_key=True, serialize=False)),
                 ("expires_at", models.DateTimeField()),
             ],
         ),
         migrations.CreateModel(
-            name="Tally",
+            name="Throttle",
             fields=[
                 ("key", models.CharField(max_length=200, primary_key=True, serialize=False)),
                 ("count", models.PositiveIntegerField(default=1)),
@@ -155,7 +155,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=100)),
-                ("digest", models.CharField(editable=False, max_length=64, unique=True)),
+                ("token_hash", models.CharField(editable=False, max_length=64, unique=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now, verbose_name="made")),
                 ("last_used_at", models.DateTimeField(blank=True, null=True, verbose_name="last used")),
                 ("revoked_at", models.DateTimeField(blank=True, null=True, verbose_name="revoked")),

@@ -61,7 +61,10 @@ class Migration(migrations.Migration):
                     models.FloatField(
                         default=30,
                         help_text="Seconds that one call may take.",
-                        validators=[django.core.validators.MinValueValidator(0.1)],
+                        validators=[
+                            django.core.validators.MinValueValidator(0.1),
+                            django.core.validators.MaxValueValidator(3600),
+                        ],
                         verbose_name="timeout",
                     ),
                 ),
