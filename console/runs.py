@@ -13,6 +13,7 @@ from engine.models import Run
 VERBS: dict[str, Callable[..., Run]] = {
     "cancel": api.cancel,
     "pause": api.pause,
+    "reconcile": api.reconcile,
     "resume": api.resume,
     "retry": api.retry,
     "undo": api.undo,

@@ -12,7 +12,7 @@ from django.db.models import Q, QuerySet
 from console.addresses import address_of
 from console.approvals.eligibility import deciders, shortfall, yet_to_sign
 from console.approvals.summary import narrowed, request_notice
-from console.approvals.wording import headline, moment_text, noun_of, outcome_text, size_text
+from console.approvals.wording import headline, moment_text, noun_of, outcome_text, reconciles, size_text
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Deadlines, Decision
 from console.models.outbox import Message
@@ -72,7 +72,11 @@ def request_closed(request: ApprovalRequest) -> None:
     if hold.comment:
         paragraphs.append(f"{'Reason' if hold.state == HoldState.REJECTED else 'Comment'}: {hold.comment}")
     if hold.state in (HoldState.REJECTED, HoldState.EXPIRED):
-        paragraphs.append("The run ends here, and nothing that was waiting for this approval is sent.")
+        paragraphs.append(
+            "The run stays as it ended, and these calls stay in doubt."
+            if reconciles(hold)
+            else "The run ends here, and nothing that was waiting for this approval is sent."
+        )
     heading = f"{hold.get_state_display()}: {what}"
     notice = _about(run, heading, paragraphs, [])
     notices.announce("request.closed", notice, _request_data(request), outcome=True, run=run)

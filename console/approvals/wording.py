@@ -29,6 +29,11 @@ def noun_of(hold: Hold) -> Sequence[str]:
     return hold.document.get("noun") or WRITES
 
 
+def reconciles(hold: Hold) -> bool:
+    """It asks about the doubt that its run had already ended with, so no answer sends or ends anything."""
+    return "asked_by" in hold.document["details"]
+
+
 def headline(hold: Hold) -> str:
     """What is at stake, in the few words that open a page or a mail."""
     document, noun = hold.document, noun_of(hold)

@@ -127,12 +127,16 @@ class RequestPage:
     def doubts(self) -> list[Doubt]:
         assert self.hold.step is not None
         keys = set(self.document["details"]["effects"])
-        effects = self.hold.step.effects.filter(state=EffectState.UNKNOWN).order_by("index")
+        unknown = self.hold.step.effects.filter(state=EffectState.UNKNOWN).order_by("index")
+        effects = [effect for effect in unknown if effect.key in keys]
         return [
-            Doubt(effect, api.where_to_look(effect), self.form.outcomes.get(effect.key, ""))
-            for effect in effects
-            if effect.key in keys
+            Doubt(effect, place, self.form.outcomes.get(effect.key, ""))
+            for effect, place in zip(effects, api.places_to_look(self.hold.step, effects), strict=True)
         ]
+
+    @property
+    def reconciles(self) -> bool:
+        return wording.reconciles(self.hold)
 
     # Its lists
 
@@ -226,8 +230,11 @@ class RequestPage:
         return self._offer(Size.from_json(self.approval.size), terms, "", self.approval.verdict)
 
     def _unanswered(self, terms: Terms) -> int:
+        """How many more answers it needs. A run that has ended waits for none, so there one is enough."""
         if self.hold.kind != HoldKind.UNKNOWN_OUTCOME:
             return 0
+        if self.reconciles:
+            return 0 if terms.outcomes else 1
         return len(set(self.document["details"]["effects"]) - set(terms.outcomes))
 
     def _offer(self, size: Size, terms: Terms, seal: str, verdict: Json) -> Offer:

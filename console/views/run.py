@@ -25,7 +25,7 @@ from engine import api
 from engine.errors import Conflict, Invalid
 from engine.models import EffectState, HoldState, Run, RunState, Step
 from engine.planning.money import major_text
-from engine.planning.wording import WRITES
+from engine.planning.wording import noun_of
 
 RESULT_COLUMNS = (
     *("node", "item", "effect", "action", "state", "recipient", "amount", "currency"),
@@ -48,6 +48,11 @@ VERBS = {
         "Items that certainly failed are sent again as new effects, within the pin. Nothing that succeeded, or whose "
         "outcome is unknown, is sent again.",
     ),
+    "reconcile": Verb(
+        "Settle what is in doubt",
+        "This opens a request in which an approver says which of the calls in doubt happened. Nothing is sent, and "
+        "the run stays as it ended.",
+    ),
     "undo": Verb(
         "Ask for an undo",
         "This makes a new run that offsets what succeeded, as a refund offsets a charge. It needs its own approval, "
@@ -65,14 +70,15 @@ def _get_run(run_id: UUID) -> Run:
     return get_object_or_404(Run.objects.prefetch_related("steps"), pk=run_id)
 
 
-def _offered(user: User, run: Run) -> dict[str, Verb]:
+def _offered(user: User, run: Run, *, asking: bool) -> dict[str, Verb]:
     """The verbs worth a button. The engine has the last word on each."""
-    tally = run.tally
+    tally, over = run.tally, run.ended and not asking and not run.erased_at
     fits = {
         "pause": run.state == RunState.RUNNING and not run.stop,
         "resume": run.state == RunState.PAUSED,
-        "retry": run.state in (RunState.PARTIAL, RunState.FAILED) and tally["failed"] > 0 and not run.erased_at,
-        "undo": run.ended and tally["succeeded"] > 0 and not run.undoes_id and not run.erased_at,
+        "retry": over and run.state in (RunState.PARTIAL, RunState.FAILED) and tally["failed"] > 0,
+        "reconcile": over and tally["unknown"] > 0,
+        "undo": over and tally["succeeded"] > 0 and not run.undoes_id,
         "cancel": not run.ending,
     }
     return {name: verb for name, verb in VERBS.items() if fits[name] and not runs.why_not(user, run, name)}
@@ -85,14 +91,13 @@ def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
     steps, plan, tally = list(run.steps.all()), plan_of(run), run.tally
     hold = run.holds.filter(state=HoldState.OPEN).first()
     pins = list(run.pins.order_by("-number")[:PINS_SHOWN])
-    nouns = {node.noun for node in plan.nodes if node.writes}
-    at_rest = run.ended and not (tally[EffectState.SENDING] or tally[EffectState.SETTLING] or run.due_at)
+    at_rest = run.ended and not (hold or tally[EffectState.SENDING] or tally[EffectState.SETTLING] or run.due_at)
     context = {
         "run": run,
         "steps": steps,
         "plan": plan,
         "hold": hold,
-        "noun": nouns.pop() if len(nouns) == 1 else WRITES,
+        "noun": noun_of(plan),
         "progress": Progress(tally, rate_of(steps) if run.state == RunState.RUNNING else None),
         "pins": [(pin, size_of(pin)) for pin in pins],
         "uses": uses_of(pins[0] if pins else None, plan, steps),
@@ -100,7 +105,7 @@ def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
         "graph": picture(outline_of(run), plan, steps, hold),
         "timeline": timeline_of(run),
         "undos": run.undos.order_by("created_at"),
-        "verbs": _offered(signed_in(request), run),
+        "verbs": _offered(signed_in(request), run, asking=hold is not None),
         "at_rest": at_rest,
     }
     response = render_live(request, "runs/run.html", context)

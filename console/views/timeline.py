@@ -72,6 +72,8 @@ def _entry(
             return entry(f"{by} {ASKED[verb]} the run")
         case ["run", "undo"]:
             return entry(f"{by} asked for an undo")
+        case ["run", "reconcile"]:
+            return entry(f"{by} asked to settle what is in doubt")
         case ["run", "recovered"]:
             return entry("A worker stopped, and the run was taken over")
         case ["run", "ended"]:

@@ -5,11 +5,12 @@ from django.urls import reverse
 
 from console import runs
 from console.approvals.links import make_link
+from console.models.outbox import Message
 from console.views import request_page
 from engine import api
 from engine.models import Budget, RunSource
 from tests.support.autonomy import Job, Model, add_runner, draft, judge, says, task
-from tests.support.deciding import approve, charged, open_request, reread, rule
+from tests.support.deciding import approve, charged, open_request, reject, reread, rule
 from tests.support.flows import FETCH, charge, customers, flow, hook
 from tests.support.holds import OWN_AMOUNT, invoices
 from tests.support.scriptless import Page
@@ -258,3 +259,35 @@ def test_the_pages_of_an_erased_run_still_open(holds, read, visit):
     assert Page(client, reverse("run_items", args=[run.pk, 0])).status == 200
     assert b"cus_0" not in client.get(reverse("run_results", args=[run.pk])).getvalue()
     assert read(holds.plan()).offer == "Approve 3 charges, $60.00"
+
+
+def ended_in_doubt(holds, visit):
+    """The page of a run that ended with two calls in doubt, after its author has asked to settle them."""
+    request = holds.unknown_outcome()
+    reject(request, holds.people.approver)
+    run = holds.engine.work(request.hold.run)
+    client = visit(holds.people.author)
+    assert "Settle what is in doubt" in Page(client, reverse("run", args=[run.pk])).text
+    return run, Page(client, reverse("run_action", args=[run.pk, "reconcile"])).press("Settle what is in doubt")
+
+
+def test_the_doubt_of_an_ended_run_is_settled_one_call_at_a_time(holds, read, visit, provider):
+    run, asked = ended_in_doubt(holds, visit)
+    assert "Open the request" in asked.text and "Settle what is in doubt" not in asked.text
+    request, sent = open_request(run), len(provider.hooks)
+    page = read(request).approve()
+    assert "Say what became of 1" in page.text and "send it again" not in page.text
+    page = page.fill({f"outcome-{request.hold.document['details']['effects'][0]}": "happened"}).approve()
+    assert page.offer == "Confirm: 1 happened"
+    page.approve()
+    after = holds.engine.work(run)
+    assert (after.tally["succeeded"], after.tally["unknown"], len(provider.hooks)) == (1, 1, sent)
+
+
+def test_rejecting_does_not_claim_to_end_a_run_that_had_ended(holds, read, visit):
+    request = open_request(ended_in_doubt(holds, visit)[0])
+    page = read(request)
+    assert "ends the run" not in page.text
+    assert "stays as it ended" in page.fill({"comment": "Not today."}).press("Reject").text
+    told = Message.objects.filter(user=holds.people.author).latest("created_at")
+    assert "stay in doubt" in told.content["paragraphs"][-1]
