@@ -25,12 +25,13 @@ def setup_link() -> str | None:
     if not needs_setup():
         return None
     token = secrets.token_urlsafe(32)
-    SetupLink.objects.create(digest=digest_of(token), expires_at=timezone.now() + _LIFETIME)
+    SetupLink.objects.create(token_hash=digest_of(token), expires_at=timezone.now() + _LIFETIME)
     return address_of("setup", token)
 
 
 def is_live(token: str) -> bool:
-    return needs_setup() and SetupLink.objects.filter(digest=digest_of(token), expires_at__gt=timezone.now()).exists()
+    links = SetupLink.objects.filter(token_hash=digest_of(token), expires_at__gt=timezone.now())
+    return needs_setup() and links.exists()
 
 
 def lock_installation() -> Installation:

@@ -9,7 +9,7 @@ from django.db.models import F
 from django.http import HttpRequest
 from django.utils import timezone
 
-from console.models.accounts import Tally
+from console.models.accounts import Throttle
 
 Scope = Literal["link", "guess"]
 
@@ -25,14 +25,14 @@ def throttled(request: HttpRequest, scope: Scope) -> bool:
     """
     now = timezone.now()
     key = f"{scope} {_client(request)}"
-    current = Tally.objects.filter(key=key, expires_at__gt=now)
+    current = Throttle.objects.filter(key=key, expires_at__gt=now)
     if current.filter(count__gte=PER_MINUTE[scope]).exists():
         return True  # A flood costs no writes.
     with transaction.atomic():
         if not current.exists():
-            Tally.objects.filter(expires_at__lte=now).delete()
-            fresh = Tally(key=key, count=0, expires_at=now + timedelta(minutes=1))
-            Tally.objects.bulk_create([fresh], ignore_conflicts=True)
+            Throttle.objects.filter(expires_at__lte=now).delete()
+            fresh = Throttle(key=key, count=0, expires_at=now + timedelta(minutes=1))
+            Throttle.objects.bulk_create([fresh], ignore_conflicts=True)
         return not current.filter(count__lt=PER_MINUTE[scope]).update(count=F("count") + 1)
 
 

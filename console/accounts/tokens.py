@@ -21,7 +21,7 @@ _USE_NOTED_EVERY = timedelta(minutes=5)
 def issue_token(user: User, name: str, *, by: str = audit.COMMAND_LINE) -> str:
     """Returns the token itself, which is not kept."""
     token = PREFIX + secrets.token_urlsafe(32)
-    ApiToken.objects.create(user=user, name=name, digest=digest_of(token))
+    ApiToken.objects.create(user=user, name=name, token_hash=digest_of(token))
     audit.record(by, "token.issued", user.username, name=name)
     return token
 
@@ -44,7 +44,7 @@ class TokenAuthentication(BaseAuthentication):
         if scheme.lower() != "bearer":
             return None
         live = ApiToken.objects.filter(revoked_at=None, user__is_active=True).select_related("user")
-        token = live.filter(digest=digest_of(secret.strip())).first()
+        token = live.filter(token_hash=digest_of(secret.strip())).first()
         if token is None:
             raise AuthenticationFailed("This token is unknown or revoked. Make a new one on your account page.")
         now = timezone.now()

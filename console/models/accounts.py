@@ -109,7 +109,7 @@ class ApiToken(models.Model):
 
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=100)
-    digest = models.CharField(max_length=64, unique=True, editable=False)
+    token_hash = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField("made", default=timezone.now)
     last_used_at = models.DateTimeField("last used", null=True, blank=True)
     revoked_at = models.DateTimeField("revoked", null=True, blank=True)
@@ -125,11 +125,11 @@ class ApiToken(models.Model):
 class SetupLink(models.Model):
     """The hash of a link that makes the first admin. Each start of a server with no admin adds one."""
 
-    digest = models.CharField(max_length=64, primary_key=True)
+    token_hash = models.CharField(max_length=64, primary_key=True)
     expires_at = models.DateTimeField()
 
 
-class Tally(models.Model):
+class Throttle(models.Model):
     """How often one client has done one thing in a window of time."""
 
     key = models.CharField(max_length=200, primary_key=True)

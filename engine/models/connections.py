@@ -24,7 +24,10 @@ class Connection(models.Model):
         help_text="The most calls in flight over all workers.",
     )
     timeout_s = models.FloatField(
-        "timeout", default=30, validators=[MinValueValidator(0.1)], help_text="Seconds that one call may take."
+        "timeout",
+        default=30,
+        validators=[MinValueValidator(0.1), MaxValueValidator(3600)],
+        help_text="Seconds that one call may take.",
     )
 
     class Meta:

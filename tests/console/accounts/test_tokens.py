@@ -48,4 +48,4 @@ def test_a_malformed_token_is_refused(client, token):
 
 def test_the_stored_hash_is_not_a_token(client, approver):
     issue_token(approver, "laptop")
-    assert call(client, ApiToken.objects.get().digest) == 401
+    assert call(client, ApiToken.objects.get().token_hash) == 401

@@ -72,6 +72,7 @@ def test_the_panel_cannot_name_one_of_the_servers_variables(panel):
         {"options": '{"headers": NaN}'},
         {"options": '{"colour": "red"}'},
         {"rate": "nan"},
+        {"timeout_s": "1e15"},
     ],
 )
 def test_a_mistake_is_shown_at_its_field(panel, mistake):

@@ -50,7 +50,7 @@ def test_a_taken_name_or_address_or_no_role_is_refused(panel, taken):
     assert panel.refusal(User, **NEWCOMER | taken)
 
 
-@pytest.mark.parametrize(("model", "column"), [(User, "password"), (ApiToken, "digest"), (Message, "content")])
+@pytest.mark.parametrize(("model", "column"), [(User, "password"), (ApiToken, "token_hash"), (Message, "content")])
 def test_a_list_cannot_be_filtered_to_spell_out_a_secret(panel, model, column):
     assert panel.open(model, **{f"{column}__startswith": "a"}).status_code == 400
 
@@ -94,7 +94,7 @@ def test_a_user_is_turned_off_and_never_removed(panel):
 def test_an_admin_can_revoke_a_token_but_not_read_or_make_one(panel):
     issue_token(person("approver", "approver"), "laptop")
     token = ApiToken.objects.get()
-    assert token.digest not in panel.open(ApiToken).text + panel.open(token).text
+    assert token.token_hash not in panel.open(ApiToken).text + panel.open(token).text
     assert panel.client.post(panel.url(ApiToken, "add")).status_code == 403
     panel.press(token, "revoke")
     assert ApiToken.objects.get().revoked_at
