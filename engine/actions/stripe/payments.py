@@ -4,13 +4,14 @@ from typing import Any
 
 from engine.actions.answers import Stop
 from engine.actions.arguments import optional_text
-from engine.actions.protocol import ActionClass, Arguments, BadArgument, Call, Failed
+from engine.actions.protocol import ActionClass, Arguments, BadArgument, Call, Failed, Unknown
 from engine.actions.stripe.amounts import size_warnings
 from engine.actions.stripe.api import Refused, Stripe
 from engine.actions.stripe.writes import AMOUNT_SCHEMA, StripeWrite
 from engine.data import Json, printable
 from engine.planning.sizes import Money
 
+_WAITS_FOR_CUSTOMER = "requires_action"
 _REFUND_REASONS = ("duplicate", "fraudulent", "requested_by_customer")
 
 
@@ -25,7 +26,7 @@ class Charge(StripeWrite):
     schema = {"type": "object", "properties": AMOUNT_SCHEMA | {name: {"type": "string"} for name in texts}}
     # "pending" is the word of Stripe's older Charge object, which look-alike servers use.
     settling = frozenset({"processing", "pending"})
-    failed = frozenset({"requires_payment_method", "requires_action", "requires_confirmation", "canceled"})
+    failed = frozenset({"requires_payment_method", "requires_confirmation", "canceled"})
 
     def recipient(self, args: Arguments) -> str:
         return super().recipient(args) or optional_text(args, "payment_method")
@@ -48,17 +49,23 @@ class Charge(StripeWrite):
         return added
 
     def conclude(self, stripe: Stripe, call: Call, made: Json) -> Json:
-        """Cancels a payment that waits for the customer: left open, it could be paid after we have called it failed."""
-        if made.get("status") != "requires_action":
+        """Cancels a payment that waits for the customer. Until that has worked it could be paid, so it is in doubt."""
+        if made.get("status") != _WAITS_FOR_CUSTOMER:
             return made
         try:
-            stripe.write(f"{self.kind}/{made.get('id')}/cancel", {}, f"{call.key}-cancel")
+            cancelled = stripe.write(f"{self.kind}/{made.get('id')}/cancel", {}, f"{call.key}-cancel")
         except Stop as stop:
-            current = stop.error.get("payment_intent") if isinstance(stop, Refused) else None
-            if isinstance(current, dict):
+            error = stop.error if isinstance(stop, Refused) else {}
+            current = error.get("payment_intent")
+            if isinstance(current, dict) and current.get("status") != _WAITS_FOR_CUSTOMER:
                 return current
-            return made | {"failure_reason": "It could not be cancelled; cancel it at Stripe before you retry."}
-        return made | {"failure_reason": "It needed a step from the customer, so it was cancelled."}
+            if error.get("code") == "resource_missing":  # nobody can pay what the provider no longer has
+                gone = f"The payment {made.get('id')} needed a step from the customer, and no longer exists."
+                raise Stop(Failed(printable(gone), conclusive=True)) from None
+            # A resend gets the same payment back under its key, and tries to cancel it again.
+            doubt = f"The payment {made.get('id')} waits for the customer, and can be paid until it is cancelled."
+            raise Stop(Unknown(printable(f"{doubt} Planpin could not cancel it. {stop}"))) from None
+        return cancelled | {"failure_reason": "It needed a step from the customer, so it was cancelled."}
 
     def undo(self, call: Call, result: Any) -> tuple[str, Json] | None:
         if not isinstance(result, dict) or "id" not in result:

@@ -99,7 +99,7 @@ class StripeWrite(Action):
         """Parameters to add, reading from Stripe if need be. A `Stop` from here is never conclusive."""
 
     def conclude(self, stripe: Stripe, call: Call, made: Json) -> Json:
-        """A last step after the write. Returns the object as it then stands."""
+        """A last step after the write. Returns the object as it then stands, or raises `Stop`."""
         return made
 
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
@@ -111,11 +111,11 @@ class StripeWrite(Action):
             params: Json = self._params(call.args) | {"amount": to_stripe(call.money)}
             params["metadata"][EFFECT_KEY] = call.key
             made = stripe.write(self.kind, params | self.prepare(stripe, params, call.money), call.key)
+            made = self.conclude(stripe, call, made)
         except BadArgument as error:
             return Failed(str(error))
         except Stop as stop:
             return stop.outcome
-        made = self.conclude(stripe, call, made)
         unread = f"Stripe answered with the status {made.get('status')!r}, which says neither yes nor no."
         return self._standing(endpoint, made) or Unknown(safe_cause(unread, endpoint.secret), resend=False)
 

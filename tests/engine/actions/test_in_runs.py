@@ -11,7 +11,7 @@ import pytest
 from engine import api
 from engine.actions.custom.definition import EXAMPLE
 from engine.errors import Invalid
-from engine.models import CustomAction, Module
+from engine.models import CustomAction, Effect, Module
 from engine.planning.planner import make_plan
 from engine.workflow.parse import parse
 from tests.support.flows import FETCH, flow
@@ -94,3 +94,14 @@ def test_the_manuals_nodes_can_be_planned(engine):
     row = {"invoice": "7", "customer": "cus_1", "amount": "19.99", "email": "a@example.com", "name": "A"}
     plan = make_plan(parse(flow(*nodes)), {"invoices": [row], "customers": [row], "day": "2030-01-01"}, api.catalog())
     assert plan.plan.to_json()["count"] == {"kind": "at_most", "value": 202}
+
+
+def test_a_charge_that_may_still_be_paid_keeps_its_reservation_and_asks(engine, server):
+    engine.connect("waiting", "stripe", base_url=server.url, encrypted_secret=api.encrypt_secret("sk_test_waiting"))
+    waiting = {"id": "pi_1", "status": "requires_action"}
+    server.script = lambda seen: (200, waiting) if seen.target == "/v1/payment_intents" else (403, {})
+    args = {"amount_cents": 5000, "payment_method": "pm_1"}
+    run = engine.work_ahead(engine.run(flow(effect("stripe.charge_create", args, connection="waiting"))))
+    engine.hold(run, "unknown_outcome")
+    assert "can be paid until it is cancelled" in Effect.objects.get().error
+    assert len({seen.headers["Idempotency-Key"] for seen in server.seen if seen.target == "/v1/payment_intents"}) == 1

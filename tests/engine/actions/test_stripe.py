@@ -19,6 +19,7 @@ from engine.actions.stripe import PROVIDER
 from engine.planning.sizes import Money
 
 CHARGE, REFUND, LIST = map(load_catalog().get, ["stripe.charge_create", "stripe.refund_create", "stripe.charge_list"])
+WAITING = {"id": "pi_1", "status": "requires_action", "amount": 5000, "currency": "usd"}
 
 
 @pytest.fixture
@@ -243,9 +244,28 @@ def test_c10_a_payment_that_needs_the_customer_fails_and_is_cancelled(stripe, pr
 
 
 def test_a_payment_that_was_paid_before_it_could_be_cancelled_is_a_success(server):
-    waiting = {"id": "pi_1", "status": "requires_action", "amount": 5000, "currency": "usd"}
-    server.script = [(200, waiting), error(400, payment_intent=waiting | {"status": "succeeded"})]
+    server.script = [(200, WAITING), error(400, payment_intent=WAITING | {"status": "succeeded"})]
     assert CHARGE.send(server.endpoint(), charge()).booked == Money(5000, "USD")
+
+
+@pytest.mark.parametrize("cancel", [None, error(500), error(429), error(404), error(400, payment_intent=WAITING)])
+def test_a_payment_that_could_not_be_cancelled_is_in_doubt_until_it_is(server, cancel):
+    server.script = [(200, WAITING), cancel, (200, WAITING), (200, WAITING | {"status": "canceled"})]
+    outcome = CHARGE.send(server.endpoint(), charge())
+    assert outcome == Unknown(outcome.cause) and "pi_1" in outcome.cause
+    assert CHARGE.send(server.endpoint(), charge()).conclusive
+    assert [seen.headers["Idempotency-Key"] for seen in server.seen] == ["effect-1", "effect-1-cancel"] * 2
+
+
+def test_a_waiting_payment_that_no_longer_exists_has_failed(server):
+    server.script = [(200, WAITING), error(404, code="resource_missing")]
+    assert CHARGE.send(server.endpoint(), charge()).conclusive
+
+
+def test_a_payment_that_is_found_waiting_for_the_customer_has_not_failed(server):
+    server.script = [(200, {"data": [WAITING | {"metadata": {"planpin_effect": "effect-1"}}]}), (200, WAITING)]
+    assert CHARGE.look_up(server.endpoint(), charge()) is None
+    assert CHARGE.follow(server.endpoint(), charge(), {"id": "pi_1"}) is None
 
 
 @pytest.mark.parametrize(("status", "outcome"), [("succeeded", Succeeded), ("failed", Failed), ("pending", Settling)])
