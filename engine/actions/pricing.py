@@ -14,10 +14,12 @@ from engine.data import printable
 from engine.planning.money import currency_code, parse_amount, parse_minor
 from engine.planning.sizes import Money
 from engine.workflow.unknown import Partial
+from engine.workflow.values import shown
 
 Unit = Literal["minor", "major"]
 
 _MINOR_NAMES = ("amountcents", "amountincents", "chargecents", "costcents", "spendcents", "totalcents")
+_CURRENCY_NAMES = ("currency", "currencycode")
 _MAY_BE_MONEY = re.compile(r"(?!min(?!or)|max|expected).*(?:amount|cents|price)")
 
 
@@ -31,6 +33,10 @@ def unit_of(name: str) -> Unit | None:
     """For one of the usual names of an amount."""
     plain = plain_name(name)
     return "major" if plain == "amount" else "minor" if plain in _MINOR_NAMES else None
+
+
+def names_a_currency(name: str) -> bool:
+    return plain_name(name) in _CURRENCY_NAMES
 
 
 def uncounted_amounts(unpriced: Any) -> list[str]:
@@ -89,7 +95,17 @@ class Price(Strict):
         total = total_of((read_money(amount, self.unit, currency, name) for name, amount in found), self.argument)
         if total is None:
             raise BadArgument(self.argument, "there is no amount")
+        if not self.currency_argument:
+            _refuse_other_currency(args, total.currency)
         return total
+
+
+def _refuse_other_currency(args: Arguments, priced: str) -> None:
+    """The service would read the argument, and move money in a currency that nobody approved."""
+    for name in filter(names_a_currency, args):
+        if str(args[name]).strip().upper() != priced:
+            advice = "An admin can name this argument in the price's currency_argument"
+            raise BadArgument(name, f"it is {shown(args[name])}, but the call is priced in {priced}. {advice}")
 
 
 def _amounts(value: Any, steps: list[str], name: str) -> list[tuple[str, Any]]:

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from engine.actions.pricing import plain_name, read_money, total_of, unit_of
+from engine.actions.pricing import names_a_currency, read_money, total_of, unit_of
 from engine.actions.protocol import Arguments, BadArgument
 from engine.data import Json
 from engine.planning.sizes import Money
 from engine.workflow.unknown import NotKnown
 
 _SCALARS = ("string", "number", "integer", "boolean")
-_CURRENCY_NAMES = ("currency", "currencycode")
 
 
 def price_by_names(args: Arguments, declared: Json, default_currency: str) -> Money | None:
@@ -22,7 +21,7 @@ def price_by_names(args: Arguments, declared: Json, default_currency: str) -> Mo
             # A plain value that is not known yet leaves the price known. The gate prices it again as it turns out.
             if unit_of(name) or declared.get(name, {}).get("type") not in _SCALARS:
                 raise
-    currency_unknown = any(plain_name(name) in _CURRENCY_NAMES and name not in readable for name in args)
+    currency_unknown = any(names_a_currency(name) and name not in readable for name in args)
     if currency_unknown and any(_amounts(readable, [default_currency], "")):
         raise NotKnown
     return total_of(_amounts(readable, [default_currency], ""), "amount")
@@ -34,7 +33,7 @@ def _amounts(value: Any, currencies: list[Any], prefix: str) -> Iterator[Money]:
         for place, item in enumerate(value):
             yield from _amounts(item, currencies, f"{prefix}{place}.")
     elif isinstance(value, Mapping):
-        currencies = [child for name, child in value.items() if plain_name(name) in _CURRENCY_NAMES] or currencies
+        currencies = [child for name, child in value.items() if names_a_currency(name)] or currencies
         for name, child in value.items():
             if unit := unit_of(name):
                 money, *others = {read_money(child, unit, currency, prefix + name) for currency in currencies}

@@ -72,3 +72,17 @@ def test_only_the_built_in_http_actions_are_exempt_from_the_providers():
 def test_a12_a_built_in_action_does_not_silently_stand_in_for_a_missing_modules():
     found = plan(charge([{"customer": "c"}]), module_dependency={"id": "acme/billing"})
     assert any('"acme/billing" is not installed' in warning for warning in found.warnings)
+
+
+@pytest.mark.parametrize("price", [{}, {"currency": "USD"}], ids=["the workflow's", "fixed"])
+def test_a_call_that_names_one_currency_is_never_priced_in_another(price):
+    price = {"argument": "total", "unit": "minor"} | price
+    manifest = {"id": "acme/shop", "version": "1", "commands": [{"id": "shop.pay"}]}
+    catalog = load_catalog(modules=[ModuleSource(manifest, overrides={"shop.pay": {"price": price}})])
+
+    def pay(currency):
+        return plan_of(flow(FETCH, effect("shop_pay", {"total": 500, "currency": currency})), catalog=catalog)
+
+    assert "priced in USD" in refusal(pay, "kwd")
+    assert figures(pay("usd"))[1] == ("exact", {"USD": 500})
+    assert figures(pay("{{nodes.fetch.currency}}"))[1] == ("unknown", None)
