@@ -148,6 +148,8 @@ class EmailProvider(Provider):
 
     def check_options(self, options: Json) -> None:
         refuse_others(options, ("from", "ca_file"))
+        if not isinstance(options.get("ca_file", ""), str):
+            raise BadArgument("ca_file", "it must be text")
         if "from" in options:
             read_mailbox(options["from"], "from")
 

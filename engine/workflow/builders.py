@@ -158,6 +158,8 @@ class NodeBuilder:
         asks = approval == "require_human"
         if not asks and (approval is True or nearest(str(approval), ["require_human", "required", "human"], 0.8)):
             self.report.add("approval", f'{shown(approval)} asks nobody. Did you mean "require_human"?')
+        elif not asks and approval not in (None, False, "auto", "none"):
+            self.report.warn("approval", f'{shown(approval)} asks nobody. Only "require_human" does.')
         return asks or self.fields.get("disposition") == "airlock"
 
     def _code(self, fields: Json, where: str) -> str | None:

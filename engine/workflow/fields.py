@@ -25,6 +25,8 @@ _OTHER_NAMES = {
 # Limits that someone may write in the wrong place, where they would limit nothing.
 _PLACED_LIMITS = {"for_each", "for_each_max_size", "once_key", "budget", "judge", "capabilities"}
 _PLACED_LIMITS |= {*(CAPABILITIES.keys or ()), *(NODE_TYPES["agent"]["budget"].keys or ())} - {"providers"}
+# Keys that decide whether, where or in what money moves, and that someone may write a level too high or too low.
+_PLACED_CHOICES = ("approval", "cond", "connection", "currency", "on_failure")
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Report:
 
     def warn(self, where: str, sentence: str) -> None:
         text = f"{join_place(self.place, where)}: {sentence}"
-        self.warnings.append("N" + text[1:] if self.place else text)
+        self.warnings.append(text[0].upper() + text[1:] if self.place else text)
 
 
 def read_fields(given: Json, keys: Mapping[str, Key], report: Report, where: str = "") -> Json:
@@ -83,6 +85,8 @@ def _check_unknown(name: str, given: Json, keys: Mapping[str, Key], report: Repo
         report.add(where, f"there is no such key, so it would be ignored. Did you mean {shown(meant)}?")
     elif name in _PLACED_LIMITS or name.startswith(("max_", "limit")):
         report.warn(where, "it limits nothing in this place, and is ignored.")
+    elif name in _PLACED_CHOICES:
+        report.warn(where, "it means nothing in this place, and is ignored.")
 
 
 def _meant(bare: str, given: Json, keys: Mapping[str, Key]) -> str | None:

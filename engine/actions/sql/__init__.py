@@ -143,6 +143,10 @@ class SqlProvider(Provider):
     def check_address(self, base_url: str) -> None:
         _sqlite_path(base_url)
 
+    def check_options(self, options: Json) -> None:
+        if options:
+            raise BadArgument(next(iter(options)), "a SQL connection has no options; put settings in the address")
+
     def probe(self, endpoint: Endpoint) -> Succeeded | Failed:
         try:
             # SQLite opens any file, and finds that it is no database only when it reads the schema.

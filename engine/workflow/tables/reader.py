@@ -61,7 +61,8 @@ def read_table(data: bytes, name: str, options: TableOptions) -> Table:
 
 def _without_skipped(rows: list[Row], options: TableOptions, findings: Findings) -> list[Row]:
     skipped = [row.number for row in rows if row.number in options.skip_rows]
-    if not skipped:
-        return rows
-    findings.notes.append(f"Left out, as asked: {rows_text(skipped)}.")
+    if skipped:
+        findings.notes.append(f"Left out, as asked: {rows_text(skipped)}.")
+    if absent := sorted(options.skip_rows.difference(skipped)):
+        findings.notes.append(f"There is nothing to leave out in {rows_text(absent)}.")
     return [row for row in rows if row.number not in options.skip_rows]

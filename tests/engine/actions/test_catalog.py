@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from engine.actions.catalog import UnknownAction, installed_providers, load_catalog
-from engine.actions.protocol import Call, Endpoint, Succeeded
+from engine.actions.protocol import BadArgument, Call, Endpoint, Succeeded
 from engine.planning.sizes import Money
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -84,3 +84,9 @@ PROVIDER = HttpProvider("http", (impostor,))
     catalog = install(source, "a = planpin_vouchers:PROVIDER\nb = planpin_vouchers:MISSING")
     assert catalog.get("http.DELETE").writes
     assert "http.DELETE is defined twice" in caplog.text and "The provider b was left out" in caplog.text
+
+
+@pytest.mark.parametrize(("provider", "options"), [("sql", {"sslmode": "require"}), ("email", {"ca_file": 5})])
+def test_an_option_that_would_do_nothing_is_refused(provider, options):
+    with pytest.raises(BadArgument, match=next(iter(options))):
+        load_catalog().provider(provider).check_options(options)

@@ -133,6 +133,26 @@ def test_other_keys_are_ignored_and_a_misplaced_limit_is_pointed_out():
     assert workflow.warnings == ('Node "fetch", max_spend_cents: it limits nothing in this place, and is ignored.',)
 
 
+@pytest.mark.parametrize(
+    ("document", "place"),
+    [
+        (flow(FETCH, charge(currency="EUR")), 'Node "charge", currency'),
+        (flow(FETCH, charge(on_failure="undo")), 'Node "charge", on_failure'),
+        (flow(FETCH, charge(), connection="stripe-test"), "connection"),
+        (flow(FETCH, charge(), approval="require_human"), "approval"),
+        (flow(FETCH, charge(), cond="{{ctx.live}}"), "cond"),
+    ],
+)
+def test_a_key_that_steers_money_is_pointed_out_where_it_does_nothing(document, place):
+    assert parse(document).warnings == (f"{place}: it means nothing in this place, and is ignored.",)
+
+
+@pytest.mark.parametrize("approval", ["yes", "always", "manual", {"required": True}])
+def test_an_approval_that_asks_nobody_is_pointed_out(approval):
+    [warning] = parse(flow(FETCH, charge(approval=approval))).warnings
+    assert "asks nobody" in warning and "require_human" in warning
+
+
 def test_a_limit_may_have_a_point_and_an_empty_one_is_pointed_out():
     workflow = parse(flow(FETCH, charge(bound=100.0), capabilities={"max_spend_cents": None}))
     assert repr(workflow.nodes[1].for_each_max_size) == "100"

@@ -160,6 +160,11 @@ def test_e4_a_totals_row_is_neither_read_nor_dropped_until_someone_says(read, re
     assert (len(skipped), skipped.notes) == (2, ["Left out, as asked: row 4."])
 
 
+def test_a_row_to_skip_that_is_not_there_is_pointed_out(read):
+    table = read("id,amount\na,1\nb,2\n", skip_rows=[3, 30])
+    assert table.notes == ["Left out, as asked: row 3.", "There is nothing to leave out in row 30."]
+
+
 def test_e4_a_subtotal_with_no_label_is_named(refusal):
     assert "row 4" in refusal("id,amount\na,1\nb,2\n,3\nc,4\n")[0]
 
