@@ -23,6 +23,7 @@ _SHAPE = re.compile(
     r"(?P<body>[0-9](?:[0-9.,'’\s]*[0-9])?|[.,][0-9]+)(?:[.,][-–—]{1,2})?"
     rf"(?P<close>\)?)\s*(?P<suffix>{_SIGN})?(?P<after>[-−)]?)"
 )
+_USUAL = re.compile(r"[0-9]{1,15}\.[0-9]{1,2}")  # most cells, and only a decimal dot can read them
 _LONGEST = 60
 _EXACT = Context(prec=MAX_PREC)
 
@@ -53,6 +54,8 @@ class Amount(NamedTuple):
 
 def read_amount(cell: str) -> Amount | None:
     cell = cell.strip()
+    if _USUAL.fullmatch(cell):
+        return Amount("", cell, {"dot": cell})
     if len(cell) > _LONGEST or not (shape := _SHAPE.fullmatch(cell)):
         return None
     before, prefix, inner, body, close, suffix, after = shape.groups("")
