@@ -14,7 +14,7 @@ def kind_of(value: Any) -> str:
     return kinds.get(type(value), "an object")
 
 
-def as_text(value: Any, name: str) -> str:
+def sendable_text(value: Any, name: str) -> str:
     """Text that can go on the wire. A number is written out, since a table's cell may be either."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise BadArgument(name, f"it must be text, not {kind_of(value)}")
@@ -33,7 +33,7 @@ def in_few_words(value: Any) -> str:
 
 def optional_text(args: Arguments, name: str) -> str:
     value = args.get(name)
-    return "" if value is None else as_text(value, name)
+    return "" if value is None else sendable_text(value, name)
 
 
 def required_text(args: Arguments, name: str) -> str:

@@ -20,9 +20,9 @@ from engine.actions.protocol import (
 from engine.actions.requests import Request, accepted_body, check_header_name, encode_headers, perform, with_query
 from engine.data import Json, dumps
 from engine.planning.sizes import Money
+from engine.workflow.keys import METHODS
 
 _READS = ("GET", "HEAD")
-METHODS = (*_READS, "POST", "PUT", "PATCH", "DELETE")
 
 
 class HttpAction(Action):

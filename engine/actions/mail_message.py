@@ -9,7 +9,7 @@ from email.policy import compat32
 from email.utils import formataddr, formatdate
 from typing import Any, NamedTuple
 
-from engine.actions.arguments import as_text, optional_text, required_text
+from engine.actions.arguments import optional_text, required_text, sendable_text
 from engine.actions.protocol import Arguments, BadArgument
 from engine.workflow.values import shown
 
@@ -33,7 +33,7 @@ def one_line(text: str, name: str) -> str:
 
 
 def read_mailbox(value: Any, name: str) -> Mailbox:
-    text = one_line(as_text(value, name), name).strip()
+    text = one_line(sendable_text(value, name), name).strip()
     found = len(text) < 500 and (_BARE.fullmatch(text) or _NAMED.fullmatch(text))
     try:
         domain = found["domain"].encode("idna").decode().lower() if found else ""

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 from urllib.parse import unquote_plus
 
@@ -11,7 +12,7 @@ from engine import limits
 from engine.actions.answers import Stop, says_it_failed, value_at
 from engine.actions.arguments import optional_text, refuse_others, whole_number
 from engine.actions.protocol import BadArgument, Endpoint, Failed, RateLimited
-from engine.actions.requests import Request, accepted_body, inside, perform, with_query
+from engine.actions.requests import Request, accepted_body, perform, resolve_url, with_query
 from engine.actions.secrets import safe_cause
 from engine.actions.transport import Reply, response_cap
 from engine.data import dumps
@@ -96,8 +97,7 @@ def read_pages(endpoint: Endpoint, request: Request, paging: Paging) -> Any:
         if len(seen) >= paging.max_pages:
             raise past_limit(endpoint, f"{paging.max_pages:,} pages (paging.max_pages)")
         seen.add(following)
-        request = replace(request, url=following)
-        url, reply, page = patiently(lambda: _read_page(endpoint, request), endpoint)  # noqa: B023
+        url, reply, page = patiently(partial(_read_page, endpoint, replace(request, url=following)), endpoint)
         items += _items(endpoint, page, path)
         size += len(reply.body)
         if len(items) > limits.FAN_OUT_ITEMS:
@@ -151,7 +151,7 @@ def _next_url(endpoint: Endpoint, paging: Paging, url: str, reply: Reply, page: 
         path, _, query = url.partition("?")
         kept = [pair for pair in query.split("&") if pair and unquote_plus(pair.partition("=")[0]) != paging.param]
         return with_query(f"{path}?{'&'.join(kept)}" if kept else path, {paging.param: mark})
-    return inside(endpoint, url, str(mark), "gave as its next page")
+    return resolve_url(endpoint, url, str(mark), "gave as its next page")
 
 
 def _promises_more(value: Any) -> bool:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -14,19 +13,13 @@ from engine.data import printable
 from engine.planning.money import currency_code, parse_amount, parse_minor
 from engine.planning.sizes import Money
 from engine.workflow.unknown import Partial
-from engine.workflow.values import shown
+from engine.workflow.values import plain_name, shown
 
 Unit = Literal["minor", "major"]
 
 _MINOR_NAMES = ("amountcents", "amountincents", "chargecents", "costcents", "spendcents", "totalcents")
 _CURRENCY_NAMES = ("currency", "currencycode")
 _MAY_BE_MONEY = re.compile(r"(?!min(?!or)|max|expected).*(?:amount|cents|price)")
-
-
-@lru_cache(maxsize=1024)
-def plain_name(name: str) -> str:
-    """`amount_cents`, `amountCents` and `Amount-Cents` are one name."""
-    return re.sub(r"[\s_-]", "", name.lower())
 
 
 def unit_of(name: str) -> Unit | None:
@@ -64,7 +57,19 @@ def read_money(amount: Any, unit: Unit, currency: Any, name: str) -> Money:
         raise BadArgument(name, str(error)) from None
 
 
-def total_of(amounts: Iterable[Money], name: str) -> Money | None:
+def money_from(args: Arguments, default_currency: str) -> Money:
+    """The price of a call that has `amount_cents` or `amount`, and perhaps `currency`."""
+    if "amount_cents" in args and "amount" in args:
+        raise BadArgument("amount", "amount and amount_cents are both given. Keep one.")
+    if "amount_cents" not in args and "amount" not in args:
+        raise BadArgument("amount", 'it is missing. Give amount_cents (1999) or amount ("19.99").')
+    currency = args.get("currency", default_currency)
+    if "amount" in args:
+        return read_money(args["amount"], "major", currency, "amount")
+    return read_money(args["amount_cents"], "minor", currency, "amount_cents")
+
+
+def sum_money(amounts: Iterable[Money], name: str) -> Money | None:
     parts = list(amounts)
     currencies, minor = sorted({part.currency for part in parts}), sum(part.minor for part in parts)
     if len(currencies) > 1:
@@ -92,7 +97,7 @@ class Price(Strict):
         if self.currency_argument and self.currency_argument in args:
             currency = args[self.currency_argument]
         found = _amounts(args, self.argument.split("."), "")
-        total = total_of((read_money(amount, self.unit, currency, name) for name, amount in found), self.argument)
+        total = sum_money((read_money(amount, self.unit, currency, name) for name, amount in found), self.argument)
         if total is None:
             raise BadArgument(self.argument, "there is no amount")
         if not self.currency_argument:

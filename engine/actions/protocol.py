@@ -20,9 +20,9 @@ class ActionClass(StrEnum):
     COMPENSABLE = "compensable"
     IRREVERSIBLE = "irreversible"
 
-    @property
-    def strictness(self) -> int:
-        return list(ActionClass).index(self)
+    @classmethod
+    def strictest(cls, *classes: "ActionClass") -> "ActionClass":
+        return max(classes, key=list(cls).index, default=cls.READ)
 
 
 class BadArgument(ValueError):

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode, urljoin
 
 from engine.actions.addresses import is_under
 from engine.actions.answers import Stop, body_of, describe, setback_of_error, setback_of_status, text_of
-from engine.actions.arguments import as_text
+from engine.actions.arguments import sendable_text
 from engine.actions.protocol import Arguments, BadArgument, Endpoint, Failed
 from engine.actions.secrets import hide, safe_cause
 from engine.actions.transport import Reply, TransportError, deadline_of, exchange
@@ -36,7 +36,7 @@ class Request:
 
 
 def wire_text(value: Any, name: str) -> str:
-    return str(value).lower() if isinstance(value, bool) else as_text(value, name)
+    return str(value).lower() if isinstance(value, bool) else sendable_text(value, name)
 
 
 def encode_fields(fields: Arguments, name: str) -> str:
@@ -44,7 +44,7 @@ def encode_fields(fields: Arguments, name: str) -> str:
     pairs = []
     for key, value in fields.items():
         for item in value if isinstance(value, list) else [value]:
-            pairs.append((as_text(key, name), wire_text(item, f"{name}.{key}")))
+            pairs.append((sendable_text(key, name), wire_text(item, f"{name}.{key}")))
     return urlencode(pairs, quote_via=quote)
 
 
@@ -105,11 +105,11 @@ def perform(endpoint: Endpoint, request: Request) -> tuple[str, Reply]:
         follows = not request.writes and request.method in ("GET", "HEAD")
         if not follows or reply.status not in _REDIRECTS or "Location" not in reply.headers:
             return request.url, reply
-        request = replace(request, url=inside(endpoint, request.url, reply.headers["Location"], "redirected to"))
+        request = replace(request, url=resolve_url(endpoint, request.url, reply.headers["Location"], "redirected to"))
     raise Stop(Failed(f"{endpoint.name} redirected more than {_MOST_REDIRECTS} times."))
 
 
-def inside(endpoint: Endpoint, current: str, reference: str, did: str) -> str:
+def resolve_url(endpoint: Endpoint, current: str, reference: str, did: str) -> str:
     """Resolves a URL that the other side gave, which must lie under the connection's address too."""
     try:
         url = urljoin(current, reference).partition("#")[0]

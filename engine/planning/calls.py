@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from engine.actions.protocol import Action, ActionClass, Arguments, BadArgument
@@ -30,8 +31,7 @@ def has_price(action: Action, currency: str) -> bool:
 
 
 def class_of(node: CallNode, action: Action) -> ActionClass:
-    claimed = ActionClass(node.claimed_class or action.action_class)
-    return max(claimed, action.action_class, key=lambda each: each.strictness)
+    return ActionClass.strictest(action.action_class, ActionClass(node.claimed_class or action.action_class))
 
 
 class _Tally:
@@ -79,8 +79,8 @@ class CallEstimate:
         self._binder = ArgumentBinder(action, scope, fan_out=node.for_each is not None)
         self._problems: list[Problem] = []
 
-    def plan(self, blank: NodePlan) -> Json:
-        """The fields of the node's plan that depend on its list. Raises `Invalid` with every row that is wrong."""
+    def plan(self, blank: NodePlan) -> NodePlan:
+        """`blank` with all that depends on the node's list. Raises `Invalid` with every row that is wrong."""
         node = self.node
         by_name = has_price(self.action, self.currency) and not self.action.unit_is_stated
         if by_name and (ambiguous := list(ambiguous_amounts(node))):
@@ -100,16 +100,17 @@ class CallEstimate:
             self.warnings.append(f"Its recipients are not yet known: the list is made during the run, and {size}.")
         self.warnings += self._cautions.sentences(rows)
         count, spend = self._listed() if rows is not None else self._bounded(bound)
-        return {
-            "count": count,
-            "spend": spend,
-            "each": tally.each() if tally.units in (tally.items, None) else None,
-            "largest": tally.largest(),
-            "known": self._known_arguments() if tally.items else {},
-            "frozen": frozen,
-            "bound": bound,
-            "over_bound": over_bound,
-        }
+        return replace(
+            blank,
+            count=count,
+            spend=spend,
+            each=tally.each() if tally.units in (tally.items, None) else None,
+            largest=tally.largest(),
+            known=self._known_arguments() if tally.items else {},
+            frozen=frozen,
+            bound=bound,
+            over_bound=over_bound,
+        )
 
     def _listed(self) -> tuple[Estimate[int], Estimate[Spend]]:
         units, spend = self._tally.units, self._tally.spend()

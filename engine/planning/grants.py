@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
 from engine.data import data_digest
-from engine.errors import Invalid, Problem
+from engine.errors import Invalid
 from engine.planning.allowances import Allowance, Ranges, Rest, ranges_through
 from engine.planning.plan import NodePlan
 from engine.planning.sizes import Size
 from engine.planning.terms import Ceiling, Part
+from engine.workflow.values import at_node
 
 
 class Priced(NamedTuple):
@@ -29,7 +30,7 @@ class Selection:
 
 
 def refuse(node: str, cause: str) -> NoReturn:
-    raise Invalid([Problem(f'node "{node}"', cause, node)])
+    raise Invalid([at_node(node, cause)])
 
 
 def select(node: str, waiting: Iterable[Priced], part: Part) -> Selection | None:

@@ -1,17 +1,15 @@
 """Reading and writing amounts. No arithmetic here passes through a float."""
 
 import re
-from collections.abc import Mapping
 from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from babel.numbers import get_currency_symbol, list_currencies
+from babel.numbers import get_currency_symbol
 
 from engine import limits
-from engine.actions.protocol import BadArgument
-from engine.planning.sizes import Money, Spend
-from engine.workflow.tables.signs import currencies_of
+from engine.planning.sizes import Spend
+from engine.workflow.tables.signs import currencies_of, iso_codes
 from engine.workflow.values import LongNumber, shown
 
 # ISO 4217. Babel's own figures say how a currency is displayed (HUF and IDR with no decimals), not how it is counted.
@@ -31,14 +29,9 @@ _WORDS = ("none", "one", "two", "three", "four")
 _EXACT_FLOAT = 10**15  # a float keeps any fifteen digits, and not any sixteen
 
 
-@cache
-def _currencies() -> frozenset[str]:
-    return frozenset(list_currencies()) - {"XXX", "XTS"}
-
-
 def currency_code(value: Any) -> str:
     code = value.strip().upper() if isinstance(value, str) and value.isascii() else None
-    if code is None or code not in _currencies():
+    if code is None or code not in iso_codes():
         raise ValueError(f'{shown(value)} is not a currency. Use an ISO 4217 code such as "USD".')
     return code
 
@@ -140,19 +133,3 @@ def _symbol(code: str) -> str:
 def format_spend(spend: Spend) -> str:
     """Currencies stand side by side and are never added together."""
     return " + ".join(format_money(minor, code) for code, minor in sorted(spend.items())) or "no money"
-
-
-def money_from(args: Mapping[str, Any], default_currency: str) -> Money:
-    """The price of a call that has `amount_cents` or `amount`, and perhaps `currency`."""
-    names = [name for name in ("amount_cents", "amount") if name in args]
-    if not names:
-        raise BadArgument("amount", 'it is missing. Give amount_cents (1999) or amount ("19.99").')
-    if len(names) > 1:
-        raise BadArgument("amount", "amount and amount_cents are both given. Keep one.")
-    name = "currency"
-    try:
-        currency = currency_code(args[name]) if name in args else default_currency
-        name = names[0]
-        return Money(parse_amount(args[name], currency) if name == "amount" else parse_minor(args[name]), currency)
-    except ValueError as error:
-        raise BadArgument(name, str(error)) from None

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from engine.actions.catalog import Catalog
+from engine.actions.openai import Chat
 from engine.actions.protocol import Action, ActionClass
 from engine.data import Json
 from engine.errors import Invalid, Problem
@@ -16,13 +17,7 @@ from engine.planning.foresight import Foresight
 from engine.planning.input_slips import absent_fields
 from engine.planning.plan import UNKNOWN, Estimate, NodePlan
 from engine.planning.sizes import Spend
-from engine.planning.systems import (
-    MODEL_ACTION,
-    MODEL_PROVIDER,
-    Systems,
-    action_of,
-    tools_of,
-)
+from engine.planning.systems import Systems, action_of, tools_of
 from engine.workflow.nodes import AgentNode, CallNode, JudgedNode, ModelNode, Node, TaskNode, WaitNode, Workflow
 from engine.workflow.paths import split
 from engine.workflow.templates import Scope, render
@@ -80,7 +75,7 @@ class NodePlanner:
         planned = _blank(node, action.id, class_of(node, action), action.noun, {action.id: connection})
         estimate = CallEstimate(node, action, scope, self.workflow.currency)
         try:
-            planned = replace(planned, **estimate.plan(planned)) if runs else planned
+            planned = estimate.plan(planned) if runs else planned
         except Invalid as error:
             problems += error.problems
         if problems:
@@ -95,19 +90,18 @@ class NodePlanner:
     def _judged(self, node: JudgedNode, runs: bool) -> NodePlan:
         calls, uses = model_calls(node), {}
         if calls:
-            uses[MODEL_ACTION] = self.systems.connection(node, node.connection, MODEL_PROVIDER)
+            uses[Chat.id] = self.systems.connection(node, node.connection, Chat.provider)
         tools = tools_of(node, self.workflow, self.catalog) if isinstance(node, AgentNode) else []
         uses |= {tool.id: self.systems.connection(node, None, tool.provider) for tool in tools if tool.id not in uses}
         count, spend = Estimate("exact", 1), _NO_MONEY
         if isinstance(node, TaskNode):
             planned = _blank(node, f"runner.{node.runner}", self.systems.runner_class(node), ("task", "tasks"), uses)
         elif isinstance(node, AgentNode):
-            classes = [ActionClass.READ, *(tool.action_class for tool in tools)]
-            strictest = max(classes, key=lambda each: each.strictness)
-            planned = _blank(node, MODEL_ACTION, strictest, ("write", "writes"), uses)
+            strictest = ActionClass.strictest(*(tool.action_class for tool in tools))
+            planned = _blank(node, Chat.id, strictest, ("write", "writes"), uses)
             count, spend = agent_bounds(node, tools, self.workflow.currency)
         else:
-            planned = _blank(node, MODEL_ACTION, ActionClass.READ, ("answer", "answers"), uses)
+            planned = _blank(node, Chat.id, ActionClass.READ, ("answer", "answers"), uses)
         if not runs:
             return planned
         self._check_texts(node)
@@ -116,8 +110,8 @@ class NodePlanner:
             self._warn(node, *tool.notes)
         if not calls:
             return replace(planned, count=count, spend=spend)
-        self.systems.reach(uses[MODEL_ACTION])
-        facts = self.systems.facts(uses[MODEL_ACTION])
+        self.systems.reach(uses[Chat.id])
+        facts = self.systems.facts(uses[Chat.id])
         cost = model_cost(calls, facts.options or {}) if facts else UNKNOWN
         if cost.value is None:
             self._warn(node, "The model's own cost is unknown, since no price is known for it. Its calls are bounded.")

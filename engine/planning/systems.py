@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from engine.actions.addresses import is_under
 from engine.actions.catalog import Catalog, UnknownAction
+from engine.actions.openai import Chat
 from engine.actions.protocol import Action, ActionClass
 from engine.data import Json
 from engine.errors import Invalid
@@ -15,9 +16,7 @@ from engine.workflow.nodes import AgentNode, CallNode, Node, TaskNode, Workflow
 from engine.workflow.paths import TEMPLATE
 from engine.workflow.values import at_node, shown, suggestion
 
-MODEL_PROVIDER = "openai"
-MODEL_ACTION = "openai.chat"
-_ONLY_AS_A_NODE = f"{MODEL_ACTION} runs only as a model or agent node, whose plan bounds its calls and their cost."
+_ONLY_AS_A_NODE = f"{Chat.id} runs only as a model or agent node, whose plan bounds its calls and their cost."
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ def action_of(node: CallNode, workflow: Workflow, catalog: Catalog) -> Action:
         action = catalog.find(node.action, provider=node.provider, module=node.module or workflow.module)
     except UnknownAction as error:
         raise Invalid([at_node(node.id, str(error), "action")]) from None
-    if action.id == MODEL_ACTION:
+    if action.id == Chat.id:
         raise Invalid([at_node(node.id, _ONLY_AS_A_NODE, "action")])
     for name in action.literal_arguments:
         text = node.args.get(name) if isinstance(node.args, dict) else None
@@ -55,7 +54,7 @@ def tools_of(node: AgentNode, workflow: Workflow, catalog: Catalog) -> list[Acti
         for tool in tools
         if tool.literal_arguments
     ]
-    problems += [at_node(node.id, _ONLY_AS_A_NODE, "tools") for tool in tools if tool.id == MODEL_ACTION]
+    problems += [at_node(node.id, _ONLY_AS_A_NODE, "tools") for tool in tools if tool.id == Chat.id]
     if problems:
         raise Invalid(problems)
     return list(dict.fromkeys(tools))

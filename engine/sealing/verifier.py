@@ -75,7 +75,7 @@ class _Reading:
         if self.verified:
             if line:
                 raise Unsound("something follows the closing line")
-            return None
+            return
         record = json.loads(line)
         kind = record["line"]
         if (kind == "header") != (number == 1):
@@ -83,9 +83,10 @@ class _Reading:
         if self._announced and (kind, record.get("kind")) != ("event", "pin.sealed"):
             raise Unsound("the pin before this line has no event in the chain")
         if kind == "closing":
-            return self._close(record, line, number)
-        {"header": self._header, "pin": self._pin, "event": self._event}[kind](record)
-        return self._content.update(line + b"\n")
+            self._close(record, line, number)
+        else:
+            {"header": self._header, "pin": self._pin, "event": self._event}[kind](record)
+            self._content.update(line + b"\n")
 
     def _header(self, record: Json) -> None:
         if record["format"] != FORMAT:

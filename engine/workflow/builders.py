@@ -60,9 +60,7 @@ class NodeBuilder:
         }[node_type]()
 
     def _effect(self) -> tuple[type[Node], Json]:
-        action = self.fields.get("action_id") or "{provider}.{verb}".format_map(
-            {"provider": "", "verb": ""} | self.fields
-        )
+        action = self.fields.get("action_id") or f"{self.fields.get('provider')}.{self.fields.get('verb')}"
         if not self._has("action_id") and not (self._has("provider") and self._has("verb")):
             self.report.add("action_id", "it is missing. Give action_id, or provider and verb.")
         self._object_or_template("args")

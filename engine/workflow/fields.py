@@ -3,13 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 
 from engine.data import Json
 from engine.errors import Problem
 from engine.workflow.keys import CAPABILITIES, NODE_TYPES, Key
 from engine.workflow.paths import inside
-from engine.workflow.values import join_place, nearest, shown, suggestion
+from engine.workflow.values import join_place, nearest, plain_name, shown, suggestion
 
 _NEAR = 0.82
 # What other workflow languages call a key.
@@ -81,7 +80,7 @@ def _hint(text: str, key: Key) -> str:
 def _check_unknown(name: str, given: Json, keys: Mapping[str, Key], report: Report, where: str) -> None:
     if name in ("for_each", "once_key") and report.node:
         report.add(where, "only effect and http nodes may have it.")
-    elif name not in _PLACED_LIMITS and (meant := _meant(_bare(name), given, keys)):
+    elif name not in _PLACED_LIMITS and (meant := _meant(plain_name(name), given, keys)):
         report.add(where, f"there is no such key, so it would be ignored. Did you mean {shown(meant)}?")
     elif name in _PLACED_LIMITS or name.startswith(("max_", "limit")):
         report.warn(where, "it limits nothing in this place, and is ignored.")
@@ -89,15 +88,10 @@ def _check_unknown(name: str, given: Json, keys: Mapping[str, Key], report: Repo
         report.warn(where, "it means nothing in this place, and is ignored.")
 
 
-def _meant(bare: str, given: Json, keys: Mapping[str, Key]) -> str | None:
+def _meant(plain: str, given: Json, keys: Mapping[str, Key]) -> str | None:
     for known, others in _OTHER_NAMES.items():
-        if bare in others and known in keys and known not in given:
+        if plain in others and known in keys and known not in given:
             return known
-    limiting = {_bare(known): known for known, key in keys.items() if key.limits}
-    near = nearest(bare, [known for known in limiting if abs(len(known) - len(bare)) <= 2], _NEAR)
+    limiting = {plain_name(known): known for known, key in keys.items() if key.limits}
+    near = nearest(plain, [known for known in limiting if abs(len(known) - len(plain)) <= 2], _NEAR)
     return limiting[near] if near else None
-
-
-@lru_cache(maxsize=256)
-def _bare(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name.lower())

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Self
 
 from engine import limits
@@ -84,6 +85,12 @@ def in_node(node: str, error: Invalid, *where: str) -> Invalid:
         each if each.node else replace(at_node(node, each.cause, *where, each.place), line=each.line)
         for each in error.problems
     )
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """`amount_cents`, `amountCents` and `Amount-Cents` are one name."""
+    return re.sub(r"[\s_-]", "", name.lower())
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

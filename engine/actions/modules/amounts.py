@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from engine.actions.pricing import names_a_currency, read_money, total_of, unit_of
+from engine.actions.pricing import names_a_currency, read_money, sum_money, unit_of
 from engine.actions.protocol import Arguments, BadArgument
 from engine.data import Json
 from engine.planning.sizes import Money
@@ -24,7 +24,7 @@ def price_by_names(args: Arguments, declared: Json, default_currency: str) -> Mo
     currency_unknown = any(names_a_currency(name) and name not in readable for name in args)
     if currency_unknown and any(_amounts(readable, [default_currency], "")):
         raise NotKnown
-    return total_of(_amounts(readable, [default_currency], ""), "amount")
+    return sum_money(_amounts(readable, [default_currency], ""), "amount")
 
 
 def _amounts(value: Any, currencies: list[Any], prefix: str) -> Iterator[Money]:

@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from engine.actions.answers import Stop
-from engine.actions.arguments import as_text, near_miss, optional_object, optional_text
+from engine.actions.arguments import near_miss, optional_object, optional_text, sendable_text
+from engine.actions.pricing import money_from
 from engine.actions.protocol import (
     Action,
     Arguments,
@@ -24,7 +25,6 @@ from engine.actions.stripe.amounts import to_stripe
 from engine.actions.stripe.api import Stripe
 from engine.actions.stripe.objects import compact, money_of
 from engine.data import Json
-from engine.planning.money import money_from
 from engine.planning.sizes import Money
 
 EFFECT_KEY = "planpin_effect"
@@ -91,7 +91,7 @@ class StripeWrite(Action):
             if "[" in key or "]" in key:
                 raise BadArgument("metadata", "Stripe allows no square bracket in a key")
             if value is not None:
-                params["metadata"][as_text(key, "metadata")] = wire_text(value, f"metadata.{key}")
+                params["metadata"][sendable_text(key, "metadata")] = wire_text(value, f"metadata.{key}")
         return params
 
     @abstractmethod

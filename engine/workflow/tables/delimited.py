@@ -7,9 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from engine.limits import FAN_OUT_ITEMS
 from engine.workflow.tables.amounts import is_number
-from engine.workflow.tables.table import Findings, Row, TableOptions
+from engine.workflow.tables.table import MOST_FILE_ROWS, Findings, Row, TableOptions
 
 _HINT = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
 # On a tie the earlier one wins: a comma is the likeliest to be part of a cell.
@@ -42,8 +41,8 @@ def read_rows(text: str, options: TableOptions, findings: Findings) -> list[Row]
                     f" one cell, keep the row (--keep-rows {number}).",
                 )
             rows.append(Row(number, cells))
-        if len(rows) + len(findings.problems) > FAN_OUT_ITEMS + _SAMPLE_ROWS:
-            raise findings.refusal(None, f"has more than {FAN_OUT_ITEMS:,} rows. Split the file.")
+        if len(rows) + len(findings.problems) > MOST_FILE_ROWS:
+            raise findings.too_many_rows()
     return rows
 
 

@@ -35,7 +35,7 @@ def read_table(data: bytes, name: str, options: TableOptions) -> Table:
     columns = name_columns(header, rows, findings)
     width = max(index for index, heading in enumerate(header.cells) if column_name(heading)) + 1
     if len(rows) > FAN_OUT_ITEMS:
-        raise findings.refusal(None, f"has more than {FAN_OUT_ITEMS:,} rows. Split the file.")
+        raise findings.too_many_rows()
     if len(rows) * (sum(map(len, columns)) + 6 * width) > INPUT_BYTES:
         cause = f"comes to more than {INPUT_BYTES // 2**20} MB once every row has its column names. Split the file."
         raise findings.refusal(None, cause)

@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from engine.limits import FAN_OUT_ITEMS, INPUT_BYTES
-from engine.workflow.tables.table import Row, column_letters
+from engine.limits import INPUT_BYTES
+from engine.workflow.tables.table import MOST_FILE_ROWS, Row, column_letters
 
 _MOST_COLUMNS = 16_384
-_MOST_ROWS = FAN_OUT_ITEMS + 200  # room for titles and the header
 _ESCAPE = re.compile(r"_x((?!0000|[dD][89a-fA-F])[0-9a-fA-F]{4})_")
 
 
@@ -113,7 +112,7 @@ class SheetReader:
 
     def _end_row(self) -> None:
         if "".join(self._cells).strip():
-            if len(self.rows) >= _MOST_ROWS:
+            if len(self.rows) >= MOST_FILE_ROWS:
                 raise TooLarge
             self.rows.append(Row(self._number, self._cells))
             if self._is_hidden:

@@ -50,8 +50,8 @@ _SIGNS = {
 
 
 @cache
-def _codes() -> frozenset[str]:
-    return frozenset(list_currencies())
+def iso_codes() -> frozenset[str]:
+    return frozenset(list_currencies()) - {"XXX", "XTS"}  # "no currency", and the code for tests
 
 
 def currencies_of(sign: str) -> frozenset[str]:
@@ -59,7 +59,7 @@ def currencies_of(sign: str) -> frozenset[str]:
     key = sign.upper()
     if key in _SIGNS:
         return frozenset(_SIGNS[key].split())
-    return frozenset({key}) if len(key) == 3 and key in _codes() else frozenset()
+    return frozenset({key}) if len(key) == 3 and key in iso_codes() else frozenset()
 
 
 def with_sign(number: str, sign: str) -> str:

@@ -8,7 +8,10 @@ from typing import Any, Literal, NamedTuple, Self
 
 from engine.data import printable
 from engine.errors import Invalid, Problem
+from engine.limits import FAN_OUT_ITEMS
 from engine.workflow.values import join_place
+
+MOST_FILE_ROWS = FAN_OUT_ITEMS + 200  # with room for titles and the header
 
 
 class Table(list[dict[str, str]]):
@@ -89,6 +92,9 @@ class Findings:
         """For a problem that makes it pointless to read on."""
         self.problem(row, cause)
         return self.invalid()
+
+    def too_many_rows(self) -> Invalid:
+        return self.refusal(None, f"has more than {FAN_OUT_ITEMS:,} rows. Split the file.")
 
     def invalid(self) -> Invalid:
         return Invalid(sorted(self.problems, key=lambda problem: problem.line or 0))

@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engine import limits
+from engine.actions.pricing import money_from
 from engine.actions.protocol import BadArgument
-from engine.planning.money import format_money, format_spend, major_text, money_from, parse_amount, parse_minor
+from engine.planning.money import format_money, format_spend, major_text, parse_amount, parse_minor
 from engine.workflow.reader import read_document
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None)
