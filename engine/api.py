@@ -2,15 +2,16 @@
 
 from engine.planning.terms import Ceiling, Part, Terms
 from engine.runtime.budgets import BudgetShare, budget_shares, budget_used
-from engine.runtime.controls import cancel, pause, resume, set_halted
+from engine.runtime.controls import cancel, pause, reconcile, resume, set_halted
 from engine.runtime.crew import Crew, work_until_idle
+from engine.runtime.doubt import places_to_look
 from engine.runtime.granting import expire, grant, refuse
 from engine.runtime.holds import lock_hold, record_decision
 from engine.runtime.keys import decrypt_secret, encrypt_secret, prepare_keys, public_keys_pem, rotate_key
 from engine.runtime.pins import Approver, pin_json
 from engine.runtime.previews import Grant, preview
 from engine.runtime.receipts import receipt_lines
-from engine.runtime.registry import catalog, endpoint, rules, solo, where_to_look
+from engine.runtime.registry import catalog, endpoint, rules, solo
 from engine.runtime.retention import erasable, erase
 from engine.runtime.retry import retry
 from engine.runtime.standing import close_standing, request_standing, sign_standing, standing_changes, standing_verdict
@@ -40,11 +41,13 @@ __all__ = [
     "lock_hold",
     "pause",
     "pin_json",
+    "places_to_look",
     "plan",
     "prepare_keys",
     "preview",
     "public_keys_pem",
     "receipt_lines",
+    "reconcile",
     "record_decision",
     "refuse",
     "request_standing",
@@ -59,6 +62,5 @@ __all__ = [
     "standing_verdict",
     "submit",
     "undo",
-    "where_to_look",
     "work_until_idle",
 ]

@@ -1,16 +1,21 @@
-"""Second thoughts: cancel, pause, resume, and the switch that stops all writes."""
+"""Second thoughts: cancel, pause, resume, reconcile, and the switch that stops all writes."""
 
 import uuid
+from datetime import timedelta
 
 from django.db import transaction
 
 from engine.errors import Conflict
 from engine.models import EffectState, HoldKind, HoldState, Installation, Run, RunState, Stop
+from engine.planning.plan import Plan
+from engine.runtime.doubt import followed_doubt, question_about, resume_doubt
 from engine.runtime.ending import end_run, has_effects
-from engine.runtime.granting import resume_doubt
-from engine.runtime.holds import close_hold
+from engine.runtime.holds import close_hold, describe, open_hold
+from engine.runtime.pins import refusing_a_broken_seal, verified_pin
 from engine.runtime.plan_holds import start
 from engine.runtime.runs import append_event, lock_run, update_run, wake
+
+WHILE_HALTED = timedelta(seconds=1)  # how long a run waits before it reads the switch again
 
 
 def _has_ended(run: Run) -> Conflict:
@@ -66,6 +71,32 @@ def resume(run_id: uuid.UUID, *, by: str) -> Run:
     resume_doubt(run)
     start(run)
     return run
+
+
+@transaction.atomic
+def reconcile(run_id: uuid.UUID, *, by: str) -> Run:
+    """Open a request about the doubt that a run ended with. Whatever the answer, the run sends nothing."""
+    run = lock_run(run_id)
+    if not run.ended:
+        raise Conflict("Only a run that has ended can be reconciled. Until then it asks about its doubt by itself.")
+    if run.holds.filter(state=HoldState.OPEN).exists():
+        return run
+    if run.due_at is None:  # a broken seal stopped the lookups, and no worker will come back to them
+        followed_doubt(run).update(due_at=None)
+    for step in run.steps.all():
+        if step.tally.get(EffectState.UNKNOWN) and (asked := question_about(step, may_resend=False)):
+            with refusing_a_broken_seal():
+                pin = verified_pin(run)
+            plan, details = Plan.from_json(run.stored("plan")), asked.details | {"asked_by": by}
+            document = describe(
+                run, plan, pin, HoldKind.UNKNOWN_OUTCOME, step, asked.reason, demand=asked.demand, details=details
+            )
+            append_event(run, "run.reconcile", by=by)
+            open_hold(run, step, document)
+            return run
+    if followed_doubt(run).exists():
+        raise Conflict("This run's calls in doubt are still being looked up. Ask again if any is left afterwards.")
+    raise Conflict("No call of this run is in doubt, so there is nothing to reconcile.")
 
 
 def set_halted(halted: bool) -> None:

@@ -1,35 +1,20 @@
 """Closing a hold with a yes or a no. Who may give either is the console's question; what follows is settled here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from django.db import transaction
-from django.db.models import QuerySet
-from django.utils import timezone
 
 from engine.data import Json, printable
 from engine.errors import Conflict
-from engine.models import (
-    AttemptOutcome,
-    Effect,
-    EffectState,
-    Hold,
-    HoldKind,
-    HoldState,
-    Run,
-    RunState,
-    Step,
-    Stop,
-)
+from engine.models import EffectState, Hold, HoldKind, HoldState, RunState, Step, Stop
 from engine.planning.allowances import Allowance
 from engine.planning.plan import Plan
-from engine.runtime.budgets import Budgets
 from engine.runtime.crash_points import crash_point
-from engine.runtime.dispatch.tries import Kind
+from engine.runtime.doubt import followed_doubt, resume_doubt, settle_by_word
 from engine.runtime.ending import end_as_asked, has_effects
-from engine.runtime.frozen import load
 from engine.runtime.gating import LEFT_OUT
 from engine.runtime.holds import GRANTS_ITEMS, close_hold, lock_hold, require_quorum, verdict_at
-from engine.runtime.meter import Meter, skip_pending
+from engine.runtime.meter import skip_pending
 from engine.runtime.pins import Approver, seal_pin, verified_pin
 from engine.runtime.plan_holds import start
 from engine.runtime.previews import Grant
@@ -56,14 +41,17 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
         if fresh.kind == HoldKind.FAILURES:
             Step.objects.filter(pk=step.pk).update(recent="")
         elif fresh.kind == HoldKind.UNKNOWN_OUTCOME:
-            _settle_by_word(run, plan, step, granted.terms.outcomes, approvers[0].name)
+            settle_by_word(run, plan, step, granted.terms.outcomes, approvers[0].name)
         elif fresh.kind in GRANTS_ITEMS and step.type != "agent":
             _withhold(step, granted.allowances[step.node])
         elif fresh.kind in GRANTS_ITEMS and granted.size.to_json() != seen["requested"]:
             step.left_out += skip_pending(run, step, step.effects.filter(writes=True), LEFT_OUT)
             step.save(update_fields=["left_out"])
-    resume_doubt(run)
-    start(run)
+    if run.ended:  # it was reconciled, and stays as it ended
+        wake(run)
+    else:
+        resume_doubt(run)
+        start(run)
     crash_point("before", "grant")
     hold.refresh_from_db()
 
@@ -84,7 +72,7 @@ def _next_subject(hold: Hold, plan: Plan) -> Json | None:
             for action, name in node.uses.items():
                 if binding_of(subject, action, name) != binding_of(seen["bindings"], action, name):
                     # A key means nothing to another account, and a lookup there proves nothing: only a person can tell.
-                    _in_doubt(hold.run).filter(step__node=node.id, action=action).update(due_at=None)
+                    followed_doubt(hold.run).filter(step__node=node.id, action=action).update(due_at=None)
         subject |= seen["bindings"] | {"standing": None}
     return subject
 
@@ -92,37 +80,8 @@ def _next_subject(hold: Hold, plan: Plan) -> Json | None:
 def _withhold(step: Step, allowance: Allowance) -> None:
     """An item that was waiting to be tried again, and is not in the grant, is no longer due."""
     due = step.effects.filter(state=EffectState.PENDING, due_at__isnull=False)
-    due.filter(index__in=[n for n in due.values_list("index", flat=True) if not allowance.covers(n)]).update(
-        due_at=None
-    )
-
-
-def _in_doubt(run: Run) -> QuerySet[Effect]:
-    return Effect.objects.filter(step__in=run.steps.all(), state=EffectState.UNKNOWN, due_at__isnull=False)
-
-
-def resume_doubt(run: Run) -> None:
-    """Effects that could not be resent while the run stood still are due at once."""
-    _in_doubt(run).update(due_at=timezone.now())
-
-
-def _settle_by_word(run: Run, plan: Plan, step: Step, outcomes: Mapping[str, str], by: str) -> None:
-    node, pin = plan.node(step.node), verified_pin(run)
-    effects = [e for e in load(step.effects.filter(state=EffectState.UNKNOWN)) if e.key(step) in outcomes]
-    for action in {effect.action for effect in effects}:
-        budgets = Budgets.lock(run, node.uses.get(action, "") if node else "", pin.document["budgets"])
-        meter = Meter(run, step, pin.number, budgets)
-        for effect in (effect for effect in effects if effect.action == action):
-            word = outcomes[effect.key(step)]
-            if word == "happened":
-                meter.move(effect, EffectState.SUCCEEDED, result={"confirmed_by": by})
-            elif word == "resend":
-                meter.move(effect, EffectState.PENDING)
-            else:
-                meter.move(effect, EffectState.FAILED, error=f"{by} confirmed that it did not happen.")
-            outcome = AttemptOutcome.SUCCEEDED if word == "happened" else AttemptOutcome.FAILED
-            meter.attempt(effect, outcome, Kind.PERSON, f"Settled by {by}: {word}.")
-        meter.save()
+    withheld = [index for index in due.values_list("index", flat=True) if not allowance.covers(index)]
+    due.filter(index__in=withheld).update(due_at=None)
 
 
 @transaction.atomic
@@ -138,13 +97,18 @@ def expire(hold: Hold) -> None:
 def _end(hold: Hold, state: HoldState, by: list[str], comment: str, why: str) -> None:
     fresh = lock_hold(hold.id)
     close_hold(fresh, state, by, comment)
-    run = fresh.run
+    if not fresh.run.ended:
+        _stop(fresh, why)
+    hold.refresh_from_db()
+
+
+def _stop(refused: Hold, why: str) -> None:
+    run = refused.run
     if not run.ending:
         update_run(run, stop=Stop.REJECT, error=printable(why, 50_000))
-    if fresh.kind != HoldKind.UNKNOWN_OUTCOME and has_effects(run, EffectState.UNKNOWN):
+    if refused.kind != HoldKind.UNKNOWN_OUTCOME and has_effects(run, EffectState.UNKNOWN):
         update_run(run, state=RunState.RUNNING)  # its doubt is looked up, or put to a person, before it ends
         resume_doubt(run)
     else:
         end_as_asked(run)
     wake(run)
-    hold.refresh_from_db()

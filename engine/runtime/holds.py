@@ -17,6 +17,7 @@ from engine.planning.sizes import Size
 from engine.runtime.pins import Approver, VerifiedPin
 from engine.runtime.registry import rules
 from engine.runtime.runs import append_event, lock_run, update_run
+from engine.runtime.sources import with_sources
 from engine.signals import hold_closed, hold_opened
 from engine.workflow.parse import parse
 
@@ -89,18 +90,16 @@ def forced_before(run: Run, step: Step | None) -> list[str]:
     forced = list(run.steps.filter(forced=True).values_list("node", flat=True))
     if not forced or step is None:
         return forced
-    sources = {step.node}
-    for node in reversed(parse(run.stored("workflow")).nodes):
-        if node.id in sources:
-            sources |= node.reads | ({node.parent} if node.parent else set())
+    sources = with_sources({step.node}, parse(run.stored("workflow")).nodes)
     return [node for node in forced if node in sources]
 
 
 def open_hold(run: Run, step: Step | None, document: Json) -> None:
-    """The caller holds the run's lock."""
+    """The caller holds the run's lock. A run that has ended stays so: no answer can make it send again."""
     kind = document["kind"]
     hold = Hold.objects.create(run=run, step=step, kind=kind, document=document, digest=data_digest(document))
-    update_run(run, state=RunState.AWAITING_APPROVAL if kind == HoldKind.PLAN else RunState.HELD)
+    if not run.ended:
+        update_run(run, state=RunState.AWAITING_APPROVAL if kind == HoldKind.PLAN else RunState.HELD)
     append_event(run, "hold.opened", hold=str(hold.id), kind=kind, node=document["node"], digest=hold.digest)
     hold_opened.send(Hold, hold=hold)
 
@@ -123,6 +122,12 @@ def close_hold(hold: Hold, state: HoldState, by: Sequence[str] = (), comment: st
     hold.save(update_fields=["state", "closed_at", "closed_by", "comment"])
     append_event(hold.run, "hold.closed", hold=str(hold.id), kind=hold.kind, state=str(state), by=list(by))
     hold_closed.send(Hold, hold=hold)
+
+
+def refusals(run: Run) -> list[Hold]:
+    """The requests whose rejection or expiry ended the run, which one to reconcile it afterwards does not."""
+    refused = run.holds.filter(state__in=[HoldState.REJECTED, HoldState.EXPIRED])
+    return [hold for hold in refused if "asked_by" not in hold.document["details"]]
 
 
 @transaction.atomic

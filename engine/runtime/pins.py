@@ -1,6 +1,7 @@
 """Sealing a run's next pin, and reading back its latest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from engine.data import Json
-from engine.errors import BrokenSeal
+from engine.errors import BrokenSeal, Conflict
 from engine.models import Installation, Pin, Run
 from engine.planning.allowances import Allowance
 from engine.runtime import keys
@@ -77,6 +78,15 @@ def verified_pin(run: Run) -> VerifiedPin:
     if [pin.document.get(key) for key in ("type", "run", "number")] != ["pin", str(run.id), pin.number]:
         raise BrokenSeal(f"pin {pin.number} was signed for something else")
     return VerifiedPin(pin.document)
+
+
+@contextmanager
+def refusing_a_broken_seal(advice: str = "") -> Iterator[None]:
+    """For what a person asks. A worker that meets a broken seal fails the run instead."""
+    try:
+        yield
+    except BrokenSeal as broken:
+        raise Conflict(f"The seal is broken: {broken}. {advice}".strip()) from None
 
 
 def seal_pin(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from engine.data import Json, data_digest
-from engine.errors import BrokenSeal, Conflict, Invalid
+from engine.errors import Conflict, Invalid
 from engine.models import EffectState, Hold, HoldKind, Step
 from engine.planning.allowances import Allowance, ranges_through, total_of
 from engine.planning.grants import Priced, Selection, refuse, select, within_limit
@@ -17,7 +17,7 @@ from engine.planning.terms import Ceiling, Part, Terms
 from engine.runtime import bulk
 from engine.runtime.frozen import CHUNK
 from engine.runtime.holds import GRANTS_ITEMS, refuse_if_blocked, verdict_at
-from engine.runtime.pins import verified_pin
+from engine.runtime.pins import refusing_a_broken_seal, verified_pin
 from engine.runtime.plan_holds import plan_allowances
 
 _PRICE = ("index", "units", "amount", "currency")
@@ -46,10 +46,8 @@ def preview(hold: Hold, terms: Terms) -> Grant:
         allowances = _for_plan(hold, plan, terms)
         size = total_of(allowances)
     else:
-        try:
+        with refusing_a_broken_seal("This request can only be rejected."):
             allowances = dict(verified_pin(run).allowances)
-        except BrokenSeal as broken:
-            raise Conflict(f"The seal is broken: {broken}. This request can only be rejected.") from None
         if hold.kind in GRANTS_ITEMS and hold.step:
             node = hold.step.node
             allowances[node], size = _amended(hold, hold.step, allowances.get(node, Allowance()), terms.part)
@@ -73,10 +71,13 @@ def _check_terms_apply(hold: Hold, terms: Terms) -> None:
     details = hold.document["details"]
     if strange := sorted(set(terms.outcomes) - set(details["effects"])):
         raise Invalid(f"outcomes: the effect {strange[0]} is not in this request.")
-    if missing := [effect for effect in details["effects"] if effect not in terms.outcomes]:
+    missing = [effect for effect in details["effects"] if effect not in terms.outcomes]
+    if hold.run.ended and not terms.outcomes:  # nothing waits for the others, so nobody has to guess at them
+        raise Invalid("outcomes: say what became of at least one effect. The others stay in doubt.")
+    if missing and not hold.run.ended:
         raise Invalid(f"outcomes: say what became of each effect. {len(missing):,} have none, such as {missing[0]}.")
     if "resend" in terms.outcomes.values() and not details["may_resend"]:
-        raise Invalid("outcomes: the run is cancelled, so nothing can be sent again.")
+        raise Invalid("outcomes: the run was cancelled or rejected, or has ended, so nothing can be sent again.")
 
 
 def _select(step: Step, whole: Size, part: Part) -> Selection | None:

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from django.conf import settings
 
 from engine.actions.catalog import Catalog, ModuleSource, load_catalog
-from engine.actions.protocol import ActionClass, Call, Endpoint
+from engine.actions.protocol import ActionClass, Endpoint
 from engine.data import Json, data_digest, dumps
-from engine.models import Connection, CustomAction, Effect, Installation, Module, PolicyRule, Runner
+from engine.models import Connection, CustomAction, Installation, Module, PolicyRule, Runner
 from engine.planning.plan import Plan
 from engine.planning.planner import ConnectionFacts, Planned, make_plan
 from engine.planning.policy import Rule
@@ -80,27 +80,13 @@ def solo() -> bool:
     return Installation.objects.filter(solo=True).exists()
 
 
-def where_to_look(effect: Effect) -> str:
-    """How a person can find an effect in doubt at its provider."""
-    node = Plan.from_json(effect.step.run.stored("plan")).node(effect.step.node)
-    connection = Connection.objects.filter(name=node.uses.get(effect.action) if node else None).first()
-    action = catalog().get(effect.action)
-    if action is None or connection is None:
-        return "Its action or its connection has been removed. Look for it by its arguments."
-    call = Call(effect.key, effect.args or {}, effect.money, effect.sent_at.timestamp() if effect.sent_at else 0)
-    return action.where_to_look(endpoint(connection), call)
-
-
-def connection_names(plan: Plan) -> set[str]:
-    return {name for node in plan.nodes for name in node.uses.values() if name}
-
-
 class Setup:
     """One reading of the actions and connections that a plan uses. What is checked against a pin is what is called."""
 
     def __init__(self, plan: Plan) -> None:
         self.catalog = catalog()
-        self.connections = {c.name: c for c in Connection.objects.filter(name__in=connection_names(plan))}
+        names = {name for node in plan.nodes for name in node.uses.values() if name}
+        self.connections = {c.name: c for c in Connection.objects.filter(name__in=names)}
         self.endpoints = {name: endpoint(connection) for name, connection in self.connections.items()}
         self.without_secret = [n for n, c in self.connections.items() if c.secret_env and not self.endpoints[n].secret]
         self.runners = {

@@ -5,17 +5,13 @@ from typing import NoReturn
 from django.db.models import Min, Q
 
 from engine.models import Budget, EffectState, HoldKind, Step
-from engine.planning.gate import Demand
 from engine.planning.money import format_money
-from engine.planning.sizes import Size
 from engine.runtime.budgets import budget_used, measure
 from engine.runtime.dispatch import breaker
 from engine.runtime.dispatch.dispatcher import Dispatcher, Lull
-from engine.runtime.frozen import load
+from engine.runtime.doubt import question_about
 from engine.runtime.gating import ask_for_what_waits, demand_of, pass_gate
 from engine.runtime.work import Suspend, Work
-
-_UNKNOWNS_IN_A_REQUEST = 200
 
 
 def send_effects(work: Work, step: Step, action_id: str) -> None:
@@ -69,13 +65,5 @@ def _when_quiet(work: Work, step: Step, lull: Lull) -> None:
 
 
 def ask_about_unknowns(work: Work, step: Step, *, may_resend: bool) -> None:
-    unknown = step.effects.filter(state=EffectState.UNKNOWN, due_at__isnull=True).order_by("index")
-    if effects := load(unknown.filter(id__in=unknown.values("id")[:_UNKNOWNS_IN_A_REQUEST])):
-        calls = "1 call" if len(effects) == 1 else f"{len(effects):,} calls"
-        work.hold(
-            HoldKind.UNKNOWN_OUTCOME,
-            step,
-            f"{calls} may or may not have happened, and nothing that the engine can ask will tell.",
-            demand=Demand(size=sum((effect.metered_size for effect in effects), Size())),
-            details={"effects": [effect.key(step) for effect in effects], "may_resend": may_resend},
-        )
+    if asked := question_about(step, may_resend=may_resend):
+        work.hold(HoldKind.UNKNOWN_OUTCOME, step, asked.reason, demand=asked.demand, details=asked.details)

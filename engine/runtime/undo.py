@@ -5,12 +5,14 @@ import uuid
 from collections import Counter, defaultdict
 
 from engine.data import Json
-from engine.errors import BrokenSeal, Conflict
-from engine.models import EffectState, HoldState, Run, RunState, Step
+from engine.errors import Conflict
+from engine.models import EffectState, HoldKind, Run, RunState, Step
 from engine.planning.plan import Plan
 from engine.runtime import bulk
 from engine.runtime.frozen import CHUNK, check_seals, load
+from engine.runtime.holds import refusals
 from engine.runtime.keys import master_key
+from engine.runtime.pins import refusing_a_broken_seal
 from engine.runtime.registry import Setup, catalog, changes
 from engine.runtime.runs import append_event, lock_run
 from engine.runtime.submission import create, draft
@@ -28,8 +30,8 @@ def undo(run_id: uuid.UUID, *, by: str) -> Run:
         raise Conflict("A run can be undone only once it has ended. Cancel it first.")
     if run.erased_at:
         raise Conflict("This run's data has been erased.")
-    if standing := _standing_undo(run):
-        return standing
+    if earlier := _undo_in_place(run):
+        return earlier
     document, inputs, warnings = _compensation(run)
     workflow = parse(document)
     new = draft(workflow, inputs, by, "")
@@ -37,7 +39,7 @@ def undo(run_id: uuid.UUID, *, by: str) -> Run:
 
     def claim() -> None:
         locked = lock_run(run.id)
-        if _standing_undo(locked):
+        if _undo_in_place(locked):
             raise _AlreadyUndoing
         if locked.ended_at != run.ended_at:
             raise Conflict("This run was retried while its undo was being planned.")
@@ -51,12 +53,12 @@ def undo(run_id: uuid.UUID, *, by: str) -> Run:
 
 def undo_on_failure(run: Run) -> None:
     """For `on_failure: "undo"`. It asks once, and not for a run that a person ended or narrowed."""
-    stopped = run.holds.filter(state__in=[HoldState.REJECTED, HoldState.EXPIRED]).exclude(kind="failures").exists()
+    stopped = any(hold.kind != HoldKind.FAILURES for hold in refusals(run))
     if (run.state == RunState.FAILED or run.tally[EffectState.FAILED]) and not (stopped or run.undos.exists()):
         undo(run.id, by=run.submitter)
 
 
-def _standing_undo(run: Run) -> Run | None:
+def _undo_in_place(run: Run) -> Run | None:
     """One that is under way, or that covered everything which has succeeded by now."""
     last = run.undos.order_by("-created_at").first()
     if last is None or (last.ended and last.state != RunState.SUCCEEDED):
@@ -106,10 +108,8 @@ def _undoing_calls(step: Step) -> tuple[dict[tuple[str, str], list[Json]], Count
     for start in reversed(range(0, step.list_length, CHUNK)):
         done = step.effects.filter(state=EffectState.SUCCEEDED, writes=True, index__gte=start, index__lt=start + CHUNK)
         results = {row[0]: row[1] for row in bulk.select(done, ["id", "result"])}
-        try:
+        with refusing_a_broken_seal():
             effects = check_seals(key, step, load(done))
-        except BrokenSeal as broken:
-            raise Conflict(f"The seal is broken: {broken}.") from None
         for effect in reversed(effects):
             action, call, text = actions.get(effect.action), effect.call(step), results.get(effect.id)
             result = json.loads(text) if text else None

@@ -30,6 +30,7 @@ from engine.runtime.autonomy.processes import Folder
 from engine.runtime.autonomy.reports import read_ending
 from engine.runtime.autonomy.warden import GRACE_S
 from engine.runtime.budgets import Budgets
+from engine.runtime.controls import WHILE_HALTED
 from engine.runtime.frozen import Frozen, check_seals, load
 from engine.runtime.gating import ask_for_what_waits, pass_gate
 from engine.runtime.meter import Meter
@@ -38,7 +39,6 @@ from engine.runtime.work import Suspend, Work, lease_length
 from engine.workflow.nodes import TaskNode
 from engine.workflow.values import at_node
 
-_WHILE_HALTED = timedelta(seconds=1)
 _WHILE_OTHER_TASKS_RUN = timedelta(seconds=2)
 
 
@@ -121,7 +121,7 @@ def _reserve(work: Work, step: Step, effect: Frozen, runner: Runner, noted: Json
         if timezone.now() >= work.pin.expires_at or not _is_unchanged(runner):
             raise Suspend(timezone.now())
         if effect.writes and Installation.get().halted:
-            raise Suspend(timezone.now() + _WHILE_HALTED)
+            raise Suspend(timezone.now() + WHILE_HALTED)
         first = effect.writes and effect.state == EffectState.PENDING
         if first and step.used.count + effect.units > work.pin.allowance(step.node).size.count:
             raise BrokenSeal(f'node "{step.node}" passed the gate with no allowance')
