@@ -23,14 +23,13 @@ def end_run(run: Run, state: RunState, error: str = "") -> None:
     run_ended.send(Run, run=run)
 
 
-def skip_unreached(run: Run) -> bool:
-    """Skip about one chunk of the run's pending effects. Returns whether there may be more."""
+def skip_unreached(run: Run) -> None:
+    """Skip about one chunk of the run's pending effects."""
     skipped = 0
     for step in run.steps.filter(list_length__gt=0):
         skipped += skip_pending(run, step, step.effects.all(), NOT_REACHED)
         if skipped >= SKIP_CHUNK:
-            return True
-    return False
+            break
 
 
 def has_written(run: Run) -> bool:

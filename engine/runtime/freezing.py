@@ -31,12 +31,14 @@ class Freezer:
     def __init__(self, key: MasterKey, step: Step, action: Action, connection: str) -> None:
         self._key, self._step, self._action, self._connection = key, step, action, connection
 
-    def freeze_list(self, node: CallNode, scope: Scope, currency: str, commit: Commit) -> None:
-        """Carries on from where an earlier try stopped. Raises `Invalid` with every row that cannot be priced."""
+    def freeze_list(self, node: CallNode, scope: Scope, currency: str, commit: Commit, *, refill: bool = False) -> None:
+        """Carries on from where an earlier try stopped. Raises `Invalid` with every row that cannot be priced.
+
+        To `refill` is to go through the whole list again, for the items that were null before a retry.
+        """
         step, rows = self._step, list_for(node, scope)
-        # A retry fills in the items that were null the first time round.
-        taken = {index for (index,) in bulk.select(step.effects.filter(index__gte=step.list_length), ["index"])}
-        stream = items(node, self._action, scope, currency, rows, step.list_length)
+        taken = {index for (index,) in bulk.select(step.effects.all(), ["index"])} if refill else set()
+        stream = items(node, self._action, scope, currency, rows, 0 if refill else step.list_length)
         problems: list[Problem] = []
         unnamed = 0
         while chunk := list(islice(stream, CHUNK)):
@@ -73,7 +75,8 @@ class Freezer:
                 shared = {name: value for name, value in shared.items() if name in args and args[name] == value}
         constants = {name: data_digest(value) for name, value in shared.items()}
         step.constants = constants if step.constants is None else dict(constants.items() & step.constants.items())
-        step.list_digest, step.list_length, step.gated_pin = running.hexdigest(), chunk[-1].position + 1, 0
+        step.list_digest, step.gated_pin = running.hexdigest(), 0
+        step.list_length = max(step.list_length, chunk[-1].position + 1)  # undo and erasure look no further than this
         if writes:
             step.tally = step.tally | {EffectState.PENDING: step.tally.get(EffectState.PENDING, 0) + len(rows)}
         return rows

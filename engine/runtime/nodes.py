@@ -42,7 +42,8 @@ def _is_wanted(work: Work, node: Node) -> bool:
 
 def _freeze(work: Work, step: Step, node: CallNode, planned: NodePlan) -> None:
     freezer = Freezer(work.key, step, work.action(planned.action), planned.uses[planned.action])
-    freezer.freeze_list(node, work.scope(), work.workflow.currency, lambda: work.commit("freeze"))
+    refill = step.list_length > 0 and work.run.events.filter(kind="run.retry").exists()
+    freezer.freeze_list(node, work.scope(), work.workflow.currency, lambda: work.commit("freeze"), refill=refill)
 
 
 def _call(work: Work, step: Step, node: CallNode) -> None:

@@ -1,20 +1,22 @@
 """Retry: new effects, with new keys and through the gate, for those that definitely failed."""
 
 import uuid
-from collections.abc import Sequence
 
 from django.db import transaction
 
-from engine.errors import BrokenSeal, Conflict
+from engine.errors import Conflict
 from engine.models import Effect, EffectState, HoldState, Run, RunState, Step, StepState
 from engine.planning.plan import Plan
 from engine.runtime import bulk
 from engine.runtime.ending import NOT_REACHED, has_written
 from engine.runtime.frozen import CHUNK, INSERTED_COLUMNS, check_seals, load, seal_prefix
+from engine.runtime.holds import refusals
 from engine.runtime.keys import master_key
 from engine.runtime.meter import retally
+from engine.runtime.pins import refusing_a_broken_seal
 from engine.runtime.plan_holds import start
 from engine.runtime.runs import append_event, lock_run, update_run
+from engine.runtime.sources import with_sources
 from engine.workflow.nodes import CallNode, Node
 from engine.workflow.parse import parse
 
@@ -24,15 +26,18 @@ def retry(run_id: uuid.UUID, *, by: str) -> Run:
     run = lock_run(run_id)
     _check_retriable(run)
     nodes = parse(run.stored("workflow")).nodes
-    reopened, feed_writes = set[str](), _feeding_writes(run, nodes)
+    writing = [node.id for node in Plan.from_json(run.stored("plan")).nodes if node.writes]
+    reopened, feed_writes = set[str](), with_sources(writing, nodes)
     for step, node in zip(run.steps.all(), nodes, strict=True):
         if isinstance(node, CallNode) and step.frozen and _renew_failures(step):
             _reopen(step, StepState.ACTIVE)
             reopened.add(node.id)
-        if step.state in (StepState.DONE, StepState.ACTIVE) and _follows(node, reopened):
+        elif step.state == StepState.FAILED:
+            _reopen(step, StepState.WAITING)  # from the start, since what failed may have been its condition
+        if step.frozen and step.state != StepState.SKIPPED and _follows(node, reopened):
             # Its items for the earlier failures were null, and are filled in once those have succeeded.
-            step.frozen, step.list_length = False, 0
-            _reopen(step, StepState.FREEZING)
+            step.frozen = False
+            _reopen(step, StepState.WAITING if step.state == StepState.WAITING else StepState.FREEZING)
             reopened.add(node.id)
         elif step.ended_at and node.reads & reopened and node.id in feed_writes:
             step.error = "it had already run on the results from before the retry, so what it leads to may be missing."
@@ -52,20 +57,12 @@ def _check_retriable(run: Run) -> None:
         raise Conflict(f"Only a run that ended partial or failed can be retried, and this one is {run.state}.")
     if run.erased_at:
         raise Conflict("This run's data has been erased.")
-    if run.holds.filter(state__in=[HoldState.REJECTED, HoldState.EXPIRED]).exists():
+    if run.holds.filter(state=HoldState.OPEN).exists():
+        raise Conflict("A request about this run's calls in doubt is open. It can be retried once that is decided.")
+    if refusals(run):
         raise Conflict("This run ended because a request was not approved, so it cannot go on. Submit it again.")
     if any(not undo.ended or has_written(undo) for undo in run.undos.all()):
         raise Conflict("This run has been undone, or an undo is under way, so it cannot be retried.")
-
-
-def _feeding_writes(run: Run, nodes: Sequence[Node]) -> set[str]:
-    """The nodes that write, and those that they read, however indirectly."""
-    plan = Plan.from_json(run.stored("plan"))
-    feeding = {node.id for node in plan.nodes if node.writes}
-    for node in reversed(nodes):
-        if node.id in feeding:
-            feeding |= node.reads
-    return feeding
 
 
 def _follows(node: Node, reopened: set[str]) -> bool:
@@ -77,7 +74,7 @@ def _follows(node: Node, reopened: set[str]) -> bool:
 
 def _reopen(step: Step, state: StepState) -> None:
     step.state, step.error, step.ended_at, step.recent, step.gated_pin = state, "", None, "", 0
-    step.save(update_fields=["state", "error", "ended_at", "recent", "gated_pin", "frozen", "list_length"])
+    step.save(update_fields=["state", "error", "ended_at", "recent", "gated_pin", "frozen"])
 
 
 def _renew_failures(step: Step) -> int:
@@ -85,10 +82,8 @@ def _renew_failures(step: Step) -> int:
     failed = step.effects.filter(state=EffectState.FAILED, superseded=False)
     while recipients := dict(failed.order_by("index").values_list("id", "recipient")[:CHUNK]):
         chunk = Effect.objects.filter(id__in=recipients)
-        try:
+        with refusing_a_broken_seal():
             effects = check_seals(key, step, load(chunk))
-        except BrokenSeal as broken:
-            raise Conflict(f"The seal is broken: {broken}.") from None
         for effect in effects:
             effect.generation += 1
             effect.seal = effect.expected_seal(key, prefix)

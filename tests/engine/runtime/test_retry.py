@@ -1,0 +1,95 @@
+"""A retry meets the nodes after the failure as a first run would: condition, drift and all."""
+
+from datetime import timedelta
+
+import pytest
+import time_machine
+from django.utils import timezone
+
+from engine import api
+from engine.models import Effect
+from engine.planning.sizes import Money
+from engine.runtime import crash_points
+from tests.support.flows import charge, customers, flow, hook
+
+CHARGE = charge("{{ctx.rows}}")
+NEEDS_THE_SECOND = hook(body={"paid": "by {{nodes.charge.items.1.id}}"})
+
+
+def declining(*unlucky):
+    return lambda number, params: "decline" if params.get("customer") in unlucky else None
+
+
+@pytest.fixture
+def no_spinning(monkeypatch):
+    """A worker that would go round for ever fails the test instead."""
+    commits = iter(range(2_000))
+    monkeypatch.setattr(crash_points, "on_reach", lambda point: next(commits))
+
+
+def test_a_retry_does_not_send_a_node_whose_condition_cannot_be_tested(engine, provider):
+    provider.fault = declining("cus_1")
+    run = engine.run(flow(CHARGE, hook(cond="{{nodes.charge.items.0.id}} > 0")), rows=customers(2))
+    assert (run.state, provider.hooks) == ("failed", [])
+    provider.fault = declining()
+    run = engine.work(api.retry(run.id, by="author"))
+    assert (provider.hooks, run.state, "cannot be compared" in run.error) == ([], "failed", True)
+
+
+def test_a_node_that_failed_for_want_of_an_item_starts_afresh(engine, provider):
+    provider.fault = declining("cus_1")
+    run = engine.run(flow(CHARGE, NEEDS_THE_SECOND), rows=customers(2))
+    assert run.state == "failed"
+    provider.fault = declining()
+    run = engine.work(api.retry(run.id, by="author"))
+    assert (len(provider.hooks), run.state, run.error) == (2, "succeeded", "")
+
+
+def test_a_retry_does_not_send_items_at_a_price_that_no_longer_holds(engine, provider, monkeypatch):
+    provider.fault = lambda number, params: "decline" if params.get("to") == "cus_0" else None
+    wait = {"id": "wait", "type": "wait", "seconds": 60}
+    run = engine.run(flow(hook(), wait, CHARGE), rows=customers(2))
+    action = type(api.catalog().get("stripe.charge_create"))
+    monkeypatch.setattr(action, "version", "dearer")
+    monkeypatch.setattr(action, "price", lambda *args: Money(9_999, "USD"))
+    assert engine.work_ahead(run).state == "failed"
+    run = engine.work(api.retry(run.id, by="author"))
+    if run.state == "held":
+        run = engine.work_ahead(engine.grant(run, "drift"))
+    assert (provider.charges, run.state, "no longer have the class or price" in run.error) == ([], "failed", True)
+
+
+def test_b10_a_node_that_had_failed_is_held_when_the_pin_expires(engine, provider, no_spinning):
+    provider.fault = declining("cus_1")
+    run = engine.run(flow(CHARGE, NEEDS_THE_SECOND), rows=customers(2))
+    assert run.state == "failed"
+    provider.fault = lambda number, params: "pending"
+    run = engine.work(api.retry(run.id, by="author"))
+    provider.settle(provider.payments[-1]["id"], "succeeded")
+    with time_machine.travel(timezone.now() + timedelta(days=4), tick=True):
+        assert (engine.hold(engine.work(run)).kind, provider.hooks) == ("drift", [])
+
+
+@pytest.fixture
+def cancelled_before_filling_in(engine, provider):
+    """Each of two fan-outs had a failure. The retry is cancelled before it comes to the second."""
+    again = charge("{{nodes.charge.items}}", 3, {"customer": "again", "amount_cents": 100}, id="again")
+    provider.fault = lambda number, params: "decline" if params["customer"] == "cus_0" or number == 4 else None
+    run = engine.run(flow(CHARGE, again), rows=customers(3))
+    assert engine.charged() == ["again", "cus_1", "cus_2"]
+    api.retry(run.id, by="author")
+    return api.cancel(run.id, by="author")
+
+
+def test_c8_a_cancelled_retry_leaves_nothing_pending(engine, cancelled_before_filling_in, no_spinning):
+    run = engine.work(cancelled_before_filling_in)
+    assert (run.tally["pending"], run.tally["skipped"], run.due_at) == (0, 2, None)
+
+
+def test_the_undo_of_a_cancelled_retry_covers_every_charge(cancelled_before_filling_in):
+    assert api.undo(cancelled_before_filling_in.id, by="author").source.plan["count"]["value"] == 3
+
+
+def test_erasing_a_cancelled_retry_reaches_every_item(engine, cancelled_before_filling_in, no_spinning):
+    api.erase(engine.work(cancelled_before_filling_in).id, by="admin")
+    assert [effect.args for effect in Effect.objects.all()] == [{}] * 7
