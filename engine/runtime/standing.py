@@ -1,6 +1,6 @@
 """Standing approvals: signed ahead for one version of a workflow, so that its runs need nobody."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -14,7 +14,7 @@ from engine.models import Budget, PolicyRule, Run, StandingApproval, Step
 from engine.models.runs import ENDED
 from engine.planning.allowances import Allowance, total_of
 from engine.planning.grants import within_limit
-from engine.planning.plan import Plan
+from engine.planning.plan import NodePlan, Plan
 from engine.planning.policy import Verdict
 from engine.planning.sizes import Size, max_spend
 from engine.planning.terms import Ceiling
@@ -26,7 +26,7 @@ from engine.runtime.registry import Setup, changes, plan_here
 from engine.runtime.runs import lock_run, update_run, wake
 from engine.sealing.canonical import digest, timestamp
 from engine.sealing.signatures import Signed
-from engine.workflow.parse import parse
+from engine.workflow.parse import Saved, parse
 
 State = StandingApproval.State
 
@@ -35,7 +35,7 @@ def request_standing(
     document: Any,
     *,
     name: str,
-    saved: Callable[[str], Json | None] | None = None,
+    saved: Saved | None = None,
     requester: str,
     submitters: Sequence[str],
     ceilings: Mapping[str, Size],
@@ -103,13 +103,13 @@ def standing_changes(standing: StandingApproval) -> list[str]:
     return changes(standing.document, Setup(Plan.from_json(standing.document["plan"])).bindings())
 
 
-def _locked(standing: StandingApproval) -> None:
+def _lock(standing: StandingApproval) -> None:
     standing.refresh_from_db(from_queryset=StandingApproval.objects.select_for_update(no_key=True))
 
 
 @transaction.atomic
 def sign_standing(standing: StandingApproval, *, approvers: Sequence[Approver]) -> None:
-    _locked(standing)
+    _lock(standing)
     if standing.state != State.REQUESTED or standing.expires_at <= timezone.now():
         raise Conflict("This standing approval is no longer waiting to be signed.")
     if digest(standing.document) != standing.digest:
@@ -134,7 +134,7 @@ def sign_standing(standing: StandingApproval, *, approvers: Sequence[Approver]) 
 @transaction.atomic
 def close_standing(standing: StandingApproval, *, by: str) -> None:
     """Reject a request, or revoke an approval. Runs that are under way hold before their next write."""
-    _locked(standing)
+    _lock(standing)
     if standing.state not in (State.REQUESTED, State.ACTIVE):
         raise Conflict(f"This standing approval was already {standing.state} by {standing.closed_by}.")
     standing.state = State.REVOKED if standing.state == State.ACTIVE else State.REJECTED
@@ -178,14 +178,12 @@ def _allowances(plan: Plan, steps: Sequence[Step], stated: Json) -> dict[str, Al
     if any(node.writes and node.id not in ceilings for node in plan.nodes):
         return None
     allowances = within_limit(plan_allowances(plan, frozen_lists(steps), ceilings), plan.max_spend)
-    for node in plan.nodes:
-        size = allowances[node.id].size if node.writes else None
-        if size is not None and node.count.kind == "exact" and (node.count.value or 0) > size.count:
-            return None
-        if (
-            size is not None
-            and node.spend.kind == "exact"
-            and max_spend(node.spend.value or {}, size.spend) != size.spend
-        ):
-            return None
+    if any(_needs_more(node, allowances[node.id].size) for node in plan.nodes if node.writes):
+        return None
     return allowances
+
+
+def _needs_more(node: NodePlan, size: Size) -> bool:
+    if node.count.kind == "exact" and (node.count.value or 0) > size.count:
+        return True
+    return node.spend.kind == "exact" and max_spend(node.spend.value or {}, size.spend) != size.spend

@@ -25,9 +25,7 @@ from engine.runtime.runs import append_event, lock_run, update_run
 from engine.runtime.standing import seal_under_standing
 from engine.workflow.inputs import resolve_inputs
 from engine.workflow.nodes import Workflow
-from engine.workflow.parse import parse
-
-Saved = Callable[[str], Json | None]
+from engine.workflow.parse import Saved, parse
 
 _DRAFT_LIFETIME = timedelta(hours=1)
 
@@ -86,10 +84,10 @@ def draft(workflow: Workflow, inputs: Json, submitter: str, name: str) -> Run:
 
 
 def _repeats(run: Run, inputs: Json) -> list[str]:
-    same = Run.objects.filter(inputs_digest=run.inputs_digest).exclude(state=RunState.REJECTED) if inputs else None
-    if same is not None:
-        same = same.filter(Q(workflow_digest=run.workflow_digest) | Q(workflow_name=run.workflow_name))
-    if same is None or (earlier := same.order_by("-created_at").first()) is None:
+    same_workflow = Q(workflow_digest=run.workflow_digest) | Q(workflow_name=run.workflow_name)
+    same = Run.objects.filter(same_workflow, inputs_digest=run.inputs_digest).exclude(state=RunState.REJECTED)
+    earlier = same.order_by("-created_at").first() if inputs else None
+    if earlier is None:
         return []
     return [
         f"These same inputs were already used by run {earlier.id.hex[:8]} on {earlier.created_at:%Y-%m-%d} "
