@@ -3,6 +3,7 @@
 import os
 import secrets
 import tempfile
+from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ from engine.errors import Invalid
 
 DEFAULT_PORT = 8000
 LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
+BROKER_SCHEMES = ("redis://", "rediss://", "redis+socket://", "amqp://", "amqps://", "pyamqp://")
 
 
 def variable(name: str) -> str:
@@ -21,7 +23,10 @@ def variable(name: str) -> str:
 
 def home() -> Path:
     given = variable("PLANPIN_HOME")
-    return Path(given).expanduser().resolve() if given else user_data_path("planpin", appauthor=False)
+    folder = Path(given).expanduser().resolve() if given else user_data_path("planpin", appauthor=False)
+    if folder.is_file():
+        raise Invalid(f"PLANPIN_HOME must be a folder, and {folder} is a file.")
+    return folder
 
 
 def public_url() -> str:
@@ -45,6 +50,31 @@ def lease_seconds() -> float:
     if not 0 < seconds <= 86_400:
         raise Invalid("PLANPIN_LEASE_SECONDS must be a number of seconds above 0 and within a day, such as 30.")
     return seconds
+
+
+def broker_url() -> str:
+    """Celery would take a bare host for RabbitMQ, and meets an unknown scheme only when a worker has started."""
+    url = variable("CELERY_BROKER_URL")
+    if url and not url.startswith(BROKER_SCHEMES):
+        raise Invalid("CELERY_BROKER_URL must look like redis://host:6379/0 or amqp://user:password@host:5672/vhost.")
+    return url
+
+
+def trusted_proxy() -> str:
+    """The web server compares it with a peer's address as text, so a name or a range would match nobody."""
+    given = variable("PLANPIN_TRUSTED_PROXY") or ("127.0.0.1" if public_url().startswith("https://") else "")
+    try:
+        return given if given in ("", "*") else str(ip_address(given))
+    except ValueError:
+        raise Invalid("PLANPIN_TRUSTED_PROXY must be one IP address, or * for any.") from None
+
+
+def mail_sender() -> str:
+    host = urlsplit(public_url()).hostname
+    sender = variable("PLANPIN_MAIL_FROM") or f"Planpin <planpin@{'localhost' if host in LOOPBACK_HOSTS else host}>"
+    if "@" not in sender or not sender.isprintable():
+        raise Invalid("PLANPIN_MAIL_FROM must be an address, such as Planpin <planpin@example.com>.")
+    return sender
 
 
 def secret_key(folder: Path) -> str:

@@ -1,5 +1,6 @@
 """The web server of `planpin serve` and `planpin demo`."""
 
+import errno
 import signal
 import socket
 from types import FrameType
@@ -8,7 +9,6 @@ from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 from waitress.server import create_server
 
-from console.environment import variable
 from engine.errors import PlanpinError
 
 THREADS = 16
@@ -21,7 +21,8 @@ def listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (")[0]
-        raise PlanpinError(f"Cannot listen on {host}, port {port}: {cause}. Choose another with --port.") from None
+        option = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
+        raise PlanpinError(f"Cannot listen on {host}, port {port}: {cause}. Choose another {option}.") from None
 
 
 def stop_on_signals() -> None:
@@ -38,7 +39,7 @@ def stop_on_signals() -> None:
 
 def serve_until_stopped(listener: socket.socket) -> None:
     https = settings.PLANPIN_URL.startswith("https://")
-    proxy = variable("PLANPIN_TRUSTED_PROXY") or ("127.0.0.1" if https else "")
+    proxy = settings.PLANPIN_TRUSTED_PROXY
     create_server(
         get_wsgi_application(),
         sockets=[listener],

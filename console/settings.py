@@ -15,7 +15,8 @@ PLANPIN_URL = environment.public_url()
 PLANPIN_LEASE_SECONDS = environment.lease_seconds()
 PLANPIN_PRACTICE = False  # No variable turns it on: only console/demo/settings.py does.
 PLANPIN_METRICS_TOKEN = variable("PLANPIN_METRICS_TOKEN")
-CELERY_BROKER_URL = variable("CELERY_BROKER_URL")
+PLANPIN_TRUSTED_PROXY = environment.trusted_proxy()
+CELERY_BROKER_URL = environment.broker_url()
 
 _host = urlsplit(PLANPIN_URL).hostname or ""
 _https = PLANPIN_URL.startswith("https://")
@@ -110,6 +111,4 @@ _mail = backends.mail(variable("EMAIL_URL"))
 globals().update(_mail)
 EMAIL_CONFIGURED = bool(_mail)
 EMAIL_TIMEOUT = 20
-DEFAULT_FROM_EMAIL = variable("PLANPIN_MAIL_FROM") or (
-    f"Planpin <planpin@{'localhost' if _host in environment.LOOPBACK_HOSTS else _host}>"
-)
+DEFAULT_FROM_EMAIL = environment.mail_sender()

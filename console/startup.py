@@ -30,10 +30,13 @@ def start_django(settings_module: str = "console.settings") -> None:
 def open_database() -> None:
     """What a command does before it reads or writes anything."""
     start_django()
+    from django.core.management import call_command
+
     from engine import api
 
     with schema_lock():
-        migrate()
+        if migrations_pending():
+            call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
         api.prepare_keys()
 
 
@@ -54,11 +57,11 @@ def await_database() -> None:
             time.sleep(1)
 
 
-def migrate() -> None:
-    from django.core.management import call_command
+def sqlite_file_is_missing() -> bool:
+    """For a command that only looks: connecting would make the file, and a restore would then find it in its way."""
+    from django.db import connection
 
-    if migrations_pending():
-        call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
+    return connection.vendor == "sqlite" and not Path(connection.settings_dict["NAME"]).exists()
 
 
 def migrations_pending() -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from console.cli import connections, demo, keys, mcp, operations, people, plan, receipts, runners, serve, submit
+from console.cli import connections, demo, keys, mcp, operations, people, plan, runners, serve, submit, verify
 from console.cli.failures import explain
 from console.environment import variable
 
@@ -24,11 +24,11 @@ app.command()(plan.plan)
 app.command()(submit.submit)
 app.command()(plan.schema)
 app.command()(mcp.mcp)
-app.command()(receipts.verify)
-app.command()(receipts.erase)
+app.command()(verify.verify)
 app.command()(operations.doctor)
 app.command()(operations.backup)
 app.command()(operations.restore)
+app.command()(operations.erase)
 app.add_typer(people.app, name="user")
 app.add_typer(connections.app, name="connection")
 app.add_typer(runners.app, name="runner")

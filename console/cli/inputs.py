@@ -40,6 +40,13 @@ def read_file(path: Path, limit: int = limits.INPUT_BYTES) -> bytes:
         raise Invalid([Problem(str(path), f"The file cannot be read: {error.strerror}.")]) from None
 
 
+def read_document_at(path: Path) -> Any:
+    """A workflow or a module's manifest."""
+    from engine.workflow.reader import read_document
+
+    return read_document(read_file(path, limits.WORKFLOW_BYTES), str(path))
+
+
 def split_inputs(pairs: Iterable[str] | None) -> tuple[dict[str, str], dict[str, Path]]:
     """The inputs given as text, and those given as files. `@@` starts a text with an at sign."""
     texts: dict[str, str] = {}
@@ -85,6 +92,8 @@ def _value_of(key: str, text: str, declared: Any) -> Any:
     try:
         value = json.loads(text)
     except ValueError:
+        if declared == "table":
+            raise Invalid([Problem(f"--input {key}", f"It is a table. To read a file, write {key}=@FILE.")]) from None
         return text
     if isinstance(value, int | float):
         as_written = json.dumps(value) == text or declared in ("number", "integer")

@@ -1,8 +1,12 @@
 """`planpin key`"""
 
+import os
+
 import typer
 
+from console.environment import home
 from console.startup import open_database
+from engine.errors import PlanpinError
 
 app = typer.Typer(help="Show and rotate the keys that sign pins.", no_args_is_help=True)
 
@@ -23,6 +27,10 @@ def rotate() -> None:
     from console import audit
     from engine import api
 
+    folder = home() / "keys"
+    # Root can read the server's keys, but the server could not read a key of root's, and would sign nothing more.
+    if os.name == "posix" and os.geteuid() == 0 and any(key.stat().st_uid for key in folder.glob("signing-*")):
+        raise PlanpinError(f"Run this as the user who owns {folder}, or the server cannot read the new key.")
     key_id = api.rotate_key()
     audit.record(audit.COMMAND_LINE, "signing_key.rotated", key_id)
     print(f"The key {key_id} now signs. Take a backup, and copy the keys folder to Planpin's other machines.")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from console.cli.inputs import read_file, split_inputs, values_of
+from console.cli.inputs import read_document_at, read_file, split_inputs, values_of
 from console.cli.plan_compare import read_plan
 from engine import limits
 from engine.actions.catalog import ModuleSource, load_catalog
@@ -24,10 +24,6 @@ from engine.workflow.tables.table import TableOptions
 SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def load(path: Path) -> Any:
-    return read_document(read_file(path, limits.WORKFLOW_BYTES), str(path))
-
-
 def beside(path: Path, name: str) -> Json | None:
     """The sub-workflow `name`, from a file of that name in the workflow's folder."""
     if Path(name).name != name:
@@ -35,7 +31,7 @@ def beside(path: Path, name: str) -> Json | None:
     found = [file for suffix in SUFFIXES if (file := path.parent / f"{name}{suffix}").is_file()]
     if len(found) > 1:
         raise Invalid(f'Both {found[0]} and {found[1]} could be the workflow "{name}". Remove one.')
-    return load(found[0]) if found else None
+    return read_document_at(found[0]) if found else None
 
 
 @contextmanager
@@ -52,7 +48,7 @@ def placed_in(path: Path, data: bytes) -> Iterator[None]:
 
 def _module(path: Path) -> ModuleSource:
     """Checked here, because the catalog passes over a module that it cannot read."""
-    source = ModuleSource(load(path))
+    source = ModuleSource(read_document_at(path))
     try:
         read_module(source)
     except Invalid as error:

@@ -1,5 +1,6 @@
-"""`planpin doctor`, `backup` and `restore`."""
+"""`planpin doctor`, `backup`, `restore` and `erase`."""
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -39,7 +40,7 @@ def backup(file: Archive) -> None:
     from console.operations.dumps import dumps_for
 
     # It does not migrate: the backup that matters most is the one taken just before an upgrade.
-    if "engine_signingkey" not in connection.introspection.table_names():
+    if startup.sqlite_file_is_missing() or "engine_signingkey" not in connection.introspection.table_names():
         raise PlanpinError("There is no installation here to back up. Check PLANPIN_HOME and DATABASE_URL.")
     if not startup.migrations_pending():
         from engine import api
@@ -64,12 +65,32 @@ def restore(file: Archive) -> None:
     from console import audit
     from console.operations.switch import set_writes_stopped
 
-    with startup.schema_lock():
-        startup.migrate()
-        set_writes_stopped(True, by=audit.COMMAND_LINE, reason=f"Restored from a backup made at {manifest['made_at']}.")
     startup.open_database()
+    # They are stopped already. This tells the audit trail and the status page why.
+    set_writes_stopped(True, by=audit.COMMAND_LINE, reason=f"Restored from a backup made at {manifest['made_at']}.")
     print(
         f"Restored the backup made at {manifest['made_at']}.\n"
         "All writes are stopped, because it cannot know what was sent after that. Compare its unfinished runs\n"
         "with your providers' records, then let writes go on from the status page."
     )
+
+
+def erase(
+    older_than: Annotated[int, typer.Option(min=0, max=36_500, metavar="DAYS", help="Days since a run ended.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the runs, and erase nothing.")] = False,
+) -> None:
+    """Erase the data of old runs. Their receipts still verify."""
+    startup.open_database()
+    from django.utils import timezone
+
+    from console import audit
+    from engine import api
+
+    runs = list(api.erasable(timezone.now() - timedelta(days=older_than)).values_list("id", flat=True))
+    if dry_run:
+        print(f"Runs whose data would be erased: {len(runs):,}")
+        return
+    audit.record(audit.COMMAND_LINE, "runs.erased", f"older than {older_than} days", count=len(runs))
+    for run_id in runs:
+        api.erase(run_id, by=audit.COMMAND_LINE)
+    print(f"Runs whose data was erased: {len(runs):,}")

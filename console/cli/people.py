@@ -89,6 +89,6 @@ def _find(name: str) -> "User":
     from console.models.accounts import User
 
     try:
-        return User.objects.get(username=name)
+        return User.objects.get(username__iexact=name)
     except User.DoesNotExist:
         raise PlanpinError(f'There is no user named "{name}". `planpin user list` names them all.') from None

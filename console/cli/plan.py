@@ -39,7 +39,7 @@ def plan(
 ) -> None:
     """Show what a workflow would do, calling nothing."""
     from console.cli.local import LocalPlanner
-    from console.cli.plan_compare import over_limits
+    from console.cli.plan_limits import over_limits
 
     if as_json and (markdown or compare):
         raise Invalid("--json cannot be used with --markdown or --compare.")
@@ -58,9 +58,10 @@ def plan(
     else:
         from rich.console import Console
 
-        from console.cli.plan_report import print_plan
+        from console.cli.plan_report import NOTHING_SENT, print_plan
 
         print_plan(made, Console(), previous=previous)
+        print(NOTHING_SENT)
     if excesses:
         raise PlanpinError("\n".join(excesses))
 

@@ -1,18 +1,15 @@
-"""Setting a plan against an earlier one, or against limits that a pipeline gives."""
+"""Setting a plan against an earlier one: `--compare`."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from engine import limits
 from engine.actions.protocol import ActionClass
 from engine.errors import Invalid, Problem
-from engine.planning.money import currency_code, format_money, format_spend, parse_amount
+from engine.planning.money import format_spend
 from engine.planning.plan import NodePlan, Plan
-from engine.planning.wording import count_words, noun_of, size_words
+from engine.planning.wording import noun_of, size_words
 from engine.workflow.reader import read_json
 from engine.workflow.values import shown
-
-_LIMIT = re.compile(r"\s*(\S+?)\s*([A-Za-z]{3})?\s*")
 
 
 def read_plan(data: bytes, name: str) -> Plan:
@@ -70,32 +67,3 @@ def _node_changes(old: NodePlan, new: NodePlan) -> Iterator[str]:
         if (name in old.known, old.known.get(name)) != (name in new.known, new.known.get(name)):
             before, after = (shown(node.known[name]) if name in node.known else "not fixed" for node in (old, new))
             yield f'Node "{new.id}", argument {name}: ' + ("changed." if before == after else f"{before} → {after}.")
-
-
-def over_limits(plan: Plan, *, max_spend: Sequence[str] = (), max_count: int | None = None) -> list[str]:
-    """Why the plan may not fit. An unknown figure does not fit, and nor does a currency that has no limit."""
-    allowed = dict(map(_read_limit, max_spend))
-    found = []
-    if max_count is not None and (plan.count.value is None or plan.count.value > max_count):
-        found.append(f"The plan has {count_words(plan.count, noun_of(plan))}, and the limit is {max_count:,}.")
-    if allowed and plan.spend.value is None:
-        found.append(f"The plan's spend is unknown, and the limit is {format_spend(allowed)}.")
-    for code, minor in (plan.spend.value or {}).items() if allowed else ():
-        if minor > allowed.get(code, 0):
-            limit = (
-                f"the limit is {format_money(allowed[code], code)}" if code in allowed else f"{code} has no limit set"
-            )
-            verb = "spends" if plan.spend.kind == "exact" else "may spend"
-            found.append(f"The plan {verb} {format_money(minor, code)}, and {limit}.")
-    return found
-
-
-def _read_limit(text: str) -> tuple[str, int]:
-    found = _LIMIT.fullmatch(text)
-    try:
-        if found is None:
-            raise ValueError(f'{shown(text)} is not a limit. Write one like "500.00" or "500 EUR".')
-        code = currency_code(found[2] or "USD")
-        return code, 0 if re.fullmatch(r"0+(\.0+)?", found[1]) else parse_amount(found[1], code)
-    except ValueError as error:
-        raise Invalid([Problem("--max-spend", str(error))]) from None

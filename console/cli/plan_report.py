@@ -21,7 +21,7 @@ _DECISIONS = {
 }
 _CLASS_STYLES = {ActionClass.READ: "dim", ActionClass.COMPENSABLE: "yellow", ActionClass.IRREVERSIBLE: "red"}
 _COLUMNS = ("Node", "Class", "Count", "Spend")
-_CLOSING = "This is a plan. Nothing was sent."
+NOTHING_SENT = "This is a plan. Nothing was sent."
 _MARKUP = re.compile(r"[\\`*\[\]<>|#~&$@]|(?<![^\W_])_|_(?![^\W_])")
 
 
@@ -48,7 +48,6 @@ def print_plan(plan: Plan, console: Console, *, previous: Plan | None = None) ->
             lines = textwrap.wrap(_visible(sentence), max(min(console.width, 110) - 4, 20), break_on_hyphens=False)
             console.print(Text.assemble(("  - ", style), "\n    ".join(lines)), soft_wrap=True)
     console.print()
-    console.print(_text(_CLOSING, "dim"))
 
 
 def plan_markdown(plan: Plan, *, previous: Plan | None = None) -> str:
@@ -59,7 +58,7 @@ def plan_markdown(plan: Plan, *, previous: Plan | None = None) -> str:
             lines.append(f"| {' | '.join('<br>'.join(map(_escaped, cell)) for cell in _cells(node))} |")
     for heading, _, sentences in _sections(plan, previous):
         lines += ["", f"**{heading}**", "", *(f"- {_escaped(sentence)}" for sentence in sentences)]
-    return "\n".join([*lines, "", _CLOSING, ""])
+    return "\n".join([*lines, "", NOTHING_SENT, ""])
 
 
 def _headline(plan: Plan) -> str:

@@ -2,24 +2,26 @@
 
 import base64
 import json
+import shlex
 import sys
 import time
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 import typer
 
 from console.cli import inputs as given
 from console.cli.failures import harmless
-from engine import limits
 from engine.data import Json
 from engine.errors import Invalid, PlanpinError
 
 if TYPE_CHECKING:
     from console.cli.client import Client
 
-GOING = ("awaiting_approval", "running", "held", "paused")
+# Not taken from the engine's tables, which would start Django.
+UNFINISHED = ("awaiting_approval", "running", "held", "paused")
 OUTAGE_PATIENCE_S = 300
 
 
@@ -28,7 +30,7 @@ def submit(
     file: Annotated[str, typer.Argument(metavar="FILE", help="The workflow, in JSON or YAML.")],
     inputs: given.Inputs = None,
     saved: Annotated[bool, typer.Option("--saved", help="FILE is the name of a saved workflow.")] = False,
-    idempotency_key: Annotated[str, typer.Option(metavar="KEY", help="The same key gives the same run.")] = "",
+    idempotency_key: Annotated[str | None, typer.Option(metavar="KEY", help="The same key gives the same run.")] = None,
     look_first: Annotated[bool, typer.Option("--look-first", help="Run its reads before anyone is asked.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for its end, and fail unless it succeeds.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the run as JSON.")] = False,
@@ -42,17 +44,21 @@ def submit(
     text_columns: given.TextColumns = "",
 ) -> None:
     """Start a run on the server at PLANPIN_URL, with PLANPIN_TOKEN."""
-    from console.cli.client import Client, NoAnswer
+    from console.cli.client import Client
 
-    if not (idempotency_key.isascii() and idempotency_key.isprintable()):
-        raise Invalid("--idempotency-key takes printable ASCII characters only.")
-    body = _request(file if saved else Path(file), inputs, given.table_options(context)) | {"look_first": look_first}
+    key = str(uuid.uuid4()) if idempotency_key is None else idempotency_key
+    # An empty key is most often a variable that a script failed to set, and each repeat would be a new run.
+    if not (key.strip() and key.isascii() and key.isprintable()):
+        raise Invalid("--idempotency-key must not be empty, and takes printable ASCII characters only.")
     client = Client()
-    key = idempotency_key or str(uuid.uuid4())
-    try:
-        run = client.call("POST", "runs/", body, idempotency_key=key)
-    except NoAnswer as error:
-        raise PlanpinError(f"{error}\nTo try again with no risk of two runs, add --idempotency-key {key}") from None
+    if saved:
+        document = client.call("GET", f"workflows/{quote(file, safe='')}/")["document"]
+    else:
+        document = given.read_document_at(Path(file))
+        if not isinstance(document, dict):
+            raise Invalid(f"{file}: A workflow is an object with a list of nodes.")
+    body = {"workflow": file if saved else document, "look_first": look_first}
+    run = _start(client, body | _inputs(document, inputs, given.table_options(context)), key)
 
     if not as_json:
         _print_plan(run)
@@ -61,25 +67,30 @@ def submit(
         run = _wait(client, run)
     if as_json:
         print(json.dumps(run, indent=2))
-    if run["state"] not in (*GOING, "succeeded"):
+    if run["state"] not in (*UNFINISHED, "succeeded"):
         raise PlanpinError(f"The run ended as {_state(run)}. {run['error'] or ''}".strip())
 
 
-def _request(workflow: Path | str, pairs: list[str] | None, table_options: Json) -> Json:
-    """Files go unread, so that the server's errors can name a spreadsheet's rows."""
-    from engine.workflow.reader import read_document
+def _start(client: "Client", body: Json, key: str) -> Json:
+    from console.cli.client import NoAnswer
 
+    advice = f"To try again with no risk of two runs, add --idempotency-key {shlex.quote(key)}"
+    try:
+        return dict(client.call("POST", "runs/", body, idempotency_key=key))
+    except NoAnswer as error:
+        raise PlanpinError(f"{error}\n{advice}") from None
+    except KeyboardInterrupt:
+        raise PlanpinError(f"Stopped, but the server may still make the run.\n{advice}") from None
+
+
+def _inputs(document: Json, pairs: list[str] | None, table_options: Json) -> Json:
+    """Files go unread, so that the server's errors can name a spreadsheet's rows."""
     texts, paths = given.split_inputs(pairs)
-    document: Any = workflow
-    if isinstance(workflow, Path):
-        document = read_document(given.read_file(workflow, limits.WORKFLOW_BYTES), str(workflow))
-        if not isinstance(document, dict):
-            raise Invalid(f"{workflow}: A workflow is an object with a list of nodes.")
     files = {
         key: {"name": path.name, "base64": base64.b64encode(given.read_file(path)).decode(), "options": table_options}
         for key, path in paths.items()
     }
-    return {"workflow": document, "inputs": given.values_of(texts, document)} | ({"files": files} if files else {})
+    return {"inputs": given.values_of(texts, document)} | ({"files": files} if files else {})
 
 
 def _print_plan(run: Json) -> None:
@@ -99,7 +110,7 @@ def _wait(client: "Client", run: Json) -> Json:
     from console.cli.client import NoAnswer
 
     pause, answered = 0.1, time.monotonic()
-    while run["state"] in GOING:
+    while run["state"] in UNFINISHED:
         time.sleep(pause)
         pause = min(pause * 1.5, 2)
         try:

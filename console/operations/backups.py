@@ -14,13 +14,15 @@ from pathlib import Path, PurePosixPath
 from console.backends import SQLITE_FILE
 from console.operations.dumps import Dumps
 from engine.data import Json
-from engine.errors import Conflict, Invalid
+from engine.errors import Conflict, Invalid, PlanpinError
 
 FORMAT = 1
 MANIFEST, DATABASE, FILES = "manifest.json", "database", "files"
 SCRATCH = ".scratch-"
 # A process that merely started in the new folder has made one of these. It only signs sessions.
 REPLACEABLE = Path("keys/django-secret")
+DAMAGED_ARCHIVE = (gzip.BadGzipFile, tarfile.TarError, zlib.error, EOFError)
+WRONG_MANIFEST = (FileNotFoundError, KeyError, TypeError, ValueError)
 
 
 def back_up(home: Path, database: Dumps, target: Path) -> None:
@@ -28,6 +30,8 @@ def back_up(home: Path, database: Dumps, target: Path) -> None:
         raise Conflict(f"{target} exists. Choose another name: a backup overwrites nothing.")
     if not target.parent.is_dir():
         raise Invalid(f"There is no folder {target.parent}.")
+    if not os.access(target.parent, os.W_OK):
+        raise PlanpinError(f"This user may not write in {target.parent.resolve()}. Choose another place.")
     if target.resolve().is_relative_to(home):
         raise Invalid(f"{target} is inside the data folder, and would be lost with it. Choose another place.")
     with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=target.parent) as name:
@@ -88,16 +92,7 @@ def _unpack(source: Path, folder: Path) -> Json:
         whole = "database" in manifest and (folder / DATABASE).is_file() and (folder / FILES / "keys").is_dir()
         if manifest["format"] != FORMAT:
             raise Invalid(f"{source} was made by Planpin {manifest['planpin']}. Restore it with that version or later.")
-    except (
-        gzip.BadGzipFile,
-        tarfile.TarError,
-        zlib.error,
-        EOFError,
-        FileNotFoundError,
-        KeyError,
-        TypeError,
-        ValueError,
-    ):
+    except (*DAMAGED_ARCHIVE, *WRONG_MANIFEST):
         whole = False
     if not whole:
         raise Invalid(f"{source} is not a whole Planpin backup. Nothing was restored.")

@@ -17,7 +17,7 @@ from console.accounts.setup import needs_setup
 from console.environment import LOOPBACK_HOSTS
 from console.models.accounts import User
 from console.operations import state
-from console.startup import migrations_pending
+from console.startup import migrations_pending, sqlite_file_is_missing
 from engine import api
 from engine.errors import PlanpinError
 from engine.models import Connection, SigningKey
@@ -43,7 +43,7 @@ def examine() -> Iterator[tuple[str, Finding]]:
 
 def check_database() -> Finding:
     name, sqlite = connection.settings_dict["NAME"], connection.vendor == "sqlite"
-    if sqlite and not Path(name).exists():
+    if sqlite_file_is_missing():
         return Finding("fault", f"There is no database at {name}.", "Run `planpin serve`, or correct PLANPIN_HOME.")
     try:
         pending = migrations_pending()

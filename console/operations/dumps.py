@@ -10,6 +10,9 @@ from typing import Any, Protocol
 
 from engine.errors import Conflict, PlanpinError
 
+# A restored database cannot know what was sent after its backup, so no worker may ever see it without this.
+STOP_WRITES = "UPDATE engine_installation SET halted = true"
+
 
 class Dumps(Protocol):
     name: str
@@ -19,7 +22,8 @@ class Dumps(Protocol):
 
     def require_empty(self) -> None: ...
 
-    def load(self, source: Path) -> None: ...
+    def load(self, source: Path) -> None:
+        """In one step, after which the database is there with all writes stopped, or is still empty."""
 
 
 def dumps_for(database: dict[str, Any]) -> Dumps:
@@ -46,7 +50,8 @@ class SqliteDumps:
                 raise Conflict(f"{path} exists, and a restore overwrites nothing. Set PLANPIN_HOME to a new folder.")
 
     def load(self, source: Path) -> None:
-        source.chmod(0o600)
+        with closing(sqlite3.connect(source, isolation_level=None)) as copy:
+            copy.execute(STOP_WRITES)
         source.replace(self._path)
 
 
@@ -59,10 +64,11 @@ class PostgresDumps:
         names = {"NAME": "dbname", "USER": "user", "HOST": "host", "PORT": "port"}
         place = {name: database[key] for key, name in names.items() if database.get(key)}
         self._address = make_conninfo(**place, **database["OPTIONS"])
+        self._connecting = ("--no-password", f"--dbname={self._address}")
         self._password: str = database.get("PASSWORD") or ""
 
     def dump(self, target: Path) -> None:
-        self._run("pg_dump", "--format=custom", "--compress=0", f"--file={target}")
+        self._run("pg_dump", *self._connecting, "--format=custom", "--compress=0", f"--file={target}")
 
     def require_empty(self) -> None:
         import psycopg
@@ -76,7 +82,12 @@ class PostgresDumps:
             raise Conflict("The database has tables, and a restore overwrites nothing. Name an empty one.")
 
     def load(self, source: Path) -> None:
-        self._run("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(source))
+        # pg_restore can add no statement to its transaction, so it writes a script for psql.
+        script = source.with_suffix(".sql")
+        self._run("pg_restore", "--no-owner", "--no-privileges", f"--file={script}", str(source))
+        all_or_nothing = ("--no-psqlrc", "--single-transaction", "--set=ON_ERROR_STOP=1")
+        steps = (f"--file={script}", "--command=RESET search_path", f"--command={STOP_WRITES}")
+        self._run("psql", *self._connecting, *all_or_nothing, *steps)
 
     def _run(self, name: str, *arguments: str) -> None:
         program = shutil.which(name)
@@ -84,7 +95,6 @@ class PostgresDumps:
             raise PlanpinError(f"{name} is not on the PATH. Install PostgreSQL's client, of the server's version.")
         # Any user of the machine can read a command line, so the password goes in the environment.
         variables = os.environ | ({"PGPASSWORD": self._password} if self._password else {})
-        command = [program, "--no-password", f"--dbname={self._address}", *arguments]
-        done = subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace")
+        done = subprocess.run([program, *arguments], env=variables, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise PlanpinError(f"{name} failed: {done.stderr.strip()}")

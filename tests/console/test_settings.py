@@ -85,3 +85,20 @@ def test_no_log_line_holds_a_personal_link_or_a_password():
     record = logging.makeLogRecord({"name": "django.request", "msg": "Failed: %s", "args": (" ".join(paths),)})
     for formatter in (logs.JsonLines(), logs.PlainLines()):
         assert "Failed" in formatter.format(record) and "hidden" not in formatter.format(record)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "read"),
+    [
+        ("CELERY_BROKER_URL", "broker:6379", environment.broker_url),
+        ("PLANPIN_TRUSTED_PROXY", "10.0.0.0/8", environment.trusted_proxy),
+        ("PLANPIN_TRUSTED_PROXY", "localhost", environment.trusted_proxy),
+        ("PLANPIN_MAIL_FROM", "Planpin", environment.mail_sender),
+        ("PLANPIN_HOME", __file__, environment.home),
+    ],
+    ids=["broker with no scheme", "proxy range", "proxy name", "sender with no address", "home is a file"],
+)
+def test_a_variable_that_could_not_work_is_refused_by_name(monkeypatch, name, value, read):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(Invalid, match=name):
+        read()

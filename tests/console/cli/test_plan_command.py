@@ -136,3 +136,8 @@ def test_an_unexpected_error_shows_no_traceback(planpin, monkeypatch):
     monkeypatch.setattr("console.cli.local.make_plan", lambda *_: 1 / 0)
     said = planpin("plan", write("w.json", flow(FETCH)), status=1).err
     assert "ZeroDivisionError" in said and "Traceback" not in said
+
+
+def test_a_table_named_without_its_at_sign_is_told_how_to_be_read(planpin):
+    call = ["plan", FOLDER / "refund-and-tell.yaml", "--input", "refunds=refunds.csv"]
+    assert "refunds=@FILE" in planpin(*call, status=2).err

@@ -4,7 +4,8 @@ import json
 import pytest
 from rich.console import Console
 
-from console.cli.plan_compare import changes, over_limits, read_plan
+from console.cli.plan_compare import changes, read_plan
+from console.cli.plan_limits import over_limits
 from console.cli.plan_report import plan_markdown, print_plan
 from tests.support.flows import FETCH, charge, customers, flow, hook
 from tests.support.plans import plan_of, refusal
@@ -63,3 +64,7 @@ def test_a_plan_fits_limits_that_it_equals_but_an_unknown_fits_none():
     assert "EUR has no limit" in over_limits(charges(1, currency="EUR"), max_spend=["500"])[0]
     assert over_limits(plan_of(flow(FETCH)), max_spend=["0"], max_count=0) == []
     assert "--max-spend" in refusal(over_limits, charges(1), max_spend=["1,000"])
+
+
+def test_a_second_limit_for_a_currency_never_replaces_the_first():
+    assert "twice for USD" in refusal(over_limits, charges(1), max_spend=["1", "100 usd"])

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -14,7 +15,7 @@ ADD = ["user", "add", "author", "--email", "author@example.com", "--role", "auth
 
 def test_user_add_prints_the_token_alone_and_the_password_link_apart(planpin, settings):
     done = planpin(*ADD, "--role", "approver", "--token")
-    assert ApiToken.objects.get().digest == digest_of(done.out.removesuffix("\n"))
+    assert ApiToken.objects.get().token_hash == digest_of(done.out.removesuffix("\n"))
     assert User.objects.get().roles == {"author", "approver"}
     assert settings.PLANPIN_URL in done.err
     assert planpin("user", "list").out == "author\tauthor@example.com\tapprover,author\n"
@@ -32,7 +33,7 @@ def test_getting_into_an_account_from_the_command_line_is_audited(planpin, clien
     planpin(*ADD)
     assert client.get(planpin("user", "link", "author").out.strip()).status_code == 302
     planpin("user", "email", "author", "moved@example.com")
-    planpin("user", "reset-factors", "author")
+    planpin("user", "reset-factors", "Author")
     assert User.objects.get().email == "moved@example.com"
     assert {"password_link.printed", "user.changed", "second_factor.reset"} <= {
         e.kind for e in AuditEntry.objects.all()
@@ -71,3 +72,16 @@ def test_key_show_keeps_the_old_key_after_a_rotation(planpin):
     planpin("key", "rotate")
     after = planpin("key", "show").out
     assert after.startswith(before) and after.count("BEGIN PUBLIC KEY") == 2 and "PRIVATE" not in after
+
+
+def test_root_makes_no_key_that_the_servers_user_could_not_read(planpin, settings, monkeypatch):
+    before = planpin("key", "show").out
+    key = next(settings.PLANPIN_HOME.glob("keys/signing-*"))
+    owner = key.stat().st_uid
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    os.chown(key, owner or 65534, -1)
+    try:
+        assert "the user who owns" in planpin("key", "rotate", status=1).err
+    finally:
+        os.chown(key, owner, -1)
+    assert planpin("key", "show").out == before

@@ -5,9 +5,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from console import backends
 from console.backends import SQLITE_FILE
 from console.operations.backups import back_up, restore
-from console.operations.dumps import SqliteDumps
+from console.operations.dumps import SqliteDumps, dumps_for
 from engine.errors import Conflict, Invalid
 from tests.support.flows import charge, customers, flow
 from tests.support.services import Planpin, Postgres, eventually
@@ -42,7 +43,8 @@ def test_c16_a_backup_from_the_middle_of_a_run_restores_with_its_keys_and_charge
         running.kill()
 
         assert "overwrites nothing" in old.run("restore", archive, status=1).stderr
-        new.run("restore", archive)
+        # Only the first step of the command, as if it were killed there: writes must be stopped even so.
+        restore(new.home, dumps_for(backends.database(new.env["DATABASE_URL"], new.home)), archive)
         new.serve(PLANPIN_METRICS_TOKEN="scraper")
         metrics = new.request("GET", "/metrics", headers={"Authorization": "Bearer scraper"}).data.decode()
         assert "planpin_writes_stopped 1" in metrics
@@ -54,13 +56,23 @@ def test_c16_a_backup_from_the_middle_of_a_run_restores_with_its_keys_and_charge
         assert len(provider.charges) == len({made["customer"] for made in provider.charges}) == 20
 
 
+@pytest.mark.processes
+def test_a_backup_of_nothing_leaves_nothing_in_the_way_of_a_restore(tmp_path):
+    old, new, archive = Planpin(tmp_path / "old"), Planpin(tmp_path / "new"), tmp_path / "backup.tar.gz"
+    keys = old.run("key", "show").stdout
+    old.run("backup", archive)
+    assert "no installation" in new.run("backup", tmp_path / "other.tar.gz", status=1).stderr
+    assert "All writes are stopped" in new.run("restore", archive).stdout
+    assert new.run("key", "show").stdout == keys
+
+
 @pytest.fixture
 def archive(tmp_path):
     home = tmp_path / "home"
     (home / "keys").mkdir(parents=True)
     (home / "keys/master").write_text("a key")
     with closing(sqlite3.connect(home / SQLITE_FILE)) as database:
-        database.execute("CREATE TABLE kept (x)")
+        database.execute("CREATE TABLE engine_installation AS SELECT false AS halted")
     back_up(home, SqliteDumps(home / SQLITE_FILE), tmp_path / "backup.tar.gz")
     return tmp_path / "backup.tar.gz"
 
