@@ -1,6 +1,7 @@
 """Adding and checking connections, for the command line and the admin panel alike."""
 
 import math
+import os
 import re
 from urllib.parse import urlsplit
 
@@ -15,6 +16,8 @@ from engine.data import Json
 from engine.errors import Conflict, Invalid, PlanpinError, Problem
 from engine.models import Connection
 from engine.workflow.values import check_value
+
+_SLOWEST_RATE = 0.001  # Near 0, the next call's time would lie beyond the calendar.
 
 
 def add_connection(
@@ -71,10 +74,10 @@ def check_connection(connection: Connection) -> None:
         "base_url": _wrong_with_address(provider, connection.base_url),
         "options": _wrong_with_options(provider, connection.options),
     }
-    if connection.secret_env and not is_variable_name(connection.secret_env):
+    if connection.secret_env and not _names_a_variable(connection.secret_env):
         causes["secret_env"] = "Give the name of an environment variable, such as STRIPE_KEY, not the secret itself."
-    if not math.isfinite(connection.rate):
-        causes["rate"] = "Give a number of calls a second, or 0 for no limit."
+    if connection.rate != 0 and not _SLOWEST_RATE <= connection.rate < math.inf:
+        causes["rate"] = f"Give a number of calls a second, at least {_SLOWEST_RATE}, or 0 for no limit."
     if problems := [Problem(field, cause) for field, cause in causes.items() if cause]:
         raise Invalid(problems)
 
@@ -83,10 +86,15 @@ def is_variable_name(name: str) -> bool:
     return re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) is not None
 
 
+def _names_a_variable(text: str) -> bool:
+    """A key such as sk_live_abc is a valid name too, and would be stored in clear. Capitals tell them apart."""
+    return is_variable_name(text) and (text.isupper() or text in os.environ)
+
+
 def _wrong_with_address(provider: Provider, address: str) -> str:
     try:
         if urlsplit(address).password:
-            return "An address is shown in plans and pins, so it may not hold a password. Give that as the secret."
+            return "An address is stored in clear, so it may not hold a password. Give that as the secret."
         provider.check_address(address)
     except BadArgument as error:
         return error.cause

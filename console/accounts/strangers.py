@@ -16,6 +16,6 @@ class StrangersMiddleware:
     def __call__(self, request: HttpRequest) -> HttpResponse:
         length = request.META.get("CONTENT_LENGTH") or ""
         large = length.isdecimal() and int(length) > _MOST_BYTES
-        if large and not request.path.startswith("/api/") and not request.user.is_authenticated:
+        if large and not request.path_info.startswith("/api/") and not request.user.is_authenticated:
             return HttpResponse("Sign in before you send more than 2 MB.\n", status=413, content_type="text/plain")
         return self._get_response(request)

@@ -1,11 +1,10 @@
 """A custom action's definition as fields. The engine's `read_definition` alone says what is valid."""
 
-import json
 from typing import Any, get_args
 
 from django import forms
 
-from console.admin.forms import RowForm, code_box
+from console.admin.forms import JsonBox, RowForm, code_box
 from engine.actions.custom.definition import EXAMPLE, Definition, read_definition
 from engine.actions.protocol import ActionClass
 from engine.data import Json
@@ -41,21 +40,8 @@ class Words(forms.CharField):
         return [word.strip() for word in super().clean(value).split(self.separator[0]) if word.strip()]
 
 
-class Indented(json.JSONEncoder):
-    def __init__(self, **options: Any) -> None:
-        options["indent"] = 2
-        super().__init__(**options)
-
-
 def _text(label: str, help_text: str) -> forms.CharField:
     return forms.CharField(label=label, required=False, help_text=help_text)
-
-
-def _json(key: str, help_text: str, rows: int = 3) -> forms.JSONField:
-    box = code_box(rows)
-    if key in EXAMPLE:
-        box.attrs["placeholder"] = f"For example: {json.dumps(EXAMPLE[key])}"
-    return forms.JSONField(required=False, widget=box, encoder=Indented, help_text=help_text)
 
 
 def _choice(label: str, values: Any, blank: str, help_text: str = "") -> forms.ChoiceField:
@@ -69,23 +55,27 @@ class ActionForm(RowForm):
     review = Words("\n", label="To review", widget=code_box(2), help_text="Open points, one a line.")
     method = _choice("Method", get_args(Definition.model_fields["method"].annotation), "Choose one")
     path = _text("Path", f"Under the connection's address, with arguments in braces: {EXAMPLE['path']}")
-    arguments = _json("arguments", "JSON Schema of the arguments.", rows=8)
+    arguments = JsonBox(8, "JSON Schema of the arguments.", EXAMPLE.get("arguments"))
     query = Words(", ", label="Arguments in the query", help_text="Their names, with commas between them.")
     encoding = _choice("Body", ["json", "form"], "The default: json")
-    fixed = _json("fixed", "Values sent with every call. Put no secret here: that belongs to the connection.")
-    paging = _json("paging", "For a read that comes in pages.", rows=2)
+    fixed = JsonBox(
+        3, "Values sent with every call. Put no secret here: that belongs to the connection.", EXAMPLE.get("fixed")
+    )
+    paging = JsonBox(2, "For a read that comes in pages.", EXAMPLE.get("paging"))
     action_class = _choice("Class", ActionClass, "The default: read for a GET, else irreversible")
     count = _text("Counting argument", "If one call touches many records, the argument that lists or counts them.")
     recipient = _text("Recipient argument", "The argument that tells an approver whom a call is about.")
-    success = _json("success", "Which values in the answer mean success. If empty, its HTTP status decides.")
-    undo = _json("undo", "The action that compensates it.")
+    success = JsonBox(
+        3, "Which values in the answer mean success. If empty, its HTTP status decides.", EXAMPLE.get("success")
+    )
+    undo = JsonBox(3, "The action that compensates it.", EXAMPLE.get("undo"))
     price__argument = _text("Amount argument", "Leave it empty only if the call moves no money.")
     price__unit = _choice("Its unit", ["minor", "major"], "No price", "$19.99 is 1999 in minor units, 19.99 in major.")
     price__currency_argument = _text("Currency argument", "")
     price__currency = _text("Fixed currency", "If the service has only one, such as USD.")
     idempotency__header = _text("Idempotency header", "Only if the service never repeats a call with the same key.")
     idempotency__lifetime_s = forms.FloatField(label="Seconds that it remembers a key", required=False)
-    lookup = _json("lookup", "How to find out whether a call happened.")
+    lookup = JsonBox(3, "How to find out whether a call happened.", EXAMPLE.get("lookup"))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

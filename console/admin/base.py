@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
 from django.core.paginator import Paginator
-from django.db.models import QuerySet
+from django.db.models import DateTimeField, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
@@ -13,6 +13,7 @@ from django.utils.functional import cached_property
 from django.views.decorators.http import require_POST
 
 from console import audit
+from console.templatetags.pages import when
 from engine.errors import PlanpinError
 
 if TYPE_CHECKING:  # Django's classes are generic only in their stubs
@@ -30,6 +31,15 @@ class CappedPaginator(_Paginator):
     @cached_property
     def count(self) -> int:
         return cast("QuerySet[Any]", self.object_list).order_by()[:COUNTED].count()
+
+
+def _time_column(field: "DateTimeField[Any, Any]") -> Any:
+    @admin.display(description=field.verbose_name)
+    def column(row: Any) -> str:
+        return when(getattr(row, field.name))
+
+    column.__name__ = field.name
+    return column
 
 
 class Pages(_ModelAdmin):
@@ -64,6 +74,11 @@ class Pages(_ModelAdmin):
             path("<object_id>/delete/", guard(self.delete_view), name=f"{name}_delete"),
             *(path(f"<object_id>/{verb}/", press, {"verb": verb}, name=f"{name}_{verb}") for verb in self.verbs),
         ]
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        """Django would write each time in UTC without saying so."""
+        times = {field.name: field for field in self.opts.fields if isinstance(field, DateTimeField)}
+        return [_time_column(times[name]) if name in times else name for name in self.list_display]
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Django filters on any column named in the query, which would give away a hash or a secret bit by bit."""

@@ -4,10 +4,10 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponseRedirect
 
 from console.admin.base import Audited
-from console.admin.forms import RowForm, code_box, problems_shown, secret_field
+from console.admin.forms import JsonBox, RowForm, problems_shown, secret_field
 from console.admin.panel import site
 from console.connections import check_connection, probe, provider_named
 from console.models.outbox import Channel
@@ -25,22 +25,25 @@ def _providers() -> list[tuple[str, str]]:
 class ConnectionForm(RowForm):
     """It cannot name an environment variable: an admin could then send any of the server's to an address of theirs."""
 
-    secret = secret_field("Secret", "Encrypted when saved and never shown again. Leave it empty to keep what is there.")
+    secret = secret_field("Secret", "An API key or a password. It is encrypted, and never shown again.")
     forget_secret = forms.BooleanField(label="Remove the secret", required=False)
     rate = forms.FloatField(
         required=False,
         min_value=0,
         help_text="Calls a second over all workers. Empty takes the provider's default; 0 is no limit.",
     )
-    options = forms.JSONField(
-        required=False,
-        widget=code_box(4),
-        help_text="The provider's settings as a JSON object, such as a model's prices. Put no secret here.",
-    )
+    options = JsonBox(4, "The provider's settings as a JSON object, such as a model's prices. Put no secret here.")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if not self.instance.pk:
+        self.fields["base_url"].help_text = "Such as https://api.stripe.com. Workflows reach only what lies under it."
+        if self.instance.pk:
+            self.fields["secret"].help_text = "Leave it empty to keep what is there."
+        else:
+            self.fields["name"].help_text = (
+                "What workflows call it; it cannot be changed. "
+                "A node that names no connection takes the one named like its provider, such as stripe."
+            )
             self.fields["provider"] = forms.ChoiceField(choices=_providers())
             self.initial["rate"] = None
 
@@ -57,7 +60,9 @@ class ConnectionForm(RowForm):
         with problems_shown(self):
             if given["rate"] is None:
                 given["rate"] = provider_named(provider).default_rate
-            check_connection(Connection(provider=provider, base_url=given["base_url"], options=given["options"]))
+            check_connection(
+                Connection(provider=provider, base_url=given["base_url"], options=given["options"], rate=given["rate"])
+            )
         if self.errors:
             return
         moved = _route(given["base_url"], given["options"]) != _route(stored.base_url, stored.options)
@@ -88,6 +93,10 @@ class Connections(Audited):
             ("Pace", {"fields": ["rate", "concurrency", "timeout_s"]}),
             (None, {"fields": ["options"]}),
         ]
+
+    def response_post_save_add(self, request: HttpRequest, obj: Connection) -> HttpResponseRedirect:
+        """Its own page has the test, which is what one wants next."""
+        return HttpResponseRedirect(self.url("change", obj.pk))
 
     @admin.display(description="secret now")
     def secret_source(self, connection: Connection) -> str:

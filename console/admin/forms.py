@@ -1,5 +1,6 @@
 """What the panel's forms share."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from django.core.files.uploadedfile import UploadedFile
 
 from engine.errors import Invalid
 from engine.limits import WORKFLOW_BYTES
+from engine.workflow.reader import read_json
 
 if TYPE_CHECKING:  # Django's class is generic only in its stubs
     RowForm = forms.ModelForm[Any]
@@ -39,6 +41,35 @@ def uploaded(file: "UploadedFile[Any]") -> bytes:
 
 def code_box(rows: int) -> forms.Textarea:
     return forms.Textarea({"rows": rows, "class": "code", "spellcheck": "false"})
+
+
+class _Typed(str):
+    """Text from a box, as against a stored value that is a text."""
+
+
+class JsonBox(forms.Field):
+    """Read as strictly as a workflow, so that a key given twice is refused. An empty box is None."""
+
+    def __init__(self, rows: int, help_text: str, example: Any = None) -> None:
+        super().__init__(required=False, widget=code_box(rows), help_text=help_text)
+        if example is not None:
+            self.widget.attrs["placeholder"] = f"For example: {json.dumps(example)}"
+
+    def to_python(self, value: Any) -> Any:
+        if not (value or "").strip():
+            return None
+        try:
+            return read_json(value.encode(), "Your text", WORKFLOW_BYTES)
+        except Invalid as error:
+            raise forms.ValidationError([str(problem) for problem in error.problems]) from None
+
+    def bound_data(self, data: Any, initial: Any) -> _Typed:
+        return _Typed(data or "")
+
+    def prepare_value(self, value: Any) -> str:
+        if isinstance(value, _Typed):
+            return value
+        return "" if value is None else json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def secret_field(label: str, help_text: str) -> forms.CharField:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
@@ -12,6 +12,7 @@ from console.admin.forms import RowForm, code_box, group_choices, problems_shown
 from console.admin.panel import site
 from console.admin.trial import Trial, try_rule
 from console.models.accounts import User
+from console.models.workflows import SavedWorkflow
 from console.templatetags.pages import money
 from engine import api
 from engine.limits import SIGNED_INTEGER
@@ -75,7 +76,7 @@ class BudgetForm(RowForm):
             raise forms.ValidationError(str(error)) from None
 
     def clean_target(self) -> str:
-        """A budget on a misspelt name would limit nothing. A workflow need not be saved, so its name is not checked."""
+        """A budget on a misspelt name would limit nothing. A workflow need not be saved, so it gets only a warning."""
         scope, target = self.cleaned_data.get("scope"), str(self.cleaned_data["target"])
         if scope == Budget.Scope.CONNECTION and not Connection.objects.filter(name=target).exists():
             raise forms.ValidationError("There is no connection of this name.")
@@ -106,6 +107,13 @@ class Budgets(Audited):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Budget]:
         """A standing approval's budget is part of what people signed."""
         return super().get_queryset(request).exclude(scope=Budget.Scope.STANDING)
+
+    def save_model(self, request: HttpRequest, obj: Budget, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        if obj.scope == Budget.Scope.WORKFLOW and not SavedWorkflow.objects.filter(name=obj.target).exists():
+            messages.warning(
+                request, f'No workflow is saved as "{obj.target}", so this budget limits only runs with that title.'
+            )
 
     @admin.display(description="limit")
     def allowed(self, budget: Budget) -> str:

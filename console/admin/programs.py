@@ -8,7 +8,7 @@ from django.contrib import admin
 from django.http import HttpRequest
 
 from console.admin.base import Audited
-from console.admin.forms import RowForm, code_box, problems_shown, uploaded
+from console.admin.forms import JsonBox, RowForm, problems_shown, uploaded
 from console.admin.panel import site
 from console.connections import is_variable_name
 from engine.actions.catalog import ModuleSource
@@ -16,7 +16,6 @@ from engine.actions.modules.manifest import read_module
 from engine.errors import Invalid
 from engine.models import Connection, Module, Runner
 from engine.workflow.reader import read_document
-from engine.workflow.values import check_value
 
 _OWN_VARIABLES = ("PLANPIN_", "DATABASE_URL", "CELERY_BROKER_URL", "EMAIL_URL")
 
@@ -67,11 +66,10 @@ class ModuleForm(RowForm):
     handler_file = forms.FileField(
         label="Handler", required=False, help_text="Its Python file. It runs on the workers, so read it first."
     )
-    overrides = forms.JSONField(
-        required=False,
-        widget=code_box(6),
-        help_text='Your word on a command\'s class and price: {"COMMAND": {"class": "irreversible", '
-        '"price": {"argument": "total", "unit": "major"}}}',
+    overrides = JsonBox(
+        6,
+        "Your word on a command's class and price.",
+        {"COMMAND": {"class": "irreversible", "price": {"argument": "total", "unit": "major"}}},
     )
 
     def clean_overrides(self) -> Any:
@@ -90,8 +88,6 @@ class ModuleForm(RowForm):
                 module.manifest = read_document(uploaded(given["manifest_file"]), given["manifest_file"].name)
             if given["handler_file"]:
                 module.handler = _python_text(uploaded(given["handler_file"]))
-            if problems := check_value(given["overrides"], "overrides"):
-                raise Invalid(problems)
             module_id = read_module(ModuleSource(module.manifest, module.handler, given["overrides"])).id
             if module.pk and module_id != module.module_id:
                 raise Invalid(f'This manifest is of "{module_id}". Add that as a module of its own.')

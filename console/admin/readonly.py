@@ -1,6 +1,7 @@
 """Pages for rows that nobody edits. They show the fields that they list and no other."""
 
 import json
+import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
@@ -17,6 +18,7 @@ from console.admin.base import Pages
 from console.admin.panel import site
 from console.templatetags.pages import when
 from engine.data import printable
+from engine.models import Run
 from engine.models.fields import JsonText
 
 _LONGEST = 20_000  # characters of one value
@@ -35,6 +37,9 @@ class ReadOnly(Pages):
     def get_queryset(self, request: HttpRequest) -> models.QuerySet[Any]:
         return super().get_queryset(request).defer(*self.heavy)
 
+    def facts(self, row: Any) -> list[tuple[str, str]]:
+        return [_fact(row, name) for name in self.shown]
+
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         if request.method not in ("GET", "HEAD"):
             raise PermissionDenied("Records cannot be changed.")
@@ -42,8 +47,8 @@ class ReadOnly(Pages):
         context = {
             **site.each_context(request),
             "pages": self,
-            "title": printable(capfirst(str(row)), 200),
-            "facts": [_fact(row, name) for name in self.shown],
+            "title": printable(str(row), 200),
+            "facts": self.facts(row),
             "buttons": self.buttons(row),
             **self.more_about(request, row),
         }
@@ -56,19 +61,29 @@ class OfRun(ReadOnly):
     run_path = "run"
     run_ordering: tuple[str, ...] = ()  # an index's order within one run, where a run can have very many
     search_fields = ["pk"]
-    search_help_text = "The id of a run"
+    search_help_text = "A run's id, or its first 8 characters"
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         if not search_term:
             return queryset, False
-        try:
-            rows = self.of_run(queryset, UUID(search_term.strip()))
-        except ValueError:
+        run_id = _run_starting(search_term)
+        if run_id is None:
             return queryset.none(), False
+        rows = self.of_run(queryset, run_id)
         return rows.order_by(*self.run_ordering) if self.run_ordering else rows, False
 
     def of_run(self, rows: models.QuerySet[Any], run_id: UUID) -> models.QuerySet[Any]:
         return rows.filter(**{self.run_path: run_id})
+
+
+def _run_starting(text: str) -> UUID | None:
+    """The one run whose id starts so. Lists show only the start of an id."""
+    start = text.strip().lower().replace("-", "")
+    if not re.fullmatch(r"[0-9a-f]{8,32}", start):
+        return None
+    span = UUID(start.ljust(32, "0")), UUID(start.ljust(32, "f"))
+    found = Run.objects.filter(pk__range=span).values_list("pk", flat=True)[:2]
+    return found[0] if len(found) == 1 else None
 
 
 def _fact(row: models.Model, name: str) -> tuple[str, str]:

@@ -86,10 +86,10 @@ class Effects(OfStep):
     list_display = ["__str__", "run", "recipient", "price", "state"]
     ordering = ["-step_id", "-index", "-generation"]
     heavy = ("args", "result", "step__output")
-    shown = [
-        *("step", "index", "generation", "action", "recipient", "amount", "currency", "state", "sent_at", "error"),
-        *("args", "result"),
-    ]
+    shown = ["step", "index", "generation", "action", "recipient", "state", "sent_at", "error", "args", "result"]
+
+    def facts(self, row: Effect) -> list[tuple[str, str]]:
+        return [("Id", row.key), ("Price", self.price(row) or self.empty_value_display), *super().facts(row)]
 
     def price(self, effect: Effect) -> str:
         return format_money(effect.amount, effect.currency) if effect.currency else ""

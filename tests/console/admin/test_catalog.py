@@ -64,6 +64,14 @@ def test_a_mistake_in_an_action_is_shown_at_its_field(panel, mistake, field):
     assert list(panel.refusal(CustomAction, **CREDIT | mistake)) == [field]
 
 
+def test_a_json_box_starts_empty_so_that_its_example_shows_and_keeps_what_was_typed(panel):
+    form = panel.client.get(panel.url(CustomAction, "add")).context["adminform"].form
+    assert (form["undo"].value(), "credit_void" in str(form["undo"])) == ("", True)
+    typed = '{"cents": 1, "cents": 100}'
+    form = panel.post(CustomAction, **CREDIT, fixed=typed).context["adminform"].form
+    assert (list(form.errors), form["fixed"].value()) == (["fixed"], typed)
+
+
 def test_an_action_that_is_anothers_undo_stays(panel):
     CustomAction.objects.create(action_id="billing.credit", definition=EXAMPLE)
     void = CustomAction.objects.create(action_id="billing.credit_void", definition={"method": "POST", "path": "/void"})

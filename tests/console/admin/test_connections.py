@@ -71,7 +71,11 @@ def test_the_panel_cannot_name_one_of_the_servers_variables(panel):
         {"options": "[]"},
         {"options": '{"headers": NaN}'},
         {"options": '{"colour": "red"}'},
+        {"options": '{"probe_path": "/a", "probe_path": "/b"}'},
+        {"options": '{"probe_path": "\\ud800"}'},
+        {"options": "[" * 3000 + "]" * 3000},
         {"rate": "nan"},
+        {"rate": "1e-300"},
         {"timeout_s": "1e15"},
     ],
 )
@@ -97,9 +101,10 @@ def test_the_command_line_leaves_the_same_trail(panel):
         add_connection("crm", "http", "https://example.org", by="command line")
 
 
-def test_a_secret_given_as_a_variables_name_is_not_repeated(panel):
+@pytest.mark.parametrize("secret", ["s3cr3t-key", "sk_live_s3cr3t"])
+def test_a_secret_given_as_a_variables_name_is_refused_and_not_repeated(panel, secret):
     with pytest.raises(Invalid, match="not the secret itself") as refusal:
-        add_connection("crm", "http", "https://example.com", by="command line", secret_env="s3cr3t-key")
+        add_connection("crm", "http", "https://example.com", by="command line", secret_env=secret)
     assert "s3cr3t" not in str(refusal.value)
 
 

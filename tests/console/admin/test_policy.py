@@ -1,5 +1,6 @@
 import pytest
 
+from console.models.workflows import SavedWorkflow
 from engine.models import Budget, PolicyRule
 from tests.support.flows import charge, customers, flow
 
@@ -57,6 +58,13 @@ def test_a_budget_is_typed_in_major_units(panel, currency, typed, stored):
 )
 def test_a_budget_that_would_mislead_is_refused(panel, mistake):
     assert list(panel.refusal(Budget, **BUDGET | mistake)) == list(mistake)
+
+
+@pytest.mark.parametrize(("target", "warned"), [("payroll", False), ("payrol", True)])
+def test_a_budget_on_a_workflow_that_is_not_saved_gets_a_warning(panel, target, warned):
+    SavedWorkflow.objects.create(name="payroll")
+    panel.save(Budget, **BUDGET | {"scope": "workflow", "target": target})
+    assert ("No workflow is saved as" in panel.open(Budget).text) == warned
 
 
 def test_a_standing_approvals_budget_is_out_of_reach(panel):

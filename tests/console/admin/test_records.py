@@ -4,7 +4,7 @@ from console.admin import site
 from console.admin.readonly import OfRun, ReadOnly
 from console.models.approvals import ApprovalRequest, Deadlines, Decision
 from console.models.workflows import SavedWorkflow
-from engine.models import Effect, Installation, PolicyRule
+from engine.models import Effect, Installation, PolicyRule, Run
 from tests.support.flows import FETCH, charge, customers, flow
 
 CHARGE = flow(charge("{{ctx.rows}}"))
@@ -74,6 +74,19 @@ def test_records_can_be_read_but_not_added_changed_or_removed(engine, approver):
             assert approver.open(model, q=run.pk).context["cl"].result_count == model.objects.count() > 0
             assert approver.open(model, q="no id").context["cl"].result_count == 0
     assert read >= {"Run", "Pin", "Hold", "Decision", "Effect", "Attempt", "Event", "AuditEntry", "SigningKey"}
+
+
+def test_an_effect_shows_its_id_and_its_price_in_major_units(engine, panel):
+    engine.submit(CHARGE, rows=customers(1))
+    effect = Effect.objects.get()
+    assert panel.open(effect).context["facts"][:2] == [("Id", effect.key), ("Price", "$50.00")]
+
+
+def test_a_run_is_found_by_the_short_id_that_lists_show_and_its_times_name_their_zone(engine, panel):
+    run, _ = (engine.submit(CHARGE, rows=customers(1)) for _ in range(2))
+    page = panel.open(Run, q=run.pk.hex[:8])
+    assert list(page.context["cl"].result_list) == [run]
+    assert "UTC</time>" in page.text
 
 
 def test_a_long_list_is_not_counted_to_its_end(engine, panel, monkeypatch, django_assert_max_num_queries):
