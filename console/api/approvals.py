@@ -19,6 +19,7 @@ from console.models.approvals import ApprovalRequest
 from engine import api
 from engine.data import Json
 from engine.models import HoldKind, HoldState
+from engine.planning.plan import Plan
 from engine.planning.terms import OUTCOMES
 
 _PART: Json = {
@@ -41,6 +42,7 @@ class ApprovalSummary(Shape):
     reason = serializers.CharField(source="hold.document.reason")
     approved = passed(shapes.SIZE, source="hold.document.approved")
     requested = passed(shapes.SIZE, source="hold.document.requested", help_text="What is still waiting.")
+    unknown = serializers.SerializerMethodField(help_text="Nodes of unknown size, which `requested` leaves out.")
     proposed = passed(shapes.SIZE, source="size", help_text="What approving with no terms grants.")
     quorum = serializers.IntegerField()
     opened_at = serializers.DateTimeField(source="hold.opened_at")
@@ -51,6 +53,12 @@ class ApprovalSummary(Shape):
 
     def get_headline(self, request: ApprovalRequest) -> str:
         return wording.headline(request.hold)
+
+    def get_unknown(self, request: ApprovalRequest) -> list[str]:
+        if request.hold.kind != HoldKind.PLAN:
+            return []
+        nodes = Plan.from_json(request.hold.document["plan"]).nodes
+        return [node.id for node in nodes if node.writes and "unknown" in (node.count.kind, node.spend.kind)]
 
     def get_url(self, request: ApprovalRequest) -> str:
         return address_of("request", request.pk)
@@ -69,7 +77,7 @@ class DecisionMade(RequestDecision):
 
 class Approval(ApprovalSummary):
     document = passed(shapes.OBJECT, source="hold.document", help_text="Frozen when the request opened.")
-    terms = passed(shapes.OBJECT, help_text="The terms of the standing proposal.")
+    terms = passed(shapes.OBJECT, help_text="The terms of the proposal.")
     verdict = passed(shapes.OBJECT, help_text="What policy asks of those who sign it.")
     signed_by = serializers.SerializerMethodField(help_text="Those whose approval counts.")
     warning = serializers.SerializerMethodField(help_text="Set if too few people may decide it.")
@@ -93,7 +101,7 @@ class ApprovalQuery(PageQuery):
 
 class TermsDecisionBody(shapes.DecisionBody):
     ceilings = passed(shapes.by_name(shapes.SIZE_GIVEN), required=False, help_text="On a plan, by node.")
-    parts = passed(shapes.by_name({"type": "object", "properties": _PART}), required=False, help_text="On a plan.")
+    parts = passed(shapes.by_name(shapes.some_of(**_PART)), required=False, help_text="On a plan, by node.")
     limit = passed(_PART["limit"], required=False, help_text="On an overrun or a checkpoint.")
     exclude = passed(_PART["exclude"], required=False, help_text="Item indexes, from 0.")
     rest = passed(_PART["rest"], required=False)

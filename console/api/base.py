@@ -101,5 +101,5 @@ def found(rows: QuerySet[M], noun: str, **lookup: object) -> M:
 def documented(name: str, answers: Any, *, status: Any = 200, takes: Any = None, **more: Any) -> Callable[[F], F]:
     """The method's entry in the OpenAPI document. Its docstring is the description."""
     return extend_schema(
-        operation_id=name, request=takes, responses={status: answers, "4XX": Error, 503: Error}, **more
+        operation_id=name, request=takes, responses={status: answers, "4XX": Error, "5XX": Error}, **more
     )

@@ -17,9 +17,10 @@ from engine.errors import Invalid, MissingKey, PlanpinError, Problem
 log = logging.getLogger(__name__)
 
 DETAIL_LENGTH = 20_000
+_IN_DOUBT = "See whether the call took effect, or repeat it with the same key."
 
 
-def answer(error: Exception, context: Json) -> Response | None:
+def answer(error: Exception, context: Json) -> Response:
     if isinstance(error, exceptions.ValidationError):
         error = Invalid(_problems(error.detail, ""))
     body: Json = {"detail": printable(str(error), DETAIL_LENGTH)}
@@ -42,9 +43,12 @@ def answer(error: Exception, context: Json) -> Response | None:
             return Response(body, 409)
         case OperationalError() | InterfaceError():
             log.error("The database did not answer an API call", exc_info=error)
-            detail = "The database did not answer. See whether the call took effect, or repeat it with the same key."
+            detail = f"The database did not answer. {_IN_DOUBT}"
             return Response({"detail": detail}, 503, headers={"Retry-After": "2"})
-    return exception_handler(error, context)
+    if known := exception_handler(error, context):
+        return known
+    log.error("An API call failed", exc_info=error)
+    return Response({"detail": f"Planpin failed, and its log has the cause. {_IN_DOUBT}"}, 500)
 
 
 def _problems(detail: Any, place: str) -> Iterator[Problem]:

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from typing import Any
 
-from django.db.models import F, OuterRef, QuerySet, Subquery
+from django.db.models import F
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -12,8 +12,7 @@ from console.api import shapes
 from console.api.base import Endpoint, documented, found
 from console.api.paging import PageQuery, Pager, page_of
 from console.api.shapes import Shape, passed
-from console.authoring.saved import save_workflow
-from console.models.workflows import WorkflowVersion
+from console.authoring.saved import latest_versions, save_workflow
 from engine import api
 from engine.actions.protocol import ActionClass
 from engine.data import printable
@@ -31,7 +30,7 @@ class Action(Shape):
 
 
 class WorkflowSummary(Shape):
-    name = serializers.CharField()
+    name = serializers.CharField(source="workflow.name")
     title = serializers.CharField()
     version = serializers.IntegerField(source="number")
     saved_by = serializers.CharField()
@@ -46,15 +45,6 @@ class Workflow(WorkflowSummary):
 class WorkflowBody(Shape):
     name = serializers.CharField(max_length=200)
     text = serializers.CharField(trim_whitespace=False, help_text="The workflow as JSON or YAML text.")
-
-
-def _versions() -> QuerySet[WorkflowVersion]:
-    return WorkflowVersion.objects.annotate(name=F("workflow__name"))
-
-
-def _latest() -> QuerySet[WorkflowVersion]:
-    newest = WorkflowVersion.objects.filter(workflow=OuterRef("workflow")).order_by("-number").values("number")
-    return _versions().filter(number=Subquery(newest[:1]))
 
 
 class Actions(Endpoint):
@@ -73,20 +63,19 @@ class Workflows(Endpoint):
     @documented("list_workflows", page_of(WorkflowSummary), parameters=[PageQuery])
     def get(self, request: Request) -> Response:
         """The latest version of each saved workflow, by name."""
-        return Pager(request, self.query(PageQuery)).through(
-            _latest().defer("text", "document"), WorkflowSummary, "name"
-        )
+        versions = latest_versions().annotate(name=F("workflow__name"))
+        return Pager(request, self.query(PageQuery)).through(versions, WorkflowSummary, "name")
 
     @documented("save_workflow", Workflow, status=201, takes=WorkflowBody)
     def post(self, request: Request) -> Response:
         """Save a workflow, or a new version of the one with that name."""
         body = self.body(WorkflowBody)
         version = save_workflow(body["name"], body["text"], by=self.user.username)
-        return Response(Workflow(_versions().get(pk=version.pk)).data, 201)
+        return Response(Workflow(version).data, 201)
 
 
 class OneWorkflow(Endpoint):
     @documented("read_workflow", Workflow)
     def get(self, request: Request, name: str) -> Response:
         """Its latest version."""
-        return Response(Workflow(found(_latest(), "workflow", name=printable(name))).data)
+        return Response(Workflow(found(latest_versions(), "workflow", workflow__name=printable(name))).data)

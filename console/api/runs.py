@@ -69,8 +69,16 @@ class RunQuery(PageQuery):
     until = serializers.DateTimeField(source="created_at__lt", required=False)
 
 
-def run_json(run_id: UUID) -> Json:
+def _run_json(run_id: UUID) -> Json:
     return Run(found(models.Run.objects.prefetch_related("steps"), "run", pk=run_id)).data
+
+
+def _idempotency_key(request: Request) -> str:
+    """An empty one is refused: its sender believes that repeating the call is safe."""
+    key = request.headers.get("Idempotency-Key")
+    if key is not None and not (0 < len(key) <= KEY_LENGTH and key.isascii() and key.isprintable()):
+        raise Invalid(f"Idempotency-Key: it must have 1 to {KEY_LENGTH} printable ASCII characters.")
+    return key or ""
 
 
 class Plans(Endpoint):
@@ -101,23 +109,21 @@ class Runs(Endpoint):
         )
 
     @documented(
-        "start_run", Run, status=201, takes=TAKES, parameters=[OpenApiParameter("Idempotency-Key", str, "header")]
+        "submit_run", Run, status=201, takes=TAKES, parameters=[OpenApiParameter("Idempotency-Key", str, "header")]
     )
     def post(self, request: Request) -> Response:
         """Plan a workflow and submit it. The same Idempotency-Key gives the same run; with another body, 409."""
-        key = request.headers.get("Idempotency-Key", "")
-        if len(key) > KEY_LENGTH or not (key.isascii() and key.isprintable()):
-            raise Invalid(f"Idempotency-Key: it may have up to {KEY_LENGTH} printable ASCII characters.")
+        key = _idempotency_key(request)
         given = read_submission(request)
         run = runs.start(self.user, given.workflow, given.inputs, idempotency_key=key, look_first=given.look_first)
-        return Response(run_json(run.pk), 201)
+        return Response(_run_json(run.pk), 201)
 
 
 class OneRun(Endpoint):
     @documented("read_run", Run)
     def get(self, request: Request, run_id: UUID) -> Response:
         """The run, with its plan, its pins and any open request."""
-        return Response(run_json(run_id))
+        return Response(_run_json(run_id))
 
 
 def acting(verb: str, description: str) -> type[Endpoint]:
@@ -125,6 +131,6 @@ def acting(verb: str, description: str) -> type[Endpoint]:
         @documented(f"{verb}_run", Run, description=description)
         def post(self, request: Request, run_id: UUID) -> Response:
             run = runs.act(self.user, found(models.Run.objects.all(), "run", pk=run_id), verb)
-            return Response(run_json(run.pk))
+            return Response(_run_json(run.pk))
 
     return Act

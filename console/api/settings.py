@@ -15,6 +15,5 @@ SPECTACULAR_SETTINGS = {
     "DESCRIPTION": "Money is an integer of minor units under an upper-case ISO code. Every error has a text `detail`.",
     "VERSION": "1",
     "SCHEMA_PATH_PREFIX": "/api/v1/",
-    "COMPONENT_SPLIT_REQUEST": True,
     "POSTPROCESSING_HOOKS": [],  # enums stay in place, so that their names cannot collide or change
 }

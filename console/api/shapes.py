@@ -5,6 +5,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from console.models.approvals import Signature
 from engine import limits
 from engine.data import Json
 
@@ -13,12 +14,6 @@ Shape = serializers.Serializer[Any]
 WHOLE: Json = {"type": "integer", "minimum": 0, "maximum": limits.SIGNED_INTEGER}
 OBJECT: Json = {"type": "object", "additionalProperties": {}}
 SPEND: Json = {"type": "object", "additionalProperties": {"type": "integer"}, "description": "Minor units by currency."}
-SIZE: Json = {"type": "object", "properties": {"count": {"type": "integer"}, "spend": SPEND}}
-SIZE_GIVEN: Json = {
-    "type": "object",
-    "properties": {"count": WHOLE, "spend": {"type": "object", "additionalProperties": WHOLE}},
-    "additionalProperties": False,
-}
 
 
 def one_of(*values: str) -> Json:
@@ -37,11 +32,18 @@ def record(**properties: Json) -> Json:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
+def some_of(**properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
 def estimate(value: Json) -> Json:
     return record(kind=one_of("exact", "at_most", "unknown"), value=value | {"nullable": True})
 
 
 TEXT: Json = {"type": "string"}
+SIZE = record(count={"type": "integer"}, spend=SPEND)
+SIZE_GIVEN = some_of(count=WHOLE, spend=by_name(WHOLE))
+PROBLEM = record(place=TEXT, cause=TEXT, node=TEXT | {"nullable": True}, line={"type": "integer", "nullable": True})
 ESTIMATES: Json = {"count": estimate({"type": "integer"}), "spend": estimate(SPEND)}
 PLAN = record(
     decision=one_of("auto_approve", "require_human", "block"),
@@ -67,19 +69,19 @@ def passed(schema: Json, **options: Any) -> Any:
 
 class Error(Shape):
     detail = serializers.CharField()
-    problems = passed(list_of(record(place=TEXT, cause=TEXT)), required=False)
+    problems = passed(list_of(PROBLEM), required=False)
     proof = serializers.CharField(required=False, help_text="How policy wants the approver to have signed in.")
 
 
 class DecisionBody(Shape):
-    decision = serializers.ChoiceField(["approve", "reject"])
+    decision = serializers.ChoiceField(Signature.Choice.values)
     digest = serializers.CharField(help_text="The digest of what you read.")
     comment = serializers.CharField(allow_blank=True, allow_null=True, default="")
 
 
 class Decision(Shape):
     by = serializers.CharField(source="user.username")
-    decision = serializers.ChoiceField(["approve", "reject"])
+    decision = serializers.ChoiceField(Signature.Choice.values)
     digest = serializers.CharField(help_text="The proposal that it counts for.")
     comment = serializers.CharField()
     via = serializers.CharField()

@@ -11,6 +11,7 @@ _VERBS = {
     "cancel": "Stop it for good. Calls in flight are followed to their end.",
     "pause": "Send nothing more until it is resumed.",
     "resume": "Go on after a pause.",
+    "reconcile": "Open a request about the calls that an ended run left in doubt. Nothing is sent.",
     "retry": "Make new effects for those that certainly failed.",
     "undo": "Start a run that compensates what succeeded. The answer is the new run.",
 }

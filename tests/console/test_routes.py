@@ -119,6 +119,7 @@ ROUTES = {
     "/api/v1/runs/{run_id}/cancel/": (NO, AUTHOR | APPROVER | ADMIN),
     "/api/v1/runs/{run_id}/pause/": (NO, AUTHOR | APPROVER | ADMIN),
     "/api/v1/runs/{run_id}/resume/": (NO, AUTHOR | APPROVER | ADMIN),
+    "/api/v1/runs/{run_id}/reconcile/": (NO, AUTHOR | APPROVER | ADMIN),
     "/api/v1/runs/{run_id}/retry/": (NO, AUTHOR | ADMIN),
     "/api/v1/runs/{run_id}/undo/": (NO, AUTHOR),
     "/api/v1/runs/{run_id}/effects/": (MEMBERS, NO),

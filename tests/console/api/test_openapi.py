@@ -11,11 +11,16 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
+from engine.models import HoldKind
 from tests.support.flows import charge, customers, flow
+from tests.support.holds import Holds
 
 CHECKED_IN = Path(__file__).parents[3] / "docs/openapi.json"
 RELEASED = Path(__file__).with_name("released.json")
+OPTIONAL = {"in": "query", "name": "more", "schema": {"type": "integer", "minimum": 1}}
+CHECKS = [not_a_server_error, status_code_conformance, response_schema_conformance]
 _PROSE = ("description", "summary", "tags", "title")
+_BOUNDS = ("enum", "format", "pattern", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
 
 
 def promises(document):
@@ -33,6 +38,9 @@ def promises(document):
         else:
             for key, value in node.items():
                 here = f"{place}/{key}"
+                bounds = key in _BOUNDS or (key == "additionalProperties" and value is False)
+                if sent and bounds and not place.endswith("/properties"):
+                    demanded.add(f"{here} = given")
                 if place.endswith("/properties") or key not in ("required", "nullable", *_PROSE):
                     walk(value, here, sent or key in ("requestBody", "parameters"))
                 elif key not in _PROSE and value:
@@ -76,8 +84,14 @@ def test_no_client_of_the_last_release_breaks():
         (lambda paths, shapes: shapes["Run"]["properties"]["title"].update(type="integer"), True),
         (lambda paths, shapes: shapes["Run"]["properties"]["error"].update(nullable=True), True),
         (lambda paths, shapes: shapes["Run"]["required"].remove("error"), True),
-        (lambda paths, shapes: shapes["SubmissionBodyRequest"]["required"].append("inputs"), True),
+        (lambda paths, shapes: shapes["SubmissionBody"]["required"].append("inputs"), True),
         (lambda paths, shapes: paths["/api/v1/runs/"]["get"]["parameters"][0].update(required=True), True),
+        (lambda paths, shapes: shapes["DecisionBody"]["properties"]["comment"].update(maxLength=10), True),
+        (lambda paths, shapes: shapes["WorkflowBody"]["properties"]["name"].update(enum=["only"]), True),
+        (lambda paths, shapes: shapes["DecisionBody"]["properties"]["decision"]["enum"].remove("reject"), True),
+        (lambda paths, shapes: shapes["DecisionBody"]["properties"]["decision"]["enum"].append("abstain"), False),
+        (lambda paths, shapes: shapes["WorkflowBody"]["properties"].update(note={"maxLength": 10}), False),
+        (lambda paths, shapes: paths["/api/v1/runs/"]["get"]["parameters"].append(OPTIONAL), False),
         (lambda paths, shapes: shapes["Run"]["properties"].update(more={"type": "string", "nullable": True}), False),
         (lambda paths, shapes: paths.update({"/api/v1/more/": paths["/api/v1/runs/{run_id}/"]}), False),
     ],
@@ -89,12 +103,29 @@ def test_the_comparison_tells_a_break_from_an_addition(change, breaking):
     assert bool(breaks(old, new)) == breaking
 
 
-def test_generated_calls_get_the_answers_that_the_document_describes(calls, people):
+@pytest.fixture
+def schema():
+    return schemathesis.openapi.from_wsgi("/api/v1/schema/", get_wsgi_application())
+
+
+@pytest.mark.parametrize("kind", [*HoldKind.values, "unknown_plan"])
+def test_all_that_is_read_of_a_held_run_is_as_the_document_describes(calls, engine, people, schema, kind):
+    request = getattr(Holds(engine, people), kind)()
+    real = {"run_id": str(request.hold.run_id), "request_id": str(request.pk)}
+    statuses = []
+    reads = schema.include(method="GET", path_regex="^/api/v1/(runs|approvals)/")
+    for operation in (found.ok() for found in reads.get_all_operations()):
+        case = operation.Case(path_parameters={name: real[name] for name in real if name in operation.path})
+        answer = case.call_and_validate(headers={"Authorization": f"Bearer {calls.viewer.token}"}, checks=CHECKS)
+        statuses.append(answer.status_code)
+    assert statuses == [200] * 8
+
+
+def test_generated_calls_get_the_answers_that_the_document_describes(calls, engine, people, schema):
     people.second.set_roles(["author", "approver", "admin"])
     run = calls.author.post("runs/", {"workflow": flow(charge("{{ctx.rows}}")), "inputs": {"rows": customers(2)}}, 201)
     real = {"run_id": run["id"], "request_id": run["open_request"]}
-    schema = schemathesis.openapi.from_wsgi("/api/v1/schema/", get_wsgi_application())
-    checks = [not_a_server_error, status_code_conformance, response_schema_conformance]
+    real |= {"standing_id": str(Holds(engine, people).standing("monthly").pk), "name": "monthly"}
     operations = sorted((found.ok() for found in schema.get_all_operations()), key=lambda each: each.method)
     for operation in operations:
 
@@ -110,6 +141,6 @@ def test_generated_calls_get_the_answers_that_the_document_describes(calls, peop
         def call(case, made_up):
             if not made_up and case.path_parameters:
                 case.path_parameters = {name: real.get(name, value) for name, value in case.path_parameters.items()}
-            case.call_and_validate(headers={"Authorization": f"Bearer {calls.second.token}"}, checks=checks)
+            case.call_and_validate(headers={"Authorization": f"Bearer {calls.second.token}"}, checks=CHECKS)
 
         call()

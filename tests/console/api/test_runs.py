@@ -12,7 +12,7 @@ from django.utils import timezone
 from engine import api
 from engine.models import Attempt, Effect, Run, Step
 from tests.support.deciding import charged, overrun, rule
-from tests.support.flows import FETCH, charge, customers, flow
+from tests.support.flows import FETCH, charge, customers, flow, hook
 
 KNOWN = flow(charge("{{ctx.rows}}"))
 EXPIRY = (timezone.now() + timedelta(days=30)).isoformat()
@@ -125,7 +125,36 @@ def test_the_same_key_gives_the_same_run(calls):
     body, key = {"workflow": flow(FETCH), "inputs": {}}, {"Idempotency-Key": "once"}
     assert calls.author.post("runs/", body, 201, **key)["id"] == calls.author.post("runs/", body, 201, **key)["id"]
     calls.author.post("runs/", body | {"inputs": {"other": 1}}, 409, **key)
-    calls.author.post("runs/", body, 400, **{"Idempotency-Key": "k" * 256})
+
+
+@pytest.mark.parametrize("key", ["", "k" * 256, "clé"])
+def test_a_key_that_could_not_protect_a_repeat_is_refused(calls, key):
+    calls.author.post("runs/", {"workflow": flow(FETCH)}, 400, **{"Idempotency-Key": key})
+    assert Run.with_drafts.count() == 0
+
+
+def test_a_request_names_the_nodes_whose_size_is_unknown(calls):
+    submit(calls)
+    submit(calls, workflow=flow(FETCH, charge("{{ctx.rows}}"), charge(id="late")))
+    sizes = [(request["requested"], request["unknown"]) for request in calls.viewer.every("approvals/")]
+    assert sizes == [(usd(2), []), (usd(2), ["late"])]
+
+
+def test_doubt_that_an_ended_run_left_is_reconciled_and_nothing_is_sent(calls, engine, provider):
+    provider.fault = lambda number, params: "drop"
+    run = submit(calls, count=1, workflow=flow(hook()))
+    address = f"runs/{run['id']}/"
+    calls.approver.decide(run)
+    engine.work_ahead(Run.objects.get())
+    calls.author.post(address + "reconcile/", status=409)
+    calls.approver.decide(run, "reject")
+    ended = calls.author.post(address + "reconcile/")
+    assert ended["ended_at"] and ended["open_request"]
+    (effect,) = calls.viewer.every(address + "effects/?state=unknown")
+    calls.approver.decide(run, status=400, outcomes={effect["id"]: "resend"})
+    calls.approver.decide(run, outcomes={effect["id"]: "happened"})
+    engine.work()
+    assert (calls.viewer.get(address)["effects"]["succeeded"], provider.calls) == (1, 1)
 
 
 def test_a_plan_stores_nothing_and_calls_nothing(calls, provider):
@@ -141,7 +170,7 @@ def test_looking_first_asks_once_for_the_exact_list(calls, provider):
     assert len(charged(provider)) == 3
 
 
-@pytest.mark.parametrize("verb", ["cancel", "pause", "resume", "retry", "undo"])
+@pytest.mark.parametrize("verb", ["cancel", "pause", "resume", "reconcile", "retry", "undo"])
 def test_a_viewer_cannot_act_on_a_run(calls, verb):
     calls.viewer.post(f"runs/{submit(calls)['id']}/{verb}/", status=403)
 
@@ -287,3 +316,9 @@ def test_every_kind_of_error_has_a_detail(calls, client):
     wrong = flow(FETCH, charge(bound=0), charge(bound=-1) | {"id": "other"})
     problems = calls.author.post("runs/", {"workflow": wrong}, 400)["problems"]
     assert {problem["node"] for problem in problems} == {"charge", "other"}
+
+
+def test_a_fault_in_planpin_is_answered_in_json_and_its_cause_goes_only_to_the_log(calls, monkeypatch, caplog):
+    monkeypatch.setattr(api, "catalog", lambda: {}["a private detail"])
+    assert "private" not in calls.viewer.get("actions/", 500)["detail"]
+    assert "a private detail" in caplog.text
