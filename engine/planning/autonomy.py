@@ -40,7 +40,7 @@ def model_cost(calls: dict[str, int], options: Json) -> Estimate[Spend]:
     try:
         for model, count in calls.items():
             price = options["prices"][model]
-            currency = currency_code(price.get("currency", "USD"))
+            currency = currency_code(price["currency"])
             per_million = sum(
                 _figure(price[f"{side}_per_million"]) * _figure(price.get(f"max_{side}_tokens", tokens))
                 for side, tokens in DEFAULT_TOKENS.items()

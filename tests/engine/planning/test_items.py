@@ -10,7 +10,7 @@ from engine.actions.catalog import load_catalog
 from engine.actions.requests import encode_headers
 from engine.errors import Problem
 from engine.planning.items import items, list_for
-from engine.planning.planner import action_of
+from engine.planning.systems import action_of
 from engine.workflow.parse import parse
 from engine.workflow.tables.table import Table
 from engine.workflow.templates import Scope

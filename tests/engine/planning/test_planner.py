@@ -5,7 +5,8 @@ import pytest
 from engine.actions.catalog import ModuleSource, load_catalog
 from engine.actions.protocol import ActionClass
 from engine.planning.plan import Estimate, Plan
-from engine.planning.planner import ConnectionFacts, make_plan
+from engine.planning.planner import make_plan
+from engine.planning.systems import ConnectionFacts
 from engine.workflow.parse import parse
 from engine.workflow.tables.table import Table
 from tests.support.flows import FETCH, charge, customers, flow, hook
@@ -258,7 +259,13 @@ def test_an_agent_counts_as_its_bounds():
 
 def test_d4_a_model_with_no_price_is_unknown_not_free():
     node = {"id": "draft", "type": "model", "connection": "llm", "model": "small", "prompt": "Write."}
-    price = {"input_per_million": "1", "output_per_million": "2", "max_input_tokens": 10_000, "max_output_tokens": 5000}
+    price = {
+        "currency": "USD",
+        "input_per_million": "1",
+        "output_per_million": "2",
+        "max_input_tokens": 10_000,
+        "max_output_tokens": 5000,
+    }
     priced = {"llm": ConnectionFacts("openai", "https://llm.test/v1", {"prices": {"small": price}})}
 
     def cost(node, connections):
