@@ -43,6 +43,7 @@ class Panel:
         return people.order_by("username")
 
     def why_not(self, user: User) -> str | None:
+        """Why this person may not decide. It says nothing of whether the request is open or they have signed."""
         if self.members().filter(pk=user.pk).exists():
             return None
         if user.username in self.interested:
@@ -68,6 +69,15 @@ class Panel:
                 counted.setdefault(signature.user_id, signature)
         return list(counted.values())
 
+    def yet_to_sign(self, counted: Collection[Signature]) -> QuerySet[User]:
+        """A change of policy grants nothing by itself: if it makes the signatures enough, any member must confirm."""
+        signers = [signature.user_id for signature in counted] if len(counted) < self.quorum else []
+        return self.members().exclude(pk__in=signers)
+
+    def waits_for_others(self, user: User, counted: Collection[Signature]) -> bool:
+        """They have signed, and can do no more."""
+        return len(counted) < self.quorum and any(signature.user_id == user.pk for signature in counted)
+
     def shortfall(self) -> str | None:
         available = self.members().count()
         if available >= self.quorum:
@@ -86,11 +96,6 @@ def panel_of(request: ApprovalRequest) -> Panel:
     return Panel.of(request.verdict, [request.hold.run.submitter])
 
 
-def why_not(user: User, request: ApprovalRequest) -> str | None:
-    """Why this person may not decide. It says nothing of whether the request is open or they have signed."""
-    return panel_of(request).why_not(user)
-
-
 def deciders(request: ApprovalRequest) -> QuerySet[User]:
     return panel_of(request).members()
 
@@ -102,9 +107,7 @@ def signatures(request: ApprovalRequest) -> list[Decision]:
 
 
 def yet_to_sign(request: ApprovalRequest) -> QuerySet[User]:
-    """A change of policy grants nothing by itself: if it makes the signatures enough, any decider must confirm."""
-    signed = [signature.user_id for signature in signatures(request)]
-    return deciders(request).exclude(pk__in=signed if len(signed) < request.quorum else [])
+    return panel_of(request).yet_to_sign(signatures(request))
 
 
 def shortfall(request: ApprovalRequest) -> str | None:

@@ -123,10 +123,6 @@ def panel_of(standing: StandingApproval) -> Panel:
     return Panel.of(api.standing_verdict(standing).to_json(), [standing.requester, *standing.document["submitters"]])
 
 
-def why_not(user: User, standing: StandingApproval) -> str | None:
-    return panel_of(standing).why_not(user)
-
-
 def may_revoke(user: User, standing: StandingApproval) -> bool:
     return user.username == standing.requester or bool(user.roles & {"approver", "admin"})
 
@@ -142,12 +138,17 @@ def state_of(standing: StandingApproval) -> str:
     return "expired" if live and timezone.now() >= standing.expires_at else standing.state
 
 
+def budgets(standing: StandingApproval) -> list[tuple[Budget, int]]:
+    """Its count of writes and each of its currencies, with what is used of each in this period."""
+    own = Budget.objects.filter(scope=Budget.Scope.STANDING, target=str(standing.pk))
+    return [(budget, api.budget_used(budget)) for budget in own]
+
+
 def left(standing: StandingApproval) -> Size:
     """What is left of its budget in this period. Nothing, unless it is in force."""
     if state_of(standing) != State.ACTIVE:
         return Size()
-    budgets = Budget.objects.filter(scope=Budget.Scope.STANDING, target=str(standing.pk))
-    rest = {budget.currency: max(0, budget.limit - api.budget_used(budget)) for budget in budgets}
+    rest = {budget.currency: max(0, budget.limit - used) for budget, used in budgets(standing)}
     return Size(rest.pop("", 0), rest)
 
 

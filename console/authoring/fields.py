@@ -1,12 +1,12 @@
 """Which inputs a workflow takes, and how each is asked for."""
 
-import json
 import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from engine.data import dumps
 from engine.workflow.nodes import CallNode, Workflow
+from engine.workflow.templates import as_text
 
 Kind = Literal["text", "number", "choice", "list", "object", "any"]
 
@@ -72,4 +72,4 @@ def _input(workflow: Workflow, key: str) -> Input:
 
 
 def as_typed(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "" if value is None else as_text(value)

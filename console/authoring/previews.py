@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from console.approvals.wording import sentence_case
-from engine.planning.plan import NodePlan, Plan
+from engine.planning.plan import Plan
 from engine.planning.wording import noun_of, size_words
 from engine.workflow.tables.amounts import totals_of
 from engine.workflow.tables.signs import with_sign
@@ -45,9 +45,7 @@ class TablePreview:
 class PlanPreview:
     plan: Plan
     headline: str
-    nodes: list[tuple[NodePlan, str]]
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
-        nodes = [(node, sentence_case(size_words(node.count, node.spend, node.noun))) for node in plan.nodes]
-        return cls(plan, sentence_case(size_words(plan.count, plan.spend, noun_of(plan))), nodes)
+        return cls(plan, sentence_case(size_words(plan.count, plan.spend, noun_of(plan))))

@@ -9,6 +9,7 @@ from django.views.decorators.http import require_http_methods
 
 from console import runs
 from console.accounts.access import role_required, signed_in
+from console.approvals.cover import cover_of
 from console.authoring.inputs_form import InputsForm
 from console.authoring.previews import PlanPreview
 from console.authoring.saved import latest_document, latest_versions, read_workflow
@@ -16,6 +17,7 @@ from console.models.workflows import SavedWorkflow
 from engine import api
 from engine.data import data_digest
 from engine.errors import Conflict, Invalid
+from engine.workflow.reader import with_lines
 
 
 @role_required("author")
@@ -56,17 +58,21 @@ def _inputs_page(request: HttpRequest, text: str, saved: SavedWorkflow | None) -
     if inputs is None:
         return render(request, "authoring/start.html", context, status=400 if "visit" in request.POST else 200)
 
-    context["seen"] = seen = data_digest([name, workflow.document, inputs])
+    cover = cover_of(workflow, name, user.username)
+    # With the cover in it, a button that read "Submit for approval" cannot start a run that nobody is asked about.
+    context["seen"] = seen = data_digest([name, workflow.document, inputs, cover.covered])
     try:
         if request.POST.get("do") == "start" and request.POST.get("seen") == seen:
-            key = "page:" + data_digest([visit, seen])
+            key = "page:" + data_digest([visit, name, workflow.document, inputs])
             run = runs.start(user, name or document, inputs, idempotency_key=key, look_first=look_first)
             return redirect("run", run.pk)
         plan = api.plan(document, inputs, submitter=user.username, name=name, saved=latest_document)
     except Invalid as error:
-        return render(request, "authoring/start.html", context | {"problems": error.problems}, status=400)
+        problems = error.problems if saved else with_lines(error, text.encode()).problems
+        return render(request, "authoring/start.html", context | {"problems": problems}, status=400)
     except Conflict as error:
         return render(request, "authoring/start.html", context | {"problems": [error]}, status=409)
     context |= {"preview": PlanPreview.of(plan), "changed": request.POST.get("do") == "start"}
+    context["standing"] = cover.standing if cover.covered and plan.decision == "require_human" else None
     context["has_reads"] = any(not node.writes for node in plan.nodes) and any(node.writes for node in plan.nodes)
     return render(request, "authoring/start.html", context)

@@ -33,10 +33,6 @@ def notify(
     )
 
 
-def tell(user: User, subject: str, text: str) -> None:
-    notify([user], Notice(subject, paragraphs=text.split("\n\n")))
-
-
 def queue_mail(address: str, subject: str, text: str) -> None:
     """Plain mail to any address. Its text may hold a secret, such as an invitation: no admin can read it."""
     Message.objects.create(

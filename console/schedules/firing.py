@@ -9,12 +9,12 @@ from collections import deque
 from datetime import datetime, timedelta
 from itertools import takewhile
 
-from django.conf import settings
 from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
 from console import runs
+from console.addresses import address_of
 from console.approvals.wording import moment_text
 from console.models.accounts import User
 from console.models.schedules import Firing, Schedule
@@ -111,7 +111,7 @@ def _give_up(firing: Firing, state: str, cause: str) -> None:
     notice = Notice(
         f"The schedule {schedule.name} started no run",
         paragraphs=[f"It was due on {moment_text(firing.due_at)}. Nothing was sent.", cause],
-        url=settings.PLANPIN_URL + schedule.get_absolute_url(),
+        url=address_of("schedule", schedule.pk),
         button="See the schedule",
     )
     notify([schedule.owner] if schedule.owner.is_active else User.objects.with_role("admin"), notice)

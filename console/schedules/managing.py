@@ -4,6 +4,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from console import audit, runs
+from console.approvals.cover import Cover, cover_of
 from console.approvals.errors import Forbidden
 from console.authoring.saved import latest_document
 from console.models.accounts import User
@@ -13,6 +14,7 @@ from engine import api
 from engine.data import data_digest
 from engine.errors import Conflict, Invalid
 from engine.planning.plan import Plan
+from engine.workflow.parse import parse
 
 VERBS = ("edit", "pause", "resume", "delete")
 
@@ -22,6 +24,16 @@ def may(user: User, schedule: Schedule, verb: str) -> bool:
     if user.pk == schedule.owner_id and user.has_role("author"):
         return True
     return bool(user.roles & {"pause": {"approver", "admin"}, "delete": {"admin"}}.get(verb, set()))
+
+
+def cover(schedule: Schedule) -> Cover:
+    """Whether its next run will have to wait for a person."""
+    name = schedule.workflow.name
+    try:
+        workflow = parse(latest_document(name), latest_document)
+    except Invalid:
+        return Cover(False, "The workflow has mistakes, so no run can be submitted.")
+    return cover_of(workflow, name, schedule.owner.username, schedule.next_at)
 
 
 def save(schedule: Schedule, *, by: User) -> Plan:

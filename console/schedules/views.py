@@ -23,7 +23,6 @@ from console.authoring.saved import latest_versions, read_workflow
 from console.models.schedules import Firing, Schedule
 from console.models.workflows import SavedWorkflow
 from console.schedules import managing
-from console.schedules.cover import cover_of
 from console.schedules.times import check_cron, in_words, times_after, zone_names
 from engine.data import printable
 from engine.errors import Conflict, Invalid
@@ -68,7 +67,7 @@ def schedule(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
     context = {
         "schedule": shown,
         "words": in_words(shown.cron),
-        "cover": cover_of(shown),
+        "cover": managing.cover(shown),
         "coming": [f"{due.astimezone(ZoneInfo(shown.time_zone)):%a %d %b %Y, %H:%M %Z}" for due in coming],
         "inputs": [(key, _summary(value)) for key, value in shown.inputs.items()],
         "firings": shown.firings.select_related("run")[:SHOWN_FIRINGS],

@@ -10,6 +10,7 @@ from django.utils.text import slugify
 
 from console.approvals import wording
 from console.views import brief, items
+from console.views.drafts import stamp_of
 from console.views.frame import Frame, frame_for
 from console.views.progress import Progress
 from engine import data
@@ -31,6 +32,12 @@ TONE_OF = {state: tone for tone, states in TONES.items() for state in states}
 @register.simple_tag(takes_context=True)
 def frame(context: template.Context) -> Frame:
     return frame_for(context.get("request"))
+
+
+@register.simple_tag(takes_context=True)
+def draft_stamp(context: template.Context) -> str:
+    """For a form whose view `keeps_drafts`."""
+    return format_html('<input type="hidden" name="stamp" value="{}">', stamp_of(context["request"]))
 
 
 @register.simple_tag

@@ -16,9 +16,9 @@ from console.approvals.wording import noun_of, size_text
 from console.models.approvals import Decision
 from console.models.audit import AuditEntry
 from console.views.exports import csv_download
-from console.views.items import text_of
 from console.views.lists import Filters, paged
 from engine.data import printable
+from engine.workflow.templates import as_text
 
 COLUMNS = ("at", "by", "kind", "subject", "details", "request")
 DECISIONS = "request"
@@ -95,8 +95,8 @@ def _change(entry: AuditEntry, detailed: bool) -> Line:
 
 def _value(value: object) -> str:
     if isinstance(value, dict) and value.keys() == {"from", "to"}:
-        return f"{text_of(value['from'])} → {text_of(value['to'])}"
-    return text_of(value)
+        return f"{as_text(value['from'])} → {as_text(value['to'])}"
+    return as_text(value)
 
 
 def _decision(made: Decision) -> Line:

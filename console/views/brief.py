@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from console.approvals.wording import count_text, estimate_text, names_text, noun_of, sentence_case, size_text
+from console.approvals.wording import count_text, names_text, noun_of, sentence_case, size_text
 from engine.actions.protocol import ActionClass
 from engine.models import Hold, HoldKind
 from engine.planning.money import format_money
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.sizes import Size, max_spend
 from engine.planning.terms import Terms
+from engine.planning.wording import size_words
 
 KIND_TITLES: dict[str, str] = {
     HoldKind.PLAN: "New run",
@@ -79,8 +80,7 @@ def comparison(hold: Hold) -> dict[str, list[Bar]]:
 
 
 def node_estimate(node: NodePlan) -> str:
-    stated = node.to_json()
-    return estimate_text(stated["count"], stated["spend"], node.noun)
+    return size_words(node.count, node.spend, node.noun)
 
 
 def button_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:

@@ -17,7 +17,7 @@ from console.approvals.errors import Forbidden, NeedsProof
 from console.approvals.links import open_link
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
-from console.views.drafts import find_draft, keep_draft
+from console.views.drafts import find_draft, keep_draft, keeps_drafts
 from console.views.request_page import RequestPage, seal_of
 from engine.errors import Conflict, Invalid, PlanpinError
 from engine.planning.terms import Terms
@@ -30,6 +30,7 @@ KEPT = "Nothing is decided yet. What you typed is kept: read the button, then pr
 LOST = "Nothing is decided yet, and any limits or comment that you typed were not kept. Enter them again first."
 
 
+@keeps_drafts
 @role_required("viewer")
 @require_http_methods(METHODS)
 @never_cache
@@ -81,6 +82,8 @@ class Visit:
         current = approval.is_open and posted.get("digest") == approval.digest
         if current:
             page.take(posted)
+        if current and self._owes_a_reason(page):
+            return self._show(page, asks_why=True)
         if "decision" in posted:
             return self._decide(page, current)
         if current and "prove" in posted:
@@ -90,6 +93,12 @@ class Visit:
         if self.part:
             return HttpResponseClientRefresh()
         return self._show(page, "This request has changed since you opened it. Read it again.", 409)
+
+    def _owes_a_reason(self, page: RequestPage) -> bool:
+        """A rejection is asked once for its reason. Not by link: that page must work when it is posted as it stands."""
+        posted = self.request.POST
+        silent = posted.get("decision") == "reject" and not posted.get("comment", "").strip()
+        return silent and self.via == "page" and not posted.get("asked_why") and not page.people.why_not
 
     def _decide(self, page: RequestPage, current: bool) -> HttpResponse:
         posted, approval = self.request.POST, page.approval
@@ -118,28 +127,29 @@ class Visit:
         return redirect(self.request.path)
 
     def _send_to_prove(self, approval: ApprovalRequest, proof: str) -> HttpResponse:
-        draft = keep_draft(approval, self.reader, self.typed)
-        return redirect(where_to_prove(f"{reverse('request', args=[approval.pk])}?draft={draft}", proof))
+        address = keep_draft(reverse("request", args=[approval.pk]), self.reader.pk, self.typed)
+        return redirect(where_to_prove(address, proof))
 
     def _resume(self, page: RequestPage) -> HttpResponse:
         """Someone who narrowed a request, and comes back to the whole of it, must be told."""
-        typed = find_draft(page.approval, self.reader, self.request.GET.get("draft", ""))
-        if typed is None:
+        typed = find_draft(self.request)
+        if typed is None or typed.get("digest") != page.approval.digest:
             return self._show(page, LOST)
         self.typed = typed
         page.take(typed)
-        return self._show(page, KEPT if typed.get("comment") or not page.is_proposal else "")
+        return self._show(page, KEPT)
 
     def _page(self, approval: ApprovalRequest) -> RequestPage:
         return RequestPage(approval, self.reader, self.proof, patient="look" in self.request.GET)
 
-    def _show(self, page: RequestPage, notice: str = "", status: int = 200) -> HttpResponse:
+    def _show(self, page: RequestPage, notice: str = "", status: int = 200, *, asks_why: bool = False) -> HttpResponse:
         context = {
             "page": page,
             "hold": page.hold,
             "run": page.run,
             "notice": notice,
             "refused": status >= 400,
+            "asks_why": asks_why,
             "by_link": self.via == "link",
             "comment": self.typed.get("comment", ""),
         }

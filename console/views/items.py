@@ -1,6 +1,5 @@
 """One page of a node's frozen list. A page starts from a row, never an offset, and nothing counts the list."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ from django.db.models import Q, QuerySet
 
 from engine.data import dumps, printable
 from engine.models import Effect, EffectState, Step
+from engine.workflow.templates import as_text
 
 PAGE = 25
 # A label, the columns of the order, and whether it runs backwards. Currencies are never sorted into each other.
@@ -114,11 +114,7 @@ def _matching(search: str) -> Q:
 
 
 def pairs_of(values: Mapping[str, Any]) -> list[tuple[str, str]]:
-    return [(printable(name, 60), printable(text_of(value), 1000)) for name, value in values.items()]
-
-
-def text_of(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return [(printable(name, 60), printable(as_text(value), 1000)) for name, value in values.items()]
 
 
 def arguments_of(effect: Effect) -> list[tuple[str, str]]:

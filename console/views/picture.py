@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from django.core.cache import cache
 
-from console.approvals.wording import count_text, size_text
+from console.approvals.wording import count_text
 from console.views.graph import Box, Graph, lay_out
 from console.views.terms import name_of
 from engine.data import printable
@@ -14,6 +14,7 @@ from engine.models import Hold, HoldKind, Run, Step, StepState
 from engine.planning.money import format_spend
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.sizes import Size
+from engine.planning.wording import count_words, spend_words
 from engine.workflow.parse import parse
 
 UNDER_WAY = (StepState.FREEZING, StepState.ACTIVE)
@@ -58,7 +59,7 @@ def _box(step: Step, node: NodePlan | None, outline: Outline, hold: Hold | None)
     held = hold is not None and hold.step_id == step.pk
     lines = _lines(step, node) if node else []
     if node and hold and held and hold.kind in (HoldKind.OVERRUN, HoldKind.CHECKPOINT):
-        lines = _size_lines(Size.from_json(hold.document["requested"]), node.noun, " waiting")
+        lines = _waiting_lines(Size.from_json(hold.document["requested"]), node.noun)
     return Box(
         id=step.node,
         name=printable(outline.labels.get(step.node) or name_of(step, node), 33),
@@ -74,16 +75,8 @@ def _lines(step: Step, node: NodePlan) -> list[str]:
     if step.state != StepState.WAITING and (total := sum(step.tally.values())):
         done = f"{step.tally.get('succeeded', 0):,} of {total:,} succeeded"
         return [done, *([format_spend(step.spent)] if step.spent else [])]
-    count, spend = node.count, node.spend
-    lines = [f"unknown number of {node.noun[1]}" if count.value is None else count_text(count.value, node.noun)]
-    if count.kind == "at_most":
-        lines[0] = f"at most {lines[0]}"
-    if spend.value is None:
-        lines.append("amount unknown")
-    elif spend.value:
-        lines.append(("at most " if spend.kind == "at_most" else "") + format_spend(spend.value))
-    return lines
+    return [count_words(node.count, node.noun), *([] if node.spend.value == {} else [spend_words(node.spend)])]
 
 
-def _size_lines(size: Size, noun: Sequence[str], suffix: str) -> list[str]:
-    return [size_text(Size(size.count), noun) + suffix, *([format_spend(size.spend)] if size.spend else [])]
+def _waiting_lines(size: Size, noun: Sequence[str]) -> list[str]:
+    return [f"{count_text(size.count, noun)} waiting", *([format_spend(size.spend)] if size.spend else [])]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.http import QueryDict
 
@@ -13,7 +13,7 @@ from console.views import brief
 from console.views.failures import Cause, causes_of
 from console.views.graph import Graph
 from console.views.insights import Insights, insights_for, last_run_before
-from console.views.items import CALL_TYPES, ItemPage, ItemQuery, page_of, text_of, waiting_items
+from console.views.items import CALL_TYPES, ItemPage, ItemQuery, page_of, waiting_items
 from console.views.picture import Outline, outline_of, picture, plan_of
 from console.views.terms import ListLimit, TermsForm
 from engine import api
@@ -23,6 +23,7 @@ from engine.models import Attempt, AttemptOutcome, Effect, EffectState, HoldKind
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.sizes import Size
 from engine.planning.terms import Terms
+from engine.workflow.templates import as_text
 
 # A longer list is studied after its page has been shown, so that the figures never wait for it.
 STUDY_AT_ONCE = 50_000
@@ -59,6 +60,13 @@ class Doubt(NamedTuple):
     outcome: str
 
 
+class People(NamedTuple):
+    why_not: str | None  # why the reader may not decide
+    signed: bool  # the reader has signed, and it waits for others
+    yet_to_sign: list[str]
+    shortfall: str | None
+
+
 def seal_of(terms: Terms) -> str:
     return data_digest(terms.to_json())
 
@@ -92,20 +100,24 @@ class RequestPage:
     def nodes(self) -> list[NodePlan]:
         return brief.nodes_in_question(self.hold, self.plan)
 
-    @cached_property
-    def words(self) -> dict[str, Any]:
-        return {
-            "systems": brief.systems_text(self.nodes),
-            "undoing": brief.undoing(self.nodes),
-            "comparison": brief.comparison(self.hold),
-        }
+    @property
+    def systems(self) -> str:
+        return brief.systems_text(self.nodes)
+
+    @property
+    def undoing(self) -> list[brief.Undoing]:
+        return brief.undoing(self.nodes)
+
+    @property
+    def comparison(self) -> dict[str, list[brief.Bar]]:
+        return brief.comparison(self.hold)
 
     @cached_property
     def graph(self) -> Graph:
         return picture(self.outline, self.plan, self.steps, self.hold)
 
     @cached_property
-    def budgets(self) -> list[Any]:
+    def budgets(self) -> list[api.BudgetShare]:
         return list(api.budget_shares(self.hold))
 
     @cached_property
@@ -121,7 +133,7 @@ class RequestPage:
         """What a yes passes on. The step has no output until then, so it is the last rejected attempt's."""
         rejected = Attempt.objects.filter(step=self.hold.step_id or 0, effect=None, outcome=AttemptOutcome.REJECTED)
         output = (rejected.order_by("id").values_list("data", flat=True).last() or {}).get("output")
-        return "" if output is None else text_of(output)
+        return "" if output is None else as_text(output)
 
     @cached_property
     def doubts(self) -> list[Doubt]:
@@ -194,19 +206,18 @@ class RequestPage:
         return eligibility.signatures(self.approval)
 
     @cached_property
-    def people(self) -> dict[str, Any]:
-        return {
-            "why_not": eligibility.why_not(self.reader, self.approval),
-            "shortfall": eligibility.shortfall(self.approval),
-            "yet_to_sign": list(eligibility.yet_to_sign(self.approval).values_list("username", flat=True)[:9]),
-            # Signatures that a change of policy has made enough must be confirmed, so their makers are asked again.
-            "signed": len(self.signatures) < self.approval.quorum
-            and any(signature.user_id == self.reader.pk for signature in self.signatures),
-        }
+    def people(self) -> People:
+        panel = eligibility.panel_of(self.approval)
+        return People(
+            why_not=panel.why_not(self.reader),
+            signed=panel.waits_for_others(self.reader, self.signatures),
+            yet_to_sign=list(panel.yet_to_sign(self.signatures).values_list("username", flat=True)),
+            shortfall=panel.shortfall(),
+        )
 
     @cached_property
-    def narrowed(self) -> bool:
-        """Or it has to be: an offer with a problem has no seal."""
+    def shows_limits(self) -> bool:
+        """Someone has narrowed it, or it can be granted only in part: an offer with a problem has no seal."""
         return bool(self.approval.terms) or not self.is_proposal
 
     @cached_property

@@ -19,7 +19,7 @@ from console.views.lists import paged
 from console.views.standing_form import StandingForm
 from engine import api
 from engine.errors import Conflict, Invalid
-from engine.models import Budget, StandingApproval
+from engine.models import StandingApproval
 from engine.planning.plan import Plan
 from engine.workflow.parse import parse
 
@@ -65,14 +65,9 @@ def standing_page(request: HttpRequest, standing_id: UUID) -> HttpResponse:
             standing.refresh_from_db()
             status = status_of(error)
 
-    state, panel, signatures = (
-        approvals.state_of(standing),
-        approvals.panel_of(standing),
-        approvals.signatures(standing),
-    )
-    signers = [signature.user_id for signature in signatures]
+    state, panel = approvals.state_of(standing), approvals.panel_of(standing)
+    signatures = approvals.signatures(standing)
     nodes = [node for node in Plan.from_json(standing.document["plan"]).nodes if node.writes]
-    budgets = Budget.objects.filter(scope=Budget.Scope.STANDING, target=str(standing.pk))
     context = {
         "standing": standing,
         "document": standing.document,
@@ -83,11 +78,11 @@ def standing_page(request: HttpRequest, standing_id: UUID) -> HttpResponse:
         "verdict": api.standing_verdict(standing).to_json(),
         "shortfall": panel.shortfall(),
         "why_not": panel.why_not(user),
-        "signed": user.pk in signers,
-        "yet_to_sign": list(panel.members().exclude(pk__in=signers).values_list("username", flat=True)[:9]),
+        "signed": panel.waits_for_others(user, signatures),
+        "yet_to_sign": list(panel.yet_to_sign(signatures).values_list("username", flat=True)),
         "decisions": standing.decisions.select_related("user"),
         "left": approvals.left(standing),
-        "budgets": [(budget, api.budget_used(budget)) for budget in budgets],
+        "budgets": approvals.budgets(standing),
         "may_revoke": state in ("requested", "active") and approvals.may_revoke(user, standing),
         "runs": standing.runs.prefetch_related("steps").order_by("-created_at")[:RUNS_SHOWN],
     }
@@ -104,7 +99,7 @@ def _act(request: HttpRequest, standing: StandingApproval) -> None:
         by=user,
         decision=posted.get("decision", ""),
         digest=posted.get("digest", ""),
-        comment=posted.get("comment", "").replace("\r\n", "\n"),
+        comment=posted.get("comment", ""),
         via="page",
         proof=proof_of(request),
     )

@@ -13,8 +13,8 @@ from engine import api, limits
 from engine.data import printable
 from engine.models import Budget
 from engine.planning.money import currency_code
-from engine.planning.planner import action_of
 from engine.planning.sizes import Size
+from engine.planning.systems import action_of
 from engine.workflow.nodes import AgentNode, CallNode, Node, TaskNode, Workflow
 
 USUAL_DAYS = 90
@@ -58,7 +58,7 @@ class StandingForm(forms.Form):
                 label="Most writes", min_value=0, max_value=limits.SIGNED_INTEGER
             )
             self.fields[f"amount-{key}"] = forms.CharField(
-                label="Most in all",
+                label="Most money",
                 required=False,
                 widget=forms.TextInput({"inputmode": "decimal", "placeholder": "No money"}),
             )

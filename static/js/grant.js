@@ -24,12 +24,14 @@
     if (event.target.id === "q") byId("show-items").click();
   });
 
-  // A rejection asks once for its reason.
+  // A rejection asks once for its reason. The server asks too, but never on a mailed link's page.
   form.addEventListener("submit", (event) => {
-    if (event.submitter?.id !== "reject" || form.elements.comment.value.trim() || !byId("why").hidden) return;
+    const { comment, asked_why: asked } = form.elements;
+    if (event.submitter?.id !== "reject" || comment.value.trim() || asked.value) return;
     event.preventDefault();
+    asked.value = "yes";
     byId("comment").open = true;
     byId("why").hidden = false;
-    form.elements.comment.focus();
+    comment.focus();
   });
 })();

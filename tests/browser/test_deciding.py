@@ -105,3 +105,25 @@ def test_the_mailed_link_on_a_phone(holds, open_page, provider, smtp, script):  
     expect(page.get_by_text("Approved by second")).to_be_visible()
     assert len(charged(provider)) == 30
     assert referers and not any("/l/" in referer for referer in referers)
+
+
+def test_a_limit_typed_after_the_sign_in_has_lapsed_comes_back(holds, open_page):
+    approver = holds.people.approver
+    approver.set_password("a long practice phrase")
+    approver.save()
+    page = open_page(approver)
+    page.goto(f"/queue/{holds.plan().pk}/")
+    page.get_by_role("link", name="Approve a part").click()
+    page.context.clear_cookies(name="sessionid")
+    page.get_by_label("Only the first").fill("2")
+    page.locator("[name=login]").fill("approver")
+    page.locator("[name=password]").fill("a long practice phrase")
+    page.keyboard.press("Enter")
+    expect(button(page, "Approve 2 charges, $30.00")).to_be_enabled()
+
+
+def test_a_request_can_be_printed(holds, open_page):
+    page = open_page(holds.people.approver)
+    page.goto(f"/queue/{holds.plan().pk}/")
+    page.emulate_media(media="print")
+    expect(page.get_by_role("heading", level=1)).to_be_visible()

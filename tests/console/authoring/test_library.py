@@ -75,7 +75,14 @@ def test_the_editor_puts_a_mistake_at_its_line(people, client, sample):
 
 def test_the_editor_plans_with_sample_inputs_or_with_unknown_ones(people, client):
     assert "1 refund, $19.99" in client.get("/workflows/new/").text
-    assert "An unknown number of refunds" in client.post("/workflows/plan/", {"text": STARTER}).text
+    unknown = client.post("/workflows/plan/", {"text": STARTER}).text
+    assert "An unknown number of refunds" in unknown and "give sample inputs for rows" in unknown
+    assert "made during the run" not in unknown
+
+
+@pytest.mark.parametrize("sample", ["[1, 2]", "payment,amount\npi_1,5.00"])
+def test_sample_inputs_with_no_names_are_not_passed_over_in_silence(people, client, sample):
+    assert "give each under its name" in client.post("/workflows/plan/", {"text": STARTER, "sample": sample}).text
 
 
 def test_the_catalog_lists_every_action_with_its_arguments(people, client):

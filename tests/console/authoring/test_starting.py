@@ -3,10 +3,13 @@ from html.parser import HTMLParser
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
+from console.approvals import standing
 from console.authoring.saved import save_workflow
+from console.models.workflows import SavedWorkflow
 from engine.data import dumps
 from engine.models import Run
 from tests.support.flows import FETCH, charge, customers, flow
+from tests.support.holds import Holds
 from tests.support.people import team
 
 PER_ROW = flow(charge("{{ctx.rows}}", args={"amount": "{{ctx.item.amount}}"}))
@@ -121,9 +124,10 @@ def test_each_input_arrives_as_the_type_that_the_workflow_declares(form_for):
 
 def test_a_pasted_workflow_can_look_first(people, client, engine):
     engine.provider.rows = customers(3)
-    page = Form(client, client.post("/start/", {"text": dumps(flow(FETCH, charge()))}))
+    pasted = {"text": dumps(flow(FETCH, charge()))}
+    page = Form(client, client.post("/start/", pasted))
     assert "An unknown number of charges" in page.text and not engine.provider.fetches
-    page.post("start", {"look_first": "on"})
+    page.post("start", pasted | {"look_first": "on"})
     assert engine.hold(engine.work(Run.objects.get())).document["requested"]["count"] == 3
 
 
@@ -141,3 +145,26 @@ def test_a_file_that_comes_back_cut_short_is_not_read(form_for):
 def test_only_authors_start_runs(people, client):
     client.force_login(people.approver)
     assert client.post("/start/", {"text": dumps(PER_ROW)}).status_code == 403
+
+
+def test_the_page_says_when_a_standing_approval_would_start_the_run_with_nobody_asked(people, client, engine):
+    engine.provider.rows = customers(2)
+    asked = Holds(engine, people).standing()
+    page = Form(client, client.get(f"/start/{SavedWorkflow.objects.get().pk}/"))
+    assert "Submit for approval" in page.text
+    standing.decide(asked.pk, by=people.approver, decision="approve", digest=asked.digest, via="page", proof="sign_in")
+    page = page.post("start")
+    assert not Run.objects.exists() and "It starts at once, with nobody asked" in page.text
+    assert "Submit for approval" not in page.text and "Look first" not in page.text
+    page.post("start")
+    engine.work(Run.objects.get())
+    assert len(engine.provider.charges) == 2
+
+
+def test_a_pasted_workflow_with_no_plan_can_be_mended_on_the_page(people, client):
+    text = dumps(PER_ROW)
+    page = Form(client, client.post("/start/", {"text": text.replace("charge_create", "charge_creat")}))
+    upload = SimpleUploadedFile("may.csv", b"customer,amount\ncus_0,5.00\n")
+    page = page.post("check", {"text": text.replace("charge_create", "charge_creat"), "file.rows": upload})
+    assert '<textarea id="text"' in page.text and 'data-line="1"' in page.text
+    assert "1 charge, $5.00" in page.post("check", {"text": text}).text

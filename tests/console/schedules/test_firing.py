@@ -13,7 +13,6 @@ from console.authoring.saved import save_workflow
 from console.models.outbox import Message
 from console.models.schedules import Firing, Schedule
 from console.schedules import firing, managing
-from console.schedules.cover import cover_of
 from console.schedules.firing import LEASE, MOST_TRIES, fire_due
 from console.schedules.times import check_cron, times_after
 from engine.data import dumps
@@ -85,18 +84,18 @@ def test_without_a_standing_approval_its_run_waits_for_a_person(monthly, clock, 
 
 
 def test_cover_says_what_is_lacking(monthly, people):
-    assert cover_of(monthly).why == "No standing approval covers it."
+    assert managing.cover(monthly).why == "No standing approval covers it."
     sign(people, until="2027-01-20")
-    assert "expires before the next run" in cover_of(monthly).why
+    assert "expires before the next run" in managing.cover(monthly).why
     people.second.set_roles(["author"])
     sign(people, submitters=["second"])
-    assert "does not name author" in cover_of(monthly).why
+    assert "does not name author" in managing.cover(monthly).why
     sign(people)
-    assert cover_of(monthly).covered
+    assert managing.cover(monthly).covered
     Connection.objects.filter(name="stripe").update(base_url="http://127.0.0.1:9")
-    assert not cover_of(monthly).covered and '"stripe" now points at' in cover_of(monthly).why
+    assert not managing.cover(monthly).covered and '"stripe" now points at' in managing.cover(monthly).why
     save_workflow("billing", dumps(BILLING | {"name": "Changed"}), by="author")
-    assert not cover_of(monthly).covered and "another version" in cover_of(monthly).why
+    assert not managing.cover(monthly).covered and "another version" in managing.cover(monthly).why
 
 
 def test_workers_that_all_see_it_due_make_one_run(monthly, clock, monkeypatch):

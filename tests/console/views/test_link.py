@@ -1,10 +1,8 @@
 """The mailed link: no sign-in, no JavaScript, no Referer and no Origin."""
 
-import re
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from django.urls import reverse
 
 from console.accounts import throttle
 from console.approvals.links import make_link
@@ -143,11 +141,3 @@ def test_what_was_typed_reaches_nobody_else_and_its_loss_is_told(holds, follow, 
     for user, address in [(holds.people.second, back), (holds.people.approver, f"{plain.url}?draft")]:
         text = Page(visit(user), address).text
         assert "Only the second" not in text and "were not kept" in text
-
-
-def test_a_sign_in_that_lapsed_leads_back_to_a_warning(holds, visit):
-    page = Page(visit(holds.people.approver), reverse("request", args=[holds.plan().pk]))
-    del page.client.cookies["sessionid"]
-    page.url = re.search(r'<form method="post" action="([^"]+)" class="request"', page.html)[1]
-    back = parse_qs(urlsplit(page.fill({"count-0": "1"}).approve().url).query)["next"][0]
-    assert "were not kept" in Page(visit(holds.people.approver), back).text

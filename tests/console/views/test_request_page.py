@@ -291,3 +291,12 @@ def test_rejecting_does_not_claim_to_end_a_run_that_had_ended(holds, read, visit
     assert "stays as it ended" in page.fill({"comment": "Not today."}).press("Reject").text
     told = Message.objects.filter(user=holds.people.author).latest("created_at")
     assert "stay in doubt" in told.content["paragraphs"][-1]
+
+
+@pytest.mark.parametrize("reason", ["Wrong month", ""])
+def test_a_rejection_is_asked_once_for_its_reason(holds, read, reason):
+    request = holds.plan()
+    asked = read(request).press("Reject")
+    assert reread(request).is_open and 'id="why" class="small" role="status">' in asked.html
+    assert "Rejected by approver" in asked.fill({"comment": reason}).press("Reject").text
+    assert reread(request).hold.comment == reason

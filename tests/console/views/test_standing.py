@@ -4,7 +4,7 @@ from console import runs
 from console.authoring.saved import save_workflow
 from engine.data import dumps
 from engine.models import StandingApproval
-from tests.support.deciding import charged
+from tests.support.deciding import charged, rule
 from tests.support.flows import FETCH, charge, customers, flow
 from tests.support.scriptless import Page
 
@@ -48,3 +48,12 @@ def test_a_viewer_can_neither_sign_nor_revoke(holds, visit, people):
     for wish in ({"decision": "approve"}, {"revoke": ""}):
         assert page.client.post(page.url, {**dict(page.fields), **wish}).status_code == 403
     assert StandingApproval.objects.get().state == "requested"
+
+
+def test_a_signer_can_confirm_once_a_lower_quorum_makes_their_signature_enough(holds, visit, people):
+    four_eyes = rule(quorum=2)
+    page = Page(visit(people.approver), reverse("standing", args=[holds.standing().pk])).approve()
+    assert page.offer is None and "You have signed" in page.text
+    four_eyes.delete()
+    Page(page.client, page.url).approve()
+    assert StandingApproval.objects.get().state == "active"

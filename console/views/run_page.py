@@ -16,7 +16,7 @@ from console.accounts.access import role_required, signed_in
 from console.models.accounts import User
 from console.views.exports import csv_download, download
 from console.views.failures import causes_of
-from console.views.items import ItemQuery, current_items, page_of, text_of
+from console.views.items import ItemQuery, current_items, page_of
 from console.views.lists import is_poll, render_live
 from console.views.picture import outline_of, picture, plan_of
 from console.views.progress import Progress, rate_of, size_of, uses_of
@@ -26,6 +26,7 @@ from engine.errors import Conflict, Invalid
 from engine.models import EffectState, HoldState, Run, RunState, Step
 from engine.planning.money import major_text
 from engine.planning.wording import noun_of
+from engine.workflow.templates import as_text
 
 RESULT_COLUMNS = (
     *("node", "item", "effect", "action", "state", "recipient", "amount", "currency"),
@@ -158,10 +159,10 @@ def _results(steps: Sequence[Step]) -> Iterator[list[object]]:
             last = chunk[-1].index
             for effect in chunk:
                 amount = major_text(effect.amount, effect.currency) if effect.currency else None
-                result = None if effect.result is None else text_of(effect.result)
+                result = None if effect.result is None else as_text(effect.result)
                 yield [
                     *(step.node, effect.index + 1, effect.key, effect.action, effect.state, effect.recipient),
-                    *(amount, effect.currency, effect.sent_at, effect.error, text_of(effect.args), result),
+                    *(amount, effect.currency, effect.sent_at, effect.error, as_text(effect.args), result),
                 ]
 
 
