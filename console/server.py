@@ -1,9 +1,7 @@
 """The web server of `planpin serve` and `planpin demo`."""
 
 import errno
-import signal
 import socket
-from types import FrameType
 
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
@@ -12,7 +10,6 @@ from waitress.server import create_server
 from engine.errors import PlanpinError
 
 THREADS = 16
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -23,18 +20,6 @@ def listen(host: str, port: int) -> socket.socket:
         cause = (error.strerror or str(error)).partition(" (")[0]
         option = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
         raise PlanpinError(f"Cannot listen on {host}, port {port}: {cause}. Choose another {option}.") from None
-
-
-def stop_on_signals() -> None:
-    """The first SIGTERM or Ctrl-C unwinds the main thread, which stops cleanly. A second ends the process at once."""
-
-    def stop(number: int, frame: FrameType | None) -> None:
-        for each in STOP_SIGNALS:
-            signal.signal(each, signal.SIG_DFL)
-        raise SystemExit(0)
-
-    for each in STOP_SIGNALS:
-        signal.signal(each, stop)
 
 
 def serve_until_stopped(listener: socket.socket) -> None:

@@ -8,6 +8,7 @@ import typer
 
 from console.environment import DEFAULT_PORT
 from console.startup import open_database, start_django
+from console.stopping import stop_on_signals
 from engine.errors import PlanpinError
 
 WELCOME = """
@@ -27,7 +28,7 @@ def demo(
     from console import server
     from console.demo.world import practice_world
 
-    server.stop_on_signals()
+    stop_on_signals()
     # Loopback only: whoever reaches the demo can sign in as its admin.
     try:
         listener = server.listen("127.0.0.1", DEFAULT_PORT if port is None else port)

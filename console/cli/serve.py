@@ -11,6 +11,7 @@ import typer
 
 from console.environment import DEFAULT_PORT, LOOPBACK_HOSTS, variable
 from console.startup import await_database
+from console.stopping import end_on_next_signal, stop_on_signals
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def serve(
     """Run the console and a worker."""
     from console import server
 
-    server.stop_on_signals()
+    stop_on_signals()
     listener = server.listen(host, port)
     if not variable("PLANPIN_URL"):
         os.environ["PLANPIN_URL"] = f"http://{'[::1]' if host == '::1' else '127.0.0.1'}:{listener.getsockname()[1]}"
@@ -50,9 +51,7 @@ def serve(
 
 def worker() -> None:
     """Run a Celery worker that also sweeps the database."""
-    from console import server
-
-    server.stop_on_signals()
+    stop_on_signals()
     await_database()
 
     from django.conf import settings
@@ -71,4 +70,6 @@ def worker() -> None:
 
         tasks.crews.append(crew)
         log.info("The worker has started.")
-        raise typer.Exit(consume())
+        status = consume()
+        end_on_next_signal()  # Celery leaves its own handlers behind, which would swallow it
+        raise typer.Exit(status)

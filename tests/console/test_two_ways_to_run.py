@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -83,11 +84,16 @@ def test_a_process_without_the_keys_stops_and_makes_none(single, tmp_path):
     assert [path.name for path in tmp_path.glob("copy/keys/*")] == ["django-secret"]
 
 
-def test_sigterm_records_the_calls_in_flight_so_that_none_is_even_resent(single, provider):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=["SIGTERM", "a closed terminal"])
+def test_a_stop_records_the_calls_in_flight_so_that_none_is_even_resent(single, provider, number):
+    if signal.getsignal(number) == signal.SIG_IGN:  # under nohup, which the server would inherit
+        single.server.stop()
+        signal.signal(number, signal.SIG_DFL)
+        single.server = single.serve()
     provider.latency = 0.2
     run_id = start_run(single, single.author, single.approver, 200)
     eventually(lambda: provider.calls)
-    assert single.server.stop() == 0
+    assert single.server.stop(number) == 0
     assert provider.calls < 200 and "Traceback" not in single.server.output
     provider.latency = 0
     single.server = single.serve()
@@ -139,3 +145,25 @@ def test_a_worker_that_starts_while_the_database_is_down_waits_for_it(tmp_path):
         worker.wait_until(lambda: "Waiting for the database" in worker.output, "it waits")
         database.start()
         worker.wait_until(lambda: "The worker has started" in worker.output, "it starts")
+
+
+@pytest.mark.redis
+def test_a_second_signal_ends_a_celery_worker_that_waits_for_a_call(tmp_path, provider):
+    answer = threading.Event()
+    provider.fault = lambda number, params: answer.wait(120) and None
+    with Redis() as broker, Planpin(tmp_path, CELERY_BROKER_URL=broker.url) as planpin:
+        author, approver = start_together(planpin, provider)
+        planpin.serve("--no-worker")
+        worker, queue = planpin.worker(), redis.Redis.from_url(broker.url)
+        start_run(planpin, author, approver, 1)
+        eventually(lambda: provider.calls and any(each["cmd"] == "brpop" for each in queue.client_list()))
+
+        def signalled_to_its_end():
+            worker.send(signal.SIGTERM)
+            return worker.child.poll() is not None
+
+        try:
+            eventually(signalled_to_its_end, "the worker to end", seconds=20)
+        finally:
+            answer.set()
+        assert worker.child.returncode == -signal.SIGTERM
