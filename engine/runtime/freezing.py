@@ -13,7 +13,8 @@ from engine.errors import Invalid, Problem
 from engine.models import Effect, EffectState, Run, Step
 from engine.planning.items import items, list_for
 from engine.planning.plan import Item
-from engine.planning.planner import Planned, action_of
+from engine.planning.planner import Planned
+from engine.planning.systems import action_of
 from engine.runtime import bulk
 from engine.runtime.frozen import CHUNK, INSERTED_COLUMNS, Frozen, seal_prefix
 from engine.runtime.records import output_seal

@@ -13,8 +13,9 @@ from engine.actions.protocol import ActionClass, Endpoint
 from engine.data import Json, data_digest, dumps
 from engine.models import Connection, CustomAction, Installation, Module, PolicyRule, Runner
 from engine.planning.plan import Plan
-from engine.planning.planner import ConnectionFacts, Planned, make_plan
+from engine.planning.planner import Planned, make_plan
 from engine.planning.policy import Rule
+from engine.planning.systems import ConnectionFacts
 from engine.runtime.keys import decrypt_secret, master_key
 from engine.workflow.nodes import Workflow
 
