@@ -125,6 +125,7 @@ def test_the_same_key_gives_the_same_run(calls):
     body, key = {"workflow": flow(FETCH), "inputs": {}}, {"Idempotency-Key": "once"}
     assert calls.author.post("runs/", body, 201, **key)["id"] == calls.author.post("runs/", body, 201, **key)["id"]
     calls.author.post("runs/", body | {"inputs": {"other": 1}}, 409, **key)
+    assert Run.with_drafts.count() == 1
 
 
 @pytest.mark.parametrize("key", ["", "k" * 256, "clé"])
@@ -172,7 +173,9 @@ def test_looking_first_asks_once_for_the_exact_list(calls, provider):
 
 @pytest.mark.parametrize("verb", ["cancel", "pause", "resume", "reconcile", "retry", "undo"])
 def test_a_viewer_cannot_act_on_a_run(calls, verb):
-    calls.viewer.post(f"runs/{submit(calls)['id']}/{verb}/", status=403)
+    run = submit(calls)
+    calls.viewer.post(f"runs/{run['id']}/{verb}/", status=403)
+    assert calls.viewer.get(f"runs/{run['id']}/") == run
 
 
 def test_pause_resume_retry_and_undo(calls, provider):
@@ -299,7 +302,8 @@ def test_e9_a_large_integer_is_kept_exactly(calls):
 
 def test_a_body_past_the_limit_is_a_400(calls, settings):
     settings.PLANPIN_REQUEST_BYTES = 1000
-    calls.author.post("runs/", {"workflow": KNOWN, "inputs": {"rows": customers(100)}}, 400)
+    refusal = calls.author.post("runs/", {"workflow": KNOWN, "inputs": {"rows": customers(100)}}, 400)
+    assert "limit of 1,000 bytes" in refusal["detail"]
 
 
 def test_every_kind_of_error_has_a_detail(calls, client):
