@@ -126,4 +126,5 @@ def test_a_request_can_be_printed(holds, open_page):
     page = open_page(holds.people.approver)
     page.goto(f"/queue/{holds.plan().pk}/")
     page.emulate_media(media="print")
-    expect(page.get_by_role("heading", level=1)).to_be_visible()
+    expect(page.get_by_role("heading", name="3 charges, $60.00")).to_be_visible()
+    expect(page.get_by_role("row", name="Include #3")).to_contain_text("$30.00")
