@@ -2,8 +2,10 @@ from importlib import import_module
 
 from django.apps import AppConfig
 from django.conf import settings
+from django.db.backends.signals import connection_created
 
 from console.nudges import Publisher
+from console.sqlite_turns import take_turns
 from engine.signals import nudged
 
 
@@ -14,5 +16,6 @@ class ConsoleConfig(AppConfig):
     def ready(self) -> None:
         import_module("console.approvals.receivers")
         import_module("console.views.insights")
+        connection_created.connect(take_turns)
         if settings.CELERY_BROKER_URL:
             nudged.connect(Publisher().nudge, weak=False)

@@ -1,0 +1,31 @@
+"""Fair turns at SQLite's one write lock, for the threads of a process.
+
+SQLite keeps no queue: whoever finds the lock taken sleeps and tries again, and a busy dispatcher has nearly always
+taken it again by then. So a thread holds a door while it waits, and nobody else can ask until it is through.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+_WRITES = ("BEGIN", "INSERT", "UPDATE", "DELETE")
+_PATIENCE_S = 5  # after this a thread goes straight to SQLite, whose own timeout then decides
+_door = threading.Lock()
+
+
+def take_turns(connection: BaseDatabaseWrapper, **_: object) -> None:
+    """A receiver of `connection_created`."""
+    if connection.vendor == "sqlite" and _through_the_door not in connection.execute_wrappers:
+        connection.execute_wrappers.insert(0, _through_the_door)
+
+
+def _through_the_door(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
+    asks_for_the_lock = not context["connection"].connection.in_transaction and sql.startswith(_WRITES)
+    has_door = asks_for_the_lock and _door.acquire(timeout=_PATIENCE_S)
+    try:
+        return execute(sql, params, many, context)
+    finally:
+        if has_door:
+            _door.release()
