@@ -11,6 +11,7 @@ from engine.data import Json
 from engine.models import Budget, BudgetUse, Hold, HoldKind, Run
 from engine.planning.plan import Plan
 from engine.planning.sizes import Size
+from engine.runtime import rows
 from engine.runtime.runs import update_run
 
 
@@ -69,7 +70,17 @@ class Budgets:
 
     @classmethod
     def lock(cls, run: Run, connection: str, leave: Json) -> "Budgets":
-        return cls(run, list(budgets_for(run, [connection]).select_for_update(no_key=True).order_by("id")), leave)
+        return cls.of(run, leave, *rows.run(cls.locking(run, connection)))
+
+    @staticmethod
+    def locking(run: Run, connection: str) -> rows.Statement:
+        return rows.locking_all(budgets_for(run, [connection]))
+
+    @classmethod
+    def of(cls, run: Run, leave: Json, locked: rows.Answer | None = None) -> "Budgets":
+        """From the answer to `locking`."""
+        ids = [budget_id for (budget_id,) in locked.found] if locked else []
+        return cls(run, list(Budget.objects.filter(id__in=ids)) if ids else [], leave)
 
     def _use(self, budget: Budget, moment: datetime) -> BudgetUse:
         key = (budget.id, budget.period_start(moment))

@@ -13,6 +13,7 @@ from typing import Any
 from django.db import connection, models
 
 from engine.data import dumps
+from engine.runtime.rows import Statement, run
 
 Row = Sequence[Any]
 
@@ -42,24 +43,25 @@ def _update_sql(vendor: str, model: type[models.Model], columns: tuple[str, ...]
     table = model._meta.db_table
     changes = ", ".join(f'"{column}" = given.c{n}' for n, column in enumerate(columns, 2))
     source = _source(vendor, model, ("id", "state", *columns))
-    # The unary plus keeps SQLite, and the concatenation PostgreSQL, from preferring the state's index to the id's.
-    state = f"+{table}.state" if vendor == "sqlite" else f"{table}.state || ''"
-    return f"UPDATE {table} SET {changes} FROM ({source}) AS given WHERE {table}.id = given.c0 AND {state} = given.c1"
+    if vendor == "sqlite":  # the unary plus keeps it from preferring the state's index to the id's
+        match = f"{table}.id = given.c0 AND +{table}.state = given.c1"
+    else:  # neither comparison can be hashed, so it looks each id up and never scans the table
+        match = f"{table}.id = ANY(ARRAY[given.c0]) AND {table}.state IS NOT DISTINCT FROM given.c1"
+    return f"UPDATE {table} SET {changes} FROM ({source}) AS given WHERE {match}"
+
+
+def inserting(model: type[models.Model], columns: tuple[str, ...], rows: Sequence[Row]) -> Statement:
+    return Statement(_insert_sql(connection.vendor, model, columns), [dumps(rows)])
 
 
 def insert(model: type[models.Model], columns: tuple[str, ...], rows: Sequence[Row]) -> None:
     if rows:
-        with connection.cursor() as cursor:
-            cursor.execute(_insert_sql(connection.vendor, model, columns), [dumps(rows)])
+        run(inserting(model, columns, rows))
 
 
-def transition(model: type[models.Model], columns: tuple[str, ...], rows: Sequence[Row]) -> int:
-    """Each row is an id, the state that it must still be in, and the new values. Returns how many were changed."""
-    if not rows:
-        return 0
-    with connection.cursor() as cursor:
-        cursor.execute(_update_sql(connection.vendor, model, columns), [dumps(rows)])
-        return int(cursor.rowcount)
+def transition(model: type[models.Model], columns: tuple[str, ...], rows: Sequence[Row]) -> Statement:
+    """Each row is an id, the state that it must still be in, and the new values."""
+    return Statement(_update_sql(connection.vendor, model, columns), [dumps(rows)])
 
 
 def select(query: models.QuerySet[Any], columns: Sequence[str]) -> list[Row]:

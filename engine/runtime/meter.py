@@ -15,7 +15,7 @@ from engine.planning.sizes import Size, add_spend
 from engine.runtime import bulk, rows
 from engine.runtime.budgets import Budgets
 from engine.runtime.frozen import Figures, Frozen
-from engine.runtime.runs import append_event
+from engine.runtime.runs import append_event, appending_event
 
 # The states in which a write counts against its allowance and its budgets.
 METERED = frozenset({EffectState.SENDING, EffectState.SETTLING, EffectState.UNKNOWN, EffectState.SUCCEEDED})
@@ -102,19 +102,22 @@ class Meter:
         if not self._rows:
             return
         step = self.step
-        if bulk.transition(Effect, _COLUMNS, self._rows) != len(self._rows):
+        step.tally, step.spent = dict(+self._tally), add_spend(step.spent, self._spent)
+        step.metered = Size(self.count, dict(+self.spend)).to_json()
+        also = [rows.saving(step, "tally", "spent", "metered", "recent")]
+        if self._attempts:
+            also.append(bulk.inserting(Attempt, _ATTEMPT_COLUMNS, self._attempts))
+        if self._moves:
+            moved = {"node": step.node, "pin": self.pin, "moves": dict(self._moves)}
+            also += appending_event(self.run, "effects.moved", self.now, moved)
+        effects, *_ = rows.run(bulk.transition(Effect, _COLUMNS, self._rows), *also)
+        if effects.changed != len(self._rows):
             raise BrokenSeal(f'effects of node "{step.node}" were changed from outside the engine')
         for effect_id, text in self._large_results.items():
             Effect.objects.filter(id=effect_id).update(result=Value(text))
-        bulk.insert(Attempt, _ATTEMPT_COLUMNS, self._attempts)
         if self._freed_once_keys:
             OnceKey.objects.filter(effect_id__in=self._freed_once_keys).delete()
         self.budgets.save()
-        step.tally, step.spent = dict(+self._tally), add_spend(step.spent, self._spent)
-        step.metered = Size(self.count, dict(+self.spend)).to_json()
-        rows.save(step, "tally", "spent", "metered", "recent")
-        if self._moves:
-            append_event(self.run, "effects.moved", self.now, node=step.node, pin=self.pin, moves=dict(self._moves))
 
 
 def _result_text(result: Any) -> str:

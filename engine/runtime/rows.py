@@ -1,10 +1,43 @@
-"""Single rows on the dispatcher's path, without the ORM compiling the same SQL again for every commit."""
+"""Statements on the dispatcher's path, where the ORM would compile the same SQL again for every commit.
+
+They are built first and run together, since each wait for the database costs a place in the senders' queue for the
+interpreter's lock.
+"""
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import connections, models
+
+
+class Statement(NamedTuple):
+    sql: str
+    params: Sequence[Any] = ()
+
+
+class Answer(NamedTuple):
+    found: list[tuple[Any, ...]]
+    changed: int
+
+
+def run(*statements: Statement) -> list[Answer]:
+    """In order, with an answer for each. PostgreSQL gets them all in one round trip."""
+    connection, answers = connections["default"], list[Answer]()
+    if connection.vendor == "postgresql" and len(statements) > 1:
+        sql, params = zip(*statements, strict=True)
+        statements = (Statement("; ".join(sql), [param for some in params for param in some]),)
+    with connection.cursor() as cursor:
+        for statement in statements:
+            cursor.execute(*statement)
+            answers.append(_answer(cursor))
+            while connection.vendor == "postgresql" and cursor.nextset():
+                answers.append(_answer(cursor))
+    return answers
+
+
+def _answer(cursor: Any) -> Answer:
+    return Answer(cursor.fetchall() if cursor.description else [], cursor.rowcount)
 
 
 @cache
@@ -13,34 +46,40 @@ def _fields(model: type[models.Model], names: tuple[str, ...]) -> list["models.F
     return [by_name[name] for name in names]
 
 
-def _execute(sql: str, fields: Sequence["models.Field[Any, Any]"], values: Sequence[Any]) -> Any:
+def _prepared(fields: Sequence["models.Field[Any, Any]"], values: Sequence[Any]) -> list[Any]:
     connection = connections["default"]
-    with connection.cursor() as cursor:
-        cursor.execute(
-            sql, [field.get_db_prep_save(value, connection) for field, value in zip(fields, values, strict=True)]
-        )
-        return cursor.fetchone() if cursor.description else None
+    return [field.get_db_prep_save(value, connection) for field, value in zip(fields, values, strict=True)]
 
 
-def exist(model: type[models.Model]) -> bool:
-    return _execute(f"SELECT 1 FROM {model._meta.db_table} LIMIT 1", [], []) is not None
-
-
-def insert(model: type[models.Model], **values: Any) -> None:
+def inserting(model: type[models.Model], **values: Any) -> Statement:
     fields = _fields(model, tuple(values))
     columns, marks = ", ".join(f'"{field.column}"' for field in fields), ", ".join(["%s"] * len(fields))
-    _execute(f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({marks})", fields, list(values.values()))
+    sql = f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({marks})"
+    return Statement(sql, _prepared(fields, list(values.values())))
 
 
-def save(row: models.Model, *names: str) -> None:
+def saving(row: models.Model, *names: str) -> Statement:
     meta, fields = row._meta, _fields(type(row), names)
     changes = ", ".join(f'"{field.column}" = %s' for field in fields)
     sql = f"UPDATE {meta.db_table} SET {changes} WHERE {meta.pk.column} = %s"
-    _execute(sql, [*fields, meta.pk], [*(getattr(row, field.attname) for field in fields), row.pk])
+    return Statement(sql, _prepared([*fields, meta.pk], [*(getattr(row, field.attname) for field in fields), row.pk]))
 
 
-def lock(model: type[models.Model], key: Any, columns: str, joins: str = "") -> Any:
-    """Lock one row for the transaction, and read `columns` as they are stored. None if it is not there."""
+def locking(model: type[models.Model], key: Any, columns: str, joins: str = "") -> Statement:
+    """Locks one row for the transaction, and finds `columns` as they are stored."""
     table, pk = model._meta.db_table, model._meta.pk
-    locking = f" FOR NO KEY UPDATE OF {table}" if connections["default"].vendor == "postgresql" else ""
-    return _execute(f"SELECT {columns} FROM {table} {joins} WHERE {table}.{pk.column} = %s{locking}", [pk], [key])
+    sql = f"SELECT {columns} FROM {table} {joins} WHERE {table}.{pk.column} = %s"
+    return _for_update(Statement(sql, _prepared([pk], [key])), table)
+
+
+def locking_all(query: models.QuerySet[Any]) -> Statement:
+    """Locks a query's rows in the order of their ids, and finds those ids."""
+    ids = query.order_by("pk").values_list("pk")
+    return _for_update(Statement(*ids.query.sql_with_params()), query.model._meta.db_table)
+
+
+def _for_update(select: Statement, table: str) -> Statement:
+    """On SQLite a transaction has locked the whole database."""
+    if connections["default"].vendor != "postgresql":
+        return select
+    return Statement(f"{select.sql} FOR NO KEY UPDATE OF {table}", select.params)

@@ -19,25 +19,32 @@ def lock_run(run_id: uuid.UUID) -> Run:
     return Run.with_drafts.select_for_update(no_key=True).get(pk=run_id)
 
 
-def lock_again(run: Run) -> Run:
-    """As `lock_run`, for one that is already in memory. Whatever changes a run raises one of these three numbers."""
-    numbers = rows.lock(Run, run.pk, "fence, wakeups, event_count")
-    return run if numbers == (run.fence, run.wakeups, run.event_count) else lock_run(run.pk)
+def lock_again(run: Run, *locks: rows.Statement) -> tuple[Run, list[rows.Answer]]:
+    """As `lock_run`, for one that is already in memory, and then further `locks`, whose answers it returns too.
+
+    Whatever changes a run changes one of the three columns that are compared.
+    """
+    marks, *answers = rows.run(rows.locking(Run, run.pk, "fence, wakeups, chain_head"), *locks)
+    return run if marks.found == [(run.fence, run.wakeups, run.chain_head)] else lock_run(run.pk), answers
 
 
 def update_run(run: Run, **fields: object) -> None:
     for name, value in fields.items():
         setattr(run, name, value)
-    rows.save(run, *fields)
+    rows.run(rows.saving(run, *fields))
 
 
-def append_event(run: Run, kind: str, at: datetime | None = None, /, **data: object) -> None:
+def append_event(run: Run, kind: str, /, **data: object) -> None:
     """The caller holds the run's lock."""
-    now, number = at or timezone.now(), run.event_count + 1
-    payload: Json = dict(data)
-    head = event_hash(str(run.id), number, run.chain_head, kind, timestamp(now), payload)
-    rows.insert(Event, run=run.id, number=number, kind=kind, at=now, data=payload, hash=head)
-    update_run(run, event_count=number, chain_head=head)
+    rows.run(*appending_event(run, kind, timezone.now(), data))
+
+
+def appending_event(run: Run, kind: str, at: datetime, data: Json) -> list[rows.Statement]:
+    """The run in memory moves on at once, so the caller must run these in its transaction."""
+    run.event_count += 1
+    run.chain_head = event_hash(str(run.id), run.event_count, run.chain_head, kind, timestamp(at), data)
+    event = rows.inserting(Event, run=run.id, number=run.event_count, kind=kind, at=at, data=data, hash=run.chain_head)
+    return [event, rows.saving(run, "event_count", "chain_head")]
 
 
 def wake(run: Run) -> None:

@@ -19,7 +19,7 @@ from engine.models import Run, Step
 from engine.planning.gate import SpendLimit
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.sizes import Size
-from engine.runtime import holds
+from engine.runtime import holds, rows
 from engine.runtime.crash_points import crash_point
 from engine.runtime.keys import master_key
 from engine.runtime.pins import VerifiedPin, verified_pin
@@ -51,6 +51,7 @@ class Work:
     def __init__(self, run: Run, lapsed: bool, should_yield: Callable[[], bool]) -> None:
         self.run, self.lapsed, self.should_yield = run, lapsed, should_yield
         self.fence, self._wakeups = run.fence, run.wakeups
+        self.locked: list[rows.Answer] = []
         self.long_jobs = threading.Semaphore()  # a crew shares one, to keep threads free for other runs
 
     @classmethod
@@ -87,9 +88,10 @@ class Work:
         return not Run.objects.filter(pk=self.run.pk, fence=self.fence, wakeups=self._wakeups).exists()
 
     @contextmanager
-    def commit(self, name: str, *, even_if_woken: bool = False) -> Iterator[Run]:
+    def commit(self, name: str, *locks: rows.Statement, even_if_woken: bool = False) -> Iterator[Run]:
+        """A transaction under the run's lock. `locks` are taken next, and their answers left in `locked`."""
         with transaction.atomic():
-            run = lock_again(self.run)
+            run, self.locked = lock_again(self.run, *locks)
             if run.fence != self.fence:
                 raise LeaseLost
             self.run = run

@@ -14,9 +14,9 @@ from django.utils import timezone
 
 from engine import api
 from engine.models import Budget, Run
-from engine.runtime import crash_points
+from engine.runtime import crash_points, rows
 from engine.runtime.advance import advance
-from engine.runtime.budgets import Budgets, budgets_for
+from engine.runtime.budgets import Budgets
 from engine.runtime.dispatch import once, senders
 from engine.runtime.dispatch.pace import Pacer
 from engine.runtime.work import LeaseLost, Work
@@ -62,13 +62,13 @@ def take_out_the_budgets_lock(monkeypatch):
     """The budget is read before the transaction, where SQLite's one writer no longer protects it either."""
     seen, commit = threading.local(), Work.commit
 
-    def read_then_commit(self, name, **options):
+    def read_then_commit(self, name, *locks, **options):
         seen.used = api.budget_used(Budget.objects.get())
         time.sleep(0.01)
-        return commit(self, name, **options)
+        return commit(self, name, *locks, **options)
 
     monkeypatch.setattr(Work, "commit", read_then_commit)
-    monkeypatch.setattr(Budgets, "lock", lambda run, name, leave: Budgets(run, list(budgets_for(run, [name])), leave))
+    monkeypatch.setattr(rows, "locking_all", lambda query: rows.Statement(*query.values("pk").query.sql_with_params()))
     monkeypatch.setattr(Budgets, "left", lambda self, budget: budget.limit - seen.used)
 
 

@@ -10,8 +10,7 @@ from django.db import connection
 from django.utils import timezone
 
 from engine.errors import BrokenSeal, Invalid, Problem
-from engine.models import Budget, EffectState, Run, RunState, Step
-from engine.runtime import rows
+from engine.models import EffectState, Run, RunState, Step
 from engine.runtime.budgets import Budgets
 from engine.runtime.dispatch import breaker
 from engine.runtime.dispatch.backlog import Backlog
@@ -58,6 +57,8 @@ class Dispatcher:
         self._backlog = Backlog(work.key, step, action, allowance)
         self._claims = Claims(action, allowance, work.spend_limit(step), self._backlog)
         self._senders = Senders(action, work.setup.endpoints[name], step)
+        budgets = [Budgets.locking(work.run, name)] if action.writes else []
+        self._locks = [*budgets, Pacer.locking(self._connection)]
         self._lease_s = lease_length().total_seconds()
         self._look_again_at: datetime | None = None  # once set, it only waits for what is in flight
         self._broken: BrokenSeal | None = None
@@ -114,11 +115,12 @@ class Dispatcher:
 
     def _turn(self, back: list[Flight], epoch: int) -> None:
         work, step, senders = self._work, self._step, self._senders
-        with work.commit("dispatch", even_if_woken=True) as run:
+        with work.commit("dispatch", *self._locks, even_if_woken=True) as run:
             if work.woken:
                 step.refresh_from_db(fields=["tally", "metered", "spent", "recent"])
-            meter = Meter(run, step, work.pin.number, self._budgets(run))
-            pacer = Pacer(self._connection, run.id.hex)
+            *budgets, pace = work.locked
+            meter = Meter(run, step, work.pin.number, Budgets.of(run, work.pin.document["budgets"], *budgets))
+            pacer = Pacer(self._connection, run.id.hex, pace)
             results = Results(meter, work.key, self._action, self._retry, self._connection.timeout_s)
             for flight in back:
                 results.record(flight, may_resend_later=not run.ending)
@@ -136,11 +138,6 @@ class Dispatcher:
         for flight in flights:
             flight.epoch = epoch
         senders.give(flights, slots)
-
-    def _budgets(self, run: Run) -> Budgets:
-        if self._action.writes and rows.exist(Budget):
-            return Budgets.lock(run, self._connection.name, self._work.pin.document["budgets"])
-        return Budgets(run, [], {})
 
     def _would_write(self) -> bool:
         due = any(flight.errand is Errand.SEND for flight in self._backlog.due)

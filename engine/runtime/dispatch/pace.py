@@ -18,13 +18,17 @@ _JOIN = f"JOIN {Connection._meta.db_table} ON id = connection_id"
 class Pacer:
     """For one transaction. `changed` says that the connection is no longer the one that was checked against the pin."""
 
-    def __init__(self, connection: Connection, lane: str) -> None:
+    @staticmethod
+    def locking(connection: Connection) -> rows.Statement:
+        return rows.locking(Pace, connection.id, _COLUMNS, _JOIN)
+
+    def __init__(self, connection: Connection, lane: str, locked: rows.Answer) -> None:
         self._id, self._lane, self._now = connection.id, lane, time.time()
-        row = rows.lock(Pace, connection.id, _COLUMNS, _JOIN)
-        if row is None and Connection.objects.filter(pk=connection.id).exists():
+        if not locked.found and Connection.objects.filter(pk=connection.id).exists():
             Pace.objects.get_or_create(connection=connection)
-            row = rows.lock(Pace, connection.id, _COLUMNS, _JOIN)
-        paused_until, next_call_at, lanes, halted, rate, concurrency, *identity = row or (0, 0, "{}", False, 0, 1)
+            [locked] = rows.run(self.locking(connection))
+        row = locked.found[0] if locked.found else (0, 0, "{}", False, 0, 1)
+        paused_until, next_call_at, lanes, halted, rate, concurrency, *identity = row
         self._stored = (paused_until, next_call_at, json.loads(lanes))
         self._lanes = {name: held for name, held in self._stored[2].items() if held[1] > self._now}
         self._paused_until: float = paused_until
@@ -81,4 +85,4 @@ class Pacer:
             pace = Pace(
                 pk=self._id, paused_until=self._paused_until, next_call_at=self._next_call_at, lanes=self._lanes
             )
-            rows.save(pace, "paused_until", "next_call_at", "lanes")
+            rows.run(rows.saving(pace, "paused_until", "next_call_at", "lanes"))
