@@ -41,7 +41,7 @@ class BudgetShare(NamedTuple):
 
 def budget_shares(hold: Hold) -> list[BudgetShare]:
     """How much of each budget a request would use. What is unknown in it will be asked about again."""
-    nodes = Plan.from_json(hold.document.get("plan") or hold.run.source.plan).nodes
+    nodes = Plan.from_json(hold.document.get("plan") or hold.run.stored("plan")).nodes
     if hold.kind == HoldKind.PLAN:
         sizes = [(node, Size(node.count.value or 0, node.spend.value or {})) for node in nodes if node.writes]
     else:

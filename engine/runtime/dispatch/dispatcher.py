@@ -12,6 +12,7 @@ from django.utils import timezone
 from engine.errors import BrokenSeal, Invalid, Problem
 from engine.models import EffectState, Run, RunState, Step
 from engine.runtime.budgets import Budgets
+from engine.runtime.controls import WHILE_HALTED
 from engine.runtime.dispatch import breaker
 from engine.runtime.dispatch.backlog import Backlog
 from engine.runtime.dispatch.claims import Claims, Refusal
@@ -29,7 +30,6 @@ _LINGER_S = 0.05
 _NAP_S = 1.0  # a longer wait is a due time on the run instead
 _TURN_S = 2
 _LONGEST_SEND_WINDOW_S = 10
-_WHILE_HALTED = timedelta(seconds=1)
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class Dispatcher:
         if self._work.woken or pacer.changed or (self._may_send and (stopped or breaker.tripped(self._step.recent))):
             self._wind_up(now)
         elif self._may_send and pacer.halted and self._action.writes:
-            self._wind_up(now + _WHILE_HALTED)
+            self._wind_up(now + WHILE_HALTED)
         elif pacer.is_paused():
             self._senders.recall()
 

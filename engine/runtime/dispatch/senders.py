@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from engine.actions.protocol import Action, Endpoint, Failed, Outcome, RateLimited, Unknown, Unreached
+from engine.actions.secrets import hide
 from engine.models import Step
 from engine.runtime.crash_points import crash_point
 from engine.runtime.dispatch.tries import History
@@ -122,6 +123,6 @@ class Senders:
             return Unknown(cause) if flight.errand is Errand.SEND else None
         if flight.errand is Errand.SEND and not isinstance(outcome, Outcome):
             return Unknown(f"The action {action.id} gave no outcome.")
-        if isinstance(outcome, Failed | Unreached | RateLimited | Unknown) and len(endpoint.secret) >= 6:
-            return replace(outcome, cause=outcome.cause.replace(endpoint.secret, "[secret]"))
+        if isinstance(outcome, Failed | Unreached | RateLimited | Unknown):
+            return replace(outcome, cause=hide(outcome.cause, endpoint.secret))
         return outcome
