@@ -1,4 +1,4 @@
-"""The people of the fault run. They submit, approve, narrow, reject and cancel through the API, often all at once."""
+"""The people of the fault run. They submit, approve, narrow, reject, cancel and reconcile, often all at once."""
 
 import contextlib
 import random
@@ -70,17 +70,22 @@ class Crowd:
     def _attend(self, run_id):
         run = self._call("GET", f"runs/{run_id}/", self.author)
         dice = random.Random(f"{self._seed} {self.runs[run_id].tag} {len(run['pins'])} {run['effects']}")
-        if run["state"] in ENDED:
-            self._live.discard(run_id)
-        elif run["open_request"]:
+        if run["open_request"]:
             self._decide(run_id, self._call("GET", f"approvals/{run['open_request']}/", self.author), dice)
+        elif run["state"] in ENDED and run["effects"]["unknown"]:
+            self._call("POST", f"runs/{run_id}/reconcile/", self.author, {})
+        elif run["state"] in ENDED:
+            self._live.discard(run_id)
         elif dice.random() < 0.01:
             self._call("POST", f"runs/{run_id}/cancel/", self.author, {})
 
     def _decide(self, run_id, request, dice):
         path, yes = f"approvals/{request['id']}/decisions/", {"decision": "approve", "digest": request["digest"]}
         if request["kind"] == "unknown_outcome":
-            self._call("POST", path, self._approvers[0], yes | {"outcomes": self._what_happened(run_id, request)})
+            if request["document"]["details"]["may_resend"] and dice.random() < 0.1:
+                self._call("POST", f"runs/{run_id}/cancel/", self.author, {})  # its doubt is reconciled later
+            else:
+                self._call("POST", path, self._approvers[0], yes | {"outcomes": self._what_happened(run_id, request)})
             return
         if request["kind"] in ("overrun", "checkpoint") and dice.random() < 0.5:
             yes |= {"limit": {"count": dice.randint(1, ROWS)}, "rest": dice.choice(["ask", "ask", "skip"])}

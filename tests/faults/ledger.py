@@ -42,9 +42,8 @@ def judge(planpin, database_url, provider, crowd):
         def figure(sql):
             return int(database.execute(sql).fetchone()[0] or 0)
 
-        in_doubt = figure("SELECT sum(amount) FROM engine_effect WHERE state = 'unknown'")
         beyond_the_ledger = figure("SELECT sum(used) FROM engine_budgetuse") - sum(write[3] for write in writes)
-        if not 0 <= beyond_the_ledger <= in_doubt:
+        if beyond_the_ledger:
             wrong.append(f"the shared budget differs from the ledger by {beyond_the_ledger}")
         return {
             "runs": dict(states),
@@ -53,7 +52,7 @@ def judge(planpin, database_url, provider, crowd):
             "takeovers with calls in flight": figure("SELECT count(*) FROM engine_event WHERE kind = 'run.recovered'"),
             "calls in flight at a takeover": figure("SELECT count(*) FROM engine_attempt WHERE budget LIKE '%crash'"),
             "settled by a person": figure("SELECT count(*) FROM engine_attempt WHERE budget = 'person'"),
-            "left unknown by a cancel": figure("SELECT count(*) FROM engine_effect WHERE state = 'unknown'"),
+            "runs reconciled": figure("SELECT count(DISTINCT run_id) FROM engine_event WHERE kind = 'run.reconcile'"),
             "wrong": wrong,
         }
 
@@ -66,25 +65,23 @@ def _judge_run(database, run, submitted, received):
     ).fetchall()
     meters = database.execute("SELECT metered FROM engine_step WHERE run_id = %s", [run["id"]]).fetchall()
     succeeded = {index: amount for index, state, _, amount in effects if state == "succeeded"}
-    unknown = {index: amount for index, state, _, amount in effects if state == "unknown"}
     allowances = run["pins"][-1]["document"]["allowances"].values() if run["pins"] else []
     allowed = [sum(a["count"] for a in allowances), sum(a["spend"].get("USD", 0) for a in allowances)]
     metered = [json.loads(text) for (text,) in meters]
-    counted = succeeded | unknown
     stopped = run["state"] in ("cancelled", "rejected")
     checks = {
         "it exceeded its pin": len(received) <= allowed[0] and sum(received.values()) <= allowed[1],
         "it reports a write that never arrived": succeeded.items() <= received.items(),
-        "a write arrived that it does not report": received.items() <= counted.items(),
-        "it ended in doubt without a cancel": not unknown or run["state"] == "cancelled",
+        "a write arrived that it does not report": received.items() <= succeeded.items(),
+        "it is left in doubt": not run["effects"]["unknown"],
         "it failed": run["state"] != "failed",
         "items are missing from its list": stopped or len(effects) == submitted.items,
         "its spend is not the ledger's": run["spent"].get("USD", 0) == sum(succeeded.values()),
         "its tally is not its rows'": +Counter(run["effects"]) == Counter(state for _, state, _, _ in effects),
         "its meter is not the ledger's": (
-            sum(size.get("count", 0) for size in metered) == len(counted)
-            and sum(size.get("spend", {}).get("USD", 0) for size in metered) == sum(counted.values())
+            sum(size.get("count", 0) for size in metered) == len(succeeded)
+            and sum(size.get("spend", {}).get("USD", 0) for size in metered) == sum(succeeded.values())
         ),
     }
-    lost = [e for e in effects if e[0] not in counted and not any(excuse in e[2] for excuse in EXCUSES)]
+    lost = [e for e in effects if e[0] not in succeeded and not any(excuse in e[2] for excuse in EXCUSES)]
     return [fault for fault, fine in checks.items() if not fine] + [f"lost: {effect}" for effect in lost[:3]]
