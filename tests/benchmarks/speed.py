@@ -43,6 +43,17 @@ CONTENDERS = {
     "Stripe SDK, Planpin, SQLite": Contender("planpin", "stripe.charge_create"),
 }
 
+# Against whom, at which delay, which of Planpin's rows, and the ratio that it must reach.
+TARGETS = [
+    ("Nothing recorded", 50, "", 0.85),
+    ("Nothing recorded", 0, "", 0.6),
+    ("Nothing recorded", 50, ", not idempotent", 0.6),
+    ("Celery, a task for each call", 0, "", 1.8),
+    ("DBOS, steps", 0, "", 1.8),
+    ("Temporal, activities", 50, "", 4),
+    ("Temporal, local activities", 0, "", 1.3),
+]
+
 
 def measure(contender, url, options, database, broker):
     with scratch() as (folder, path):
@@ -83,6 +94,18 @@ def main():
         cells = [f"{median(each):,.0f} ({min(each):,.0f} to {max(each):,.0f})" for each in rates]
         peak = max(result["peak_mb"] for delay in DELAYS_MS for result in results[name, delay])
         print(f"| {name} | {' | '.join(cells)} | {peak:.0f} MB |")
+    print_ratios({key: median(result["rate"] for result in rounds) for key, rounds in results.items()})
+
+
+def print_ratios(rates):
+    print("\n| Planpin against | SQLite | PostgreSQL | Must reach |\n|---|--:|--:|--:|")
+    for rival, delay, kind, least in TARGETS:
+        keys = [(name, delay) for name in (rival, f"Planpin, SQLite{kind}", f"Planpin, PostgreSQL{kind}")]
+        if all(key in rates for key in keys):
+            theirs, *ours = (rates[key] for key in keys)
+            ratios = [*(rate / theirs for rate in ours), least]
+            cells = [f"{ratio:.0%}" if least < 1 else f"{ratio:.1f}×" for ratio in ratios]
+            print(f"| {rival}, {delay} ms{kind} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
