@@ -10,9 +10,11 @@ import re
 import zlib
 from contextlib import suppress
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypeAlias
 
-from django.http import HttpRequest
+from django.core.files.uploadedfile import UploadedFile
+from django.http import QueryDict
+from django.utils.datastructures import MultiValueDict
 
 from console.authoring.fields import Input, as_typed, inputs_of
 from console.authoring.previews import TablePreview
@@ -23,6 +25,8 @@ from engine.workflow.files import read_input
 from engine.workflow.nodes import Workflow
 from engine.workflow.reader import read_json
 from engine.workflow.tables.table import Table, TableOptions, quoted
+
+Files: TypeAlias = "MultiValueDict[str, UploadedFile[Any]]"
 
 _LONGEST_SHOWN = 2000
 _FLAG = re.compile(r"\(--([a-z-]+)[^)]*\)")
@@ -60,12 +64,12 @@ class Entry:
     def said(self) -> str:
         return "; ".join(f"{OPTION_LABELS[option]}: {value}" for option, value in self.options.items() if value)
 
-    def read(self, request: HttpRequest) -> None:
+    def read(self, typed: QueryDict, files: Files) -> None:
         """A value of None leaves the input to its default."""
         shown = self.text.replace("\r\n", "\n")
-        self.text = request.POST.get(f"text.{self.name}", shown).replace("\r\n", "\n")
+        self.text = typed.get(f"text.{self.name}", shown).replace("\r\n", "\n")
         try:
-            if (data := self._file(request)) is not None:
+            if (data := self._file(typed, files)) is not None:
                 self.value = read_input(data, self.file_name, TableOptions.from_json(self.options))
             elif self.text != shown:
                 self.value = self._typed()
@@ -75,29 +79,29 @@ class Entry:
             self.value = None
             self.problems = [Problem(one.place, _FLAG.sub(_control_for, one.cause)) for one in error.problems]
 
-    def _file(self, request: HttpRequest) -> bytes | None:
+    def _file(self, typed: QueryDict, files: Files) -> bytes | None:
         if not self.wanted.takes_file:
             return None
-        if upload := request.FILES.get(f"file.{self.name}"):
+        if upload := files.get(f"file.{self.name}"):
             # A new file starts with no options: row numbers that were meant for another file would drop rows of this.
             data: bytes = upload.read(INPUT_BYTES + 1)
             self.file_name = upload.name or "upload"
             if len(data) <= INPUT_BYTES:
                 self.carried = base64.b64encode(zlib.compress(data, 3)).decode()
             return data
-        if not request.POST.get(f"carried.{self.name}") or f"remove.{self.name}" in request.POST:
+        if not typed.get(f"carried.{self.name}") or f"remove.{self.name}" in typed:
             return None
         try:
-            packed = base64.b64decode(request.POST[f"carried.{self.name}"], validate=True)
+            packed = base64.b64decode(typed[f"carried.{self.name}"], validate=True)
             unpacker = zlib.decompressobj()
             data = unpacker.decompress(packed, INPUT_BYTES + 1)
             if not unpacker.eof:
                 raise ValueError("cut short")
         except (ValueError, zlib.error):
             raise Invalid("The file did not come back whole. Choose it again.") from None
-        self.carried = str(request.POST[f"carried.{self.name}"])
-        self.file_name = request.POST.get(f"file_name.{self.name}", "upload")
-        self.options = {option: request.POST.get(f"{option}.{self.name}", "").strip() for option in OPTION_LABELS}
+        self.carried = str(typed[f"carried.{self.name}"])
+        self.file_name = typed.get(f"file_name.{self.name}", "upload")
+        self.options = {option: typed.get(f"{option}.{self.name}", "").strip() for option in OPTION_LABELS}
         return data
 
     def _typed(self) -> Any:
@@ -135,10 +139,10 @@ class InputsForm:
             Entry(wanted, number, stored.get(wanted.key)) for number, wanted in enumerate(inputs_of(workflow))
         ]
 
-    def read(self, request: HttpRequest) -> Json | None:
+    def read(self, typed: QueryDict, files: Files) -> Json | None:
         """The inputs, or None if an entry has problems to show."""
         for entry in self.entries:
-            entry.read(request)
+            entry.read(typed, files)
         if any(entry.problems for entry in self.entries):
             return None
         return {entry.wanted.key: entry.value for entry in self.entries if entry.value is not None}

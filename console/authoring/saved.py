@@ -1,13 +1,15 @@
 """Reading and saving workflows by name."""
 
 import re
+from datetime import datetime
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 
 from console import audit
 from console.models.workflows import SavedWorkflow, WorkflowVersion
-from engine.data import Json, printable
+from engine.data import Json, data_digest, printable
 from engine.errors import Conflict, Invalid, Problem
 from engine.workflow.nodes import Workflow
 from engine.workflow.parse import parse
@@ -25,6 +27,22 @@ def latest_versions() -> QuerySet[WorkflowVersion]:
     newer = WorkflowVersion.objects.filter(workflow=OuterRef("workflow"), number__gt=OuterRef("number"))
     latest = WorkflowVersion.objects.filter(~Exists(newer)).select_related("workflow")
     return latest.defer("text", "document").order_by("workflow__name")
+
+
+def versions_behind(digest: str, name: str, at: datetime) -> list[WorkflowVersion]:
+    """The versions of a workflow and its sub-workflows that were then in use. Empty unless they give `digest`."""
+    found: dict[str, WorkflowVersion] = {}
+
+    def document_then(wanted: str) -> Any:
+        versions = WorkflowVersion.objects.filter(workflow__name=printable(wanted, 200), saved_at__lte=at)
+        version = versions.select_related("workflow").defer("text").order_by("-number").first()
+        return version and found.setdefault(wanted, version).document
+
+    try:
+        workflow = parse(document_then(name), document_then)
+    except Invalid:
+        return []
+    return list(found.values()) if data_digest(workflow.document) == digest else []
 
 
 def read_workflow(text: str, name: str = "") -> tuple[Json, Workflow]:

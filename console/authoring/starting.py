@@ -14,18 +14,21 @@ from console.authoring.inputs_form import InputsForm
 from console.authoring.previews import PlanPreview
 from console.authoring.saved import latest_document, latest_versions, read_workflow
 from console.models.workflows import SavedWorkflow
+from console.views.drafts import keeps_drafts, typed_on
 from engine import api
 from engine.data import data_digest
 from engine.errors import Conflict, Invalid
 from engine.workflow.reader import with_lines
 
 
+@keeps_drafts
 @role_required("author")
 @require_http_methods(["GET", "POST"])
 def start(request: HttpRequest) -> HttpResponse:
-    if request.method == "GET":
+    typed = typed_on(request)
+    if not typed:
         return render(request, "authoring/choose.html", {"versions": latest_versions()})
-    text = request.POST.get("text", "").replace("\r\n", "\n")
+    text = typed.get("text", "").replace("\r\n", "\n")
     try:
         return _inputs_page(request, text, None)
     except Invalid as error:
@@ -33,6 +36,7 @@ def start(request: HttpRequest) -> HttpResponse:
         return render(request, "authoring/choose.html", context, status=400)
 
 
+@keeps_drafts
 @role_required("author")
 @require_http_methods(["GET", "POST"])
 def start_saved(request: HttpRequest, workflow_id: int) -> HttpResponse:
@@ -48,15 +52,15 @@ def _inputs_page(request: HttpRequest, text: str, saved: SavedWorkflow | None) -
     """Raises Invalid only for the workflow itself."""
     user, name = signed_in(request), saved.name if saved else ""
     document, workflow = read_workflow(text)
-    form = InputsForm(workflow)
+    form, typed = InputsForm(workflow), typed_on(request)
     # The form keeps its visit's id, so a second click, or going back and clicking again, names the same run.
-    visit = request.POST.get("visit") or secrets.token_hex(8)
-    look_first = "look_first" in request.POST
+    visit = typed.get("visit") or secrets.token_hex(8)
+    look_first = "look_first" in typed
     context: dict[str, Any] = {"saved": saved, "text": text, "workflow": workflow, "form": form}
     context |= {"visit": visit, "look_first": look_first}
-    inputs = form.read(request) if "visit" in request.POST or not form.entries else None
+    inputs = form.read(typed, request.FILES) if "visit" in typed or not form.entries else None
     if inputs is None:
-        return render(request, "authoring/start.html", context, status=400 if "visit" in request.POST else 200)
+        return render(request, "authoring/start.html", context, status=400 if "visit" in typed else 200)
 
     cover = cover_of(workflow, name, user.username)
     # With the cover in it, a button that read "Submit for approval" cannot start a run that nobody is asked about.

@@ -38,3 +38,6 @@ class WorkflowVersion(models.Model):
 
     def __str__(self) -> str:
         return f"{self.workflow.name}, version {self.number}"
+
+    def get_absolute_url(self) -> str:
+        return f"{self.workflow.get_absolute_url()}?version={self.number}"

@@ -24,6 +24,7 @@ from console.models.schedules import Firing, Schedule
 from console.models.workflows import SavedWorkflow
 from console.schedules import managing
 from console.schedules.times import check_cron, in_words, times_after, zone_names
+from console.views.drafts import keeps_drafts, typed_on
 from engine.data import printable
 from engine.errors import Conflict, Invalid
 
@@ -80,6 +81,7 @@ def _summary(value: Any) -> str:
     return f"A list of {len(value):,}" if isinstance(value, list) and len(value) > 3 else as_typed(value)
 
 
+@keeps_drafts
 @role_required("author")
 @require_http_methods(["GET", "POST"])
 def add(request: HttpRequest, workflow_id: int) -> HttpResponse:
@@ -87,6 +89,7 @@ def add(request: HttpRequest, workflow_id: int) -> HttpResponse:
     return _form_page(request, Schedule(name=saved.name, workflow=saved, owner=signed_in(request), time_zone="UTC"))
 
 
+@keeps_drafts
 @role_required("author")
 @require_http_methods(["GET", "POST"])
 def edit(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
@@ -97,13 +100,13 @@ def edit(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
 
 
 def _form_page(request: HttpRequest, edited: Schedule) -> HttpResponse:
-    posted = request.method == "POST"
-    timing = TimingForm(request.POST if posted else None, instance=edited, label_suffix="")
+    posted, typed = request.method == "POST", typed_on(request)
+    timing = TimingForm(typed if posted or typed else None, instance=edited, label_suffix="")
     context: dict[str, Any] = {"schedule": edited, "is_new": edited._state.adding, "timing": timing}
     try:
         context["form"] = form = InputsForm(read_workflow(edited.workflow.latest.text)[1], edited.inputs)
-        inputs = form.read(request) if posted else None
-        if timing.is_valid() and inputs is not None:
+        inputs = form.read(typed, request.FILES) if timing.is_bound else None
+        if posted and timing.is_valid() and inputs is not None:
             edited.inputs = inputs
             preview = PlanPreview.of(managing.save(edited, by=signed_in(request)))
             messages.success(request, f"Saved. Its plan today: {preview.headline}.")

@@ -35,6 +35,11 @@ def find_draft(request: HttpRequest) -> QueryDict | None:
     return typed
 
 
+def typed_on(request: HttpRequest) -> QueryDict:
+    """What fills a page's form: what was posted, or else its draft. Only `request.POST` may be acted on."""
+    return request.POST or find_draft(request) or QueryDict()
+
+
 def stamp_of(request: HttpRequest) -> str:
     """A form carries this to prove later which page it came from, for whom, and under which sign-in."""
     return signing.dumps([request.path, request.user.pk, _sign_in_of(request)], salt=_SALT)

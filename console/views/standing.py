@@ -11,10 +11,11 @@ from console import runs
 from console.accounts.access import proof_of, role_required, signed_in
 from console.approvals import standing as approvals
 from console.approvals.errors import Forbidden, NeedsProof
-from console.authoring.saved import latest_document
+from console.authoring.saved import latest_document, versions_behind
 from console.models.workflows import SavedWorkflow
 from console.views import brief
 from console.views.deciding import METHODS, status_of, where_to_prove
+from console.views.drafts import keeps_drafts, typed_on
 from console.views.lists import paged
 from console.views.standing_form import StandingForm
 from engine import api
@@ -34,15 +35,17 @@ def standing_list(request: HttpRequest) -> HttpResponse:
     return render(request, "standing/list.html", context)
 
 
+@keeps_drafts
 @role_required("author")
 @require_http_methods(METHODS)
 def standing_new(request: HttpRequest) -> HttpResponse:
-    user, name, form, problem = signed_in(request), request.GET.get("workflow", ""), None, ""
+    user, typed, form, problem = signed_in(request), typed_on(request), None, ""
+    name = request.GET.get("workflow") or typed.get("workflow", "")
     try:
         if name:
             document, name = runs.resolve(name)
-            form = StandingForm(parse(document, latest_document), user, request.POST or None)
-        if form and form.is_valid():
+            form = StandingForm(parse(document, latest_document), user, typed or None)
+        if request.POST and form and form.is_valid():
             return redirect("standing", approvals.request(user, name, **form.terms()).pk)
     except (Invalid, Conflict) as error:
         problem = str(error)
@@ -72,6 +75,7 @@ def standing_page(request: HttpRequest, standing_id: UUID) -> HttpResponse:
         "standing": standing,
         "document": standing.document,
         "state": state,
+        "versions": versions_behind(standing.workflow_digest, standing.workflow_name, standing.created_at),
         "ceilings": [(node, standing.document["ceilings"][node.id]) for node in nodes],
         "systems": brief.systems_text(nodes),
         "undoing": brief.undoing(nodes),

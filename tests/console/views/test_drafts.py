@@ -4,10 +4,16 @@ import re
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import reverse
 
+from console.authoring.saved import save_workflow
+from console.models.schedules import Schedule
 from console.models.workflows import WorkflowVersion
+from engine.data import dumps
+from engine.models import Run, StandingApproval
 from tests.support.deciding import charged, reread
+from tests.support.flows import charge, flow
 from tests.support.scriptless import Page
 
 
@@ -22,6 +28,24 @@ def narrowed(holds, visit):
 
 def after_signing_in(sign_in_address, client):
     return Page(client, parse_qs(urlsplit(sign_in_address).query)["next"][0])
+
+
+@pytest.fixture
+def saved(engine):
+    return save_workflow("monthly", dumps(flow(charge("{{ctx.rows}}"))), by="author").workflow
+
+
+@pytest.fixture
+def press_too_late(visit, people):
+    """Presses a button once the author's sign-in has lapsed, and gives the page that they come back to."""
+
+    def press(page, label):
+        del page.client.cookies["sessionid"]
+        back = after_signing_in(page.press(label).url, visit(people.author))
+        assert "You had to sign in again" in back.text
+        return back
+
+    return press
 
 
 def test_terms_outlast_a_sign_in_that_lapsed(narrowed, visit, people, provider):
@@ -69,3 +93,32 @@ def test_the_editors_text_outlasts_a_sign_in_that_lapsed_while_it_was_planning(e
     back = after_signing_in(answer["HX-Redirect"], visit(people.author))
     assert "title: Half written" in back.text and back.values("name") == ["late-fees"]
     assert not WorkflowVersion.objects.exists()
+
+
+def test_a_runs_inputs_outlast_a_sign_in_that_lapsed_and_start_nothing(saved, visit, people, press_too_late):
+    page = Page(visit(people.author), reverse("start_saved", args=[saved.pk]))
+    page = page.fill({"file.rows": SimpleUploadedFile("may.csv", b"customer\ncus_0\ncus_1\n")}).press("Show the plan")
+    back = press_too_late(page, "Submit for approval")
+    assert "2 charges, $100.00" in back.text and not Run.objects.exists()
+    back.press("Submit for approval")
+    assert Run.objects.get().state == "awaiting_approval"
+
+
+def test_a_pasted_workflow_outlasts_a_sign_in_that_lapsed(engine, visit, people, press_too_late):
+    page = Page(visit(people.author), reverse("start"))
+    page.fill({"text": dumps(flow(charge("{{ctx.rows}}"), title="Pasted by hand"))})
+    assert "Pasted by hand" in press_too_late(page, "Continue").text
+
+
+def test_a_schedule_outlasts_a_sign_in_that_lapsed_and_is_not_saved(saved, visit, people, press_too_late):
+    page = Page(visit(people.author), reverse("schedule_new", args=[saved.pk]))
+    back = press_too_late(page.fill({"cron": "0 9 1 * *", "text.rows": '[{"customer": "cus_7"}]'}), "Save the schedule")
+    assert back.values("cron") == ["0 9 1 * *"] and "cus_7" in back.text and not Schedule.objects.exists()
+
+
+def test_standing_bounds_outlast_a_sign_in_that_lapsed_and_ask_nobody(saved, visit, people, press_too_late):
+    page = Page(visit(people.author), reverse("standing_new") + "?workflow=monthly")
+    page.fill({"count-0": "10", "amount-0": "500", "count-budget": "40", "amount-budget": "2000"})
+    back = press_too_late(page, "Ask the approvers")
+    assert not StandingApproval.objects.exists()
+    assert "At most 10 charges, $500.00" in back.press("Ask the approvers").text

@@ -1,7 +1,10 @@
+import re
+
 from django.urls import reverse
 
 from console import runs
 from console.authoring.saved import save_workflow
+from console.models.workflows import WorkflowVersion
 from engine.data import dumps
 from engine.models import StandingApproval
 from tests.support.deciding import charged, rule
@@ -31,6 +34,31 @@ def test_it_is_asked_for_signed_used_and_revoked(engine, visit, people, provider
 
     page.press("Revoke this standing approval")
     assert runs.start(people.author, "monthly", {}).state == "awaiting_approval"
+
+
+def test_its_page_leads_to_the_very_text_that_is_signed_and_to_its_sub_workflows(engine, visit, people):
+    def save(note):
+        save_workflow("fees", f"# {note} inner\n" + dumps(flow(FETCH, charge(), title=note)), by="author")
+        outer = flow({"id": "bill", "type": "subworkflow", "workflow": "fees"}, title=note)
+        save_workflow("monthly", f"# {note} outer\n" + dumps(outer), by="author")
+
+    save("earlier")
+    save("signed")
+    asking = Page(visit(people.author), reverse("standing_new") + "?workflow=monthly")
+    asked = asking.fill(BOUNDS).press("Ask the approvers")
+    save("later")
+    page = Page(visit(people.approver), asked.url)
+    links = re.findall(r'href="(/workflows/\d+/[^"]*)"', page.html)
+    texts = [Page(page.client, link).response.context["version"].text for link in links]
+    assert [text.splitlines()[0] for text in texts] == ["# signed outer", "# signed inner"]
+
+
+def test_its_page_offers_no_text_that_differs_from_what_is_signed(holds, visit, people):
+    standing = holds.standing()
+    save_workflow("monthly", dumps(flow(FETCH, charge(), title="Saved while it was being asked for")), by="author")
+    WorkflowVersion.objects.update(saved_at=standing.created_at)
+    page = Page(visit(people.approver), reverse("standing", args=[standing.pk]))
+    assert "its text cannot be shown" in page.text and "?version=" not in page.html
 
 
 def test_mistakes_are_named_and_nothing_is_stored(engine, visit, people):
