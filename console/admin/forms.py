@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 from django import forms
 from django.contrib.auth.models import Group
 from django.core.files.uploadedfile import UploadedFile
+from django.db.models import QuerySet
 
 from engine.errors import Invalid
 from engine.limits import WORKFLOW_BYTES
 from engine.workflow.reader import read_json
 
-if TYPE_CHECKING:  # Django's class is generic only in its stubs
+if TYPE_CHECKING:  # Django's classes are generic only in their stubs
     RowForm = forms.ModelForm[Any]
+    _RowChoices = forms.ModelMultipleChoiceField[Any]
 else:
-    RowForm = forms.ModelForm
+    RowForm, _RowChoices = forms.ModelForm, forms.ModelMultipleChoiceField
 
 
 @contextmanager
@@ -70,6 +72,19 @@ class JsonBox(forms.Field):
         if isinstance(value, _Typed):
             return value
         return "" if value is None else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+class RowBoxes(_RowChoices):
+    """A box to tick for each row."""
+
+    def __init__(self, rows: QuerySet[Any], help_text: str = "") -> None:
+        super().__init__(rows, required=False, widget=forms.CheckboxSelectMultiple, help_text=help_text)
+
+    def clean(self, value: Any) -> Any:
+        try:
+            return super().clean(value)
+        except OverflowError:  # Django hands SQLite an id of any length
+            raise forms.ValidationError("Select a valid choice. That id is too large to be one.") from None
 
 
 def secret_field(label: str, help_text: str) -> forms.CharField:

@@ -14,7 +14,7 @@ from console.accounts.people import mail_password_link, password_link
 from console.accounts.setup import lock_installation
 from console.accounts.tokens import revoke_tokens
 from console.admin.base import Audited
-from console.admin.forms import RowForm
+from console.admin.forms import RowBoxes, RowForm
 from console.admin.panel import site
 from console.admin.readonly import ReadOnly
 from console.models.accounts import ROLES, ApiToken, User
@@ -26,12 +26,7 @@ ROLE_FIELDS = [f"is_{role}" for role in ROLES]
 
 
 class UserForm(RowForm):
-    groups = forms.ModelMultipleChoiceField(
-        Group.objects.order_by("name"),
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-        help_text="A policy rule can ask for approvers from a group.",
-    )
+    groups = RowBoxes(Group.objects.order_by("name"), help_text="A policy rule can ask for approvers from a group.")
 
     def clean_email(self) -> str:
         return str(self.cleaned_data["email"]).lower()
@@ -110,7 +105,7 @@ class Users(Audited):
 
 
 class GroupForm(RowForm):
-    members = forms.ModelMultipleChoiceField(User.objects.all(), required=False, widget=forms.CheckboxSelectMultiple)
+    members = RowBoxes(User.objects.all())
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

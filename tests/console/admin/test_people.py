@@ -99,3 +99,9 @@ def test_an_admin_can_revoke_a_token_but_not_read_or_make_one(panel):
     panel.press(token, "revoke")
     assert ApiToken.objects.get().revoked_at
     assert panel.trail() == [("token.revoked", {"name": "laptop"})]
+
+
+def test_an_id_too_long_for_the_database_is_refused_at_its_field(panel):
+    assert "valid choice" in panel.refusal(User, **NEWCOMER, groups=["9" * 30])["groups"]
+    assert "valid choice" in panel.refusal(Group, name="finance", members=["9" * 30])["members"]
+    assert panel.trail() == []
