@@ -101,7 +101,7 @@ class Migration(migrations.Migration):
                         validators=[
                             django.core.validators.RegexValidator(
                                 "\\A[A-Za-z0-9][A-Za-z0-9._-]*\\Z",
-                                "Use letters, digits, dots, dashes and underscores, as in j.doe.",
+                                "Use letters, digits, dots, dashes and underscores, as in ops.admin.",
                             )
                         ],
                     ),
