@@ -89,17 +89,18 @@ class Entry:
             if len(data) <= INPUT_BYTES:
                 self.carried = base64.b64encode(zlib.compress(data, 3)).decode()
             return data
-        if not typed.get(f"carried.{self.name}") or f"remove.{self.name}" in typed:
+        carried = typed.get(f"carried.{self.name}")
+        if not carried or f"remove.{self.name}" in typed:
             return None
         try:
-            packed = base64.b64decode(typed[f"carried.{self.name}"], validate=True)
+            packed = base64.b64decode(carried, validate=True)
             unpacker = zlib.decompressobj()
             data = unpacker.decompress(packed, INPUT_BYTES + 1)
             if not unpacker.eof:
                 raise ValueError("cut short")
         except (ValueError, zlib.error):
             raise Invalid("The file did not come back whole. Choose it again.") from None
-        self.carried = str(typed[f"carried.{self.name}"])
+        self.carried = carried
         self.file_name = typed.get(f"file_name.{self.name}", "upload")
         self.options = {option: typed.get(f"{option}.{self.name}", "").strip() for option in OPTION_LABELS}
         return data
