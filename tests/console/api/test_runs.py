@@ -13,6 +13,7 @@ from engine import api
 from engine.models import Attempt, Effect, Run, Step
 from tests.support.deciding import charged, overrun, rule
 from tests.support.flows import FETCH, charge, customers, flow, hook
+from tests.support.manual import examples
 
 KNOWN = flow(charge("{{ctx.rows}}"))
 EXPIRY = (timezone.now() + timedelta(days=30)).isoformat()
@@ -326,3 +327,15 @@ def test_a_fault_in_planpin_is_answered_in_json_and_its_cause_goes_only_to_the_l
     monkeypatch.setattr(api, "catalog", lambda: {}["a private detail"])
     assert "private" not in calls.viewer.get("actions/", 500)["detail"]
     assert "a private detail" in caplog.text
+
+
+def test_the_manuals_bodies_submit_a_run_and_grant_its_first_ten(calls, provider):
+    submission, decision = map(json.loads, examples("api.md", "json"))
+    provider.rows = customers(12)
+    text = json.dumps(flow(FETCH, charge(bound=1)))
+    calls.author.post("workflows/", {"name": submission["workflow"], "text": text}, 201)
+    run = calls.author.post("runs/", submission, 201)
+    calls.approver.decide(run)
+    assert charged(provider) == []
+    calls.approver.decide(run, **{key: value for key, value in decision.items() if key != "digest"})
+    assert len(charged(provider)) == 10 and calls.author.get(f"runs/{run['id']}/")["state"] == "held"

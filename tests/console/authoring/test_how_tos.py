@@ -7,6 +7,7 @@ import sys
 from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 import time_machine
@@ -20,9 +21,12 @@ from console.models.schedules import Firing, Schedule
 from console.schedules import managing
 from console.schedules.firing import fire_due
 from engine import api
+from engine.data import dumps
+from engine.models import PolicyRule, Runner
 from engine.planning.sizes import Size
 from engine.workflow.files import read_input
 from tests.engine.actions.conftest import new_server, server  # noqa: F401
+from tests.support.flows import charge, customers, flow
 from tests.support.manual import DOCS, examples
 from tests.support.people import team
 
@@ -106,3 +110,28 @@ def test_the_pull_request_check_fails_above_its_limit(tmp_path, price, status, s
     command = [Path(sys.executable).with_name(program), *arguments]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == status and spend in done.stdout.replace("\\", ""), done.stderr
+
+
+def test_the_rule_that_approves_by_itself_does_so_up_to_its_bound(engine):
+    [when] = re.findall(r"\| `(.+)` \| `auto_approve` \|", (DOCS / "policy.md").read_text())
+    PolicyRule.objects.create(name="Small runs", when=when, decision="auto_approve")
+    save_workflow("late-fees", dumps(flow(charge("{{ctx.rows}}"))), by="author")
+    author = team().author
+    assert runs.start(author, "late-fees", {"rows": customers(3)}).state == "awaiting_approval"
+    assert engine.work(runs.start(author, "late-fees", {"rows": customers(2)})).state == "succeeded"
+    assert engine.charged() == ["cus_0", "cus_1"]
+
+
+def test_the_example_of_an_agent_plans_with_either_judge(engine):
+    engine.connect("llm", "openai", "/v1")
+    agent, *judges, _ = examples("agents.md", "yaml")
+    assert len(judges) == 2
+    for judge in ("", *judges):
+        assert planned(agent + indent(judge, "    "), ticket="Refund me.") == (2, {"USD": 5000})
+
+
+@pytest.mark.processes
+def test_the_example_of_a_runner_does_the_example_of_a_task(engine):
+    Runner.objects.create(name="coder", command=[sys.executable, "-c", examples("agents.md", "python")[0]])
+    run = engine.run(read_workflow("nodes:\n" + examples("agents.md", "yaml")[-1])[0], bug="It crashes.")
+    assert run.state == "succeeded" and run.steps.get().output == {"seen": "It crashes."}
