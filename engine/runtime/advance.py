@@ -7,6 +7,7 @@ from django.utils import timezone
 from engine.errors import BrokenSeal, Invalid
 from engine.models import RunState, StepState
 from engine.runtime.autonomy.tasks import tend_tasks
+from engine.runtime.doubt import stop_following
 from engine.runtime.drift import check_for_drift
 from engine.runtime.ending import end_run, final_state
 from engine.runtime.look_first import ends_the_look, plan_again
@@ -58,10 +59,12 @@ def _run_nodes(work: Work) -> None:
 
 
 def _fail_broken(work: Work, broken: BrokenSeal) -> bool:
-    """False if the run had ended already."""
+    """False if the run had ended already, in which case no worker comes back to it."""
     log.error("The seal is broken: %s.", broken, extra={"run": str(work.run.id)})
     with work.commit("end", even_if_woken=True) as run:
         if run.ended:
+            for step in run.steps.all():
+                stop_following(run, step, step.effects.all(), "It was accepted, but a broken seal hides how it ended.")
             return False
         end_run(run, RunState.FAILED, f"The seal is broken: {broken}. Nothing more was sent.")
         return True

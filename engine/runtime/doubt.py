@@ -8,17 +8,20 @@ from django.utils import timezone
 
 from engine.actions.protocol import Call
 from engine.data import Json
+from engine.errors import Conflict
 from engine.models import AttemptOutcome, Connection, Effect, EffectState, Run, Step
 from engine.planning.gate import Demand
 from engine.planning.plan import Plan
 from engine.planning.sizes import Size
 from engine.runtime.budgets import Budgets
 from engine.runtime.dispatch.tries import Kind
-from engine.runtime.frozen import check_seals, load
+from engine.runtime.frozen import CHUNK, check_seals, load
 from engine.runtime.keys import master_key
 from engine.runtime.meter import Meter
 from engine.runtime.pins import refusing_a_broken_seal, verified_pin
+from engine.runtime.prices import stale_price
 from engine.runtime.registry import catalog, endpoint
+from engine.workflow.parse import parse
 
 _EFFECTS_IN_A_REQUEST = 200
 
@@ -39,6 +42,16 @@ def followed_doubt(run: Run) -> QuerySet[Effect]:
 def resume_doubt(run: Run) -> None:
     """Effects that could not be resent while the run stood still are due at once."""
     followed_doubt(run).update(due_at=timezone.now())
+
+
+def stop_following(run: Run, step: Step, effects: QuerySet[Effect], cause: str) -> None:
+    """Leave to a person those of them that are settling. The caller holds the run's lock."""
+    settling = effects.filter(state=EffectState.SETTLING, due_at__isnull=False)
+    while results := dict(settling.values_list("id", "result")[:CHUNK]):
+        meter = Meter(run, step, run.pins.count(), Budgets(run, [], {}))  # they keep their reservations
+        for effect in load(Effect.objects.filter(id__in=results)):
+            meter.move(effect, EffectState.UNKNOWN, error=cause, result=results[effect.id])
+        meter.save()
 
 
 def question_about(step: Step, *, may_resend: bool) -> Question | None:
@@ -77,6 +90,9 @@ def settle_by_word(run: Run, plan: Plan, step: Step, outcomes: Mapping[str, str]
     effects = [e for e in load(step.effects.filter(state=EffectState.UNKNOWN)) if e.key(step) in outcomes]
     with refusing_a_broken_seal():  # an altered amount would be booked, or given back to a budget
         check_seals(master_key(), step, effects)
+    resent = [effect for effect in effects if outcomes[effect.key(step)] == "resend"]
+    if resent and (why := stale_price(step, resent, catalog(), parse(run.stored("workflow")))):
+        raise Conflict(f"Nothing can be resent for {why}")
     for action in {effect.action for effect in effects}:
         budgets = Budgets.lock(run, node.uses.get(action, "") if node else "", pin.document["budgets"])
         meter = Meter(run, step, pin.number, budgets)

@@ -1,14 +1,12 @@
 """Holding a run when things no longer stand as its pin says."""
 
-import json
-
 from django.utils import timezone
 
-from engine.actions.protocol import Action, BadArgument
 from engine.models import EffectState, HoldKind, Step, StepState
 from engine.planning.gate import Demand
-from engine.planning.sizes import Money, Size
-from engine.runtime.frozen import Frozen, pending_chunks
+from engine.planning.sizes import Size
+from engine.runtime.frozen import pending_chunks
+from engine.runtime.prices import stale_price
 from engine.runtime.registry import changes
 from engine.runtime.standing import is_in_force
 from engine.runtime.steps import fail_step
@@ -42,26 +40,11 @@ def _has_nothing_to_send(work: Work, step: Step) -> bool:
     if planned is None or step.type not in ("effect", "http"):
         return planned is None
     unsent = step.tally.get(EffectState.PENDING) or step.tally.get(EffectState.UNKNOWN)
-    return not planned.writes or (step.state == StepState.ACTIVE and not unsent)
+    return not unsent and (step.state == StepState.ACTIVE or not planned.writes)
 
 
 def _check_prices(work: Work, steps: list[Step], action_id: str) -> None:
-    """Frozen effects are metered at the price that they were frozen with, so that must still be true."""
-    action = work.setup.catalog.get(action_id)
-    if action is None:
-        return
     for step in steps:
         for chunk in pending_chunks(step, action=action_id):
-            if not all(_is_priced_alike(action, effect, work.workflow.currency) for effect in chunk):
-                cause = f"{action_id} has changed, and its frozen items no longer have the class or price"
-                fail_step(work, step, f'node "{step.node}": {cause} that was approved. Submit what is left again.')
-
-
-def _is_priced_alike(action: Action, effect: Frozen, currency: str) -> bool:
-    args = json.loads(effect.args)
-    try:
-        money = action.price(args, currency) or Money(0, "")
-        units = effect.units if action.measured else action.count(args)
-    except BadArgument:
-        return False
-    return (action.writes, units, *money) == (effect.writes, effect.units, effect.amount, effect.currency)
+            if why := stale_price(step, chunk, work.setup.catalog, work.workflow):
+                fail_step(work, step, why)

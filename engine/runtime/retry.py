@@ -15,9 +15,11 @@ from engine.runtime.keys import master_key
 from engine.runtime.meter import retally
 from engine.runtime.pins import refusing_a_broken_seal
 from engine.runtime.plan_holds import start
+from engine.runtime.prices import stale_price
+from engine.runtime.registry import catalog
 from engine.runtime.runs import append_event, lock_run, update_run
 from engine.runtime.sources import with_sources
-from engine.workflow.nodes import CallNode, Node
+from engine.workflow.nodes import CallNode, Node, Workflow
 from engine.workflow.parse import parse
 
 
@@ -25,12 +27,14 @@ from engine.workflow.parse import parse
 def retry(run_id: uuid.UUID, *, by: str) -> Run:
     run = lock_run(run_id)
     _check_retriable(run)
-    nodes = parse(run.stored("workflow")).nodes
+    workflow = parse(run.stored("workflow"))
+    nodes = workflow.nodes
     writing = [node.id for node in Plan.from_json(run.stored("plan")).nodes if node.writes]
     reopened, feed_writes = set[str](), with_sources(writing, nodes)
     for step, node in zip(run.steps.all(), nodes, strict=True):
-        if isinstance(node, CallNode) and step.frozen and _renew_failures(step):
-            _reopen(step, StepState.ACTIVE)
+        if isinstance(node, CallNode) and step.frozen and _renew_failures(step, workflow):
+            # Its condition is tested again if the retry may change it: a fallback must not follow a success.
+            _reopen(step, StepState.WAITING if node.cond is not None and node.reads & reopened else StepState.ACTIVE)
             reopened.add(node.id)
         elif step.state == StepState.FAILED:
             _reopen(step, StepState.WAITING)  # from the start, since what failed may have been its condition
@@ -77,13 +81,15 @@ def _reopen(step: Step, state: StepState) -> None:
     step.save(update_fields=["state", "error", "ended_at", "recent", "gated_pin", "frozen"])
 
 
-def _renew_failures(step: Step) -> int:
-    key, prefix, renewed = master_key(), seal_prefix(step), 0
+def _renew_failures(step: Step, workflow: Workflow) -> int:
+    key, prefix, actions, renewed = master_key(), seal_prefix(step), catalog(), 0
     failed = step.effects.filter(state=EffectState.FAILED, superseded=False)
     while recipients := dict(failed.order_by("index").values_list("id", "recipient")[:CHUNK]):
         chunk = Effect.objects.filter(id__in=recipients)
         with refusing_a_broken_seal():
             effects = check_seals(key, step, load(chunk))
+        if why := stale_price(step, effects, actions, workflow):  # a drift hold checks only what is pending
+            raise Conflict(why)
         for effect in effects:
             effect.generation += 1
             effect.seal = effect.expected_seal(key, prefix)

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 from django.utils import timezone
 
 from engine.data import printable
-from engine.models import Run, RunState, Step, StepState
+from engine.models import EffectState, Run, RunState, Step, StepState
 from engine.runtime.ending import end_run
 from engine.runtime.meter import skip_pending
 from engine.runtime.records import output_seal
@@ -35,10 +35,12 @@ def finish_with_output(work: Work, step: Step, output: Any) -> None:
 
 
 def skip_step(work: Work, step: Step) -> None:
+    """What it did before a retry stays its output."""
+    has_output = step.type in ("effect", "http") and step.effects.filter(state=EffectState.SUCCEEDED).exists()
     while True:
         with work.commit("skip") as run:
             if not (step.list_length and skip_pending(run, step, step.effects.all(), NOT_NEEDED)):
-                return close_step(run, step, StepState.SKIPPED)
+                return close_step(run, step, StepState.DONE if has_output else StepState.SKIPPED)
 
 
 def fail_step(work: Work, step: Step, error: str) -> NoReturn:

@@ -9,6 +9,8 @@ from django.utils import timezone
 from engine.errors import Conflict, Invalid
 from engine.models import Effect, EffectState, RunState, Step, Stop
 from engine.runtime.dispatch.dispatcher import Dispatcher
+from engine.runtime.dispatch.results import LONGEST_SETTLING, NEVER_SETTLED
+from engine.runtime.doubt import stop_following
 from engine.runtime.ending import end_as_asked, skip_unreached
 from engine.runtime.registry import binding_of
 from engine.runtime.runs import update_run
@@ -71,6 +73,10 @@ def _follow_one(work: Work, step: Step, action_id: str) -> datetime | None:
         if work.run.ending:
             with work.commit("drift"):
                 doubt.update(due_at=None)
+        overdue = followed.filter(state=EffectState.SETTLING, sent_at__lt=timezone.now() - LONGEST_SETTLING)
+        if None in binding and overdue.exists():
+            with work.commit("drift") as run:
+                stop_following(run, step, overdue, NEVER_SETTLED)
         if None in binding or doubt.exists():
             return timezone.now() + _WHILE_DRIFTED if followed.exists() else None
     lull = Dispatcher(work, step, action_id, may_send=False).run()

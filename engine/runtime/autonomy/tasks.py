@@ -100,6 +100,8 @@ def _run(work: Work, step: Step, node: TaskNode, history: History, guidance: str
         cause = f'the runner "{node.runner}" has been removed.' if runner is None else "tasks need Linux or macOS."
         raise Invalid([at_node(node.id, cause)])
     [effect] = check_seals(work.key, step, [_frozen(step)])
+    if effect.state == EffectState.SUCCEEDED:
+        raise Invalid([at_node(node.id, "its task was closed when the run ended, and a retry cannot start it again.")])
     folder = Folder.make({"input": effect.call(step).args["input"], "attempt": history.number, "guidance": guidance})
     # A connection's secret stays out even if an admin names its variable.
     secrets = set(Connection.objects.values_list("secret_env", flat=True))
@@ -187,8 +189,16 @@ def settle(work: Work, step: Step, *, even_if_woken: bool = False) -> None:
         history, noted = History(step), _noted(step)
         with work.commit("dispatch", even_if_woken=even_if_woken) as run:
             if noted.get("attempt") == history.number:
-                history.close(_ending(noted))
+                history.close(_without_verdict(_ending(noted)))
             _move(run, step, EffectState.SUCCEEDED, {"started": True})
+
+
+def _without_verdict(ending: Ending) -> Ending:
+    """An output that the run never took is no success, or a retry would pass it on without its judge."""
+    if ending.outcome != AttemptOutcome.SUCCEEDED:
+        return ending
+    facts = ending.facts | {"unjudged": True}
+    return Ending(AttemptOutcome.FAILED, error="The run ended before its output was accepted.", facts=facts)
 
 
 def tend_tasks(work: Work) -> None:

@@ -13,7 +13,8 @@ from engine.runtime.meter import Meter
 from engine.sealing.keys import MasterKey
 from engine.workflow.nodes import Retry
 
-_LONGEST_SETTLING = timedelta(days=30)
+LONGEST_SETTLING = timedelta(days=30)
+NEVER_SETTLED = f"It was accepted, but had not settled after {LONGEST_SETTLING.days} days."
 _WHILE_IT_MAY_NOT_RESEND = timedelta(seconds=60)
 
 
@@ -47,9 +48,8 @@ class Results:
 
     def _settling(self, effect: Frozen, result: object) -> None:
         meter = self._meter
-        if effect.sent_at and meter.now - effect.sent_at > _LONGEST_SETTLING:
-            cause = f"It was accepted, but had not settled after {_LONGEST_SETTLING.days} days."
-            meter.move(effect, EffectState.UNKNOWN, error=cause, result=result)
+        if effect.sent_at and meter.now - effect.sent_at > LONGEST_SETTLING:
+            meter.move(effect, EffectState.UNKNOWN, error=NEVER_SETTLED, result=result)
         else:
             due_at = meter.now + timedelta(seconds=poll_wait_s(effect.sent_at, meter.now))
             meter.move(effect, EffectState.SETTLING, due_at=due_at, result=result)

@@ -7,7 +7,8 @@ import time_machine
 from django.utils import timezone
 
 from engine import api
-from engine.errors import Invalid
+from engine.actions.protocol import ActionClass
+from engine.errors import Conflict, Invalid
 from engine.models import Connection, Effect
 from engine.planning.sizes import Money, Size
 from engine.runtime import crash_points, ending, freezing, meter
@@ -166,3 +167,28 @@ def test_a_part_on_the_plan_cannot_take_away_a_nodes_own_checkpoint(engine):
 def test_a_token_in_a_connections_path_stays_out_of_receipts(engine):
     engine.connect("crm", "http", "/token-in-path")
     assert "token-in-path" not in "".join(api.receipt_lines(engine.work(engine.submit(flow(FETCH)))))
+
+
+def test_a_call_in_doubt_is_not_resent_at_a_price_that_no_longer_holds(engine, provider, monkeypatch):
+    provider.fault = fault_for("cus_0", "drop")
+    run = engine.run(flow(CHARGE), rows=customers(1))
+    action, calls = type(api.catalog().get("stripe.charge_create")), provider.calls
+    monkeypatch.setattr(action, "version", "dearer")
+    monkeypatch.setattr(action, "price", lambda *args: Money(9_999, "USD"))
+    run = engine.approve(engine.work_ahead(run, 10), "drift")
+    [effect] = engine.hold(run, "unknown_outcome").document["details"]["effects"]
+    with pytest.raises(Conflict, match="no longer have the class or price"):
+        engine.grant(run, outcomes={effect: "resend"})
+    assert (engine.approve(run, outcomes={effect: "happened"}).state, provider.calls) == ("succeeded", calls)
+
+
+def test_b10_a_read_that_has_become_a_write_is_held_when_the_pin_expires(engine, provider, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(type(api.catalog().get("stripe.charge_create")), "action_class", ActionClass.READ)
+        run = engine.grant(engine.submit(flow(FETCH, charge(bound=1))))
+    provider.rows = customers(1)
+    engine.grant(engine.approve(engine.work(run), "drift"), "overrun")
+    commits = iter(range(200))  # a worker that would go round for ever fails the test instead
+    monkeypatch.setattr(crash_points, "on_reach", lambda point: next(commits))
+    with time_machine.travel(timezone.now() + timedelta(days=4), tick=True):
+        assert (engine.hold(engine.work(run)).kind, provider.calls) == ("drift", 0)

@@ -148,3 +148,25 @@ def test_the_places_to_look_take_one_reading_of_the_catalog(ended_in_doubt, monk
     assert (len(readings), ["crm" in place for place in places]) == (1, [True] * 3)
     Connection.objects.filter(name="crm").delete()
     assert "has been removed" in api.places_to_look(step, [step.effects.first()])[0]
+
+
+def test_a_payment_whose_connection_is_gone_is_in_doubt_after_a_month_too(engine, provider):
+    provider.fault = lambda number, params: "pending"
+    run = api.cancel(engine.run(flow(charge("{{ctx.rows}}")), rows=customers(1)).id, by="author")
+    Connection.objects.filter(name="stripe").delete()
+    assert engine.work_ahead(run, 600).tally["settling"] == 1
+    with time_machine.travel(timezone.now() + timedelta(days=31), tick=True):
+        run = engine.work(run)
+        assert (run.tally["unknown"], run.due_at) == (1, None)
+        run = engine.approve(api.reconcile(run.id, by="author"), outcomes=dict.fromkeys(in_doubt(run), "happened"))
+    assert (run.spent, verified(run).unsettled) == ({"USD": 5000}, 0)
+
+
+def test_a_payment_that_a_broken_seal_left_settling_can_be_reconciled(engine, provider):
+    provider.fault = lambda number, params: "pending"
+    run = engine.run(flow(charge("{{ctx.rows}}")), rows=customers(1))
+    RunSource.objects.filter(run=run).update(workflow=flow(charge("{{ctx.rows}}"), name="Altered"))
+    run = engine.work_ahead(run)
+    assert (run.state, run.tally["unknown"], run.due_at) == ("failed", 1, None)
+    run = engine.approve(api.reconcile(run.id, by="author"), outcomes=dict.fromkeys(in_doubt(run), "happened"))
+    assert (run.spent, verified(run).unsettled, run.due_at) == ({"USD": 5000}, 0, None)

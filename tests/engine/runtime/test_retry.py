@@ -7,17 +7,26 @@ import time_machine
 from django.utils import timezone
 
 from engine import api
+from engine.actions.protocol import ActionClass
+from engine.actions.stripe.payments import Charge
+from engine.errors import Conflict
 from engine.models import Effect
 from engine.planning.sizes import Money
 from engine.runtime import crash_points
 from tests.support.flows import charge, customers, flow, hook
 
 CHARGE = charge("{{ctx.rows}}")
+WAIT = {"id": "wait", "type": "wait", "seconds": 60}
 NEEDS_THE_SECOND = hook(body={"paid": "by {{nodes.charge.items.1.id}}"})
 
 
 def declining(*unlucky):
     return lambda number, params: "decline" if params.get("customer") in unlucky else None
+
+
+def change_the_charge(monkeypatch):
+    monkeypatch.setattr(Charge, "version", "dearer")
+    monkeypatch.setattr(Charge, "price", lambda *args: Money(9_999, "USD"))
 
 
 @pytest.fixture
@@ -47,11 +56,8 @@ def test_a_node_that_failed_for_want_of_an_item_starts_afresh(engine, provider):
 
 def test_a_retry_does_not_send_items_at_a_price_that_no_longer_holds(engine, provider, monkeypatch):
     provider.fault = lambda number, params: "decline" if params.get("to") == "cus_0" else None
-    wait = {"id": "wait", "type": "wait", "seconds": 60}
-    run = engine.run(flow(hook(), wait, CHARGE), rows=customers(2))
-    action = type(api.catalog().get("stripe.charge_create"))
-    monkeypatch.setattr(action, "version", "dearer")
-    monkeypatch.setattr(action, "price", lambda *args: Money(9_999, "USD"))
+    run = engine.run(flow(hook(), WAIT, CHARGE), rows=customers(2))
+    change_the_charge(monkeypatch)
     assert engine.work_ahead(run).state == "failed"
     run = engine.work(api.retry(run.id, by="author"))
     if run.state == "held":
@@ -93,3 +99,59 @@ def test_the_undo_of_a_cancelled_retry_covers_every_charge(cancelled_before_fill
 def test_erasing_a_cancelled_retry_reaches_every_item(engine, cancelled_before_filling_in, no_spinning):
     api.erase(engine.work(cancelled_before_filling_in).id, by="admin")
     assert [effect.args for effect in Effect.objects.all()] == [{}] * 7
+
+
+def test_drift_that_was_approved_after_a_failure_does_not_bless_its_old_price(engine, provider, monkeypatch):
+    provider.fault = declining("cus_1")
+    run = engine.run(flow(CHARGE, WAIT), rows=customers(2))
+    change_the_charge(monkeypatch)
+    run = engine.work_ahead(engine.grant(engine.work_ahead(run), "drift"))
+    provider.fault = declining()
+    with pytest.raises(Conflict, match="no longer have the class or price"):
+        api.retry(run.id, by="author")
+    assert (engine.work(run).state, engine.charged()) == ("partial", ["cus_0"])
+
+
+def test_a_read_that_has_become_a_write_is_not_retried_past_the_meter(engine, provider, monkeypatch):
+    provider.fault = declining("cus_0")
+    with monkeypatch.context() as patch:
+        patch.setattr(Charge, "action_class", ActionClass.READ)
+        run = engine.run(flow(CHARGE, WAIT), rows=customers(1))
+    run = engine.work_ahead(engine.grant(engine.work_ahead(run), "drift"))
+    provider.fault = declining()
+    with pytest.raises(Conflict, match="no longer have the class or price"):
+        api.retry(run.id, by="author")
+
+
+@pytest.mark.parametrize(("unlucky", "charged"), [((), ["cus_0"]), (("cus_0",), ["backup"])])
+def test_a_failed_fallback_is_retried_only_while_its_condition_holds(engine, provider, unlucky, charged):
+    args = {"customer": "backup", "amount_cents": 5000}
+    fallback = charge("{{ctx.rows}}", args=args, id="fallback", cond="{{nodes.charge.items.0}} == null")
+    provider.fault = declining("cus_0", "backup")
+    run = engine.run(flow(CHARGE, fallback), rows=customers(1))
+    assert run.tally["failed"] == 2
+    provider.fault = declining(*unlucky)
+    engine.work(api.retry(run.id, by="author"))
+    assert engine.charged() == charged
+
+
+def test_a_node_whose_condition_no_longer_holds_keeps_what_it_had_sent(engine, provider):
+    args = {"customer": "backup {{ctx.item.customer}}", "amount_cents": 5000}
+    fallback = charge("{{ctx.rows}}", args=args, id="fallback", cond="{{nodes.charge.items.0}} == null")
+    provider.fault = declining("cus_0", "backup cus_0")
+    thank = hook("{{nodes.fallback.items}}", for_each_max_size=2)
+    run = engine.run(flow(CHARGE, fallback, thank), rows=customers(2))
+    provider.fault = declining()
+    run = engine.work(api.retry(run.id, by="author"))
+    assert (engine.charged(), provider.hooks) == (["cus_0", "cus_1", "backup cus_1"], [{"to": "backup cus_1"}])
+    assert [(step.state, step.list_length) for step in run.steps.all()] == [("done", 2)] * 3
+
+
+def test_a_sub_workflows_own_currency_is_no_change_of_price(engine, provider, monkeypatch):
+    sub = {"id": "sub", "type": "subworkflow", "workflow": flow(CHARGE, currency="EUR")}
+    provider.fault = declining("cus_0")
+    run = engine.grant(engine.submit(flow(sub | {"inputs": {"rows": "{{ctx.rows}}"}}), rows=customers(1)))
+    monkeypatch.setattr(Charge, "version", "reworded")
+    run = engine.approve(engine.work(run), "drift")
+    provider.fault = declining()
+    assert engine.work(api.retry(run.id, by="author")).spent == {"EUR": 5000}

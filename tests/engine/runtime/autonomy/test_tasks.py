@@ -17,7 +17,7 @@ from tests.support.autonomy import (
     task,
     verdict,
 )
-from tests.support.flows import flow
+from tests.support.flows import charge, customers, flow
 
 
 @pytest.fixture
@@ -177,3 +177,20 @@ def test_the_receipt_of_a_retried_task_and_an_amended_agent_verifies(engine, mod
     run = engine.approve(run, "overrun")
     keys = read_public_keys(api.public_keys_pem().encode())
     assert verify((line.encode() for line in api.receipt_lines(run)), keys).succeeded == 3
+
+
+@pytest.mark.parametrize(("accept", "state"), [(True, "succeeded"), (False, "failed")])
+def test_a_retry_asks_the_judge_that_never_gave_a_verdict_and_starts_no_task_again(
+    engine, provider, model, tmp_path, accept, state
+):
+    add_runner()
+    job, model.verdicts = Job(tmp_path, "done", "done"), [verdict(accept, "add a test"), verdict(True)]
+    fix = task(judge=judge(criteria="It names {{nodes.charge.items.0.id}}."), connection="llm")
+    provider.fault = lambda number, params: "decline"
+    run = engine.run(flow(charge("{{ctx.rows}}"), fix), rows=customers(1), job=job.input)
+    assert (run.state, len(job.given()), model.judged) == ("failed", 1, [])
+    provider.fault = lambda number, params: None
+    run = engine.work(api.retry(run.id, by="author"))
+    assert (run.state, len(model.judged), len(job.given())) == (state, 1, 1)
+    keys = read_public_keys(api.public_keys_pem().encode())
+    assert verify((line.encode() for line in api.receipt_lines(run)), keys).succeeded == 2
