@@ -192,3 +192,29 @@ def test_b10_a_read_that_has_become_a_write_is_held_when_the_pin_expires(engine,
     monkeypatch.setattr(crash_points, "on_reach", lambda point: next(commits))
     with time_machine.travel(timezone.now() + timedelta(days=4), tick=True):
         assert (engine.hold(engine.work(run)).kind, provider.calls) == ("drift", 0)
+
+
+def test_c15_an_undo_after_a_late_settlement_refunds_only_that_payment(engine, provider):
+    provider.fault = fault_for("cus_1", "pending")
+    run = api.cancel(engine.run(flow(CHARGE), rows=customers(2)).id, by="author")
+    first = engine.approve(api.undo(run.id, by="author"))
+    provider.settle(next(p["id"] for p in provider.payments if p["customer"] == "cus_1"), "succeeded")
+    engine.work_ahead(run)
+    second = engine.approve(api.undo(run.id, by="author"))
+    assert (first.spent, second.spent, len(provider.refunds)) == ({"USD": 5000}, {"USD": 5000}, 2)
+    assert api.undo(run.id, by="author") == second
+
+
+def test_c15_a_second_undo_waits_for_a_refund_that_the_first_left_in_doubt(engine, provider):
+    run = engine.run(flow(CHARGE), rows=customers(1))
+    provider.fault = lambda number, params: "drop"
+    first = engine.approve(api.undo(run.id, by="author"))
+    provider.fault = lambda number, params: None
+    swap_secret("stripe")
+    api.cancel(first.id, by="author")
+    api.refuse(engine.hold(engine.work_ahead(first, 10), "unknown_outcome"), by="approver")
+    second = engine.work_ahead(engine.grant(api.undo(run.id, by="author")), 20)
+    assert (second.state, len(provider.refunds)) == ("running", 1)
+    [effect] = engine.hold(api.reconcile(first.id, by="author")).document["details"]["effects"]
+    engine.grant(first, outcomes={effect: "happened"})
+    assert (engine.work_ahead(second).tally["skipped"], len(provider.refunds)) == (1, 1)

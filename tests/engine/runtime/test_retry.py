@@ -7,13 +7,13 @@ import time_machine
 from django.utils import timezone
 
 from engine import api
-from engine.actions.protocol import ActionClass
+from engine.actions.protocol import ActionClass, Failed
 from engine.actions.stripe.payments import Charge
 from engine.errors import Conflict
 from engine.models import Effect
-from engine.planning.sizes import Money
+from engine.planning.sizes import Money, Size
 from engine.runtime import crash_points
-from tests.support.flows import charge, customers, flow, hook
+from tests.support.flows import FETCH, charge, customers, flow, hook, usd
 
 CHARGE = charge("{{ctx.rows}}")
 WAIT = {"id": "wait", "type": "wait", "seconds": 60}
@@ -155,3 +155,44 @@ def test_a_sub_workflows_own_currency_is_no_change_of_price(engine, provider, mo
     run = engine.approve(engine.work(run), "drift")
     provider.fault = declining()
     assert engine.work(api.retry(run.id, by="author")).spent == {"EUR": 5000}
+
+
+def test_a_retry_after_a_canary_sends_nothing_that_was_left_out_or_has_no_room(engine, provider):
+    provider.fault = declining("cus_0")
+    run = engine.submit(flow(CHARGE), rows=customers(5))
+    run = engine.approve(run, parts={"charge": {"limit": {"count": 1}, "rest": "ask"}})
+    run = engine.approve(run, "checkpoint", limit={"count": 2}, exclude=[2], rest="skip")
+    provider.fault = declining()
+    run = engine.work(api.retry(run.id, by="author"))
+    assert (engine.hold(run, "overrun").document["requested"], engine.charged()) == (usd(1, 5000), ["cus_1", "cus_3"])
+    assert (engine.approve(run).state, engine.charged()) == ("partial", ["cus_0", "cus_1", "cus_3"])
+
+
+def test_a_retry_is_held_by_a_revoked_standing_approval_and_then_by_a_spent_budget(engine, provider):
+    bounds = {"ceilings": {"charge": Size(1, {"USD": 5000})}, "budget": Size(1, {"USD": 5000}), "period": "month"}
+    until = timezone.now() + timedelta(days=1)
+    standing = api.request_standing(
+        flow(CHARGE), name="a", requester="author", submitters=["author"], expires_at=until, **bounds
+    )
+    api.sign_standing(standing, approvers=[api.Approver("approver", timezone.now(), "page")])
+    provider.fault = declining("cus_0")
+    run = engine.work(engine.submit(flow(CHARGE), rows=customers(1)))
+    engine.work(engine.submit(flow(CHARGE), rows=[{"customer": "other"}]))
+    api.close_standing(standing, by="approver")
+    provider.fault = declining()
+    run = engine.approve(engine.work(api.retry(run.id, by="author")), "drift")
+    assert (engine.hold(run).kind, engine.charged()) == ("budget", ["other"])
+
+
+def test_a_row_that_a_look_missed_needs_its_own_approval_after_a_retry(engine, provider, monkeypatch):
+    read = FETCH | {"for_each": "{{ctx.pages}}", "query": {"page": "{{ctx.item}}"}}
+    workflow = flow(read, charge("{{nodes.fetch.items}}", args={"customer": "seen", "amount_cents": 100}))
+    get = type(api.catalog().get("http.GET"))
+    with monkeypatch.context() as patch:
+        send = get.send
+        patch.setattr(get, "send", lambda *args: Failed("No.") if args[2].key.endswith("-0-0") else send(*args))
+        run = engine.work(api.submit(workflow, {"pages": [1, 2]}, submitter="author", look_first=True))
+    assert (run.state, run.error) == ("awaiting_approval", "")
+    assert engine.approve(run, "plan").state == "partial"
+    run = engine.work(api.retry(run.id, by="author"))
+    assert (engine.hold(run, "overrun").document["requested"], engine.charged()) == (usd(1, 100), ["seen"])
