@@ -1,6 +1,6 @@
 """Failed and doubtful items, grouped by their cause."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from django.db.models import Count, Min, Q
@@ -20,11 +20,19 @@ class Cause(NamedTuple):
     first: int  # the first item's number, from 1
 
 
+def _calls(steps: Iterable[Step]) -> list[int]:
+    return [step.pk for step in steps if step.type in CALL_TYPES]
+
+
+def has_failed_calls(steps: Iterable[Step]) -> bool:
+    """What a retry would send again. Reads count too, though a run's tally leaves them out."""
+    return Effect.objects.filter(step__in=_calls(steps), state=EffectState.FAILED, superseded=False).exists()
+
+
 def causes_of(steps: Sequence[Step]) -> list[Cause]:
     by_id = {step.pk: step for step in steps}
     troubled = Effect.objects.filter(step__in=list(by_id), state__in=TROUBLE, superseded=False)
-    calls = [step.pk for step in steps if step.type in CALL_TYPES]
-    troubled = troubled.filter(Q(writes=True) | Q(step__in=calls))
+    troubled = troubled.filter(Q(writes=True) | Q(step__in=_calls(steps)))
     groups = troubled.values_list("step", "state", "error").annotate(items=Count("id"), first=Min("index"))
     return [
         Cause(by_id[step], state, error, items, first + 1)

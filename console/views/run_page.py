@@ -15,7 +15,7 @@ from console import runs
 from console.accounts.access import role_required, signed_in
 from console.models.accounts import User
 from console.views.exports import csv_download, download
-from console.views.failures import causes_of
+from console.views.failures import causes_of, has_failed_calls
 from console.views.items import ItemQuery, current_items, page_of
 from console.views.lists import is_poll, render_live
 from console.views.picture import outline_of, picture, plan_of
@@ -77,7 +77,7 @@ def _offered(user: User, run: Run, *, asking: bool) -> dict[str, Verb]:
     fits = {
         "pause": run.state == RunState.RUNNING and not run.stop,
         "resume": run.state == RunState.PAUSED,
-        "retry": over and run.state in (RunState.PARTIAL, RunState.FAILED) and tally["failed"] > 0,
+        "retry": over and run.state in (RunState.PARTIAL, RunState.FAILED) and has_failed_calls(run.steps.all()),
         "reconcile": over and tally["unknown"] > 0,
         "undo": over and tally["succeeded"] > 0 and not run.undoes_id,
         "cancel": not run.ending,

@@ -17,7 +17,7 @@ from console.views.progress import Progress, rate_of
 from engine import api
 from engine.models import Budget, Run
 from tests.support.deciding import approve, charged, open_request, reject
-from tests.support.flows import charge, customers, flow
+from tests.support.flows import FETCH, charge, customers, flow
 from tests.support.holds import invoices
 from tests.support.scriptless import Page
 
@@ -74,6 +74,12 @@ def test_retry_and_undo_act_only_when_posted(partial_run, visit, people, provide
     assert len(charged(provider)) == 4
     assert "4 refunds, $100.00. The run waits for a decision" in act(client, partial_run, "undo").text
     assert provider.refunds == []
+
+
+def test_a_run_whose_read_failed_offers_a_retry(holds, engine, visit, people):
+    run = holds.finish(open_request(engine.submit(flow(FETCH | {"path": "/missing"}, charge(bound=1)))))
+    assert (run.state, run.tally["failed"]) == ("failed", 0)
+    assert "Retry the failures" in Page(visit(people.author), reverse("run", args=[run.pk])).text
 
 
 def test_pause_resume_and_cancel_and_a_refusal_in_words(holds, visit, people, provider):
