@@ -10,7 +10,7 @@ from engine.workflow.sandbox import run_code
 from tests.support.plans import refusal
 
 ROWS = [
-    {"id": "007", "name": " Zoë ", "n": 3, "price": 19.99},
+    {"id": "007", "name": " Café ", "n": 3, "price": 19.99},
     {"id": "b", "name": "A,B", "n": 2**64 + 1, "price": 2.5},
 ]
 PROGRAMS = [
