@@ -106,12 +106,13 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def syntax_advice(text: str, line: int) -> str:
     """Names the usual reasons why a file does not parse, which a parser's own words do not."""
-    lines = text.split("\n", line)[:line]
-    here, before = lines[-1], "".join(lines[-2:])
+    lines = text.split("\n", line + 1)[: line + 1]
+    here, before = lines[:line][-1], "".join(lines[:line][-2:])
+    around = before + "".join(lines[line:])  # some versions of Python blame the comma's line, and some the bracket's
     for found, advice in (
         (here.startswith("```"), "Remove the ``` lines around it."),
         (here.lstrip().startswith(("//", "/*", "#")), "Comments need a YAML file, and start with #."),
-        (re.search(r",\s*+[\]}]", before), "Remove the comma before the closing bracket."),
+        (re.search(r",\s*+[\]}]", around), "Remove the comma before the closing bracket."),
         ("\u00a0" in before, "There is a no-break space here or just before: type an ordinary one."),
         (re.search("[“”]", here), "Use straight quotes."),
         (here.lstrip(" ").startswith("\t") and text.lstrip()[0] not in "{[", "Indent with spaces, not tabs."),

@@ -31,7 +31,7 @@ class SqliteTransaction(Transaction):
         with self._errors():
             # Neither mode creates a missing file. The lock may be waited for twice: to begin and to commit.
             address = f"{path.as_uri()}?mode={'rw' if writes else 'ro'}"
-            self._connection = sqlite3.connect(address, endpoint.timeout_s / 2, isolation_level=None, uri=True)
+            self._connection = sqlite3.connect(address, timeout=endpoint.timeout_s / 2, isolation_level=None, uri=True)
         self._connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CLOCK_READS)
 
     @contextmanager

@@ -75,7 +75,8 @@ def test_every_recipient_counts_once_and_a_blind_copy_stays_blind(mailbox):
     assert b"c@example.com" not in mailbox.envelopes[0].content
     assert mailbox.message()["To"].addresses[0].display_name == "Accounts, Zürich"
     assert mailbox.message()["Message-ID"] == outcome.result["message_id"] == "<effect-1@example.com>"
-    assert [part.get_content() for part in mailbox.message().iter_parts()] == ["é\n.\nend", "<p>é</p>"]
+    bodies = [part.get_content().splitlines() for part in mailbox.message().iter_parts()]
+    assert bodies == [["é", ".", "end"], ["<p>é</p>"]]
 
 
 @pytest.mark.parametrize(

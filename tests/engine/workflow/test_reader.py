@@ -46,7 +46,7 @@ def test_an_alias_bomb_is_refused_before_it_is_built():
     [
         ("a.json", b'{"a": 1,\n "a": 2}', 'line 2: the key "a" stands twice'),
         ("a.yaml", b"a: 1\nb: 2\na: 3", 'line 3: the key "a" stands twice'),
-        ("a.json", b'{"a": 1,\n}', "line 2, column 1: this is not valid JSON"),
+        ("a.json", b'{"a": 1\n]', "line 2, column 1: this is not valid JSON"),
         ("a.json", b'{"a": 1,\n}', "Remove the comma"),
         ("a.json", b"```json\n{}\n```", "Remove the ``` lines"),
         ("a.json", b"// note\n{}", "Comments need a YAML file"),
