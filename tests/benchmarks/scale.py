@@ -190,7 +190,12 @@ def history(bench, options):
 
     before = look()
     bench.shell(PAST_RUNS)
-    return {"before, ms": before, "after, ms": look()}
+    found = {"before, ms": before, "after, ms": look()}
+    if bench.postgres:  # autovacuum keeps up with a history that grows by the day, but not with one loaded at once
+        with psycopg.connect(bench.planpin.env["DATABASE_URL"], autocommit=True) as database:
+            database.execute("VACUUM ANALYZE")
+        found["after VACUUM ANALYZE, ms"] = look()
+    return found
 
 
 def idle(bench, options):
