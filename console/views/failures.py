@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from django.db.models import Count, Min, Q
 
-from console.views.items import CALL_TYPES
 from engine.models import Effect, EffectState, Step
 
 MOST_CAUSES = 8
@@ -21,7 +20,7 @@ class Cause(NamedTuple):
 
 
 def _calls(steps: Iterable[Step]) -> list[int]:
-    return [step.pk for step in steps if step.type in CALL_TYPES]
+    return [step.pk for step in steps if step.is_call]
 
 
 def has_failed_calls(steps: Iterable[Step]) -> bool:

@@ -18,7 +18,6 @@ SORTS = {
     "smallest": ("Smallest first", ("currency", "amount", "index"), False),
     "recipient": ("Recipient", ("recipient", "index"), False),
 }
-CALL_TYPES = ("effect", "http")
 SHOWN_ELSEWHERE = ("amount", "amount_cents", "currency")
 
 
@@ -57,7 +56,7 @@ class ItemPage:
 def current_items(step: Step) -> QuerySet[Effect]:
     """A model's calls are left out: their arguments are whole conversations, which the node's attempts show."""
     effects = step.effects.filter(superseded=False)
-    return effects if step.type in CALL_TYPES else effects.filter(writes=True)
+    return effects if step.is_call else effects.filter(writes=True)
 
 
 def waiting_items(step: Step) -> QuerySet[Effect]:

@@ -13,7 +13,7 @@ from console.views import brief
 from console.views.failures import Cause, causes_of
 from console.views.graph import Graph
 from console.views.insights import Insights, insights_for, last_run_before
-from console.views.items import CALL_TYPES, ItemPage, ItemQuery, page_of, waiting_items
+from console.views.items import ItemPage, ItemQuery, page_of, waiting_items
 from console.views.picture import Outline, outline_of, picture, plan_of
 from console.views.terms import ListLimit, TermsForm
 from engine import api
@@ -126,7 +126,7 @@ class RequestPage:
 
     @property
     def is_judged_step(self) -> bool:
-        return self.hold.step is not None and self.hold.step.type not in CALL_TYPES
+        return self.hold.step is not None and not self.hold.step.is_call
 
     @cached_property
     def last_output(self) -> str:

@@ -191,6 +191,11 @@ class Step(models.Model):
         return self.node
 
     @property
+    def is_call(self) -> bool:
+        """Its effects are its items, where those of a model, an agent or a task are tries at it."""
+        return self.type in ("effect", "http")
+
+    @property
     def used(self) -> Size:
         return Size.from_json(self.metered)
 

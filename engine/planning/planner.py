@@ -17,11 +17,9 @@ from engine.planning.node_plans import NodePlanner
 from engine.planning.plan import UNKNOWN, Estimate, Plan
 from engine.planning.policy import Rule, evaluate, facts_of
 from engine.planning.sizes import add_spend
-from engine.planning.systems import ConnectionFacts, Systems, action_of, is_older
+from engine.planning.systems import ConnectionFacts, Systems, is_older
 from engine.workflow.nodes import Workflow
 from engine.workflow.templates import Scope
-
-__all__ = ["ConnectionFacts", "Planned", "action_of", "make_plan"]
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def stop_following(run: Run, step: Step, effects: QuerySet[Effect], cause: str) 
     """Leave to a person those of them that are settling. The caller holds the run's lock."""
     settling = effects.filter(state=EffectState.SETTLING, due_at__isnull=False)
     while results := dict(settling.values_list("id", "result")[:CHUNK]):
-        meter = Meter(run, step, run.pins.count(), Budgets(run, [], {}))  # they keep their reservations
+        meter = Meter.without_budgets(run, step)  # they keep their reservations
         for effect in load(Effect.objects.filter(id__in=results)):
             meter.move(effect, EffectState.UNKNOWN, error=cause, result=results[effect.id])
         meter.save()

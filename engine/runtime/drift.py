@@ -37,7 +37,7 @@ def check_for_drift(work: Work) -> None:
 def _has_nothing_to_send(work: Work, step: Step) -> bool:
     """Following a payment that takes days to settle needs no fresh approval."""
     planned = work.plan.node(step.node)
-    if planned is None or step.type not in ("effect", "http"):
+    if planned is None or not step.is_call:
         return planned is None
     unsent = step.tally.get(EffectState.PENDING) or step.tally.get(EffectState.UNKNOWN)
     return not unsent and (step.state == StepState.ACTIVE or not planned.writes)

@@ -51,7 +51,7 @@ def has_effects(run: Run, *states: str) -> bool:
 def final_state(run: Run) -> tuple[RunState, str]:
     """For a run whose nodes have all finished: its state, and what a reader should know about it."""
     steps = list(run.steps.all())
-    calls = [step for step in steps if step.type in ("effect", "http") and step.list_length]
+    calls = [step for step in steps if step.is_call and step.list_length]
     failed_reads = Effect.objects.filter(step__in=calls, state=EffectState.FAILED, superseded=False)
     notes = " ".join(f'node "{step.node}": {step.error}' for step in steps if step.error)
     short = notes or any(step.left_out or step.tally.get(EffectState.FAILED) for step in steps) or failed_reads.exists()

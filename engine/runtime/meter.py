@@ -41,6 +41,11 @@ class Meter:
         self._moves: defaultdict[str, list[list[Any]]] = defaultdict(list)
         self._moment = cache(bulk.moment)
 
+    @classmethod
+    def without_budgets(cls, run: Run, step: Step) -> "Meter":
+        """For moves that neither take a reservation nor give one back."""
+        return cls(run, step, run.pins.count(), Budgets(run, [], {}))
+
     def move(
         self,
         effect: Frozen,

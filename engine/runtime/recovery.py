@@ -1,7 +1,6 @@
 """What a worker does first on a run whose last worker went silent."""
 
 from engine.models import Attempt, AttemptOutcome, Effect, EffectState, HoldKind, RunState, Step, StepState
-from engine.runtime.budgets import Budgets
 from engine.runtime.dispatch.backlog import histories
 from engine.runtime.dispatch.tries import TRIES, Kind
 from engine.runtime.frozen import load
@@ -32,7 +31,7 @@ def _put_in_doubt(work: Work, step: Step) -> None:
     kind = Kind.CRASH if len(effects) == 1 else Kind.SHARED_CRASH
     with work.commit("recover") as run:
         # No budget is touched: a write keeps its reservation, and a read has none.
-        meter = Meter(run, step, run.pins.count(), Budgets(run, [], {}))
+        meter = Meter.without_budgets(run, step)
         for effect in effects:
             meter.move(effect, EffectState.UNKNOWN if effect.writes else EffectState.PENDING, due_at=meter.now)
             meter.attempt(effect, AttemptOutcome.CRASHED, kind, "Its worker went silent.")

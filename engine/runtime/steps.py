@@ -36,7 +36,7 @@ def finish_with_output(work: Work, step: Step, output: Any) -> None:
 
 def skip_step(work: Work, step: Step) -> None:
     """What it did before a retry stays its output."""
-    has_output = step.type in ("effect", "http") and step.effects.filter(state=EffectState.SUCCEEDED).exists()
+    has_output = step.is_call and step.effects.filter(state=EffectState.SUCCEEDED).exists()
     while True:
         with work.commit("skip") as run:
             if not (step.list_length and skip_pending(run, step, step.effects.all(), NOT_NEEDED)):

@@ -178,7 +178,7 @@ def _ending(noted: Json) -> Ending:
 
 def _move(run: Run, step: Step, state: EffectState, result: Json) -> None:
     """Between states that all hold the reservation, so no budget is touched."""
-    meter = Meter(run, step, run.pins.count(), Budgets(run, [], {}))
+    meter = Meter.without_budgets(run, step)
     meter.move(_frozen(step), state, result=result)
     meter.save()
 
