@@ -4,8 +4,8 @@ from django.apps import AppConfig
 from django.conf import settings
 from django.db.backends.signals import connection_created
 
-from console.nudges import Publisher
-from console.sqlite_turns import take_turns
+from console.config.sqlite_write_lock import take_turns
+from console.process.wakeups import Publisher
 from engine.signals import nudged
 
 
@@ -15,7 +15,7 @@ class ConsoleConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("console.approvals.receivers")
-        import_module("console.views.insights")
+        import_module("console.web.insights")
         connection_created.connect(take_turns)
         if settings.CELERY_BROKER_URL:
             nudged.connect(Publisher().nudge, weak=False)

@@ -15,8 +15,8 @@ os.environ["PLANPIN_HOME"] = _home
 if _database := os.environ.get("PLANPIN_TEST_DATABASE_URL"):
     os.environ["DATABASE_URL"] = _database
 
-from console.settings import *  # noqa: E402, F403
-from console.settings import DATABASES  # noqa: E402
+from console.config.settings import *  # noqa: E402, F403
+from console.config.settings import DATABASES  # noqa: E402
 
 # A file, not memory: workers reach it from threads of their own.
 DATABASES["default"]["TEST"] = {"NAME": f"test_planpin_{os.getpid()}" if _database else f"{_home}/test.sqlite3"}

@@ -15,8 +15,8 @@ from django.http import HttpRequest
 from django.shortcuts import render
 from django.urls import reverse
 
-from console import audit
 from console.accounts.people import mail_password_link
+from console.audit import trail
 from console.models.accounts import User
 from console.notifications.notices import queue_mail
 from engine import api
@@ -53,7 +53,7 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
     def send_notification_mail(self, template_prefix: str, user: User, *args: Any, **kwargs: Any) -> None:
         if change := _CHANGES.get(template_prefix.rpartition("/")[2]):
             kind, sentence = change
-            audit.record(user.username, kind, user.username, what=sentence)
+            trail.record(user.username, kind, user.username, what=sentence)
             if settings.EMAIL_CONFIGURED:
                 text = f"{sentence} on your Planpin account, {user}.\n\nIf that was not you, tell an admin at once.\n"
                 queue_mail(user.email, "Your Planpin account has changed", text)

@@ -11,16 +11,16 @@ from django.conf import settings
 from django.db import IntegrityError, transaction
 from django.template.loader import render_to_string
 
-from console import audit
-from console.addresses import address_of
+from console.audit import trail
+from console.config.addresses import address_of
 from console.models.accounts import SetupLink, User
+from console.models.validation import check_model
 from console.notifications.notices import queue_mail
-from console.validation import check_model
-from engine.errors import Conflict
+from engine.core.errors import Conflict
 
 
 def add_user(
-    name: str, email: str, roles: Iterable[str], password: str | None = None, *, by: str = audit.COMMAND_LINE
+    name: str, email: str, roles: Iterable[str], password: str | None = None, *, by: str = trail.COMMAND_LINE
 ) -> User:
     """With no password, the person chooses one through `password_link` or uses single sign-on."""
     user = User(username=name, email=email.strip().lower())
@@ -31,7 +31,7 @@ def add_user(
     check_model(user)
     try:
         with transaction.atomic():
-            audit.save(user, by=by)
+            trail.save(user, by=by)
             if user.is_admin:
                 SetupLink.objects.all().delete()
     except IntegrityError:
@@ -57,16 +57,16 @@ def mail_password_link(user: User, *, invited_by: str = "") -> None:
 
 
 @transaction.atomic
-def change_email(user: User, address: str, *, by: str = audit.COMMAND_LINE) -> None:
+def change_email(user: User, address: str, *, by: str = trail.COMMAND_LINE) -> None:
     user.email = address.strip().lower()
     check_model(user)
-    audit.save(user, by=by)
+    trail.save(user, by=by)
     # allauth's copies would let the old address go on signing in.
     EmailAddress.objects.filter(user=user).delete()
     SocialAccount.objects.filter(user=user).delete()
 
 
 @transaction.atomic
-def remove_second_factors(user: User, *, by: str = audit.COMMAND_LINE) -> None:
+def remove_second_factors(user: User, *, by: str = trail.COMMAND_LINE) -> None:
     Authenticator.objects.filter(user=user).delete()
-    audit.record(by, "second_factor.reset", user.username)
+    trail.record(by, "second_factor.reset", user.username)

@@ -1,6 +1,6 @@
-"""Django's settings for signing in. console/settings.py takes them all."""
+"""Django's settings for signing in. console/config/settings.py takes them all."""
 
-from console.environment import public_url, variable
+from console.config.environment import public_url, variable
 
 ACCOUNT_APPS = [
     "allauth",
@@ -9,7 +9,10 @@ ACCOUNT_APPS = [
     "allauth.socialaccount",
     "allauth.socialaccount.providers.openid_connect",
 ]
-ACCOUNT_MIDDLEWARE = ["console.accounts.strangers.StrangersMiddleware", "allauth.account.middleware.AccountMiddleware"]
+ACCOUNT_MIDDLEWARE = [
+    "console.accounts.upload_limits.StrangersMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
+]
 
 AUTH_USER_MODEL = "console.User"
 AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]

@@ -6,11 +6,11 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from console import audit
 from console.accounts.people import add_user
-from console.addresses import address_of
+from console.audit import trail
+from console.config.addresses import address_of
 from console.models.accounts import SetupLink, User, digest_of
-from engine.errors import Conflict
+from engine.core.errors import Conflict
 from engine.models import Installation
 
 _LIFETIME = timedelta(days=1)
@@ -46,5 +46,5 @@ def set_up(token: str, *, name: str, email: str, password: str, solo: bool) -> U
         raise Conflict("This set-up link has been used or has expired.")
     admin = add_user(name, email, ["admin", "author", "approver"], password, by=name)
     installation.solo = solo
-    audit.save(installation, by=name)
+    trail.save(installation, by=name)
     return admin

@@ -10,7 +10,7 @@ from rest_framework.authentication import BaseAuthentication, get_authorization_
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from console import audit
+from console.audit import trail
 from console.models.accounts import ApiToken, User, digest_of
 
 PREFIX = "planpin_"  # lets secret scanners recognise a leaked token
@@ -18,11 +18,11 @@ _USE_NOTED_EVERY = timedelta(minutes=5)
 
 
 @transaction.atomic
-def issue_token(user: User, name: str, *, by: str = audit.COMMAND_LINE) -> str:
+def issue_token(user: User, name: str, *, by: str = trail.COMMAND_LINE) -> str:
     """Returns the token itself, which is not kept."""
     token = PREFIX + secrets.token_urlsafe(32)
     ApiToken.objects.create(user=user, name=name, token_hash=digest_of(token))
-    audit.record(by, "token.issued", user.username, name=name)
+    trail.record(by, "token.issued", user.username, name=name)
     return token
 
 
@@ -32,7 +32,7 @@ def revoke_tokens(tokens: QuerySet[ApiToken], *, by: str) -> int:
     for token in live:
         token.revoked_at = timezone.now()
         token.save(update_fields=["revoked_at"])
-        audit.record(by, "token.revoked", token.user.username, name=token.name)
+        trail.record(by, "token.revoked", token.user.username, name=token.name)
     return len(live)
 
 

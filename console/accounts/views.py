@@ -22,7 +22,7 @@ from console.accounts.forms import SetupForm, TokenForm
 from console.accounts.throttle import throttled
 from console.accounts.tokens import issue_token, revoke_tokens
 from console.models.accounts import ROLES
-from engine.errors import PlanpinError
+from engine.core.errors import PlanpinError
 
 
 @public

@@ -7,8 +7,8 @@ from django import forms
 from console.admin.forms import JsonBox, RowForm, code_box
 from engine.actions.custom.definition import EXAMPLE, Definition, read_definition
 from engine.actions.protocol import ActionClass
-from engine.data import Json
-from engine.errors import Invalid
+from engine.core.data import Json
+from engine.core.errors import Invalid
 
 SECTIONS: Any = [
     (None, {"fields": ["action_id", "summary", "noun", "review"]}),

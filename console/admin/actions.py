@@ -11,14 +11,14 @@ from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 
-from console import audit
 from console.admin.action_form import SECTIONS, ActionForm
 from console.admin.base import Audited
 from console.admin.forms import problems_shown, uploaded
 from console.admin.panel import site
+from console.audit import trail
 from engine.actions.custom.definition import read_definition
 from engine.actions.custom.openapi import draft_actions
-from engine.errors import Invalid
+from engine.core.errors import Invalid
 from engine.models import CustomAction
 from engine.workflow.reader import read_document
 
@@ -86,7 +86,7 @@ def _add_drafts(chosen: list[str], *, by: str) -> int:
         read_definition(action_id, definition)
         if CustomAction.objects.filter(action_id=action_id).exists():
             raise Invalid(f"There is already an action {action_id}.")
-        audit.save(CustomAction(action_id=action_id, definition=definition), by=by)
+        trail.save(CustomAction(action_id=action_id, definition=definition), by=by)
     return len(chosen)
 
 

@@ -12,9 +12,9 @@ from django.urls import URLPattern, path, reverse
 from django.utils.functional import cached_property
 from django.views.decorators.http import require_POST
 
-from console import audit
+from console.audit import trail
 from console.templatetags.pages import when
-from engine.errors import PlanpinError
+from engine.core.errors import PlanpinError
 
 if TYPE_CHECKING:  # Django's classes are generic only in their stubs
     _ModelAdmin = admin.ModelAdmin[Any]
@@ -141,10 +141,10 @@ class Audited(Pages):
         return (*self.readonly_fields, *(self.fixed if obj else ()))
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        before = audit.facts_of(obj)
+        before = trail.facts_of(obj)
         self.store(obj, form)
         form.save_m2m()
-        audit.record_change(obj, before, audit.facts_of(obj), by=request.user.get_username())
+        trail.record_change(obj, before, trail.facts_of(obj), by=request.user.get_username())
 
     def store(self, row: Any, form: Any) -> None:
         row.save()
@@ -153,4 +153,4 @@ class Audited(Pages):
         """Done in `save_model`, so that one entry tells of the whole change."""
 
     def delete_model(self, request: HttpRequest, obj: Any) -> None:
-        audit.delete(obj, by=request.user.get_username())
+        trail.delete(obj, by=request.user.get_username())

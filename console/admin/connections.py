@@ -9,12 +9,12 @@ from django.http import HttpRequest, HttpResponseRedirect
 from console.admin.base import Audited
 from console.admin.forms import JsonBox, RowForm, problems_shown, secret_field
 from console.admin.panel import site
-from console.connections import check_connection, probe, provider_named
 from console.models.outbox import Channel
 from console.notifications.channels import set_target
+from console.operations.connections import check_connection, probe, provider_named
 from engine import api
-from engine.data import Json
-from engine.errors import Conflict
+from engine.core.data import Json
+from engine.core.errors import Conflict
 from engine.models import Connection
 
 

@@ -11,7 +11,7 @@ from console.admin.readonly import OfRun, ReadOnly
 from console.approvals.decide import decide
 from console.approvals.wording import headline
 from console.models.approvals import ApprovalRequest, Decision, StandingDecision
-from console.views.request_page import RequestPage
+from console.web.request_page import RequestPage
 
 
 @admin.register(ApprovalRequest, site=site)

@@ -10,8 +10,8 @@ from django.contrib.auth.models import Group
 from django.core.files.uploadedfile import UploadedFile
 from django.db.models import QuerySet
 
-from engine.errors import Invalid
-from engine.limits import WORKFLOW_BYTES
+from engine.core.errors import Invalid
+from engine.core.limits import WORKFLOW_BYTES
 from engine.workflow.reader import read_json
 
 if TYPE_CHECKING:  # Django's classes are generic only in their stubs

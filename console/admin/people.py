@@ -9,7 +9,6 @@ from django.contrib.auth.models import Group
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
-from console import audit
 from console.accounts.people import mail_password_link, password_link
 from console.accounts.setup import lock_installation
 from console.accounts.tokens import revoke_tokens
@@ -17,9 +16,10 @@ from console.admin.base import Audited
 from console.admin.forms import RowBoxes, RowForm
 from console.admin.panel import site
 from console.admin.readonly import ReadOnly
+from console.audit import trail
 from console.models.accounts import ROLES, ApiToken, User
 from console.models.approvals import Deadlines
-from engine.errors import Conflict
+from engine.core.errors import Conflict
 from engine.models import PolicyRule
 
 ROLE_FIELDS = [f"is_{role}" for role in ROLES]
@@ -88,7 +88,7 @@ class Users(Audited):
             messages.success(request, f"An invitation is on its way to {obj.email}.")
             return self.response_post_save_add(request, obj)
         # With no mail, the admin must carry the invitation. This is the only time that a link is shown.
-        audit.record(by, "invitation.shown", obj.username)
+        trail.record(by, "invitation.shown", obj.username)
         context = {**site.each_context(request), "pages": self, "invited": obj, "link": password_link(obj)}
         return TemplateResponse(request, "admin/invitation.html", context)
 
@@ -100,7 +100,7 @@ class Users(Audited):
             raise Conflict("A link can be mailed only to an active user, and only when mail is set up.")
         by = request.user.get_username()
         mail_password_link(user, invited_by="" if user.last_login else by)
-        audit.record(by, "password_link.mailed", user.username)
+        trail.record(by, "password_link.mailed", user.username)
         return f"A link is on its way to {user.email}."
 
 
@@ -143,9 +143,9 @@ class Groups(Audited):
 
 def _set_members(group: Group, members: set[User], *, by: str) -> None:
     for user in members ^ set(User.objects.filter(groups=group)):
-        before = audit.facts_of(user)
+        before = trail.facts_of(user)
         (user.groups.add if user in members else user.groups.remove)(group)
-        audit.record_change(user, before, audit.facts_of(user), by=by)
+        trail.record_change(user, before, trail.facts_of(user), by=by)
 
 
 @admin.register(ApiToken, site=site)

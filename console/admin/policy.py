@@ -15,9 +15,9 @@ from console.models.accounts import User
 from console.models.workflows import SavedWorkflow
 from console.templatetags.pages import money
 from engine import api
-from engine.limits import SIGNED_INTEGER
+from engine.core.limits import SIGNED_INTEGER
+from engine.core.money import currency_code, major_text, parse_amount
 from engine.models import Budget, Connection, PolicyRule
-from engine.planning.money import currency_code, major_text, parse_amount
 from engine.planning.policy import check_rule
 
 

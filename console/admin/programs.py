@@ -10,10 +10,10 @@ from django.http import HttpRequest
 from console.admin.base import Audited
 from console.admin.forms import JsonBox, RowForm, problems_shown, uploaded
 from console.admin.panel import site
-from console.connections import is_variable_name
+from console.operations.connections import is_variable_name
 from engine.actions.catalog import ModuleSource
 from engine.actions.modules.manifest import read_module
-from engine.errors import Invalid
+from engine.core.errors import Invalid
 from engine.models import Connection, Module, Runner
 from engine.workflow.reader import read_document
 

@@ -17,7 +17,7 @@ from django.utils.text import capfirst
 from console.admin.base import Pages
 from console.admin.panel import site
 from console.templatetags.pages import when
-from engine.data import printable
+from engine.core.data import printable
 from engine.models import Run
 from engine.models.fields import JsonText
 

@@ -12,8 +12,8 @@ from console.admin.panel import site
 from console.admin.readonly import OfRun, ReadOnly
 from console.models.audit import AuditEntry
 from console.models.outbox import Message
+from engine.core.money import format_money
 from engine.models import Attempt, Effect, Event, Hold, Pin, Run, Step
-from engine.planning.money import format_money
 
 
 @admin.register(Run, site=site)

@@ -9,9 +9,9 @@ from django.http import HttpRequest
 from console.admin.base import Pages
 from console.admin.forms import RowForm, code_box, problems_shown
 from console.admin.panel import site
-from console.authoring.saved import save_workflow
 from console.models.workflows import SavedWorkflow
-from engine.errors import Conflict
+from console.workflows.saved import save_workflow
+from engine.core.errors import Conflict
 
 
 class WorkflowForm(RowForm):

@@ -8,16 +8,16 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console.addresses import address_of
 from console.api import shapes
 from console.api.base import Endpoint, documented, found
 from console.api.paging import PageQuery, Pager, page_of
 from console.api.shapes import Shape, passed
 from console.approvals import eligibility, wording
 from console.approvals.decide import decide
+from console.config.addresses import address_of
 from console.models.approvals import ApprovalRequest
 from engine import api
-from engine.data import Json
+from engine.core.data import Json
 from engine.models import HoldKind, HoldState
 from engine.planning.plan import Plan
 from engine.planning.terms import OUTCOMES

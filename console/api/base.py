@@ -17,7 +17,7 @@ from rest_framework.views import APIView
 from console.api.shapes import Error, Shape
 from console.approvals.errors import Forbidden
 from console.models.accounts import User
-from engine.data import Json
+from engine.core.data import Json
 from engine.workflow.reader import read_json
 
 M = TypeVar("M", bound=Model)

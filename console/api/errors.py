@@ -11,8 +11,8 @@ from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
 from console.approvals.errors import Forbidden, NeedsProof
-from engine.data import Json, printable
-from engine.errors import Invalid, MissingKey, PlanpinError, Problem
+from engine.core.data import Json, printable
+from engine.core.errors import Invalid, MissingKey, PlanpinError, Problem
 
 log = logging.getLogger(__name__)
 

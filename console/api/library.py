@@ -12,10 +12,10 @@ from console.api import shapes
 from console.api.base import Endpoint, documented, found
 from console.api.paging import PageQuery, Pager, page_of
 from console.api.shapes import Shape, passed
-from console.authoring.saved import latest_versions, save_workflow
+from console.workflows.saved import latest_versions, save_workflow
 from engine import api
 from engine.actions.protocol import ActionClass
-from engine.data import printable
+from engine.core.data import printable
 
 
 class Action(Shape):

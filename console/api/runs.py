@@ -8,17 +8,17 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console import runs
-from console.addresses import address_of
 from console.api import shapes
 from console.api.base import Endpoint, StrictJSONParser, documented, found
 from console.api.paging import PageQuery, Pager, page_of
 from console.api.shapes import Shape, passed
 from console.api.submission import TAKES, read_submission
-from console.authoring.saved import latest_document
+from console.config.addresses import address_of
+from console.runs import commands
+from console.workflows.saved import latest_document
 from engine import api, models
-from engine.data import Json
-from engine.errors import Invalid
+from engine.core.data import Json
+from engine.core.errors import Invalid
 
 STATES = [state for state in models.RunState.values if state != models.RunState.DRAFT]
 KEY_LENGTH = 255
@@ -91,7 +91,7 @@ class Plans(Endpoint):
         submission = read_submission(request)
         if submission.look_first:
             raise Invalid("look_first: a plan calls nothing outside. Submit a run to look first.")
-        document, name = runs.resolve(submission.workflow)
+        document, name = commands.resolve(submission.workflow)
         plan = api.plan(document, submission.inputs, submitter=self.user.username, name=name, saved=latest_document)
         return Response(plan.to_json())
 
@@ -115,7 +115,7 @@ class Runs(Endpoint):
         """Plan a workflow and submit it. The same Idempotency-Key gives the same run; with another body, 409."""
         key = _idempotency_key(request)
         given = read_submission(request)
-        run = runs.start(self.user, given.workflow, given.inputs, idempotency_key=key, look_first=given.look_first)
+        run = commands.start(self.user, given.workflow, given.inputs, idempotency_key=key, look_first=given.look_first)
         return Response(_run_json(run.pk), 201)
 
 
@@ -130,7 +130,7 @@ def acting(verb: str, description: str) -> type[Endpoint]:
     class Act(Endpoint):
         @documented(f"{verb}_run", Run, description=description)
         def post(self, request: Request, run_id: UUID) -> Response:
-            run = runs.act(self.user, found(models.Run.objects.all(), "run", pk=run_id), verb)
+            run = commands.act(self.user, found(models.Run.objects.all(), "run", pk=run_id), verb)
             return Response(_run_json(run.pk))
 
     return Act

@@ -6,8 +6,8 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from console.models.approvals import Signature
-from engine import limits
-from engine.data import Json
+from engine.core import limits
+from engine.core.data import Json
 
 Shape = serializers.Serializer[Any]
 

@@ -13,10 +13,10 @@ from console.api.paging import PageQuery, Pager, page_of
 from console.api.shapes import Shape, passed
 from console.approvals import standing as standings
 from engine import api
-from engine.data import Json
-from engine.errors import Invalid, Problem
+from engine.core.data import Json
+from engine.core.errors import Invalid, Problem
+from engine.core.sizes import Size
 from engine.models import Budget, StandingApproval
-from engine.planning.sizes import Size
 
 
 class StandingSummary(Shape):

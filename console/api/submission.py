@@ -11,12 +11,12 @@ from rest_framework.request import Request
 
 from console.api.base import checked
 from console.api.shapes import OBJECT, TEXT, Shape, by_name, passed
-from engine import limits
-from engine.data import Json, printable
-from engine.errors import Invalid
-from engine.workflow.files import read_files, read_input
+from engine.core import limits
+from engine.core.data import Json, printable
+from engine.core.errors import Invalid
+from engine.tables.input_files import read_files, read_input
+from engine.tables.table import TableOptions
 from engine.workflow.reader import read_document, read_json
-from engine.workflow.tables.table import TableOptions
 
 _FILE: Json = {"type": "object", "properties": {"name": TEXT, "base64": TEXT, "options": OBJECT}}
 

@@ -6,14 +6,14 @@ from uuid import UUID
 from django.db import transaction
 from django.utils import timezone
 
-from console.approvals import telling
+from console.approvals import notify
 from console.approvals.eligibility import Panel, panel_of, signatures
 from console.approvals.wording import names_text, noun_of, outcome_text, size_text
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision, Signature
 from engine import api
-from engine.data import data_digest, printable
-from engine.errors import Conflict, Invalid
+from engine.core.data import data_digest, printable
+from engine.core.errors import Conflict, Invalid
 
 Via = Literal["page", "link", "api", "admin"]
 Proof = Literal["link", "sign_in", "second_factor"]
@@ -139,7 +139,7 @@ def _approve(request: ApprovalRequest, made: Decision, grant: api.Grant, *, prop
         comments = "\n".join(signature.comment for signature in counted if signature.comment)
         api.grant(request.hold, grant, approvers=approvers, comment=comments)
     elif changed:
-        telling.ask(request, "changed")
+        notify.ask(request, "changed")
     return made
 
 

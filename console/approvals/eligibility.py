@@ -11,7 +11,7 @@ from django.db.models import F, QuerySet
 from console.approvals.errors import Forbidden, NeedsProof
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision, Signature
-from engine.data import Json
+from engine.core.data import Json
 from engine.models import HoldState, Installation, PolicyRule
 
 S = TypeVar("S", bound=Signature)

@@ -1,4 +1,4 @@
-from engine.errors import PlanpinError
+from engine.core.errors import PlanpinError
 
 
 class Forbidden(PlanpinError):

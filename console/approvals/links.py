@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from console.addresses import address_of
+from console.config.addresses import address_of
 from console.models.accounts import User, digest_of
 from console.models.approvals import ApprovalRequest, Link
 

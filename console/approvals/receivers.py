@@ -6,7 +6,7 @@ from django.db.models.signals import m2m_changed, post_delete, post_save
 from django.dispatch import receiver
 from django.utils import timezone
 
-from console.approvals import telling
+from console.approvals import notify
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Deadlines, Decision, Link
 from console.models.outbox import Message
@@ -28,7 +28,7 @@ def open_request(hold: Hold, **_: object) -> None:
     )
     request.schedule()
     request.save(force_insert=True)
-    telling.ask(request, "opened")
+    notify.ask(request, "opened")
 
 
 @receiver(hold_closed)
@@ -37,12 +37,12 @@ def close_request(hold: Hold, **_: object) -> None:
     request.hold, request.due_at = hold, None
     request.save(update_fields=["due_at"])
     request.messages.filter(state=Message.State.WAITING, claimed_at=None).update(state=Message.State.DROPPED)
-    telling.request_closed(request)
+    notify.request_closed(request)
 
 
 @receiver(run_ended)
 def tell_of_run(run: Run, **_: object) -> None:
-    telling.run_ended(run)
+    notify.run_ended(run)
 
 
 @receiver(run_erased)

@@ -8,22 +8,23 @@ from uuid import UUID
 from django.db import transaction
 from django.utils import timezone
 
-from console import audit, runs
-from console.addresses import address_of
 from console.approvals.decide import Proof, Via, checked_comment
 from console.approvals.eligibility import Panel
 from console.approvals.errors import Forbidden
 from console.approvals.wording import moment_text, names_text, size_text
-from console.authoring.saved import latest_document
+from console.audit import trail
+from console.config.addresses import address_of
 from console.models.accounts import User
 from console.models.approvals import Signature, StandingDecision
 from console.notifications import notices
 from console.notifications.notices import Notice
+from console.runs import commands
+from console.workflows.saved import latest_document
 from engine import api
-from engine.data import printable
-from engine.errors import Conflict, Invalid, Problem
+from engine.core.data import printable
+from engine.core.errors import Conflict, Invalid, Problem
+from engine.core.sizes import Size
 from engine.models import Budget, StandingApproval
-from engine.planning.sizes import Size
 
 State = StandingApproval.State
 
@@ -39,8 +40,8 @@ def request(
     expires_at: datetime,
 ) -> StandingApproval:
     """Ask for the latest version of a saved workflow to run unattended, within these bounds."""
-    runs.require_author(user)
-    document, name = runs.resolve(name)
+    commands.require_author(user)
+    document, name = commands.resolve(name)
     authors = set(User.objects.with_role("author").values_list("username", flat=True))
     if strangers := [printable(submitter, 150) for submitter in submitters if submitter not in authors]:
         raise Invalid(Problem("submitters", f'no active author is named "{stranger}"') for stranger in strangers)
@@ -89,7 +90,7 @@ def decide(
         made = standing.decisions.create(
             user=by, decision=decision, digest=digest, comment=comment, via=via, proof=proof
         )
-        audit.record(by.username, "standing.decided", str(standing), decision=decision, digest=digest, via=via)
+        trail.record(by.username, "standing.decided", str(standing), decision=decision, digest=digest, via=via)
         counted.append(made)
 
     if not approves:
@@ -171,7 +172,7 @@ def _conclude(standing: StandingApproval, by: User, word: str, paragraphs: list[
 
 def _publish(standing: StandingApproval, by: User, word: str, paragraphs: list[str]) -> Notice:
     """Put it in the audit trail and tell the channels. Returns the notice, for mail."""
-    audit.record(by.username, f"standing.{word}", str(standing), standing=str(standing.pk), digest=standing.digest)
+    trail.record(by.username, f"standing.{word}", str(standing), standing=str(standing.pk), digest=standing.digest)
     heading = f"Standing approval {word}"
     url = address_of("standing", standing.pk)
     notice = Notice(f"{heading}: {standing.workflow_name}", heading, paragraphs, list(_facts(standing)), url, "See it")

@@ -13,10 +13,10 @@ from console.approvals.wording import (
 )
 from console.models.approvals import ApprovalRequest
 from console.notifications.notices import Notice
-from engine.data import Json
+from engine.core.data import Json
+from engine.core.money import format_spend
+from engine.core.sizes import Size
 from engine.models import Hold, HoldKind
-from engine.planning.money import format_spend
-from engine.planning.sizes import Size
 
 LISTED = 10
 _OCCASIONS = {"opened": "Approval needed", "changed": "Changed, and needs your approval", "reminder": "Still waiting"}

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from engine.data import Json
+from engine.core.data import Json
+from engine.core.sizes import Size
 from engine.models import Hold, HoldKind, HoldState
 from engine.planning.plan import Estimate
-from engine.planning.sizes import Size
 from engine.planning.wording import WRITES, count_words, size_words
 
 

@@ -7,7 +7,7 @@ import typer
 
 from console.cli import connections, demo, keys, mcp, operations, people, plan, runners, serve, submit, verify
 from console.cli.failures import explain
-from console.environment import variable
+from console.config.environment import variable
 
 app = typer.Typer(
     name="planpin",

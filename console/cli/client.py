@@ -5,9 +5,9 @@ from typing import Any
 
 import urllib3
 
-from console import environment
-from engine.data import dumps
-from engine.errors import Conflict, Invalid, PlanpinError
+from console.config import environment
+from engine.core.data import dumps
+from engine.core.errors import Conflict, Invalid, PlanpinError
 
 # Planning a million rows happens inside the request.
 TIMEOUT = urllib3.Timeout(connect=10, read=900)

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from console.cli.failures import harmless
-from console.startup import open_database
-from engine.errors import Invalid, PlanpinError
+from console.config.startup import open_database
+from engine.core.errors import Invalid, PlanpinError
 
 app = typer.Typer(help="Add and test the outside systems that workflows may call.", no_args_is_help=True)
 
@@ -33,8 +33,8 @@ def add(
     """Add a connection."""
     secret = _read_secret() if secret_stdin else ""
     open_database()
-    from console import audit
-    from console.connections import add_connection
+    from console.audit import trail
+    from console.operations.connections import add_connection
     from engine.workflow.reader import read_json
 
     settings = read_json(os.fsencode(options), "--options", 1024 * 1024)
@@ -45,7 +45,7 @@ def add(
         name,
         provider,
         base_url,
-        by=audit.COMMAND_LINE,
+        by=trail.COMMAND_LINE,
         secret=secret,
         secret_env=secret_env,
         rate=rate,
@@ -78,7 +78,7 @@ def list_() -> None:
 def test(name: Name) -> None:
     """Try a connection, writing nothing."""
     open_database()
-    from console.connections import probe
+    from console.operations.connections import probe
     from engine.models import Connection
 
     connection = Connection.objects.filter(name=name).first()

@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 
 import typer
 
-from console.environment import DEFAULT_PORT
-from console.startup import open_database, start_django
-from console.stopping import stop_on_signals
-from engine.errors import PlanpinError
+from console.config.environment import DEFAULT_PORT
+from console.config.startup import open_database, start_django
+from console.process.shutdown import stop_on_signals
+from engine.core.errors import PlanpinError
 
 WELCOME = """
 Planpin's demo is at {url}
@@ -25,8 +25,8 @@ def demo(
     ] = None,
 ) -> None:
     """Try Planpin with practice money and sample accounts."""
-    from console import server
     from console.demo.world import practice_world
+    from console.process import server
 
     stop_on_signals()
     # Loopback only: whoever reaches the demo can sign in as its admin.
@@ -42,7 +42,7 @@ def demo(
     with practice_world(url) as world:
         start_django("console.demo.settings")
         from console.demo import fence, seed
-        from console.working import working
+        from console.process.worker import working
 
         fence.fence_sockets({urlsplit(world.provider.url).port or 0, world.mailbox.port})
         open_database()

@@ -3,7 +3,7 @@
 import re
 import sqlite3
 
-from engine.errors import Invalid, PlanpinError
+from engine.core.errors import Invalid, PlanpinError
 
 FAILED, WRONG_CALL = 1, 2
 
@@ -23,7 +23,7 @@ def explain(error: Exception) -> tuple[int, str]:
 def _explain_foreign(error: Exception) -> str:
     from django.db import Error as DatabaseError
 
-    from console.logs import redact
+    from console.config.logs import redact
 
     cause = redact(str(error).strip().partition("\n")[0])
     if isinstance(error, DatabaseError | sqlite3.Error):

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from engine import limits
-from engine.errors import Invalid, Problem
+from engine.core import limits
+from engine.core.errors import Invalid, Problem
 
 Inputs = Annotated[
     list[str] | None,

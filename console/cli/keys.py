@@ -4,9 +4,9 @@ import os
 
 import typer
 
-from console.environment import home
-from console.startup import open_database
-from engine.errors import PlanpinError
+from console.config.environment import home
+from console.config.startup import open_database
+from engine.core.errors import PlanpinError
 
 app = typer.Typer(help="Show and rotate the keys that sign pins.", no_args_is_help=True)
 
@@ -24,7 +24,7 @@ def show() -> None:
 def rotate() -> None:
     """Sign new pins with a new key. Old pins still verify."""
     open_database()
-    from console import audit
+    from console.audit import trail
     from engine import api
 
     folder = home() / "keys"
@@ -32,5 +32,5 @@ def rotate() -> None:
     if os.name == "posix" and os.geteuid() == 0 and any(key.stat().st_uid for key in folder.glob("signing-*")):
         raise PlanpinError(f"Run this as the user who owns {folder}, or the server cannot read the new key.")
     key_id = api.rotate_key()
-    audit.record(audit.COMMAND_LINE, "signing_key.rotated", key_id)
+    trail.record(trail.COMMAND_LINE, "signing_key.rotated", key_id)
     print(f"The key {key_id} now signs. Take a backup, and copy the keys folder to Planpin's other machines.")

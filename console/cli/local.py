@@ -8,18 +8,18 @@ from typing import Any
 
 from console.cli.inputs import read_document_at, read_file, split_inputs, values_of
 from console.cli.plan_compare import read_plan
-from engine import limits
 from engine.actions.catalog import ModuleSource, load_catalog
 from engine.actions.modules.manifest import read_module
-from engine.data import Json
-from engine.errors import Invalid
+from engine.core import limits
+from engine.core.data import Json
+from engine.core.errors import Invalid
 from engine.planning.plan import Plan
 from engine.planning.planner import make_plan
-from engine.workflow.files import read_input
+from engine.tables.input_files import read_input
+from engine.tables.table import TableOptions
 from engine.workflow.inputs import resolve_inputs
 from engine.workflow.parse import parse
 from engine.workflow.reader import read_document, with_lines
-from engine.workflow.tables.table import TableOptions
 
 SUFFIXES = (".yaml", ".yml", ".json")
 

@@ -12,8 +12,8 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from console.cli.client import Client
-from engine.data import Json
-from engine.errors import PlanpinError
+from engine.core.data import Json
+from engine.core.errors import PlanpinError
 
 INSTRUCTIONS = (
     "Planpin runs workflows that move money or touch many records, and never runs more than people have approved. "

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from console import environment, startup
 from console.cli.failures import harmless
-from engine.errors import Invalid, PlanpinError
+from console.config import environment, startup
+from engine.core.errors import Invalid, PlanpinError
 
 Archive = Annotated[Path, typer.Argument(metavar="FILE", help="The archive, such as planpin.tar.gz.")]
 
@@ -16,7 +16,7 @@ Archive = Annotated[Path, typer.Argument(metavar="FILE", help="The archive, such
 def doctor() -> None:
     """Check the installation, and say what to mend."""
     startup.start_django()
-    from console.logs import redact
+    from console.config.logs import redact
     from console.operations.doctor import examine
 
     faulty = []
@@ -52,7 +52,7 @@ def backup(file: Archive) -> None:
 
 def restore(file: Archive) -> None:
     """Fill an empty installation from a backup."""
-    from console import backends
+    from console.config import backends
     from console.operations import backups
     from console.operations.dumps import dumps_for
 
@@ -62,12 +62,12 @@ def restore(file: Archive) -> None:
     manifest = backups.restore(home, dumps_for(backends.database(environment.variable("DATABASE_URL"), home)), file)
 
     startup.start_django()
-    from console import audit
+    from console.audit import trail
     from console.operations.switch import set_writes_stopped
 
     startup.open_database()
     # They are stopped already. This tells the audit trail and the status page why.
-    set_writes_stopped(True, by=audit.COMMAND_LINE, reason=f"Restored from a backup made at {manifest['made_at']}.")
+    set_writes_stopped(True, by=trail.COMMAND_LINE, reason=f"Restored from a backup made at {manifest['made_at']}.")
     print(
         f"Restored the backup made at {manifest['made_at']}.\n"
         "All writes are stopped, because it cannot know what was sent after that. Compare its unfinished runs\n"
@@ -83,14 +83,14 @@ def erase(
     startup.open_database()
     from django.utils import timezone
 
-    from console import audit
+    from console.audit import trail
     from engine import api
 
     runs = list(api.erasable(timezone.now() - timedelta(days=older_than)).values_list("id", flat=True))
     if dry_run:
         print(f"Runs whose data would be erased: {len(runs):,}")
         return
-    audit.record(audit.COMMAND_LINE, "runs.erased", f"older than {older_than} days", count=len(runs))
+    trail.record(trail.COMMAND_LINE, "runs.erased", f"older than {older_than} days", count=len(runs))
     for run_id in runs:
-        api.erase(run_id, by=audit.COMMAND_LINE)
+        api.erase(run_id, by=trail.COMMAND_LINE)
     print(f"Runs whose data was erased: {len(runs):,}")

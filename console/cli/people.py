@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from console.startup import open_database
-from engine.errors import PlanpinError
+from console.config.startup import open_database
+from engine.core.errors import PlanpinError
 
 if TYPE_CHECKING:
     from console.models.accounts import User
@@ -57,10 +57,10 @@ def token(name: Name) -> None:
 def link(name: Name) -> None:
     """Print a link with which a person chooses a new password."""
     user = _find(name)
-    from console import audit
     from console.accounts import people
+    from console.audit import trail
 
-    audit.record(audit.COMMAND_LINE, "password_link.printed", user.username)
+    trail.record(trail.COMMAND_LINE, "password_link.printed", user.username)
     print(people.password_link(user))
 
 

@@ -9,7 +9,7 @@ import typer
 
 from console.cli import inputs as given
 from console.cli.failures import harmless
-from engine.errors import Invalid, PlanpinError
+from engine.core.errors import Invalid, PlanpinError
 
 
 def plan(

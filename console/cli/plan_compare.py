@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from engine import limits
 from engine.actions.protocol import ActionClass
-from engine.errors import Invalid, Problem
-from engine.planning.money import format_spend
+from engine.core import limits
+from engine.core.errors import Invalid, Problem
+from engine.core.money import format_spend
+from engine.core.values import shown
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.wording import noun_of, size_words
 from engine.workflow.reader import read_json
-from engine.workflow.values import shown
 
 
 def read_plan(data: bytes, name: str) -> Plan:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from engine.errors import Invalid, Problem
-from engine.planning.money import currency_code, format_money, format_spend, parse_amount
+from engine.core.errors import Invalid, Problem
+from engine.core.money import currency_code, format_money, format_spend, parse_amount
+from engine.core.values import shown
 from engine.planning.plan import Plan
 from engine.planning.wording import count_words, noun_of
-from engine.workflow.values import shown
 
 _LIMIT = re.compile(r"\s*(\S+?)\s*([A-Za-z]{3})?\s*")
 

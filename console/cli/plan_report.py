@@ -10,7 +10,7 @@ from rich.text import Text
 
 from console.cli.plan_compare import changes
 from engine.actions.protocol import ActionClass
-from engine.planning.money import format_spend
+from engine.core.money import format_spend
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.wording import count_words, noun_of, size_words, spend_words
 

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from console.startup import open_database
-from engine.errors import Conflict, Invalid
+from console.config.startup import open_database
+from engine.core.errors import Conflict, Invalid
 
 app = typer.Typer(help="Register programs that may work on tasks.", no_args_is_help=True)
 
@@ -28,9 +28,9 @@ def add(
     if program is None:
         raise Invalid(f'There is no program "{command[0]}" that this user can run.')
     open_database()
-    from console import audit
-    from console.connections import is_variable_name
-    from console.validation import check_model
+    from console.audit import trail
+    from console.models.validation import check_model
+    from console.operations.connections import is_variable_name
     from engine.models import Runner
 
     if not all(map(is_variable_name, env or ())):
@@ -42,7 +42,7 @@ def add(
     runner = Runner(name=name, command=command, environment=env or [], action_class=action_class)
     runner.timeout_s = timeout or runner.timeout_s
     check_model(runner)
-    audit.save(runner, by=audit.COMMAND_LINE)
+    trail.save(runner, by=trail.COMMAND_LINE)
     print(f"Added the runner {name}.")
 
 

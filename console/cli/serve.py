@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from console.environment import DEFAULT_PORT, LOOPBACK_HOSTS, variable
-from console.startup import await_database
-from console.stopping import end_on_next_signal, stop_on_signals
+from console.config.environment import DEFAULT_PORT, LOOPBACK_HOSTS, variable
+from console.config.startup import await_database
+from console.process.shutdown import end_on_next_signal, stop_on_signals
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def serve(
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Leave the work to `planpin worker`.")] = False,
 ) -> None:
     """Run the console and a worker."""
-    from console import server
+    from console.process import server
 
     stop_on_signals()
     listener = server.listen(host, port)
@@ -38,7 +38,7 @@ def serve(
     from django.db import connection
 
     from console.accounts.setup import setup_link
-    from console.working import working
+    from console.process.worker import working
 
     link = setup_link()
     connection.close()
@@ -57,7 +57,7 @@ def worker() -> None:
     from django.conf import settings
     from django.db import connection
 
-    from console.working import working
+    from console.process.worker import working
 
     connection.close()
     with working() as crew:
@@ -65,7 +65,7 @@ def worker() -> None:
             log.info("The worker has started. With no CELERY_BROKER_URL it finds runs by its sweep alone.")
             threading.Event().wait()
 
-        from console.celery import consume
+        from console.config.celery import consume
         from engine import tasks
 
         tasks.crews.append(crew)

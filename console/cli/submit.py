@@ -14,8 +14,8 @@ import typer
 
 from console.cli import inputs as given
 from console.cli.failures import harmless
-from engine.data import Json
-from engine.errors import Invalid, PlanpinError
+from engine.core.data import Json
+from engine.core.errors import Invalid, PlanpinError
 
 if TYPE_CHECKING:
     from console.cli.client import Client

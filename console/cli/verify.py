@@ -7,7 +7,7 @@ import typer
 
 from console.cli.failures import harmless
 from console.cli.inputs import read_file
-from engine.errors import Invalid, PlanpinError
+from engine.core.errors import Invalid, PlanpinError
 
 
 def verify(
@@ -15,7 +15,7 @@ def verify(
     key: Annotated[Path, typer.Option(metavar="PEM_FILE", help="The public keys, from `planpin key show`.")],
 ) -> None:
     """Check offline that a receipt is whole and within its pins."""
-    from engine.planning.money import format_spend
+    from engine.core.money import format_spend
     from engine.sealing import verifier
     from engine.sealing.replay import Unsound
 

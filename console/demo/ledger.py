@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from engine.data import Json
+from engine.core.data import Json
 
 KINDS = {"payment_intents": ("pi", "payment_intent"), "refunds": ("re", "refund")}
 _OWNERS = {"payment_intents": "customer", "refunds": "payment_intent"}

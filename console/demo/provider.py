@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote
 
 from console.demo.ledger import KINDS, Answer, Ledger, missing, refusal
 from console.demo.loopback import LoopbackServer
-from engine.data import Json
+from engine.core.data import Json
 
 _SERVER_ERROR = refusal(500, "internal_error", "Something went wrong on our side.", "api_error")
 

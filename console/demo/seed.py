@@ -11,12 +11,9 @@ from pathlib import Path
 
 from django.utils import timezone
 
-from console import runs
 from console.accounts.people import add_user
 from console.approvals import standing
 from console.approvals.decide import decide
-from console.authoring.saved import save_workflow
-from console.connections import add_connection
 from console.demo import support_agent
 from console.demo.world import World
 from console.models.accounts import User
@@ -24,10 +21,13 @@ from console.models.approvals import ApprovalRequest
 from console.models.outbox import Message
 from console.models.schedules import Schedule
 from console.models.workflows import SavedWorkflow
+from console.operations.connections import add_connection
+from console.runs import commands
 from console.schedules.times import times_after
+from console.workflows.saved import save_workflow
 from engine import api
+from engine.core.sizes import Size
 from engine.models import Module
-from engine.planning.sizes import Size
 
 FOLDER = Path(__file__).parent / "examples"
 DOMAIN = "example.com"
@@ -84,7 +84,7 @@ def sign_ahead(name: str, ceilings: dict[str, Size], budget: Size) -> None:
 def _hold_the_story(world: World, name: str) -> None:
     add_connection("crm", "http", world.provider.url, by="admin")
     world.provider.rows = [{"customer": f"cus_{n:05}", "card": "pm_card_visa"} for n in range(1, STORY_ROWS + 1)]
-    request = ApprovalRequest.objects.get(hold__run=runs.start(account("author"), name, {}))
+    request = ApprovalRequest.objects.get(hold__run=commands.start(account("author"), name, {}))
     decide(request.pk, by=account("approver"), decision="approve", digest=request.digest, via="page", proof="sign_in")
     api.work_until_idle()
 

@@ -1,7 +1,7 @@
 """The settings of `planpin demo`. They are the only way to turn on practice, where anyone signs in with a click."""
 
-from console import settings as product
-from console.settings import *  # noqa: F403
+from console.config import settings as product
+from console.config.settings import *  # noqa: F403
 
 PLANPIN_PRACTICE = True
 MIDDLEWARE = [*product.MIDDLEWARE, "console.demo.fence.FenceMiddleware"]

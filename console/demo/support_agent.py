@@ -3,10 +3,10 @@
 import json
 import re
 
-from console.connections import add_connection
 from console.demo.world import World
-from engine.data import Json
-from engine.planning.sizes import Size
+from console.operations.connections import add_connection
+from engine.core.data import Json
+from engine.core.sizes import Size
 
 TITLE = "A support agent that refunds, within bounds"
 SUMMARY = (

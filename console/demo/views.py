@@ -15,7 +15,7 @@ from console.demo.seed import ACCOUNTS, DOMAIN, EXAMPLES, FOLDER
 from console.demo.world import World
 from console.models.accounts import User
 from console.models.workflows import SavedWorkflow
-from engine.data import Json
+from engine.core.data import Json
 
 LETTERS_ON_A_PAGE = 25
 

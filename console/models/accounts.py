@@ -12,7 +12,7 @@ from django.db.models import Q
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from engine.errors import Invalid
+from engine.core.errors import Invalid
 
 ROLES = ("viewer", "author", "approver", "admin")
 

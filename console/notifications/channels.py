@@ -13,8 +13,8 @@ from console.notifications.errors import Undeliverable, Unreachable
 from console.notifications.mail import TIMEOUT_SECONDS, flatten
 from console.notifications.notices import Notice
 from engine import api
-from engine.data import dumps
-from engine.errors import Invalid
+from engine.core.data import dumps
+from engine.core.errors import Invalid
 
 SHORTEST_SECRET = 16
 # Chat services read these as mentions and as links with a label, and users' text must stay text.

@@ -13,18 +13,18 @@ from django.core.mail import EmailMultiAlternatives, get_connection
 from django.core.mail.backends.base import BaseEmailBackend
 from django.template.loader import render_to_string
 
-from console.addresses import address_of
 from console.approvals.eligibility import yet_to_sign
 from console.approvals.links import make_link
 from console.approvals.summary import request_notice
-from console.logs import redact
+from console.config.addresses import address_of
+from console.config.logs import redact
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.models.outbox import Message
 from console.notifications.errors import Undeliverable, Unreachable
 from console.notifications.notices import Notice
 from engine import api
-from engine.data import Json, printable
+from engine.core.data import Json, printable
 from engine.models import HoldState
 
 TIMEOUT_SECONDS = 10

@@ -7,7 +7,7 @@ from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.models.outbox import Channel, Message
 from engine import api
-from engine.data import Json
+from engine.core.data import Json
 from engine.models import Run
 
 

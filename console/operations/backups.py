@@ -11,10 +11,10 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 
-from console.backends import SQLITE_FILE
+from console.config.backends import SQLITE_FILE
 from console.operations.dumps import Dumps
-from engine.data import Json
-from engine.errors import Conflict, Invalid, PlanpinError
+from engine.core.data import Json
+from engine.core.errors import Conflict, Invalid, PlanpinError
 
 FORMAT = 1
 MANIFEST, DATABASE, FILES = "manifest.json", "database", "files"

@@ -14,12 +14,12 @@ from django.core import mail
 from django.db import Error, connection
 
 from console.accounts.setup import needs_setup
-from console.environment import LOOPBACK_HOSTS
+from console.config.environment import LOOPBACK_HOSTS
+from console.config.startup import migrations_pending, sqlite_file_is_missing
 from console.models.accounts import User
 from console.operations import state
-from console.startup import migrations_pending, sqlite_file_is_missing
 from engine import api
-from engine.errors import PlanpinError
+from engine.core.errors import PlanpinError
 from engine.models import Connection, SigningKey
 
 LOW_DISK_BYTES = 1024**3
@@ -72,7 +72,7 @@ def check_disk() -> Finding:
 def check_broker() -> Finding:
     if not settings.CELERY_BROKER_URL:
         return Finding("ok", "None is set. Workers find runs in the database.")
-    from console.celery import app
+    from console.config.celery import app
 
     try:
         with app.connection_for_write() as broker:

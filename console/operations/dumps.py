@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Protocol
 
-from engine.errors import Conflict, PlanpinError
+from engine.core.errors import Conflict, PlanpinError
 
 # A restored database cannot know what was sent after its backup, so no worker may ever see it without this.
 STOP_WRITES = "UPDATE engine_installation SET halted = true"

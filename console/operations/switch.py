@@ -2,7 +2,7 @@
 
 from django.db import transaction
 
-from console import audit
+from console.audit import trail
 from engine import api
 
 
@@ -10,4 +10,4 @@ from engine import api
 def set_writes_stopped(stopped: bool, *, by: str, reason: str = "") -> None:
     api.set_halted(stopped)
     facts = {"reason": reason} if reason else {}
-    audit.record(by, "writes.stopped" if stopped else "writes.resumed", "This installation", **facts)
+    trail.record(by, "writes.stopped" if stopped else "writes.resumed", "This installation", **facts)

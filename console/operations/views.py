@@ -11,7 +11,7 @@ from console.models.audit import AuditEntry
 from console.models.outbox import Message
 from console.operations import state
 from console.operations.switch import set_writes_stopped
-from engine.data import printable
+from engine.core.data import printable
 from engine.models import Hold, HoldState
 
 LISTED_RUNS = 20

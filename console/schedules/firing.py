@@ -13,15 +13,15 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from console import runs
-from console.addresses import address_of
 from console.approvals.wording import moment_text
+from console.config.addresses import address_of
 from console.models.accounts import User
 from console.models.schedules import Firing, Schedule
 from console.notifications.notices import Notice, notify
+from console.runs import commands
 from console.schedules.times import times_after
-from engine.data import printable
-from engine.errors import Conflict, PlanpinError
+from engine.core.data import printable
+from engine.core.errors import Conflict, PlanpinError
 from engine.models import Run
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def _submit(firing: Firing) -> None:
     else:
         try:
             name, inputs = schedule.workflow.name, schedule.inputs
-            _submitted(firing, runs.start(owner, name, inputs, idempotency_key=key, look_first=schedule.look_first))
+            _submitted(firing, commands.start(owner, name, inputs, idempotency_key=key, look_first=schedule.look_first))
         except Conflict:
             log.info("Another worker has submitted %s; the next try finds its run", key)
         except PlanpinError as error:

@@ -3,16 +3,17 @@
 from django.db import transaction
 from django.utils import timezone
 
-from console import audit, runs
-from console.approvals.cover import Cover, cover_of
 from console.approvals.errors import Forbidden
-from console.authoring.saved import latest_document
+from console.approvals.standing_match import Cover, cover_of
+from console.audit import trail
 from console.models.accounts import User
 from console.models.schedules import Schedule
+from console.runs import commands
 from console.schedules.times import times_after
+from console.workflows.saved import latest_document
 from engine import api
-from engine.data import data_digest
-from engine.errors import Conflict, Invalid
+from engine.core.data import data_digest
+from engine.core.errors import Conflict, Invalid
 from engine.planning.plan import Plan
 from engine.workflow.parse import parse
 
@@ -39,7 +40,7 @@ def cover(schedule: Schedule) -> Cover:
 def save(schedule: Schedule, *, by: User) -> Plan:
     """Plans it first, so that a mistake shows now and not at three in the morning."""
     _require(by, schedule, "edit")
-    document, name = runs.resolve(schedule.workflow.name)
+    document, name = commands.resolve(schedule.workflow.name)
     plan = api.plan(document, schedule.inputs, submitter=by.username, name=name, saved=latest_document)
     with transaction.atomic():
         before = Schedule.objects.select_for_update().filter(pk=schedule.pk).first()
@@ -54,7 +55,7 @@ def save(schedule: Schedule, *, by: User) -> Plan:
         schedule.save()
         facts = {"workflow": name, "cron": schedule.cron, "time_zone": schedule.time_zone}
         kind = "schedule.changed" if before else "schedule.added"
-        audit.record(by.username, kind, schedule.name, **facts, inputs=data_digest(schedule.inputs))
+        trail.record(by.username, kind, schedule.name, **facts, inputs=data_digest(schedule.inputs))
     return plan
 
 
@@ -73,7 +74,7 @@ def act(schedule: Schedule, verb: str, *, by: User) -> None:
         _wind(schedule)
         changed = row.filter(next_at=None).update(next_at=schedule.next_at)
     if changed:
-        audit.record(by.username, f"schedule.{verb}d", schedule.name)
+        trail.record(by.username, f"schedule.{verb}d", schedule.name)
 
 
 def _wind(schedule: Schedule) -> None:

@@ -16,17 +16,17 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from console.accounts.access import role_required, signed_in
 from console.approvals.errors import Forbidden
-from console.authoring.fields import as_typed
-from console.authoring.inputs_form import InputsForm
-from console.authoring.previews import PlanPreview
-from console.authoring.saved import latest_versions, read_workflow
 from console.models.schedules import Firing, Schedule
 from console.models.workflows import SavedWorkflow
 from console.schedules import managing
 from console.schedules.times import check_cron, in_words, times_after, zone_names
-from console.views.drafts import keeps_drafts, typed_on
-from engine.data import printable
-from engine.errors import Conflict, Invalid
+from console.web.drafts import keeps_drafts, typed_on
+from console.workflows.fields import as_typed
+from console.workflows.inputs_form import InputsForm
+from console.workflows.previews import PlanPreview
+from console.workflows.saved import latest_versions, read_workflow
+from engine.core.data import printable
+from engine.core.errors import Conflict, Invalid
 
 SHOWN_FIRINGS, SHOWN_WARNINGS = 50, 10
 

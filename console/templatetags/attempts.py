@@ -6,7 +6,7 @@ from typing import NamedTuple
 from django import template
 
 from engine.actions.openai import STEP_CALL, Chat, total_cost
-from engine.data import Json, printable
+from engine.core.data import Json, printable
 from engine.models import Attempt, Effect, EffectState, Run, Step
 from engine.workflow.templates import as_text
 

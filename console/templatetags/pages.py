@@ -9,14 +9,14 @@ from django.utils.html import format_html
 from django.utils.text import slugify
 
 from console.approvals import wording
-from console.views import brief, items
-from console.views.drafts import stamp_of
-from console.views.frame import Frame, frame_for
-from console.views.progress import Progress
-from engine import data
+from console.web import items, request_summary
+from console.web.drafts import stamp_of
+from console.web.frame import Frame, frame_for
+from console.web.progress import Progress
+from engine.core import data
+from engine.core import money as amounts
+from engine.core.sizes import Spend
 from engine.models import Run
-from engine.planning import money as amounts
-from engine.planning.sizes import Spend
 
 register = template.Library()
 
@@ -133,7 +133,7 @@ def plain(minor: int, currency: str) -> str:
 
 @register.filter
 def kind_title(kind: str) -> str:
-    return brief.KIND_TITLES[kind]
+    return request_summary.KIND_TITLES[kind]
 
 
 @register.filter
@@ -145,6 +145,6 @@ register.filter("headline", wording.headline)
 register.filter("size", wording.size_text)
 register.filter("counted", wording.count_text)
 register.filter("names", wording.names_text)
-register.filter("estimate", brief.node_estimate)
+register.filter("estimate", request_summary.node_estimate)
 register.filter("arguments", items.arguments_of)
 register.filter("pairs", items.pairs_of)

@@ -10,8 +10,8 @@ from typing import Any
 from engine.actions.protocol import Endpoint, Failed, RateLimited, Unknown, Unreached
 from engine.actions.secrets import hide, may_hold, safe_cause
 from engine.actions.transport import NotSent, Reply, TooLarge, TransportError
-from engine.limits import NESTING
-from engine.workflow.values import read_float
+from engine.core.limits import NESTING
+from engine.core.values import read_float
 
 Setback = Failed | Unreached | RateLimited | Unknown
 

@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import Any
 
 from engine.actions.protocol import Arguments, BadArgument
-from engine.data import dumps, printable
-from engine.workflow.values import is_whole, nearest
+from engine.core.data import dumps, printable
+from engine.core.values import is_whole, nearest
 
 
 def kind_of(value: Any) -> str:

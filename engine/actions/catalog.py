@@ -11,8 +11,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from engine.actions.protocol import Action, Provider
-from engine.data import Json, dumps, printable
-from engine.errors import Invalid
+from engine.core.data import Json, dumps, printable
+from engine.core.errors import Invalid
 
 logger = logging.getLogger(__name__)
 

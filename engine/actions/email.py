@@ -21,7 +21,7 @@ from engine.actions.protocol import (
 from engine.actions.secrets import safe_cause
 from engine.actions.smtp import Session, read_server
 from engine.actions.transport import network_cause
-from engine.data import Json
+from engine.core.data import Json
 
 _CLOSING = 421
 

@@ -18,8 +18,8 @@ from engine.actions.protocol import (
     Succeeded,
 )
 from engine.actions.requests import Request, accepted_body, check_header_name, encode_headers, perform, with_query
-from engine.data import Json, dumps
-from engine.planning.sizes import Money
+from engine.core.data import Json, dumps
+from engine.core.sizes import Money
 from engine.workflow.keys import METHODS
 
 _READS = ("GET", "HEAD")

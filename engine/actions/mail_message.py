@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from engine.actions.arguments import optional_text, required_text, sendable_text
 from engine.actions.protocol import Arguments, BadArgument
-from engine.workflow.values import shown
+from engine.core.values import shown
 
 RECIPIENT_FIELDS = ("to", "cc", "bcc")
 _ADDRESS = r"(?P<local>[A-Za-z0-9#$&'*+/=?^_`{|}~.-]{1,64})@(?P<domain>[\w-]+(?:\.[\w-]+)*)"

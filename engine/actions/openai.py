@@ -25,8 +25,8 @@ from engine.actions.protocol import (
     Unreached,
 )
 from engine.actions.transport import NoAnswer, NotSent, TooLarge
-from engine.data import Json
-from engine.planning.money import currency_code
+from engine.core.data import Json
+from engine.core.money import currency_code
 
 # A model call's recipient says what it is for: "Step 2 of 4", or the judge's verdict.
 STEP_CALL, JUDGE_CALL = "Step", "Judge"

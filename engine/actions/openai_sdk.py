@@ -10,7 +10,7 @@ import openai
 from engine.actions.protocol import Endpoint
 from engine.actions.requests import header_safe_secret
 from engine.actions.transport import Reply, TransportError, deadline_of, exchange
-from engine.data import Json
+from engine.core.data import Json
 
 # Below this level they log every request, and the SDK its whole conversation.
 for _name in ("openai", "httpx2"):

@@ -8,14 +8,14 @@ from functools import partial
 from typing import Any, Self, TypeVar
 from urllib.parse import unquote_plus
 
-from engine import limits
 from engine.actions.answers import Stop, says_it_failed, value_at
 from engine.actions.arguments import optional_text, refuse_others, whole_number
 from engine.actions.protocol import BadArgument, Endpoint, Failed, RateLimited
 from engine.actions.requests import Request, accepted_body, perform, resolve_url, with_query
 from engine.actions.secrets import safe_cause
 from engine.actions.transport import Reply, response_cap
-from engine.data import dumps
+from engine.core import limits
+from engine.core.data import dumps
 
 T = TypeVar("T")
 

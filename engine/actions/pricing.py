@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from engine import limits
 from engine.actions.protocol import Arguments, BadArgument
 from engine.actions.strict import Strict
-from engine.data import printable
-from engine.planning.money import currency_code, parse_amount, parse_minor
-from engine.planning.sizes import Money
+from engine.core import limits
+from engine.core.data import printable
+from engine.core.money import currency_code, parse_amount, parse_minor
+from engine.core.sizes import Money
+from engine.core.values import plain_name, shown
 from engine.workflow.unknown import Partial
-from engine.workflow.values import plain_name, shown
 
 Unit = Literal["minor", "major"]
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from engine.data import Json
-from engine.planning.sizes import Money
+from engine.core.data import Json
+from engine.core.sizes import Money
 
 Arguments = Mapping[str, Any]
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
-from engine.data import printable
+from engine.core.data import printable
 from engine.workflow.paths import texts_in
 
 HIDDEN = "[secret]"

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from engine.errors import Invalid, Problem
-from engine.workflow.values import join_place
+from engine.core.errors import Invalid, Problem
+from engine.core.values import join_place
 
 _CAUSES = {
     "extra_forbidden": "there is no such key",

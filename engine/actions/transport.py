@@ -22,7 +22,7 @@ from urllib3.exceptions import TimeoutError as LibraryTimeout
 
 from engine.actions.addresses import parse_base, target_of
 from engine.actions.protocol import Endpoint
-from engine.limits import RESPONSE_BYTES
+from engine.core.limits import RESPONSE_BYTES
 
 _CHUNK_BYTES = 64 * 1024
 # A server may close an idle socket just as a call leaves on it, which puts the call in doubt.

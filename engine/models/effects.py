@@ -6,8 +6,8 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from engine.core.sizes import Money
 from engine.models.fields import JsonText
-from engine.planning.sizes import Money
 
 
 class EffectState(models.TextChoices):

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from django import forms
 from django.db import models
 
-from engine.data import dumps
+from engine.core.data import dumps
 
 Stored = TypeVar("Stored", contravariant=True)
 Read = TypeVar("Read", covariant=True)

@@ -7,10 +7,10 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from engine.data import Json
+from engine.core.data import Json
+from engine.core.sizes import Size, add_spend
 from engine.models.effects import EffectState
 from engine.models.fields import JsonText
-from engine.planning.sizes import Size, add_spend
 
 
 class RunState(models.TextChoices):

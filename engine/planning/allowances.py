@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
-from engine.data import Json
-from engine.planning.sizes import Size, Spend
+from engine.core.data import Json
+from engine.core.sizes import Size, Spend
 
 Rest = Literal["skip", "ask"]
 Ranges = tuple[tuple[int, int], ...]

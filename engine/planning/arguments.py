@@ -5,10 +5,10 @@ from urllib.parse import quote
 
 from engine.actions.http import HttpAction
 from engine.actions.protocol import Action
-from engine.errors import Invalid, Problem
+from engine.core.errors import Invalid, Problem
+from engine.core.values import shown
 from engine.workflow.paths import Path, as_authored, split
 from engine.workflow.templates import Binder, Bound, Scope, joined
-from engine.workflow.values import shown
 
 _ADDRESSES = ("args.path", "args.url")
 

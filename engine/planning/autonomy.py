@@ -6,11 +6,11 @@ from fractions import Fraction
 from typing import Any
 
 from engine.actions.protocol import Action
-from engine.data import Json
+from engine.core.data import Json
+from engine.core.money import currency_code, exponent
+from engine.core.sizes import Spend, add_spend
 from engine.planning.calls import has_price
-from engine.planning.money import currency_code, exponent
 from engine.planning.plan import UNKNOWN, Estimate
-from engine.planning.sizes import Spend, add_spend
 from engine.workflow.nodes import AgentNode, JudgedNode, ModelNode, TaskNode
 
 # What one call is taken to read and write at most, unless the model's price says otherwise.

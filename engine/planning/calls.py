@@ -6,18 +6,18 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from engine.actions.protocol import Action, ActionClass, Arguments, BadArgument
-from engine.data import Json
-from engine.errors import Invalid, Problem
+from engine.core.data import Json
+from engine.core.errors import Invalid, Problem
+from engine.core.sizes import Money, Spend, add_spend
+from engine.core.values import at_node, check_size, in_node, item_place, shown
 from engine.planning.arguments import ArgumentBinder, is_http
-from engine.planning.cautions import Cautions, ambiguous_amounts, column_slips
 from engine.planning.items import item_problem, items, list_for
 from engine.planning.plan import UNKNOWN, Estimate, NodePlan
-from engine.planning.sizes import Money, Spend, add_spend
+from engine.planning.warnings import Cautions, ambiguous_amounts, column_slips
 from engine.workflow.nodes import CallNode
 from engine.workflow.paths import is_item, paths_in
 from engine.workflow.templates import Bound, Scope
 from engine.workflow.unknown import NOTHING_KNOWN, NotKnown, Partial
-from engine.workflow.values import at_node, check_size, in_node, item_place, shown
 
 T = TypeVar("T")
 _PROBLEMS_NAMED = 200

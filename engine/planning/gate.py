@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from engine.core.sizes import Size, Spend
 from engine.planning.allowances import Allowance
-from engine.planning.sizes import Size, Spend
 
 
 @dataclass(frozen=True, kw_only=True)

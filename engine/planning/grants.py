@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
-from engine.data import data_digest
-from engine.errors import Invalid
+from engine.core.data import data_digest
+from engine.core.errors import Invalid
+from engine.core.sizes import Size
+from engine.core.values import at_node
 from engine.planning.allowances import Allowance, Ranges, Rest, ranges_through
 from engine.planning.plan import NodePlan
-from engine.planning.sizes import Size
 from engine.planning.terms import Ceiling, Part
-from engine.workflow.values import at_node
 
 
 class Priced(NamedTuple):

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from engine import limits
 from engine.actions.addresses import parse_url
 from engine.actions.protocol import Action, BadArgument
-from engine.errors import Invalid, Problem
+from engine.core import limits
+from engine.core.errors import Invalid, Problem
+from engine.core.values import at_node, in_node, is_whole, item_place, shown
 from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.plan import Item
 from engine.workflow.nodes import CallNode
 from engine.workflow.paths import MISSING, as_authored, split
 from engine.workflow.templates import Scope, render
-from engine.workflow.values import at_node, in_node, is_whole, item_place, shown
 
 _NO_ITEM: Any = {}
 

@@ -8,21 +8,21 @@ from typing import Any
 from engine.actions.catalog import Catalog
 from engine.actions.openai import Chat
 from engine.actions.protocol import Action, ActionClass
-from engine.data import Json
-from engine.errors import Invalid, Problem
+from engine.core.data import Json
+from engine.core.errors import Invalid, Problem
+from engine.core.sizes import Spend
+from engine.core.values import in_node
 from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.autonomy import agent_bounds, model_calls, model_cost
 from engine.planning.calls import CallEstimate, class_of
-from engine.planning.foresight import Foresight
-from engine.planning.input_slips import absent_fields
+from engine.planning.input_checks import absent_fields
+from engine.planning.partial_eval import Foresight
 from engine.planning.plan import UNKNOWN, Estimate, NodePlan
-from engine.planning.sizes import Spend
 from engine.planning.systems import Systems, action_of, tools_of
 from engine.workflow.nodes import AgentNode, CallNode, JudgedNode, ModelNode, Node, TaskNode, WaitNode, Workflow
 from engine.workflow.paths import split
 from engine.workflow.templates import Scope, render
 from engine.workflow.unknown import NOTHING_KNOWN, NotKnown
-from engine.workflow.values import in_node
 from engine.workflow.waits import wait_until
 
 _CONDITIONS_NAMED = 10

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from engine.actions.protocol import ActionClass
-from engine.data import Json
-from engine.planning.sizes import Money, Spend, add_spend
+from engine.core.data import Json
+from engine.core.sizes import Money, Spend, add_spend
 
 T = TypeVar("T")
 Decision = Literal["auto_approve", "require_human", "block"]

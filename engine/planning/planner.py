@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Literal
 
-from engine import limits
 from engine.actions.catalog import Catalog
 from engine.actions.protocol import ActionClass
-from engine.data import Json
-from engine.errors import Invalid, Problem
-from engine.planning.foresight import Foresight
-from engine.planning.input_slips import check_inputs
-from engine.planning.money import format_money
+from engine.core import limits
+from engine.core.data import Json
+from engine.core.errors import Invalid, Problem
+from engine.core.money import format_money
+from engine.core.sizes import add_spend
+from engine.planning.input_checks import check_inputs
 from engine.planning.node_plans import NodePlanner
+from engine.planning.partial_eval import Foresight
 from engine.planning.plan import UNKNOWN, Estimate, Plan
 from engine.planning.policy import Rule, evaluate, facts_of
-from engine.planning.sizes import add_spend
 from engine.planning.systems import ConnectionFacts, Systems, is_older
 from engine.workflow.nodes import Workflow
 from engine.workflow.templates import Scope

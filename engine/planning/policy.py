@@ -7,12 +7,12 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
 from engine.actions.protocol import ActionClass
-from engine.data import Json, printable
-from engine.errors import Invalid, Problem
-from engine.planning.money import currency_code
+from engine.core.data import Json, printable
+from engine.core.errors import Invalid, Problem
+from engine.core.money import currency_code
+from engine.core.sizes import Size, Spend
+from engine.core.values import shown, suggestion
 from engine.planning.plan import Decision, NodePlan, Plan
-from engine.planning.sizes import Size, Spend
-from engine.workflow.values import shown, suggestion
 
 if TYPE_CHECKING:
     from cel import Program

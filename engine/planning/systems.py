@@ -9,12 +9,12 @@ from engine.actions.addresses import is_under
 from engine.actions.catalog import Catalog, UnknownAction
 from engine.actions.openai import Chat
 from engine.actions.protocol import Action, ActionClass
-from engine.data import Json
-from engine.errors import Invalid
+from engine.core.data import Json
+from engine.core.errors import Invalid
+from engine.core.values import at_node, shown, suggestion
 from engine.planning.arguments import is_http
 from engine.workflow.nodes import AgentNode, CallNode, Node, TaskNode, Workflow
 from engine.workflow.paths import TEMPLATE
-from engine.workflow.values import at_node, shown, suggestion
 
 _ONLY_AS_A_NODE = f"{Chat.id} runs only as a model or agent node, whose plan bounds its calls and their cost."
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from engine import limits
-from engine.data import Json, printable
-from engine.errors import Invalid, Problem
+from engine.core import limits
+from engine.core.data import Json, printable
+from engine.core.errors import Invalid, Problem
+from engine.core.money import currency_code
+from engine.core.sizes import Spend
 from engine.planning.allowances import Rest
-from engine.planning.money import currency_code
-from engine.planning.sizes import Spend
 
 OUTCOMES = ("happened", "resend", "unsent")
 _PART_KEYS = ("limit", "exclude", "rest")

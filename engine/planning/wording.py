@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from engine.planning.money import format_spend
+from engine.core.money import format_spend
+from engine.core.sizes import Spend
 from engine.planning.plan import Estimate, Plan
-from engine.planning.sizes import Spend
 
 WRITES = ("write", "writes")
 

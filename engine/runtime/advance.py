@@ -4,7 +4,7 @@ import logging
 
 from django.utils import timezone
 
-from engine.errors import BrokenSeal, Invalid
+from engine.core.errors import BrokenSeal, Invalid
 from engine.models import RunState, StepState
 from engine.runtime.autonomy.tasks import tend_tasks
 from engine.runtime.doubt import stop_following

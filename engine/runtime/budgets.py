@@ -7,10 +7,10 @@ from typing import NamedTuple
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from engine.data import Json
+from engine.core.data import Json
+from engine.core.sizes import Size
 from engine.models import Budget, BudgetUse, Hold, HoldKind, Run
 from engine.planning.plan import Plan
-from engine.planning.sizes import Size
 from engine.runtime import rows
 from engine.runtime.runs import update_run
 

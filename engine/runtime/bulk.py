@@ -12,7 +12,7 @@ from typing import Any
 
 from django.db import connection, models
 
-from engine.data import dumps
+from engine.core.data import dumps
 from engine.runtime.rows import Statement, run
 
 Row = Sequence[Any]

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.db import transaction
 
-from engine.errors import Conflict
+from engine.core.errors import Conflict
 from engine.models import EffectState, HoldKind, HoldState, Installation, Run, RunState, Stop
 from engine.planning.plan import Plan
 from engine.runtime.doubt import followed_doubt, question_about, resume_doubt

@@ -15,7 +15,7 @@ from django.db import connection
 from django.db.models import Q
 from django.utils import timezone
 
-from engine.errors import MissingKey
+from engine.core.errors import MissingKey
 from engine.models import Run, Worker
 from engine.runtime.advance import advance
 from engine.runtime.work import LeaseLost, Work, lease_length

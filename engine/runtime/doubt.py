@@ -7,12 +7,12 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from engine.actions.protocol import Call
-from engine.data import Json
-from engine.errors import Conflict
+from engine.core.data import Json
+from engine.core.errors import Conflict
+from engine.core.sizes import Size
 from engine.models import AttemptOutcome, Connection, Effect, EffectState, Run, Step
 from engine.planning.gate import Demand
 from engine.planning.plan import Plan
-from engine.planning.sizes import Size
 from engine.runtime.budgets import Budgets
 from engine.runtime.dispatch.tries import Kind
 from engine.runtime.frozen import CHUNK, check_seals, load

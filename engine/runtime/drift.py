@@ -2,9 +2,9 @@
 
 from django.utils import timezone
 
+from engine.core.sizes import Size
 from engine.models import EffectState, HoldKind, Step, StepState
 from engine.planning.gate import Demand
-from engine.planning.sizes import Size
 from engine.runtime.frozen import pending_chunks
 from engine.runtime.prices import stale_price
 from engine.runtime.registry import changes

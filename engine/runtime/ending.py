@@ -2,7 +2,7 @@
 
 from django.utils import timezone
 
-from engine.data import printable
+from engine.core.data import printable
 from engine.models import Effect, EffectState, HoldState, Run, RunState, Stop
 from engine.runtime.holds import close_hold
 from engine.runtime.meter import METERED, SKIP_CHUNK, skip_pending

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
 
-from engine import limits
 from engine.actions.catalog import Catalog
 from engine.actions.protocol import Action
-from engine.data import data_digest, dumps, printable
-from engine.errors import Invalid, Problem
+from engine.core import limits
+from engine.core.data import data_digest, dumps, printable
+from engine.core.errors import Invalid, Problem
 from engine.models import Effect, EffectState, Run, Step
 from engine.planning.items import items, list_for
 from engine.planning.plan import Item

@@ -9,10 +9,10 @@ from operator import attrgetter
 from django.db.models import QuerySet
 
 from engine.actions.protocol import Call
-from engine.errors import BrokenSeal
+from engine.core.errors import BrokenSeal
+from engine.core.sizes import Money, Size
 from engine.models import Effect, EffectState, Step
 from engine.models.effects import effect_key
-from engine.planning.sizes import Money, Size
 from engine.runtime import bulk
 from engine.sealing.keys import MasterKey
 

@@ -5,11 +5,11 @@ from collections import Counter
 from django.db.models import Q
 from django.utils import timezone
 
+from engine.core.money import format_money
+from engine.core.sizes import Size
 from engine.models import EffectState, HoldKind, Step
 from engine.planning.allowances import Allowance
 from engine.planning.gate import Demand, Excess, gate
-from engine.planning.money import format_money
-from engine.planning.sizes import Size
 from engine.runtime.frozen import CHUNK, check_seals, pending_chunks
 from engine.runtime.meter import skip_pending
 from engine.runtime.work import Suspend, Work

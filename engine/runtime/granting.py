@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from django.db import transaction
 
-from engine.data import Json, printable
-from engine.errors import Conflict
+from engine.core.data import Json, printable
+from engine.core.errors import Conflict
 from engine.models import EffectState, Hold, HoldKind, HoldState, RunState, Step, Stop
 from engine.planning.allowances import Allowance
 from engine.planning.plan import Plan

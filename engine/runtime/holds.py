@@ -6,14 +6,14 @@ from dataclasses import replace
 from django.db import transaction
 from django.utils import timezone
 
-from engine.data import Json, data_digest
-from engine.errors import Conflict, Invalid
+from engine.core.data import Json, data_digest
+from engine.core.errors import Conflict, Invalid
+from engine.core.sizes import Size
 from engine.models import Hold, HoldKind, HoldState, Run, RunState, Step
 from engine.planning.allowances import total_of
 from engine.planning.gate import Demand, Excess
 from engine.planning.plan import Plan
 from engine.planning.policy import Verdict, evaluate, facts_of
-from engine.planning.sizes import Size
 from engine.runtime.pins import Approver, VerifiedPin
 from engine.runtime.registry import rules
 from engine.runtime.runs import append_event, lock_run, update_run

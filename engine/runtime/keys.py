@@ -7,8 +7,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.conf import settings
 from django.db import transaction
 
-from engine.data import Json
-from engine.errors import MissingKey
+from engine.core.data import Json
+from engine.core.errors import MissingKey
 from engine.models import Installation, SigningKey
 from engine.sealing import signatures
 from engine.sealing.keys import KeyFolder, MasterKey

@@ -8,10 +8,10 @@ from typing import Any
 from django.db.models import QuerySet, Value
 from django.utils import timezone
 
-from engine.data import dumps, printable
-from engine.errors import BrokenSeal
+from engine.core.data import dumps, printable
+from engine.core.errors import BrokenSeal
+from engine.core.sizes import Size, add_spend
 from engine.models import Attempt, Effect, EffectState, OnceKey, Run, Step
-from engine.planning.sizes import Size, add_spend
 from engine.runtime import bulk, rows
 from engine.runtime.budgets import Budgets
 from engine.runtime.frozen import Figures, Frozen

@@ -2,7 +2,8 @@
 
 from django.utils import timezone
 
-from engine.errors import Invalid
+from engine.core.errors import Invalid
+from engine.core.values import in_node
 from engine.models import EffectState, Step, StepState
 from engine.planning.plan import NodePlan
 from engine.runtime.autonomy.trying import Tried, try_node
@@ -13,7 +14,6 @@ from engine.runtime.work import Suspend, Work
 from engine.workflow.conditions import holds
 from engine.workflow.nodes import CallNode, Node, TransformNode, WaitNode
 from engine.workflow.transforms import run_transform
-from engine.workflow.values import in_node
 from engine.workflow.waits import wait_until
 
 

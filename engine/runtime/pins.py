@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from engine.data import Json
-from engine.errors import BrokenSeal, Conflict
+from engine.core.data import Json
+from engine.core.errors import BrokenSeal, Conflict
 from engine.models import Installation, Pin, Run
 from engine.planning.allowances import Allowance
 from engine.runtime import keys

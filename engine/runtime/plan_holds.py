@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from engine.data import Json, data_digest
+from engine.core.data import Json, data_digest
+from engine.core.sizes import Size, max_spend
 from engine.models import HoldKind, Run, RunState, Step
 from engine.planning.allowances import Allowance, ranges_through, total_of
 from engine.planning.grants import planned_allowance, within_limit
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.policy import evaluate, facts_of
-from engine.planning.sizes import Size, max_spend
 from engine.planning.terms import Ceiling
 from engine.runtime.ending import end_run
 from engine.runtime.holds import open_hold, verdict_at

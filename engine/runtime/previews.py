@@ -4,15 +4,15 @@ import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from engine.data import Json, data_digest
-from engine.errors import Conflict, Invalid
+from engine.core.data import Json, data_digest
+from engine.core.errors import Conflict, Invalid
+from engine.core.money import format_money
+from engine.core.sizes import Size, max_spend
 from engine.models import EffectState, Hold, HoldKind, Step
 from engine.planning.allowances import Allowance, ranges_through, total_of
 from engine.planning.grants import Priced, Selection, refuse, select, within_limit
-from engine.planning.money import format_money
 from engine.planning.plan import Plan
 from engine.planning.policy import Verdict
-from engine.planning.sizes import Size, max_spend
 from engine.planning.terms import Ceiling, Part, Terms
 from engine.runtime import bulk
 from engine.runtime.frozen import CHUNK

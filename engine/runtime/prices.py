@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from engine.actions.catalog import Catalog
 from engine.actions.protocol import Action, BadArgument
+from engine.core.sizes import Money
 from engine.models import Step
-from engine.planning.sizes import Money
 from engine.runtime.frozen import Frozen
 from engine.workflow.nodes import CallNode, Workflow
 

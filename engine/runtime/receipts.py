@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from django.utils import timezone
 
-from engine.data import Json, dumps
+from engine.core.data import Json, dumps
 from engine.models import Run
 from engine.runtime import keys
 from engine.runtime.pins import pin_json

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from engine.data import data_digest
-from engine.errors import BrokenSeal
+from engine.core.data import data_digest
+from engine.core.errors import BrokenSeal
 from engine.models import EffectState, Step, StepState
 from engine.runtime import bulk
 from engine.runtime.frozen import CHUNK

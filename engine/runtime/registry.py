@@ -10,7 +10,7 @@ from django.conf import settings
 
 from engine.actions.catalog import Catalog, ModuleSource, load_catalog
 from engine.actions.protocol import ActionClass, Endpoint
-from engine.data import Json, data_digest, dumps
+from engine.core.data import Json, data_digest, dumps
 from engine.models import Connection, CustomAction, Installation, Module, PolicyRule, Runner
 from engine.planning.plan import Plan
 from engine.planning.planner import Planned, make_plan

@@ -7,8 +7,8 @@ from django.db import transaction
 from django.db.models import Case, Exists, OuterRef, QuerySet, TextField, Value, When
 from django.utils import timezone
 
-from engine.data import Json
-from engine.errors import Conflict
+from engine.core.data import Json
+from engine.core.errors import Conflict
 from engine.models import Attempt, Effect, EffectState, Event, HoldKind, Run, RunSource
 from engine.models.runs import ENDED
 from engine.runtime.meter import SKIP_CHUNK

@@ -4,7 +4,7 @@ import uuid
 
 from django.db import transaction
 
-from engine.errors import Conflict
+from engine.core.errors import Conflict
 from engine.models import Effect, EffectState, HoldState, Run, RunState, Step, StepState
 from engine.planning.plan import Plan
 from engine.runtime import bulk

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db import transaction
 from django.utils import timezone
 
-from engine.data import Json
+from engine.core.data import Json
 from engine.models import Event, Run
 from engine.runtime import rows
 from engine.sealing.canonical import timestamp

@@ -4,8 +4,8 @@ from typing import NoReturn
 
 from django.db.models import Min, Q
 
+from engine.core.money import format_money
 from engine.models import Budget, EffectState, HoldKind, Step
-from engine.planning.money import format_money
 from engine.runtime.budgets import budget_used, measure
 from engine.runtime.dispatch import breaker
 from engine.runtime.dispatch.dispatcher import Dispatcher, Lull

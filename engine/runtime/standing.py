@@ -8,15 +8,15 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from engine.data import Json, data_digest, printable
-from engine.errors import Conflict, Invalid, Problem
+from engine.core.data import Json, data_digest, printable
+from engine.core.errors import Conflict, Invalid, Problem
+from engine.core.sizes import Size, max_spend
 from engine.models import Budget, PolicyRule, Run, StandingApproval, Step
 from engine.models.runs import ENDED
 from engine.planning.allowances import Allowance, total_of
 from engine.planning.grants import within_limit
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.policy import Verdict
-from engine.planning.sizes import Size, max_spend
 from engine.planning.terms import Ceiling
 from engine.runtime import keys
 from engine.runtime.holds import require_quorum, verdict_at

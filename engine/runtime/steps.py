@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 from django.utils import timezone
 
-from engine.data import printable
+from engine.core.data import printable
 from engine.models import EffectState, Run, RunState, Step, StepState
 from engine.runtime.ending import end_run
 from engine.runtime.meter import skip_pending

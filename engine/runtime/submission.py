@@ -9,8 +9,8 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from engine.data import Json, data_digest, printable
-from engine.errors import Conflict, Invalid
+from engine.core.data import Json, data_digest, printable
+from engine.core.errors import Conflict, Invalid
 from engine.models import Effect, Run, RunSource, RunState, Step
 from engine.planning.plan import Plan
 from engine.runtime.crash_points import crash_point

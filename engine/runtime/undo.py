@@ -4,8 +4,8 @@ import json
 import uuid
 from collections import Counter, defaultdict
 
-from engine.data import Json
-from engine.errors import Conflict
+from engine.core.data import Json
+from engine.core.errors import Conflict
 from engine.models import EffectState, HoldKind, Run, RunState, Step
 from engine.planning.plan import Plan
 from engine.runtime import bulk

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from django.db.models import Min, QuerySet
 from django.utils import timezone
 
-from engine.errors import Conflict, Invalid
+from engine.core.errors import Conflict, Invalid
 from engine.models import Effect, EffectState, RunState, Step, Stop
 from engine.runtime.dispatch.dispatcher import Dispatcher
 from engine.runtime.dispatch.results import LONGEST_SETTLING, NEVER_SETTLED

@@ -13,12 +13,12 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from engine.actions.protocol import Action
-from engine.data import Json, data_digest
-from engine.errors import BrokenSeal
+from engine.core.data import Json, data_digest
+from engine.core.errors import BrokenSeal
+from engine.core.sizes import Size
 from engine.models import Run, Step
 from engine.planning.gate import SpendLimit
 from engine.planning.plan import NodePlan, Plan
-from engine.planning.sizes import Size
 from engine.runtime import holds, rows
 from engine.runtime.crash_points import crash_point
 from engine.runtime.keys import master_key

@@ -1,6 +1,6 @@
 """Each of a run's events names the one before it, so none can be changed or dropped unnoticed."""
 
-from engine.data import Json
+from engine.core.data import Json
 from engine.sealing.canonical import digest
 
 

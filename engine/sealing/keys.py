@@ -11,7 +11,7 @@ from cryptography.fernet import Fernet, InvalidToken
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from engine.errors import BrokenSeal, MissingKey
+from engine.core.errors import BrokenSeal, MissingKey
 from engine.sealing.signatures import key_id
 
 

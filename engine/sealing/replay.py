@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from engine import limits
-from engine.data import Json
+from engine.core import limits
+from engine.core.data import Json
 from engine.planning.allowances import Allowance
 
 _RESERVED = ("sending", "settling", "unknown")

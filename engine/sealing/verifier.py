@@ -10,8 +10,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from engine.data import Json
-from engine.errors import Invalid
+from engine.core.data import Json
+from engine.core.errors import Invalid
 from engine.sealing.canonical import canonical
 from engine.sealing.chain import event_hash
 from engine.sealing.replay import Replay, Unsound

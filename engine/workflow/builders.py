@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from engine.data import Json
-from engine.errors import Invalid
+from engine.core.data import Json
+from engine.core.errors import Invalid
+from engine.core.values import join_place, nearest, shown
 from engine.workflow.conditions import check_form, tested
 from engine.workflow.nodes import (
     AgentNode,
@@ -19,7 +20,6 @@ from engine.workflow.nodes import (
 from engine.workflow.paths import TEMPLATE, is_item, paths_in, written
 from engine.workflow.references import References
 from engine.workflow.sandbox import check_code
-from engine.workflow.values import join_place, nearest, shown
 
 _HTTP_ARGUMENTS = ("path", "url", "query", "headers", "body", "paging")
 

@@ -6,10 +6,10 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from engine.errors import Invalid, Problem
+from engine.core.errors import Invalid, Problem
+from engine.core.values import read_float, shown
 from engine.workflow.paths import TEMPLATE, split
 from engine.workflow.templates import Scope, as_text, render
-from engine.workflow.values import read_float, shown
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _OPERATOR = re.compile(r"==|!=|<=|>=|<|>")

@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from engine.data import Json
-from engine.errors import Problem
+from engine.core.data import Json
+from engine.core.errors import Problem
+from engine.core.values import join_place, nearest, plain_name, shown, suggestion
 from engine.workflow.keys import CAPABILITIES, NODE_TYPES, Key
 from engine.workflow.paths import inside
-from engine.workflow.values import join_place, nearest, plain_name, shown, suggestion
 
 _NEAR = 0.82
 # What other workflow languages call a key.

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from engine.data import Json, printable
-from engine.errors import Invalid, Problem
+from engine.core.data import Json, printable
+from engine.core.errors import Invalid, Problem
+from engine.core.values import check_value, is_whole, shown
 from engine.workflow.nodes import Workflow
-from engine.workflow.values import check_value, is_whole, shown
 
 _TYPES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "string": ("text", lambda value: isinstance(value, str)),

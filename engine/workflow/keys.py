@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engine import limits
-from engine.data import Json
-from engine.workflow.values import is_whole
+from engine.core import limits
+from engine.core.data import Json
+from engine.core.values import is_whole
 
 LONGEST_ID = 200
 _DAY_S = 86_400

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from engine.data import Json
+from engine.core.data import Json
 
 
 @dataclass(frozen=True, kw_only=True)

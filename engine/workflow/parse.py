@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engine import limits
-from engine.data import Json
-from engine.errors import Invalid, Problem
-from engine.planning.money import currency_code
+from engine.core import limits
+from engine.core.data import Json
+from engine.core.errors import Invalid, Problem
+from engine.core.money import currency_code
+from engine.core.values import check_value, shown
 from engine.workflow.builders import NodeBuilder
 from engine.workflow.fields import Report, read_fields
 from engine.workflow.keys import LONGEST_ID, NAME, NODE, NODE_TYPES, TYPE, WORKFLOW
@@ -16,7 +17,6 @@ from engine.workflow.nodes import AgentNode, CallNode, Capabilities, Node, Trans
 from engine.workflow.paths import INPUTS_NODE, written
 from engine.workflow.reader import too_large
 from engine.workflow.references import References, Surroundings
-from engine.workflow.values import check_value, shown
 
 Saved = Callable[[str], Json | None]
 _DEEPEST_SUBWORKFLOW = 10

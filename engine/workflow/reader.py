@@ -7,10 +7,10 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from engine import limits
-from engine.data import Json
-from engine.errors import Invalid, Problem
-from engine.workflow.values import TOO_DEEP, check_value, read_float, syntax_advice
+from engine.core import limits
+from engine.core.data import Json
+from engine.core.errors import Invalid, Problem
+from engine.core.values import TOO_DEEP, check_value, read_float, syntax_advice
 from engine.workflow.yaml_reader import YamlReader, repeated_key
 
 

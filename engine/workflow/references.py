@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from engine.core.values import shown, suggestion
 from engine.workflow.fields import Report
 from engine.workflow.paths import INPUTS_NODE, TEMPLATE, Path, is_item, rewrite, split, texts_in, written
-from engine.workflow.values import shown, suggestion
 
 _NOT_A_PATH = re.compile(r"""[\[\]|'"*]|\s[-+/]\s""")
 _UNCLOSED = re.compile(r"\{\s*+(ctx|nodes)\.\w")

@@ -8,10 +8,10 @@ import threading
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from engine import limits
-from engine.data import dumps, printable
-from engine.errors import Invalid, Problem
-from engine.workflow.values import TOO_DEEP, TOO_LARGE, at_node, check_value
+from engine.core import limits
+from engine.core.data import dumps, printable
+from engine.core.errors import Invalid, Problem
+from engine.core.values import TOO_DEEP, TOO_LARGE, at_node, check_value
 
 if TYPE_CHECKING:
     from pydantic_monty import Monty, MontySession

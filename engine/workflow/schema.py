@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from engine import limits
-from engine.data import Json
+from engine.core import limits
+from engine.core.data import Json
 from engine.workflow.keys import NODE, NODE_TYPES, TYPE, WORKFLOW, Key
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from engine import limits
-from engine.data import Json
-from engine.errors import Invalid, Problem
+from engine.core import limits
+from engine.core.data import Json
+from engine.core.errors import Invalid, Problem
+from engine.core.values import TOO_LARGE, LongNumber
 from engine.workflow.nodes import CallNode, Node
 from engine.workflow.paths import MISSING, Path, as_authored, follow, inside, is_item, split
 from engine.workflow.unknown import NotKnown, Partial
-from engine.workflow.values import TOO_LARGE, LongNumber
 
 Bound = Callable[[Any], Any]  # from the item of a fan-out to the rendered value
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from engine.data import Json
-from engine.errors import Invalid
+from engine.core.data import Json
+from engine.core.errors import Invalid
+from engine.core.values import check_size, in_node
 from engine.workflow.inputs import mismatches
 from engine.workflow.nodes import TransformNode
 from engine.workflow.paths import INPUTS_NODE
 from engine.workflow.sandbox import run_code
 from engine.workflow.templates import Scope, render
-from engine.workflow.values import check_size, in_node
 
 
 def run_transform(node: TransformNode, scope: Scope) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from engine.data import Json
+from engine.core.data import Json
 
 
 class NotKnown(Exception):

@@ -3,10 +3,10 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from engine.errors import Invalid, Problem
+from engine.core.errors import Invalid, Problem
+from engine.core.values import in_node, shown
 from engine.workflow.nodes import WaitNode
 from engine.workflow.templates import Scope, render
-from engine.workflow.values import in_node, shown
 
 LONGEST_WAIT_S = 366 * 24 * 3600
 

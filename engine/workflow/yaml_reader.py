@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from engine import limits
-from engine.errors import Invalid, Problem
-from engine.workflow.values import TOO_DEEP, read_float, shown, syntax_advice
+from engine.core import limits
+from engine.core.errors import Invalid, Problem
+from engine.core.values import TOO_DEEP, read_float, shown, syntax_advice
 
 _CONSTANTS = {"": None, "~": None} | {
     spelling: value

@@ -6,7 +6,7 @@ import threading
 from urllib.parse import urlsplit
 
 from engine.actions.protocol import Action, Provider, Succeeded
-from engine.planning.sizes import Money
+from engine.core.sizes import Money
 from tests.benchmarks.calls import pay
 
 

@@ -1,8 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from console.authoring.editor import STARTER
-from console.authoring.saved import save_workflow
+from console.workflows.editor import STARTER
+from console.workflows.saved import save_workflow
 from engine.models import Run
 from tests.support.people import team
 

@@ -5,7 +5,7 @@ from django.urls import reverse
 
 from console.approvals import standing
 from console.approvals.links import make_link
-from console.views.urls import urlpatterns
+from console.web.urls import urlpatterns
 from tests.support.deciding import approve, rule
 from tests.support.holds import Holds, invoices
 from tests.support.people import people  # noqa: F401

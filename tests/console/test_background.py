@@ -3,19 +3,19 @@ import uuid
 
 import pytest
 
-from console import nudges
-from console.chores import Chores
+from console.process import wakeups
+from console.process.periodic import Chores
 from tests.support.services import eventually
 
 
 def test_a_broker_that_hangs_never_holds_up_the_caller():
     release, sent = threading.Event(), []
-    publisher = nudges.Publisher(lambda run_id: (release.wait(), sent.append(run_id)))
-    for number in range(nudges.BACKLOG * 2):
+    publisher = wakeups.Publisher(lambda run_id: (release.wait(), sent.append(run_id)))
+    for number in range(wakeups.BACKLOG * 2):
         publisher.nudge(number)
     assert sent == []
     release.set()
-    eventually(lambda: len(sent) >= nudges.BACKLOG)
+    eventually(lambda: len(sent) >= wakeups.BACKLOG)
 
 
 def test_nudges_go_on_after_the_broker_has_failed(caplog):
@@ -26,7 +26,7 @@ def test_nudges_go_on_after_the_broker_has_failed(caplog):
             raise ConnectionError("refused")
         sent.append(run_id)
 
-    publisher, later = nudges.Publisher(send), uuid.uuid4()
+    publisher, later = wakeups.Publisher(send), uuid.uuid4()
     for run_id in [*lost, later]:
         publisher.nudge(run_id)
     eventually(lambda: sent == [later])

@@ -18,19 +18,19 @@ from django.urls import URLResolver, get_resolver, reverse
 from django.utils import timezone
 from django.utils.regex_helper import normalize
 
-from console import runs
 from console.accounts.tokens import issue_token
 from console.approvals import standing
 from console.approvals.links import make_link
-from console.authoring.saved import save_workflow
 from console.models.accounts import ROLES, User
 from console.models.approvals import ApprovalRequest
 from console.models.schedules import Schedule
-from console.views.request_page import seal_of
+from console.runs import commands
+from console.web.request_page import seal_of
+from console.workflows.saved import save_workflow
 from engine import api
-from engine.data import dumps
+from engine.core.data import dumps
+from engine.core.sizes import Size
 from engine.models import Connection, Installation
-from engine.planning.sizes import Size
 from tests.support.flows import charge, customers, flow
 from tests.support.people import person
 
@@ -167,7 +167,7 @@ def world(db, settings, provider):
     people = {role: person(role, role, password="a password") for role in ROLES} | {"roleless": person("roleless")}
     author = people["author"]
     saved = save_workflow("pay", dumps(flow(charge("{{ctx.rows}}"))), by="author").workflow
-    run = runs.start(author, "pay", {"rows": customers(1)})
+    run = commands.start(author, "pay", {"rows": customers(1)})
     request, size = ApprovalRequest.objects.get(), Size(1, {"USD": 5000})
     signed = standing.request(
         author,

@@ -7,8 +7,8 @@ import pytest
 from django.db import connection
 from django.urls import reverse
 
-from console import backends, environment, logs
-from engine.errors import Invalid
+from console.config import backends, environment, logs
+from engine.core.errors import Invalid
 from tests.support.services import Planpin
 
 

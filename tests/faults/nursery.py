@@ -10,10 +10,16 @@ import sys
 
 import django
 
-PRELOADED = ["console.cli", "console.celery", "console.working", "celery.apps.worker", "engine.actions.stripe.sdk"]
+PRELOADED = [
+    "console.cli",
+    "console.config.celery",
+    "console.process.worker",
+    "celery.apps.worker",
+    "engine.actions.stripe.sdk",
+]
 
 if __name__ == "__main__":
-    os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
+    os.environ["DJANGO_SETTINGS_MODULE"] = "console.config.settings"
     django.setup()
     for module in PRELOADED:
         importlib.import_module(module)

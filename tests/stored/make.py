@@ -13,9 +13,9 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from console.backends import SQLITE_FILE
+from console.config.backends import SQLITE_FILE
+from console.config.startup import open_database
 from console.demo.provider import PracticeProvider
-from console.startup import open_database
 from tests.support.flows import FETCH, charge, customers, flow
 
 
@@ -35,10 +35,10 @@ def fill(provider):
     from django.apps import apps
     from django.utils import timezone
 
-    from console import runs
     from console.accounts.people import add_user
-    from console.authoring.saved import save_workflow
-    from console.connections import add_connection
+    from console.operations.connections import add_connection
+    from console.runs import commands
+    from console.workflows.saved import save_workflow
     from engine import api
 
     author, _ = (add_user(role, f"{role}@example.com", [role]) for role in ("author", "approver"))
@@ -46,7 +46,7 @@ def fill(provider):
         add_connection(name, kind, provider.url, by="admin", secret="sk_test_stored", rate=0)
     save_workflow("billing", json.dumps(flow(FETCH, charge(bound=1))), by="author")
     provider.rows = customers(4)
-    finished, held = (runs.start(author, "billing", {}) for _ in range(2))
+    finished, held = (commands.start(author, "billing", {}) for _ in range(2))
     approve(finished)
     approve(finished, exclude=[1])
     api.rotate_key()

@@ -6,8 +6,8 @@ from datetime import datetime
 
 import time_machine
 
+from console.config.startup import open_database
 from console.demo.provider import PracticeProvider
-from console.startup import open_database
 from tests.stored.make import approve
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from console.backends import SQLITE_FILE
+from console.config.backends import SQLITE_FILE
 from engine.sealing.verifier import read_public_keys, verify
 from tests.support.services import Planpin
 

@@ -1,8 +1,8 @@
 """Runs that wait for a decision, and decisions on them."""
 
-from console import runs
 from console.approvals.decide import decide
 from console.models.approvals import ApprovalRequest
+from console.runs import commands
 from engine import api
 from engine.models import PolicyRule
 from tests.support.flows import FETCH, charge, customers, flow
@@ -18,13 +18,13 @@ def reread(request):
 
 def planned(author, count=2, **document):
     """The request for a plan of `count` known charges of $50."""
-    return open_request(runs.start(author, flow(charge("{{ctx.rows}}"), **document), {"rows": customers(count)}))
+    return open_request(commands.start(author, flow(charge("{{ctx.rows}}"), **document), {"rows": customers(count)}))
 
 
 def overrun(people, provider, count):
     """The request that opens when one approved charge turns out to be `count`."""
     provider.rows = customers(count)
-    run = runs.start(people.author, flow(FETCH, charge(bound=1)), {})
+    run = commands.start(people.author, flow(FETCH, charge(bound=1)), {})
     approve(open_request(run), people.approver)
     api.work_until_idle()
     return open_request(run)

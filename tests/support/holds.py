@@ -5,13 +5,13 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from console import runs
 from console.approvals import standing
-from console.authoring.saved import save_workflow
-from engine.data import dumps
+from console.runs import commands
+from console.workflows.saved import save_workflow
+from engine.core.data import dumps
+from engine.core.sizes import Size
 from engine.models import Budget
 from engine.planning.plan import Plan
-from engine.planning.sizes import Size
 from engine.runtime.holds import describe, open_hold
 from engine.runtime.pins import verified_pin
 from engine.runtime.runs import lock_run
@@ -30,7 +30,7 @@ class Holds:
         self.engine, self.provider, self.people = engine, engine.provider, people
 
     def ask(self, *nodes, name="Monthly invoices", **inputs):
-        return open_request(runs.start(self.people.author, flow(*nodes, name=name), inputs))
+        return open_request(commands.start(self.people.author, flow(*nodes, name=name), inputs))
 
     def then(self, request, **terms):
         """Approves it, and returns the request at which the run next stops."""

@@ -3,7 +3,7 @@
 import pytest
 
 from engine.actions.catalog import load_catalog
-from engine.errors import Invalid
+from engine.core.errors import Invalid
 from engine.planning.planner import make_plan
 from engine.workflow.inputs import resolve_inputs
 from engine.workflow.parse import parse

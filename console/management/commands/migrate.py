@@ -4,8 +4,8 @@ import sys
 
 from django.core.management.commands import migrate
 
-from console.startup import migrations_pending, open_database, schema_lock
-from engine.errors import PlanpinError
+from console.config.startup import migrations_pending, open_database, schema_lock
+from engine.core.errors import PlanpinError
 
 ONLY_LOOKING = {"--plan", "--check"}
 

@@ -26,8 +26,8 @@ from engine.actions.protocol import (
 )
 from engine.actions.requests import Request, accepted_body, encode_fields, perform, with_query
 from engine.actions.secrets import safe_cause
-from engine.data import Json, data_digest, dumps, printable
-from engine.planning.sizes import Money
+from engine.core.data import Json, data_digest, dumps, printable
+from engine.core.sizes import Money
 
 _CONTENT_TYPES = {"json": "application/json", "form": "application/x-www-form-urlencoded"}
 

@@ -15,9 +15,9 @@ from engine.actions.pricing import Price
 from engine.actions.protocol import ActionClass, BadArgument
 from engine.actions.requests import check_header_name
 from engine.actions.strict import Strict
-from engine.data import Json
-from engine.errors import Invalid, Problem
-from engine.workflow.values import check_value
+from engine.core.data import Json
+from engine.core.errors import Invalid, Problem
+from engine.core.values import check_value
 
 ACTION_ID = re.compile(r"[a-z][a-z0-9_-]{0,49}\.[a-z][a-z0-9_]{0,99}")
 EXAMPLE: Json = {

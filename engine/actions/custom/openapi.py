@@ -10,8 +10,8 @@ from typing import Any
 
 from engine.actions.custom.definition import ACTION_ID, read_definition
 from engine.actions.custom.openapi_schemas import Flattener, Undraftable, listed, resolve
-from engine.data import Json
-from engine.errors import Invalid
+from engine.core.data import Json
+from engine.core.errors import Invalid
 
 _METHODS = ("get", "post", "put", "patch", "delete")
 _MONEY = re.compile(r"amount|cents|price|total|cost", re.IGNORECASE)

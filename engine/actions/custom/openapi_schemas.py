@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import unquote
 
-from engine.data import Json
+from engine.core.data import Json
 
 _DEEPEST = 4
 _MOST_PARTS = 2000

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from engine.actions.answers import value_at
 from engine.actions.protocol import BadArgument
 from engine.actions.requests import wire_text
-from engine.data import Json
+from engine.core.data import Json
 
 EFFECT_KEY = "effect.key"
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")

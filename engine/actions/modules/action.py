@@ -25,8 +25,8 @@ from engine.actions.protocol import (
     Unreached,
 )
 from engine.actions.secrets import credential_of, safe_cause
-from engine.data import Json, data_digest, dumps
-from engine.planning.sizes import Money
+from engine.core.data import Json, data_digest, dumps
+from engine.core.sizes import Money
 
 _RECIPIENT_NAMES = ("to", "email", "recipient", "customer", "customer_id", "channel", "id")
 

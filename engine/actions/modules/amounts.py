@@ -5,8 +5,8 @@ from typing import Any
 
 from engine.actions.pricing import names_a_currency, read_money, sum_money, unit_of
 from engine.actions.protocol import Arguments, BadArgument
-from engine.data import Json
-from engine.planning.sizes import Money
+from engine.core.data import Json
+from engine.core.sizes import Money
 from engine.workflow.unknown import NotKnown
 
 _SCALARS = ("string", "number", "integer", "boolean")

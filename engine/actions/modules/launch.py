@@ -10,13 +10,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
-from engine import limits
 from engine.actions.addresses import parse_base
 from engine.actions.answers import Stop, parse_json
 from engine.actions.modules.manifest import Command, Module
 from engine.actions.protocol import Call, Endpoint, Failed, Unknown, Unreached
 from engine.actions.secrets import credential_of
-from engine.data import Json, dumps
+from engine.core import limits
+from engine.core.data import Json, dumps
 
 _HOST = Path(__file__).with_name("host.py")
 # The worker's environment holds other connections' secrets.

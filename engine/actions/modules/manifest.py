@@ -12,9 +12,9 @@ from engine.actions.catalog import ModuleSource
 from engine.actions.pricing import Price
 from engine.actions.protocol import ActionClass
 from engine.actions.strict import Strict
-from engine.data import Json
-from engine.errors import Invalid, Problem
-from engine.workflow.values import check_value
+from engine.core.data import Json
+from engine.core.errors import Invalid, Problem
+from engine.core.values import check_value
 
 _MODULE_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,48}(/[A-Za-z0-9][\w.-]{0,48})?", re.ASCII)
 _NAME = re.compile(r"[A-Za-z0-9_][\w.-]{0,99}", re.ASCII)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from engine import limits
 from engine.actions.answers import Stop
 from engine.actions.arguments import optional_object, refuse_others, required_text, whole_number
 from engine.actions.protocol import (
@@ -25,7 +24,8 @@ from engine.actions.protocol import (
 from engine.actions.sql.database import Transaction, collect
 from engine.actions.sql.sqlite import SqliteTransaction
 from engine.actions.sql.statement import Statement, read_statement
-from engine.data import Json, dumps, printable
+from engine.core import limits
+from engine.core.data import Json, dumps, printable
 
 
 def _sqlite_path(base_url: str) -> Path | None:

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
-from engine import limits
 from engine.actions.answers import Stop
 from engine.actions.protocol import Failed
 from engine.actions.sql.statement import Statement
-from engine.data import Json, dumps
+from engine.core import limits
+from engine.core.data import Json, dumps
 
 
 class Transaction(ABC):

@@ -18,7 +18,7 @@ from engine.actions.protocol import Endpoint, Failed, Unknown, Unreached
 from engine.actions.secrets import safe_cause
 from engine.actions.sql.database import Transaction, row_of, uncountable
 from engine.actions.sql.statement import Statement
-from engine.data import Json
+from engine.core.data import Json
 
 _AS_TEXT = ("numeric", "date", "time", "timetz", "timestamp", "timestamptz", "interval")
 # The server ends a slow statement itself. We hang up a little later, in case it has gone silent.

@@ -14,7 +14,7 @@ from engine.actions.secrets import safe_cause
 from engine.actions.sql.database import Transaction, row_of, uncountable
 from engine.actions.sql.statement import Statement
 from engine.actions.transport import deadline_of
-from engine.data import Json, dumps
+from engine.core.data import Json, dumps
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _WRITING = {sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE}

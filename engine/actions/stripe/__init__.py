@@ -10,7 +10,7 @@ from engine.actions.protocol import BadArgument, Endpoint, Failed, Provider, Suc
 from engine.actions.stripe.api import Stripe
 from engine.actions.stripe.lists import LISTS
 from engine.actions.stripe.payments import Charge, Refund
-from engine.data import Json
+from engine.core.data import Json
 
 
 class StripeProvider(Provider):

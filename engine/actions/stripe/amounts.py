@@ -4,8 +4,8 @@ from functools import lru_cache
 from typing import Any
 
 from engine.actions.protocol import BadArgument
-from engine.planning.money import currency_code, exponent
-from engine.planning.sizes import Money
+from engine.core.money import currency_code, exponent
+from engine.core.sizes import Money
 
 # ISK and UGX are absent on purpose: they have no decimals, yet Stripe counts them in hundredths.
 _NO_DECIMALS = {"BIF", "CLP", "DJF", "GNF", "JPY", "KMF", "KRW", "MGA", "PYG", "RWF", "VND", "VUV", "XAF", "XOF", "XPF"}

@@ -12,8 +12,8 @@ from engine.actions.protocol import BadArgument, Endpoint, Failed, RateLimited, 
 from engine.actions.requests import header_safe_secret
 from engine.actions.secrets import safe_cause
 from engine.actions.transport import Reply, TransportError, deadline_of
-from engine.data import Json
-from engine.workflow.values import shown
+from engine.core.data import Json
+from engine.core.values import shown
 
 PAGE_SIZE = 100
 

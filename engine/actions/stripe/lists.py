@@ -1,6 +1,5 @@
 """Reads of Stripe's lists, to the last page."""
 
-from engine import limits
 from engine.actions.answers import Stop
 from engine.actions.arguments import refuse_others, required_text, whole_number
 from engine.actions.paging import past_limit
@@ -17,7 +16,8 @@ from engine.actions.protocol import (
 )
 from engine.actions.stripe.api import Stripe
 from engine.actions.stripe.objects import compact
-from engine.data import Json
+from engine.core import limits
+from engine.core.data import Json
 
 _DEFAULT_MAX_ITEMS = 100_000
 _TIMES = {"created_from": "gte", "created_before": "lt"}

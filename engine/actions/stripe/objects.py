@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from engine.actions.stripe.amounts import from_stripe
-from engine.data import Json
-from engine.planning.sizes import Money
+from engine.core.data import Json
+from engine.core.sizes import Money
 
 
 def money_of(made: Json) -> Money | None:

@@ -8,8 +8,8 @@ from engine.actions.protocol import ActionClass, Arguments, BadArgument, Call, F
 from engine.actions.stripe.amounts import size_warnings
 from engine.actions.stripe.api import Refused, Stripe
 from engine.actions.stripe.writes import AMOUNT_SCHEMA, StripeWrite
-from engine.data import Json, printable
-from engine.planning.sizes import Money
+from engine.core.data import Json, printable
+from engine.core.sizes import Money
 
 _WAITS_FOR_CUSTOMER = "requires_action"
 _REFUND_REASONS = ("duplicate", "fraudulent", "requested_by_customer")

@@ -10,7 +10,7 @@ import stripe
 
 from engine.actions.protocol import Endpoint
 from engine.actions.transport import Reply, exchange
-from engine.data import Json
+from engine.core.data import Json
 
 stripe.enable_telemetry = False
 # Below this level the SDK logs whole answers, client secrets included.

@@ -24,8 +24,8 @@ from engine.actions.secrets import safe_cause
 from engine.actions.stripe.amounts import to_stripe
 from engine.actions.stripe.api import Stripe
 from engine.actions.stripe.objects import compact, money_of
-from engine.data import Json
-from engine.planning.sizes import Money
+from engine.core.data import Json
+from engine.core.sizes import Money
 
 EFFECT_KEY = "planpin_effect"
 AMOUNT_SCHEMA: Json = {

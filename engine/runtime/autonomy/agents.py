@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.db.models import QuerySet
 
 from engine.actions.openai import JUDGE_CALL, STEP_CALL, Chat
-from engine.data import Json, dumps
+from engine.core.data import Json, dumps
 from engine.models import AttemptOutcome, Effect, Step
 from engine.runtime.autonomy.calls import add_chat, fault_of, finished, value_of
 from engine.runtime.autonomy.history import Ending, History, failure

@@ -5,8 +5,8 @@ from typing import Any
 
 from engine.actions.openai import Chat
 from engine.actions.protocol import Action
-from engine.data import Json
-from engine.errors import BrokenSeal, Invalid
+from engine.core.data import Json
+from engine.core.errors import BrokenSeal, Invalid
 from engine.models import Effect, EffectState, Step, StepState
 from engine.planning.plan import Item
 from engine.runtime.freezing import Freezer

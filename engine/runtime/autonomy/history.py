@@ -5,7 +5,7 @@ from functools import cached_property
 
 from django.db.models import QuerySet
 
-from engine.data import Json, printable
+from engine.core.data import Json, printable
 from engine.models import Attempt, AttemptOutcome, Effect, HoldKind, HoldState, Step
 from engine.runtime.autonomy.moves import Draw, Past
 from engine.runtime.recovery import WORKER_CRASHES

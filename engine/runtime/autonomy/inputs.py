@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from engine.errors import Invalid
+from engine.core.errors import Invalid
+from engine.core.values import in_node
 from engine.runtime.work import Work
 from engine.workflow.nodes import JudgedNode, ModelNode, Node
 from engine.workflow.templates import render
-from engine.workflow.values import in_node
 
 
 def rendered(work: Work, node: Node, value: Any, where: str) -> Any:

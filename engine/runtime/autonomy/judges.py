@@ -3,8 +3,9 @@
 from typing import Any
 
 from engine.actions.openai import JUDGE_CALL, Chat
-from engine.data import Json, printable
-from engine.errors import Invalid
+from engine.core.data import Json, printable
+from engine.core.errors import Invalid
+from engine.core.values import at_node
 from engine.models import AttemptOutcome, Step
 from engine.runtime.autonomy.calls import add_chat, fault_of, finished, value_of
 from engine.runtime.autonomy.history import Ending, History, failure
@@ -14,7 +15,6 @@ from engine.runtime.work import Work
 from engine.workflow.nodes import Judge, JudgedNode
 from engine.workflow.sandbox import run_code
 from engine.workflow.templates import as_text
-from engine.workflow.values import at_node
 
 _FORM = '{"accept": true or false, "reason": "..."}'
 _INSTRUCTIONS = (

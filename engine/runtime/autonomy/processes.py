@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Self
 
-from engine.data import Json, dumps
+from engine.core.data import Json, dumps
 from engine.runtime.autonomy import warden
 
 _PREFIX = "planpin-task-"

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from engine.actions.secrets import hide
-from engine.data import Json, printable
-from engine.errors import Invalid
+from engine.core.data import Json, printable
+from engine.core.errors import Invalid
 from engine.models import AttemptOutcome
 from engine.runtime.autonomy.history import Ending
 from engine.runtime.autonomy.moves import Draw

@@ -16,8 +16,9 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from engine.actions.protocol import Action, ActionClass, Call, Endpoint, Failed
-from engine.data import Json
-from engine.errors import BrokenSeal, Invalid
+from engine.core.data import Json
+from engine.core.errors import BrokenSeal, Invalid
+from engine.core.values import at_node
 from engine.models import AttemptOutcome, Connection, Effect, EffectState, Installation, Run, Runner, Step, Stop
 from engine.models.runs import ENDED
 from engine.planning.plan import Item
@@ -37,7 +38,6 @@ from engine.runtime.meter import Meter
 from engine.runtime.sending import hold_for_budget
 from engine.runtime.work import Suspend, Work, lease_length
 from engine.workflow.nodes import TaskNode
-from engine.workflow.values import at_node
 
 _WHILE_OTHER_TASKS_RUN = timedelta(seconds=2)
 

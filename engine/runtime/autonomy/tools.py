@@ -3,8 +3,8 @@
 import re
 
 from engine.actions.protocol import Action
-from engine.data import Json, data_digest, printable
-from engine.errors import Invalid, Problem
+from engine.core.data import Json, data_digest, printable
+from engine.core.errors import Invalid, Problem
 from engine.models import Effect, EffectState, Step
 from engine.planning.items import items, list_for
 from engine.planning.plan import Item

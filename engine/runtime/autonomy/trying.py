@@ -7,7 +7,7 @@ from typing import NoReturn
 from django.utils import timezone
 
 from engine.actions.openai import Chat, total_cost
-from engine.data import Json
+from engine.core.data import Json
 from engine.models import AttemptOutcome, EffectState, HoldKind, HoldState, Step, StepState
 from engine.planning.autonomy import tries_of
 from engine.runtime import holds

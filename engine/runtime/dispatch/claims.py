@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from itertools import islice
 
 from engine.actions.protocol import Action
+from engine.core.sizes import Size
 from engine.models import Budget, EffectState
 from engine.planning.allowances import Allowance
 from engine.planning.gate import SpendLimit
-from engine.planning.sizes import Size
 from engine.runtime.dispatch import breaker
 from engine.runtime.dispatch.backlog import Backlog
 from engine.runtime.dispatch.once import OnceKeys

@@ -9,7 +9,7 @@ from django.db import Error as DatabaseError
 from django.db import connection
 from django.utils import timezone
 
-from engine.errors import BrokenSeal, Invalid, Problem
+from engine.core.errors import BrokenSeal, Invalid, Problem
 from engine.models import EffectState, Run, RunState, Step
 from engine.runtime.budgets import Budgets
 from engine.runtime.controls import WHILE_HALTED

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from datetime import timedelta
 
-from engine.data import data_digest
+from engine.core.data import data_digest
 from engine.models import EffectState, OnceKey
 from engine.runtime import bulk
 from engine.runtime.frozen import Frozen

@@ -3,8 +3,8 @@
 from datetime import timedelta
 
 from engine.actions.protocol import Action, Exceeded, Failed, RateLimited, Settling, Succeeded
+from engine.core.sizes import Size
 from engine.models import AttemptOutcome, Effect, EffectState
-from engine.planning.sizes import Size
 from engine.runtime.dispatch import breaker
 from engine.runtime.dispatch.senders import Errand, Flight
 from engine.runtime.dispatch.tries import History, Kind, after_setback, poll_wait_s

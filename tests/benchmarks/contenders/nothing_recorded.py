@@ -10,7 +10,7 @@ from tests.benchmarks.calls import AT_A_TIME, compete, pay
 def through_stripe():
     from engine.actions.catalog import load_catalog
     from engine.actions.protocol import Call, Endpoint
-    from engine.planning.sizes import Money
+    from engine.core.sizes import Money
 
     action, endpoint = (
         load_catalog().get(sys.argv[3]),

@@ -6,7 +6,7 @@ Each effect is recorded before and after its call.
 import sys
 import threading
 
-from console.startup import open_database
+from console.config.startup import open_database
 from tests.benchmarks.calls import AT_A_TIME, compete
 
 

@@ -4,7 +4,7 @@ from django.urls import reverse
 from console.accounts.people import add_user, change_email, password_link, remove_second_factors
 from console.models.accounts import User
 from console.models.audit import AuditEntry
-from engine.errors import Conflict, Invalid
+from engine.core.errors import Conflict, Invalid
 from tests.support.accounts import PASSWORD, choose_password, give_app, link_in, private_mail, sign_in, who
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from console.connections import add_connection
 from console.models.audit import AuditEntry
 from console.models.outbox import Channel
+from console.operations.connections import add_connection
 from engine import api
-from engine.errors import Conflict, Invalid
+from engine.core.errors import Conflict, Invalid
 from engine.models import Connection
 
 SECRET = "sk_test_very_secret"

@@ -7,14 +7,14 @@ from django.core.exceptions import ValidationError
 from django.db import IntegrityError, connection, transaction
 from django.utils import timezone
 
-from console import runs
 from console.approvals import eligibility
 from console.approvals.decide import decide
 from console.approvals.errors import Forbidden, NeedsProof
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision
+from console.runs import commands
 from engine import api
-from engine.errors import Conflict, Invalid, PlanpinError
+from engine.core.errors import Conflict, Invalid, PlanpinError
 from engine.models import Installation, PolicyRule, Run
 from tests.support.deciding import approve, charged, open_request, overrun, planned, reject, reread, rule
 from tests.support.flows import FETCH, charge, customers, flow
@@ -121,7 +121,7 @@ def test_b4_the_submitter_is_refused_on_every_route(people, provider, via):
                 request.pk, by=people.author, decision=decision, digest=request.digest, via=via, proof="second_factor"
             )
     assert charged(provider) == []
-    assert runs.act(people.author, run_of(request), "cancel").state == "cancelled"
+    assert commands.act(people.author, run_of(request), "cancel").state == "cancelled"
 
 
 def test_solo_lets_the_submitter_approve(people, provider):
@@ -213,7 +213,7 @@ def test_b6_a_decision_that_lands_as_the_request_expires_loses(people, provider,
 
 def test_b6_a_cancelled_run_leaves_the_queue(people, provider):
     request = overrun(people, provider, 3)
-    runs.act(people.author, run_of(request), "cancel")
+    commands.act(people.author, run_of(request), "cancel")
     with pytest.raises(Conflict, match="Cancelled"):
         approve(request, people.approver)
     assert list(eligibility.waiting_for(people.approver)) == []
@@ -223,7 +223,7 @@ def test_b6_a_cancelled_run_leaves_the_queue(people, provider):
 def test_b9_a_typed_ceiling_goes_through_policy(people, provider):
     rule(ABOVE_10_000_DOLLARS, quorum=2)
     provider.rows = customers(2)
-    run = runs.start(people.author, flow(FETCH, charge()), {})
+    run = commands.start(people.author, flow(FETCH, charge()), {})
     approve(open_request(run), people.approver, ceilings={"charge": {"count": 10_000, "spend": {"USD": 50_000_000}}})
     assert charged(provider) == []
     request = open_request(run)

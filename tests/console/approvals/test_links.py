@@ -6,11 +6,11 @@ import time_machine
 from django.db import connection
 from django.utils import timezone
 
-from console import runs
 from console.approvals.links import make_link, open_link
 from console.models.accounts import User
 from console.models.approvals import Decision
 from console.notifications.outbox import deliver_due
+from console.runs import commands
 from engine.models import Connection, RunSource
 from tests.support.deciding import approve, charged, open_request, overrun, planned, reread
 from tests.support.flows import FETCH, charge, customers, flow
@@ -40,7 +40,7 @@ def test_b1_a_scanner_that_opens_every_link_decides_nothing(people, provider, sm
 
 def test_b3_the_first_link_cannot_decide_the_second_request(people, provider, smtp, client):
     provider.rows = customers(3)
-    run = runs.start(people.author, flow(FETCH, charge(bound=1)), {})
+    run = commands.start(people.author, flow(FETCH, charge(bound=1)), {})
     deliver_due()
     link = links_in(smtp.to("approver")[0])[0]
     client.post(link, form_at(client, link))

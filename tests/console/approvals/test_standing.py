@@ -5,14 +5,14 @@ import pytest
 import time_machine
 from django.utils import timezone
 
-from console import runs
 from console.approvals import standing as standings
 from console.approvals.errors import Forbidden, NeedsProof
-from console.authoring.saved import save_workflow
 from console.models.audit import AuditEntry
 from console.notifications.outbox import deliver_due
-from engine.errors import Conflict, Invalid
-from engine.planning.sizes import Size
+from console.runs import commands
+from console.workflows.saved import save_workflow
+from engine.core.errors import Conflict, Invalid
+from engine.core.sizes import Size
 from tests.support.deciding import charged, rule
 from tests.support.flows import charge, customers, flow
 from tests.support.people import person, text_of
@@ -41,7 +41,7 @@ def sign(standing, by, decision="approve", proof="sign_in", comment=""):
 
 
 def bill(people, count):
-    return runs.start(people.author, "billing", {"rows": customers(count)})
+    return commands.start(people.author, "billing", {"rows": customers(count)})
 
 
 def test_once_its_quorum_has_signed_runs_within_it_need_nobody(people, provider):

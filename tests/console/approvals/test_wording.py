@@ -1,7 +1,7 @@
 import pytest
 
 from console.approvals.wording import estimate_text, size_text
-from engine.planning.sizes import Size
+from engine.core.sizes import Size
 
 CHARGES = ("charge", "charges")
 

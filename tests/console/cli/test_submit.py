@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from console.authoring.saved import save_workflow
 from console.cli.client import Client
+from console.workflows.saved import save_workflow
 from engine.models import Run
 from tests.support.flows import charge, customers, flow
 

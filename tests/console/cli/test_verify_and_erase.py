@@ -1,6 +1,6 @@
 import pytest
 
-from console import startup
+from console.config import startup
 from engine import api
 from tests.support.flows import charge, customers, flow
 

@@ -138,7 +138,7 @@ def test_its_admin_can_store_no_outside_address_secret_or_program(demo, provider
 def test_a_fenced_process_reaches_only_the_ports_that_it_was_given(provider):
     script = """
 import sys, urllib3
-from console.startup import start_django
+from console.config.startup import start_django
 start_django()
 from console.demo.fence import fence_sockets
 fence_sockets({int(sys.argv[1].rpartition(":")[2])})

@@ -13,7 +13,7 @@ from django.utils import timezone
 from console.models.outbox import Channel, Message
 from console.notifications.channels import set_target
 from console.notifications.outbox import deliver_due, post_due
-from engine.errors import Invalid
+from engine.core.errors import Invalid
 from tests.support.deciding import planned, reject
 
 pytestmark = pytest.mark.usefixtures("engine")

@@ -5,11 +5,11 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from console import backends
-from console.backends import SQLITE_FILE
+from console.config import backends
+from console.config.backends import SQLITE_FILE
 from console.operations.backups import back_up, restore
 from console.operations.dumps import SqliteDumps, dumps_for
-from engine.errors import Conflict, Invalid
+from engine.core.errors import Conflict, Invalid
 from tests.support.flows import charge, customers, flow
 from tests.support.services import Planpin, Postgres, eventually
 

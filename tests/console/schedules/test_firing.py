@@ -7,17 +7,17 @@ import pytest
 import time_machine
 from django.db import connection
 
-from console import runs
 from console.approvals import standing
-from console.authoring.saved import save_workflow
 from console.models.outbox import Message
 from console.models.schedules import Firing, Schedule
+from console.runs import commands
 from console.schedules import firing, managing
 from console.schedules.firing import LEASE, MOST_TRIES, fire_due
 from console.schedules.times import check_cron, times_after
-from engine.data import dumps
+from console.workflows.saved import save_workflow
+from engine.core.data import dumps
+from engine.core.sizes import Size
 from engine.models import Connection, Run
-from engine.planning.sizes import Size
 from tests.support.flows import charge, customers, flow
 from tests.support.people import team
 
@@ -117,7 +117,7 @@ def test_workers_that_all_see_it_due_make_one_run(monthly, clock, monkeypatch):
 
 @pytest.mark.parametrize("after_submitting", [False, True])
 def test_a_crash_neither_loses_the_run_nor_doubles_it(monthly, clock, monkeypatch, after_submitting):
-    start = runs.start
+    start = commands.start
 
     def crash(*given, **named):
         if after_submitting:
@@ -126,7 +126,7 @@ def test_a_crash_neither_loses_the_run_nor_doubles_it(monthly, clock, monkeypatc
 
     clock.move_to(monthly.next_at)
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(runs, "start", crash)
+        patch.setattr(commands, "start", crash)
         fire_due()
     Schedule.objects.update(inputs={"rows": customers(3)})
     clock.shift(LEASE)
@@ -163,7 +163,7 @@ def test_a_failure_to_submit_is_kept_and_told_once_while_it_repeats(monthly, peo
 
 
 def test_a_fault_that_keeps_coming_back_ends_as_a_failure(monthly, people, clock, monkeypatch):
-    monkeypatch.setattr(runs, "start", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(commands, "start", lambda *_, **__: 1 / 0)
     clock.move_to(monthly.next_at)
     for _ in range(MOST_TRIES + 1):
         fire_due()

@@ -3,10 +3,10 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from console.authoring.saved import save_workflow
 from console.models.audit import AuditEntry
 from console.models.schedules import Schedule
-from engine.data import dumps
+from console.workflows.saved import save_workflow
+from engine.core.data import dumps
 from engine.models import Connection
 from tests.support.flows import charge, flow
 from tests.support.people import person, team

@@ -7,7 +7,7 @@ import pytest
 
 from engine.actions.catalog import UnknownAction, installed_providers, load_catalog
 from engine.actions.protocol import BadArgument, Call, Endpoint, Succeeded
-from engine.planning.sizes import Money
+from engine.core.sizes import Money
 
 ROOT = Path(__file__).resolve().parents[3]
 

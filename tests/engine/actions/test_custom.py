@@ -6,8 +6,8 @@ from engine.actions.catalog import load_catalog
 from engine.actions.custom.action import CustomHttpAction
 from engine.actions.custom.definition import EXAMPLE, read_definition
 from engine.actions.protocol import ActionClass, BadArgument, Call, Failed, Settling, Succeeded, Unknown
-from engine.errors import Invalid
-from engine.planning.sizes import Money
+from engine.core.errors import Invalid
+from engine.core.sizes import Money
 
 ARGS = {"customer": "a/b c", "cents": 250}
 CALL = Call("effect-1", ARGS, Money(250, "EUR"))

@@ -9,7 +9,7 @@ import pytest
 from engine.actions.addresses import is_under
 from engine.actions.http import PROVIDER
 from engine.actions.protocol import BadArgument, Call, Endpoint, Failed, RateLimited, Succeeded, Unknown, Unreached
-from engine.data import dumps
+from engine.core.data import dumps
 
 ACTIONS = {action.method: action for action in PROVIDER.actions}
 

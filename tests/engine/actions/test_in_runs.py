@@ -10,7 +10,7 @@ import pytest
 
 from engine import api
 from engine.actions.custom.definition import EXAMPLE
-from engine.errors import Invalid
+from engine.core.errors import Invalid
 from engine.models import CustomAction, Effect, Module
 from engine.planning.planner import make_plan
 from engine.workflow.parse import parse

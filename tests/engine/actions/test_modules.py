@@ -7,8 +7,8 @@ import pytest
 from engine.actions.catalog import ModuleSource, UnknownAction, load_catalog
 from engine.actions.modules.manifest import read_module
 from engine.actions.protocol import ActionClass, BadArgument, Call, Failed, RateLimited, Succeeded, Unknown, Unreached
-from engine.errors import Invalid
-from engine.planning.sizes import Money
+from engine.core.errors import Invalid
+from engine.core.sizes import Money
 from engine.workflow.unknown import NotKnown, Partial
 
 FIELDS = {"type": {"type": "string", "required": True}, "note": {"required": "false"}, "amount": {"type": "number"}}

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from engine.actions.catalog import load_catalog
 from engine.actions.custom.openapi import draft_actions
 from engine.actions.protocol import ActionClass, Call
-from engine.errors import Invalid
-from engine.planning.sizes import Money
+from engine.core.errors import Invalid
+from engine.core.sizes import Money
 
 
 def body(schema, media_type="application/json"):

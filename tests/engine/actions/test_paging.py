@@ -1,8 +1,8 @@
 import pytest
 
-from engine import limits
 from engine.actions.catalog import load_catalog
 from engine.actions.protocol import Call, Failed, Succeeded
+from engine.core import limits
 
 CURSOR = {"by": "cursor", "items": "rows", "next": "meta.next", "param": "after"}
 

@@ -16,7 +16,7 @@ from engine.actions.protocol import (
     Unreached,
 )
 from engine.actions.stripe import PROVIDER
-from engine.planning.sizes import Money
+from engine.core.sizes import Money
 
 CHARGE, REFUND, LIST = map(load_catalog().get, ["stripe.charge_create", "stripe.refund_create", "stripe.charge_list"])
 WAITING = {"id": "pi_1", "status": "requires_action", "amount": 5000, "currency": "usd"}

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine import limits
 from engine.actions.catalog import load_catalog
 from engine.actions.requests import encode_headers
-from engine.errors import Problem
+from engine.core import limits
+from engine.core.errors import Problem
 from engine.planning.items import items, list_for
 from engine.planning.systems import action_of
+from engine.tables.table import Table
 from engine.workflow.parse import parse
-from engine.workflow.tables.table import Table
 from engine.workflow.templates import Scope
 from tests.support.flows import FETCH, charge, customers, flow
 from tests.support.plans import refusal

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine import limits
 from engine.actions.pricing import money_from
 from engine.actions.protocol import BadArgument
-from engine.planning.money import format_money, format_spend, major_text, parse_amount, parse_minor
+from engine.core import limits
+from engine.core.money import format_money, format_spend, major_text, parse_amount, parse_minor
 from engine.workflow.reader import read_document
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None)

@@ -7,8 +7,8 @@ from engine.actions.protocol import ActionClass
 from engine.planning.plan import Estimate, Plan
 from engine.planning.planner import make_plan
 from engine.planning.systems import ConnectionFacts
+from engine.tables.table import Table
 from engine.workflow.parse import parse
-from engine.workflow.tables.table import Table
 from tests.support.flows import FETCH, charge, customers, flow, hook
 from tests.support.plans import figures, plan_of, planned, refusal, transform
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from engine.core.sizes import Size
 from engine.planning.policy import Rule, Verdict, check_rule, evaluate, facts_of
-from engine.planning.sizes import Size
 from tests.support.flows import FETCH, charge, customers, flow, hook
 from tests.support.plans import plan_of, refusal
 

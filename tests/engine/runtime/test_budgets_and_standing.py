@@ -5,9 +5,9 @@ import time_machine
 from django.utils import timezone
 
 from engine import api
-from engine.errors import Invalid
+from engine.core.errors import Invalid
+from engine.core.sizes import Size
 from engine.models import Budget, Connection, StandingApproval
-from engine.planning.sizes import Size
 from tests.support.engine import names
 from tests.support.flows import FETCH, charge, customers, flow
 

@@ -8,9 +8,9 @@ from django.utils import timezone
 
 from engine import api
 from engine.actions.protocol import ActionClass
-from engine.errors import Conflict, Invalid
+from engine.core.errors import Conflict, Invalid
+from engine.core.sizes import Money, Size
 from engine.models import Connection, Effect
-from engine.planning.sizes import Money, Size
 from engine.runtime import crash_points, ending, freezing, meter
 from tests.support.engine import names
 from tests.support.flows import FETCH, charge, customers, flow, hook

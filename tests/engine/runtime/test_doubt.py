@@ -7,7 +7,7 @@ import time_machine
 from django.utils import timezone
 
 from engine import api
-from engine.errors import Invalid
+from engine.core.errors import Invalid
 from engine.models import Attempt, Connection, Effect
 from tests.support.engine import in_another_thread, names
 from tests.support.flows import FETCH, charge, customers, flow, hook

@@ -5,7 +5,7 @@ import time_machine
 from django.utils import timezone
 
 from engine import api
-from engine.errors import Conflict, Invalid
+from engine.core.errors import Conflict, Invalid
 from engine.models import Hold, PolicyRule
 from tests.support.engine import names
 from tests.support.flows import FETCH, charge, customers, flow, usd

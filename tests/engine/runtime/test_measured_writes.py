@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from engine import api
-from engine.errors import Invalid
+from engine.core.errors import Invalid
 from engine.models import Budget
 from engine.sealing.verifier import read_public_keys, verify
 from tests.support.flows import flow

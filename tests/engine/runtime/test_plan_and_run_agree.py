@@ -1,7 +1,7 @@
 import pytest
 
 from engine import api
-from engine.errors import Invalid
+from engine.core.errors import Invalid
 from engine.models import Connection, Effect, Pin, Run, RunSource, Step
 from tests.support.engine import in_another_thread, names
 from tests.support.flows import FETCH, charge, customers, flow, hook, usd

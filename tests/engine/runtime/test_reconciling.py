@@ -7,7 +7,7 @@ import time_machine
 from django.utils import timezone
 
 from engine import api
-from engine.errors import Conflict, Invalid
+from engine.core.errors import Conflict, Invalid
 from engine.models import Budget, Connection, Effect, Run, RunSource
 from engine.runtime import doubt
 from engine.sealing.verifier import read_public_keys, verify

@@ -9,9 +9,9 @@ from django.utils import timezone
 from engine import api
 from engine.actions.protocol import ActionClass, Failed
 from engine.actions.stripe.payments import Charge
-from engine.errors import Conflict
+from engine.core.errors import Conflict
+from engine.core.sizes import Money, Size
 from engine.models import Effect
-from engine.planning.sizes import Money, Size
 from engine.runtime import crash_points
 from tests.support.flows import FETCH, charge, customers, flow, hook, usd
 

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from engine import api
-from engine.errors import Conflict
+from engine.core.errors import Conflict
 from engine.models import Effect, Run
 from tests.support.engine import in_another_thread, names
 from tests.support.flows import FETCH, charge, customers, flow, hook

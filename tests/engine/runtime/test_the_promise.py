@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from engine import api
-from engine.errors import Conflict, Invalid
+from engine.core.errors import Conflict, Invalid
 from engine.sealing.verifier import read_public_keys, verify
 from tests.support.flows import FETCH, charge, flow
 

@@ -6,7 +6,7 @@ from django.db import connection
 from django.utils import timezone
 
 from engine import api
-from engine.errors import Conflict, MissingKey
+from engine.core.errors import Conflict, MissingKey
 from engine.models import SigningKey
 from engine.runtime import gating, keys
 from engine.runtime.dispatch.claims import Claims

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine import limits
-from engine.errors import Invalid
+from engine.core import limits
+from engine.core.errors import Invalid
 from engine.workflow import json_schema
 from engine.workflow.inputs import resolve_inputs
 from engine.workflow.keys import NODE, NODE_TYPES, WORKFLOW

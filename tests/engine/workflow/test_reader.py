@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from engine import limits
-from engine.errors import Invalid
+from engine.core import limits
+from engine.core.errors import Invalid
 from engine.workflow.parse import parse
 from engine.workflow.reader import read_document, read_json, with_lines
 from tests.support.flows import FETCH, charge, flow

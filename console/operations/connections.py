@@ -1,0 +1,128 @@
+"""Adding and checking connections, for the command line and the admin panel alike."""
+
+import math
+import os
+import re
+from urllib.parse import urlsplit
+
+from django.db import IntegrityError
+
+from console.audit import trail
+from console.models.validation import check_model
+from engine import api
+from engine.actions.protocol import BadArgument, Failed, Provider, Succeeded
+from engine.actions.secrets import safe_cause
+from engine.core.data import Json
+from engine.core.errors import Conflict, Invalid, PlanpinError, Problem
+from engine.core.values import check_value
+from engine.models import Connection
+
+_SLOWEST_RATE = 0.001  # Near 0, the next call's time would lie beyond the calendar.
+
+
+def add_connection(
+    name: str,
+    provider: str,
+    base_url: str,
+    *,
+    by: str,
+    secret: str = "",
+    secret_env: str = "",
+    rate: float | None = None,
+    concurrency: int | None = None,
+    options: Json | None = None,
+) -> Connection:
+    """With no `rate`, the provider's own applies."""
+    taken = Conflict(f'There is already a connection named "{name}". Change or remove it in the admin panel.')
+    if Connection.objects.filter(name=name).exists():
+        raise taken
+    if secret and secret_env:
+        raise Invalid("Give the secret or the name of its variable, not both.")
+    connection = Connection(
+        name=name,
+        provider=provider,
+        base_url=base_url.strip().rstrip("/"),
+        secret_env=secret_env,
+        encrypted_secret=api.encrypt_secret(secret) if secret else "",
+        rate=provider_named(provider).default_rate if rate is None else rate,
+        options=options or {},
+    )
+    if concurrency is not None:
+        connection.concurrency = concurrency
+    check_connection(connection)
+    check_model(connection)
+    try:
+        trail.save(connection, by=by)
+    except IntegrityError:
+        raise taken from None
+    return connection
+
+
+def provider_named(name: str) -> Provider:
+    catalog = api.catalog()
+    provider = catalog.provider(name)
+    if provider is None:
+        known = ", ".join(sorted(each.name for each in catalog.providers()))
+        raise Invalid([Problem("provider", f'There is no provider "{name}". The providers are {known}.')])
+    return provider
+
+
+def check_connection(connection: Connection) -> None:
+    """Raises `Invalid`, each problem placed by its field. No problem repeats a value: it might be a secret."""
+    provider = provider_named(connection.provider)
+    causes = {
+        "base_url": _wrong_with_address(provider, connection.base_url),
+        "options": _wrong_with_options(provider, connection.options),
+    }
+    if connection.secret_env and not _names_a_variable(connection.secret_env):
+        causes["secret_env"] = "Give the name of an environment variable, such as STRIPE_KEY, not the secret itself."
+    if connection.rate != 0 and not _SLOWEST_RATE <= connection.rate < math.inf:
+        causes["rate"] = f"Give a number of calls a second, at least {_SLOWEST_RATE}, or 0 for no limit."
+    if problems := [Problem(field, cause) for field, cause in causes.items() if cause]:
+        raise Invalid(problems)
+
+
+def is_variable_name(name: str) -> bool:
+    return re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) is not None
+
+
+def _names_a_variable(text: str) -> bool:
+    """A key such as sk_live_abc is a valid name too, and would be stored in clear. Capitals tell them apart."""
+    return is_variable_name(text) and (text.isupper() or text in os.environ)
+
+
+def _wrong_with_address(provider: Provider, address: str) -> str:
+    try:
+        if urlsplit(address).password:
+            return "An address is stored in clear, so it may not hold a password. Give that as the secret."
+        provider.check_address(address)
+    except BadArgument as error:
+        return error.cause
+    except ValueError:
+        return "This is not an address."
+    return ""
+
+
+def _wrong_with_options(provider: Provider, options: object) -> str:
+    if not isinstance(options, dict):
+        return "Options are a JSON object."
+    if problems := check_value(options, "options"):
+        return problems[0].cause
+    try:
+        provider.check_options(options)
+    except BadArgument as error:
+        return str(error)
+    return ""
+
+
+def probe(connection: Connection) -> tuple[bool, str]:
+    """Tries a connection, writing nothing: whether it works, and a sentence that says how it went."""
+    try:
+        endpoint = api.endpoint(connection)
+        if connection.secret_env and not endpoint.secret:
+            return False, f"The variable {connection.secret_env} is not set for the console's process."
+        outcome: Succeeded | Failed = provider_named(connection.provider).probe(endpoint)
+    except PlanpinError as error:
+        return False, str(error)
+    sentence = str(outcome.result) if isinstance(outcome, Succeeded) else outcome.cause
+    return isinstance(outcome, Succeeded), safe_cause(sentence, endpoint.secret)

@@ -1,0 +1,1 @@
+"""The long-running processes: the web server, the worker and their shutdown."""

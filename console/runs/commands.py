@@ -1,0 +1,75 @@
+"""Who may start a run and who may act on one, for pages and the API alike."""
+
+from collections.abc import Callable
+
+from console.approvals.errors import Forbidden
+from console.models.accounts import User
+from console.workflows.saved import latest_document
+from engine import api
+from engine.core.data import Json, printable
+from engine.core.errors import Invalid
+from engine.models import Run
+
+VERBS: dict[str, Callable[..., Run]] = {
+    "cancel": api.cancel,
+    "pause": api.pause,
+    "reconcile": api.reconcile,
+    "resume": api.resume,
+    "retry": api.retry,
+    "undo": api.undo,
+}
+
+
+def start(
+    user: User, workflow: Json | str, inputs: Json, *, idempotency_key: str = "", look_first: bool = False
+) -> Run:
+    """Submit a document, or the latest version of the workflow saved under that name."""
+    require_author(user)
+    document, name = resolve(workflow)
+    return api.submit(
+        document,
+        inputs,
+        submitter=user.username,
+        name=name,
+        saved=latest_document,
+        idempotency_key=idempotency_key,
+        look_first=look_first,
+    )
+
+
+def resolve(workflow: Json | str) -> tuple[Json, str]:
+    """The document, and its saved name if it was given by name."""
+    if not isinstance(workflow, str):
+        return workflow, ""
+    name = printable(workflow, 200)
+    document = latest_document(name)
+    if document is None:
+        raise Invalid(f'workflow: no workflow is saved as "{name}".')
+    return document, name
+
+
+def require_author(user: User) -> None:
+    if not user.has_role("author"):
+        raise Forbidden("Only people with the author role may do this.")
+
+
+def why_not(user: User, run: Run, verb: str) -> str | None:
+    """Why this person may not do that. It says nothing of whether the run's state allows it."""
+    roles = user.roles
+    theirs = run.submitter == user.username and "author" in roles
+    if verb == "undo":  # a new run, which needs its own approval
+        return None if "author" in roles else "Only people with the author role may ask for an undo."
+    if verb == "retry":
+        return None if theirs or "admin" in roles else "Only the run's submitter or an admin may retry it."
+    if theirs or roles & {"approver", "admin"}:
+        return None
+    return f"Only the run's submitter, an approver or an admin may {verb} it."
+
+
+def act(user: User, run: Run, verb: str) -> Run:
+    """Returns the run, or for an undo the new one. Call it outside any transaction."""
+    if verb not in VERBS:
+        raise Invalid(f"A run can be told to {', '.join(VERBS)}; not to {printable(verb, 40)}.")
+    if reason := why_not(user, run, verb):
+        raise Forbidden(reason)
+    return VERBS[verb](run.pk, by=user.username)

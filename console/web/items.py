@@ -1,0 +1,123 @@
+"""One page of a node's frozen list. A page starts from a row, never an offset, and nothing counts the list."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from engine.core.data import dumps, printable
+from engine.models import Effect, EffectState, Step
+from engine.workflow.templates import as_text
+
+PAGE = 25
+# A label, the columns of the order, and whether it runs backwards. Currencies are never sorted into each other.
+SORTS = {
+    "list": ("List order", ("index",), False),
+    "largest": ("Largest first", ("currency", "amount", "index"), True),
+    "smallest": ("Smallest first", ("currency", "amount", "index"), False),
+    "recipient": ("Recipient", ("recipient", "index"), False),
+}
+SHOWN_ELSEWHERE = ("amount", "amount_cents", "currency")
+
+
+def whole_number(text: str) -> int | None:
+    text = text.strip().replace(",", "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 15 else None
+
+
+@dataclass(frozen=True)
+class ItemQuery:
+    search: str = ""
+    sort: str = "list"
+    state: str = ""
+    start: str = ""  # `after:INDEX` or `before:INDEX`
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> "ItemQuery":
+        sort, state = given.get("sort", ""), given.get("state", "")
+        return cls(
+            printable(given.get("q", "").strip(), 200),
+            sort if sort in SORTS else "list",
+            state if state in EffectState.values else "",
+            given.get("start", ""),
+        )
+
+
+@dataclass(frozen=True)
+class ItemPage:
+    query: ItemQuery
+    rows: list[Effect]
+    earlier: str
+    later: str
+    sorts: tuple[tuple[str, str], ...] = tuple((name, label) for name, (label, _, _) in SORTS.items())
+
+
+def current_items(step: Step) -> QuerySet[Effect]:
+    """A model's calls are left out: their arguments are whole conversations, which the node's attempts show."""
+    effects = step.effects.filter(superseded=False)
+    return effects if step.is_call else effects.filter(writes=True)
+
+
+def waiting_items(step: Step) -> QuerySet[Effect]:
+    return current_items(step).filter(state=EffectState.PENDING, writes=True)
+
+
+def page_of(items: QuerySet[Effect], query: ItemQuery) -> ItemPage:
+    _, columns, descending = SORTS[query.sort]
+    side, _, index = query.start.partition(":")
+    position = whole_number(index)
+    anchor = None if position is None else items.filter(index=position).values(*columns).first()
+    backwards = anchor is not None and side == "before"
+    descending ^= backwards
+
+    matches = items.defer("result").order_by(*(f"-{column}" if descending else column for column in columns))
+    if query.state:
+        matches = matches.filter(state=query.state)
+    if query.search:
+        matches = matches.filter(_matching(query.search))
+
+    rows: list[Effect] = []
+    for stretch in _beyond(anchor, columns, descending):
+        rows += matches.filter(stretch)[: PAGE + 1 - len(rows)]
+        if len(rows) > PAGE:
+            break
+    more, rows = len(rows) > PAGE, rows[:PAGE]
+    if backwards:
+        rows.reverse()
+    has_earlier, has_later = (more, True) if backwards else (anchor is not None, more)
+    return ItemPage(
+        query,
+        rows,
+        earlier=f"before:{rows[0].index}" if rows and has_earlier else "",
+        later=f"after:{rows[-1].index}" if rows and has_later else "",
+    )
+
+
+def _beyond(anchor: Mapping[str, Any] | None, columns: tuple[str, ...], descending: bool) -> list[Q]:
+    """What follows a row, as separate ranges in order: each can use an index, where their OR would not."""
+    if anchor is None:
+        return [Q()]
+    past = "lt" if descending else "gt"
+    return [
+        Q(**{same: anchor[same] for same in columns[:place]}, **{f"{column}__{past}": anchor[column]})
+        for place, column in reversed(list(enumerate(columns)))
+    ]
+
+
+def _matching(search: str) -> Q:
+    if search.startswith("#") and (number := whole_number(search[1:])):
+        return Q(index=number - 1)
+    # Arguments are stored as JSON text, so the words are escaped in the same way.
+    return Q(recipient__icontains=search) | Q(args__icontains=dumps(search)[1:-1])
+
+
+def pairs_of(values: Mapping[str, Any]) -> list[tuple[str, str]]:
+    return [(printable(name, 60), printable(as_text(value), 1000)) for name, value in values.items()]
+
+
+def arguments_of(effect: Effect) -> list[tuple[str, str]]:
+    """The arguments that the row's other columns do not already show."""
+    priced = SHOWN_ELSEWHERE if effect.currency else ()
+    given: Mapping[str, Any] = effect.args or {}
+    return pairs_of({name: value for name, value in given.items() if name not in priced and value != effect.recipient})

@@ -1,0 +1,129 @@
+"""A hold's frozen document, put into the words and bars of its page. Nothing here reads the live run."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from console.approvals.wording import count_text, names_text, noun_of, sentence_case, size_text
+from engine.actions.protocol import ActionClass
+from engine.core.money import format_money
+from engine.core.sizes import Size, max_spend
+from engine.models import Hold, HoldKind
+from engine.planning.plan import NodePlan, Plan
+from engine.planning.terms import Terms
+from engine.planning.wording import size_words
+
+KIND_TITLES: dict[str, str] = {
+    HoldKind.PLAN: "New run",
+    HoldKind.OVERRUN: "More than was approved",
+    HoldKind.CHECKPOINT: "Checkpoint",
+    HoldKind.BUDGET: "Budget used up",
+    HoldKind.DRIFT: "Changed since approval",
+    HoldKind.FAILURES: "Too many failures",
+    HoldKind.UNKNOWN_OUTCOME: "Outcome unknown",
+    HoldKind.JUDGE: "Judge not satisfied",
+    HoldKind.BLOCKED_TASK: "Task blocked",
+}
+UNDOING = {
+    ActionClass.IRREVERSIBLE: "cannot be undone.",
+    ActionClass.COMPENSABLE: "can only be offset, as by a refund.",
+    ActionClass.REVERSIBLE: "can be undone.",
+}
+OUTCOME_WORDS = {"happened": "happened", "resend": "to send again", "unsent": "left unsent"}
+
+
+class Bar(NamedTuple):
+    text: str
+    value: int
+    most: int  # the scale, which it shares with the bar beside it
+
+
+class Undoing(NamedTuple):
+    action_class: str
+    sentence: str
+
+
+def nodes_in_question(hold: Hold, plan: Plan) -> list[NodePlan]:
+    """The writes that a yes would let go."""
+    own = plan.node(hold.document["node"] or "")
+    if own and hold.kind not in (HoldKind.DRIFT, HoldKind.JUDGE):
+        return [own]
+    return [node for node in plan.nodes if node.writes and node.count.value != 0]
+
+
+def systems_text(nodes: Sequence[NodePlan]) -> str:
+    """A connection's name stays as the admin wrote it, unless it is simply its provider's."""
+    uses = {(action.partition(".")[0], name) for node in nodes for action, name in node.uses.items() if name}
+    names = sorted({sentence_case(name) if name == provider else name for provider, name in uses}, key=str.lower)
+    return names_text(names) if names else ""
+
+
+def undoing(nodes: Sequence[NodePlan]) -> list[Undoing]:
+    """The worst first."""
+    nouns = {kind: sorted({node.noun[1] for node in nodes if node.action_class == kind}) for kind in UNDOING}
+    return [Undoing(kind, f"These {names_text(nouns[kind])} {UNDOING[kind]}") for kind in UNDOING if nouns[kind]]
+
+
+def comparison(hold: Hold) -> dict[str, list[Bar]]:
+    """Approved beside requested: the count, then a line for each currency."""
+    if hold.kind not in (HoldKind.OVERRUN, HoldKind.CHECKPOINT):
+        return {}
+    sides = {side: Size.from_json(hold.document[side]) for side in ("approved", "requested")}
+    most_count = max(size.count for size in sides.values())
+    most_spend = max_spend(sides["approved"].spend, sides["requested"].spend)
+
+    def bars(size: Size) -> list[Bar]:
+        amounts = [(code, size.spend.get(code, 0), most) for code, most in most_spend.items()]
+        count = Bar(count_text(size.count, noun_of(hold)), size.count, most_count)
+        return [count, *(Bar(format_money(minor, code), minor, most) for code, minor, most in amounts)]
+
+    return {side: bars(size) for side, size in sides.items()}
+
+
+def node_estimate(node: NodePlan) -> str:
+    return size_words(node.count, node.spend, node.noun)
+
+
+def button_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
+    """Exactly what a yes grants."""
+    noun, details = noun_of(hold), hold.document["details"]
+    granted = size_text(size, noun)
+    match hold.kind:
+        case HoldKind.PLAN if not size:
+            return "Approve the start, with no writes yet" if plan.count.value != 0 else "Approve this run"
+        case HoldKind.PLAN if any(not node.frozen for node in nodes_in_question(hold, plan)):
+            return f"Approve {'' if plan.count.kind == plan.spend.kind == 'exact' else 'at most '}{granted}"
+        case HoldKind.BUDGET:
+            amount, code = details["amount"], details["currency"]
+            return f"Approve {format_money(amount, code) if code else count_text(amount)} over the budget"
+        case HoldKind.DRIFT:
+            return f"Approve {granted} as things now stand" if size else "Approve as things now stand"
+        case HoldKind.FAILURES:
+            return f"Go on with {granted}"
+        case HoldKind.UNKNOWN_OUTCOME:
+            said = list(terms.outcomes.values())
+            parts = [f"{said.count(outcome):,} {words}" for outcome, words in OUTCOME_WORDS.items() if outcome in said]
+            return f"Confirm: {', '.join(parts)}" if parts else "Confirm"
+        case HoldKind.JUDGE:
+            return "Approve the last output"
+        case HoldKind.BLOCKED_TASK:
+            return "Approve another try"
+    return f"Approve {granted}"
+
+
+def rest_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
+    """What becomes of all that a yes does not grant."""
+    sentences = []
+    parts = [part for part in (terms.part, *terms.parts.values()) if part and (part.exclude or part.limit.to_json())]
+    rests = {part.rest for part in parts}
+    left = Size.from_json(hold.document["requested"]) - size
+    if len(rests) > 1:
+        sentences.append("Some of the rest is skipped, and you are asked again about some.")
+    elif rests and (left.count > 0 or terms.ceilings):
+        rest = "the rest" if terms.ceilings else f"the rest: {size_text(left, noun_of(hold))}"
+        sentences.append(f"You are asked again about {rest}." if "ask" in rests else f"It skips {rest}.")
+    planned = nodes_in_question(hold, plan) if hold.kind == HoldKind.PLAN else []
+    if any(node.asks for node in planned):
+        sentences.append("The workflow has a checkpoint, where it asks again.")
+    elif any(not node.frozen for node in planned):
+        sentences.append("If the run needs more, it stops and asks again.")
+    return " ".join(sentences)

@@ -1,0 +1,90 @@
+"""Reading and saving workflows by name."""
+
+import re
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef, QuerySet
+
+from console.audit import trail
+from console.models.workflows import SavedWorkflow, WorkflowVersion
+from engine.core.data import Json, data_digest, printable
+from engine.core.errors import Conflict, Invalid, Problem
+from engine.workflow.nodes import Workflow
+from engine.workflow.parse import parse
+from engine.workflow.reader import read_document, with_lines
+
+_NAME = re.compile(r"\w(?:[\w ./-]{0,198}\w)?")
+
+
+def latest_document(name: str) -> Json | None:
+    versions = WorkflowVersion.objects.filter(workflow__name=printable(name, 200)).order_by("-number")
+    return versions.values_list("document", flat=True).first()
+
+
+def latest_versions() -> QuerySet[WorkflowVersion]:
+    newer = WorkflowVersion.objects.filter(workflow=OuterRef("workflow"), number__gt=OuterRef("number"))
+    latest = WorkflowVersion.objects.filter(~Exists(newer)).select_related("workflow")
+    return latest.defer("text", "document").order_by("workflow__name")
+
+
+def versions_behind(digest: str, name: str, at: datetime) -> list[WorkflowVersion]:
+    """The versions of a workflow and its sub-workflows that were then in use. Empty unless they give `digest`."""
+    found: dict[str, WorkflowVersion] = {}
+
+    def document_then(wanted: str) -> Any:
+        versions = WorkflowVersion.objects.filter(workflow__name=printable(wanted, 200), saved_at__lte=at)
+        version = versions.select_related("workflow").defer("text").order_by("-number").first()
+        return version and found.setdefault(wanted, version).document
+
+    try:
+        workflow = parse(document_then(name), document_then)
+    except Invalid:
+        return []
+    return list(found.values()) if data_digest(workflow.document) == digest else []
+
+
+def read_workflow(text: str, name: str = "") -> tuple[Json, Workflow]:
+    """The document as written, and what it means with today's sub-workflows. Each problem carries its line.
+
+    `name` is what it is about to be saved as, so that a loop through that name shows now.
+    """
+    data = text.encode(errors="surrogatepass")
+    document = read_document(data, "workflow")
+    try:
+        return document, parse(document, lambda wanted: document if wanted == name else latest_document(wanted))
+    except Invalid as error:
+        raise with_lines(error, data) from None
+
+
+def save_workflow(name: str, text: str, *, by: str, based_on: int | None = None) -> WorkflowVersion:
+    """Adds a version, unless the text is the latest one's.
+
+    `based_on` is the version that the author began from, 0 for a new name. If another has been saved since, Conflict.
+    """
+    if not _NAME.fullmatch(name):
+        cause = "use up to 200 letters, digits, spaces and . / _ -, beginning and ending with a letter or digit."
+        raise Invalid([Problem("name", cause)])
+    text = text.replace("\r\n", "\n")
+    document, workflow = read_workflow(text, name)
+    with transaction.atomic():
+        saved, _ = SavedWorkflow.objects.select_for_update().get_or_create(name=name)
+        latest = saved.versions.order_by("-number").first()
+        if latest and latest.text == text:
+            return latest
+        if latest and based_on == 0:
+            raise Conflict(f'A workflow is already saved as "{name}". Choose another name, or edit that one.')
+        if latest and based_on not in (None, latest.number):
+            raise Conflict(
+                f"{latest.saved_by} saved version {latest.number} while you were editing version {based_on}."
+            )
+        version = saved.versions.create(
+            number=latest.number + 1 if latest else 1,
+            title=printable(workflow.title, 200),
+            text=text,
+            document=document,
+            saved_by=by,
+        )
+        trail.record(by, "workflow.saved", name, version=version.number)
+    return version

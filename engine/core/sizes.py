@@ -1,0 +1,46 @@
+"""How much: money in minor units, and a count with its spend."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from engine.core.data import Json
+
+Spend = Mapping[str, int]
+
+
+class Money(NamedTuple):
+    minor: int
+    currency: str
+
+
+def add_spend(first: Spend, second: Spend, times: int = 1) -> dict[str, int]:
+    """`first + second × times`, currency by currency, without the zeros."""
+    sums = {code: first.get(code, 0) + second.get(code, 0) * times for code in sorted({*first, *second})}
+    return {code: minor for code, minor in sums.items() if minor}
+
+
+def max_spend(first: Spend, second: Spend) -> dict[str, int]:
+    return {code: max(first.get(code, 0), second.get(code, 0)) for code in sorted({*first, *second})}
+
+
+@dataclass(frozen=True)
+class Size:
+    count: int = 0
+    spend: Spend = field(default_factory=dict)
+
+    def __add__(self, other: "Size") -> "Size":
+        return Size(self.count + other.count, add_spend(self.spend, other.spend))
+
+    def __sub__(self, other: "Size") -> "Size":
+        return Size(self.count - other.count, add_spend(self.spend, other.spend, -1))
+
+    def __bool__(self) -> bool:
+        return bool(self.count or self.spend)
+
+    def to_json(self) -> Json:
+        return {"count": self.count, "spend": dict(self.spend)}
+
+    @classmethod
+    def from_json(cls, size: Json) -> Self:
+        return cls(size.get("count", 0), size.get("spend", {}))

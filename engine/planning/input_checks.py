@@ -1,0 +1,60 @@
+"""Paths that find nothing, and inputs that nothing reads. Either can skip a step unnoticed."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from engine.core.data import Json
+from engine.core.errors import Problem
+from engine.core.values import at_node, nearest, shown, suggestion
+from engine.planning.warnings import SLIP
+from engine.workflow.conditions import tested
+from engine.workflow.nodes import Node, Workflow
+from engine.workflow.paths import MISSING, TEMPLATE, Path, as_authored, is_item, paths_in, written
+from engine.workflow.templates import Scope
+from engine.workflow.unknown import NotKnown
+
+_TEMPLATED = ("args", "for_each", "once_key", "input_from", "system", "prompt", "seconds", "until")
+_MOST_NAMED = 50
+
+
+def check_inputs(workflow: Workflow, inputs: Json) -> tuple[list[Problem], list[str]]:
+    """A missing input that nearly spells an unread one is a slip. Any other is null, with a warning."""
+    reads = [(node, path) for node in workflow.nodes for path in _paths(node) if path[0] == "ctx"]
+    read = {path[1] for _, path in reads if path[1:]}
+    unread = [name for name in inputs if name not in read]
+    declared = {*workflow.context, *workflow.context_schema}
+    problems, warnings = [], []
+    absent = [(node, path) for node, path in reads if path[1:] and path[1] not in inputs and path[1] not in declared]
+    for node, path in absent[:_MOST_NAMED]:
+        if near := nearest(path[1], unread, SLIP):
+            problems.append(at_node(node.id, f"{written(path)} is not among the inputs. Did you mean {shown(near)}?"))
+        else:
+            warnings.append(f'Node "{node.id}": {written(path)} is not among the inputs, so it is null.')
+    for name in [name for name in unread if name not in declared][:_MOST_NAMED]:
+        if near := nearest(name, declared, SLIP):
+            warnings.append(f"The input {shown(name)} is not used. Did you mean {shown(near)}?")
+    for node in workflow.nodes:
+        paths = paths_in(node.cond) if isinstance(node.cond, str) and TEMPLATE.fullmatch(node.cond) else []
+        if paths and paths[0][0] == "ctx" and len(paths[0]) == 2 and _reads_as_no(value := inputs.get(paths[0][1])):
+            warnings.append(f'Node "{node.id}": Its condition is the text {shown(value)}, which counts as true.')
+    return problems, warnings
+
+
+def absent_fields(node: Node, scope: Scope, *, runs: bool) -> Iterator[str]:
+    """Paths that lead into known data and find nothing there."""
+    paths = [path for path in (_paths(node) if runs else paths_in(tested(node.cond))) if path[2:]]
+    for path in paths[:_MOST_NAMED]:
+        with suppress(NotKnown):
+            if scope.find(path) is MISSING and (beside := scope.find(path[:-1])) is not MISSING:
+                hint = suggestion(path[-1], beside) if isinstance(beside, dict) and len(beside) < 1000 else ""
+                yield f"{as_authored(path)} is not there, so it is null.{hint}"
+
+
+def _paths(node: Node) -> list[Path]:
+    paths = paths_in([tested(node.cond), *(getattr(node, name, None) for name in _TEMPLATED)])
+    return [path for path in dict.fromkeys(paths) if not is_item(path)]
+
+
+def _reads_as_no(value: Any) -> bool:
+    return isinstance(value, str) and value.strip().lower() in ("false", "no", "off", "0")

@@ -1,0 +1,97 @@
+"""CSV and TSV: find the separator, and split the text into rows."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from engine.tables.amounts import is_number
+from engine.tables.table import MOST_FILE_ROWS, Findings, Row, TableOptions
+
+_HINT = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
+# On a tie the earlier one wins: a comma is the likeliest to be part of a cell.
+_SEPARATORS = "\t;|,"
+_SAMPLE_CHARACTERS = 200_000
+_SAMPLE_ROWS = 200
+
+
+def read_rows(text: str, options: TableOptions, findings: Findings) -> list[Row]:
+    """The rows that hold anything. A `sep=` line is not counted, as a spreadsheet does not show it."""
+    text = text.removesuffix("\x1a")
+    if hint := _HINT.match(text):
+        text, separator = text[hint.end() :], hint[1]
+    else:
+        separator = _separator_of(text[:_SAMPLE_CHARACTERS])
+    has_nul, rows = "\0" in text, []
+    for number, cells in _records(text, separator, padded=_is_padded(text, separator)):
+        if number in options.skip_rows:
+            rows.append(Row(number, [] if cells is None else cells))
+        elif cells is None:
+            cause = "has a quotation mark that does not close at the end of a cell, or a cell too long to read."
+            findings.problem(number, f'{cause} Inside a quoted cell, write a quotation mark twice ("").')
+        elif has_nul and any("\0" in cell for cell in cells):
+            findings.problem(number, "holds a NUL character, so this may not be a text file. Remove it.")
+        elif "".join(cells).strip():
+            if number not in options.keep_rows and _swallows_rows(cells, separator):
+                findings.problem(
+                    number,
+                    "has a quoted cell that seems to run on over whole rows. Close the quotation mark, or if it is"
+                    f" one cell, keep the row (--keep-rows {number}).",
+                )
+            rows.append(Row(number, cells))
+        if len(rows) + len(findings.problems) > MOST_FILE_ROWS:
+            raise findings.too_many_rows()
+    return rows
+
+
+def _records(text: str, separator: str, *, padded: bool) -> Iterator[tuple[int, list[str] | None]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=padded, strict=True)
+    number = 0
+    while True:
+        number += 1
+        try:
+            yield number, next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            yield number, None
+
+
+def _separator_of(sample: str) -> str:
+    lines = [line for line in sample.splitlines()[:_SAMPLE_ROWS] if line.strip()]
+    if lines and not set(lines[0]) & set(_SEPARATORS) and all(map(is_number, lines[1:])):
+        return "\t"  # one column of numbers, whose commas are their own
+    fits = {separator: _fit(sample, separator) for separator in _SEPARATORS}
+    best = max(fits, key=lambda separator: fits[separator])
+    return best if fits[best] > (False, 0) else ","
+
+
+def _fit(sample: str, separator: str) -> tuple[bool, int]:
+    """Whether it splits most rows, and how evenly it splits those from the likely header down."""
+    records = islice(_records(sample, separator, padded=True), _SAMPLE_ROWS)
+    widths = [len(cells) for _, cells in records if cells and "".join(cells).strip()]
+    split = [width for width in widths if width > 1]
+    if not split:
+        return False, 0
+    usual = Counter(split).most_common(1)[0][0]
+    below = widths[widths.index(usual) :]
+    if len(split) * 2 < len(widths) and (len(below) < 2 or 1 in below):
+        return False, 0
+    return True, 2 * below.count(usual) - len(below)
+
+
+def _is_padded(text: str, separator: str) -> bool:
+    """Whether a space follows every separator of the first rows, so that it belongs to the layout."""
+    lines = [line.rstrip(separator + " ") for line in text[:4000].splitlines()[:-1] or [text[:4000]]]
+    unquoted = "".join(re.sub(rf'{re.escape(separator)}?"[^"]*"', "x", line) for line in lines[:10])
+    return separator + " " in unquoted and not re.search(re.escape(separator) + r"[^ ,;\t|]", unquoted)
+
+
+def _swallows_rows(cells: list[str], separator: str) -> bool:
+    """Two stray quotation marks make one cell of everything between them, and those rows would vanish."""
+    joined = separator.join(cells)
+    if len(cells) < 3 or ("\n" not in joined and "\r" not in joined):
+        return False
+    return all(line.count(separator) >= len(cells) - 1 for line in re.split(r"[\r\n]+", joined))
