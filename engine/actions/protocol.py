@@ -59,11 +59,15 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Succeeded:
-    """`booked` and `count` are the provider's own figures, where it gives any."""
+    """The call happened. `booked` and `count` are the provider's own figures, where it gives any.
+
+    `may_bounce`: the provider can still take it back, as a bank can a refund, so `Action.follow` reads it again.
+    """
 
     result: Any
     booked: Money | None = None
     count: int | None = None
+    may_bounce: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,12 +82,14 @@ class Failed:
     """This call certainly did nothing.
 
     `may_pass`: the node's `retry` applies. `conclusive`: the answer is about the key itself (a decline), so it also
-    ends any doubt left by an earlier call. A 401 is not conclusive.
+    ends any doubt left by an earlier call. A 401 is not conclusive. `code` is the provider's own word for the cause,
+    such as `card_declined`, or else the status.
     """
 
     cause: str
     may_pass: bool = False
     conclusive: bool = False
+    code: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +97,7 @@ class Unreached:
     """The write never left, as when the connection is refused, so trying again is safe for any action."""
 
     cause: str
+    retry_after_s: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +115,7 @@ class Unknown:
 
     cause: str
     resend: bool = True
+    retry_after_s: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,6 +176,10 @@ class Action(ABC):
     def count(self, args: Arguments) -> int:
         return 1
 
+    def requests(self, args: Arguments) -> int:
+        """Count the requests that one call makes, each of which draws on the connection's rate."""
+        return 1
+
     def price(self, args: Arguments, currency: str) -> Money | None:
         """The money that one call moves. `currency` is the workflow's default."""
         return None
@@ -190,6 +202,13 @@ class Action(ABC):
 
     def follow(self, endpoint: Endpoint, call: Call, result: Any) -> Succeeded | Settling | Failed | None:
         """Read how a settling effect now stands. None means that the provider did not say."""
+        return None
+
+    def retrieve(self, endpoint: Endpoint, call: Call, record_id: str) -> Succeeded | Settling | Failed | None:
+        """Read the record that a person names for a call in doubt. None means that the action cannot read records.
+
+        `Failed` says why the record does not show that this call happened: it is missing, failed, or another's.
+        """
         return None
 
     def undo(self, call: Call, result: Any) -> tuple[str, Json] | None:
