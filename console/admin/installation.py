@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from console.admin.base import Audited
-from console.admin.forms import RowForm, group_choices
+from console.admin.forms import JsonBox, RowForm, group_choices
 from console.admin.panel import site
 from console.admin.readonly import ReadOnly
 from console.models.approvals import Deadlines
@@ -40,15 +40,21 @@ class InstallationForm(RowForm):
         max_value=24 * 366,
         help_text="A run that still has writes to send after this long asks again.",
     )
+    rates = JsonBox(
+        4, "One unit of each other currency, in the base currency. Rules and budgets convert at these.", {"EUR": "1.10"}
+    )
+
+    def clean_rates(self) -> Any:
+        return {} if self.cleaned_data["rates"] is None else self.cleaned_data["rates"]
 
 
 @admin.register(Installation, site=site)
 class Settings(SingleRow):
     label = "Settings"
-    about = "Team or solo, how long a pin lasts, and the switch that stops all writes."
+    about = "Team or solo, how long a pin lasts, exchange rates, and the switch that stops all writes."
     form = InstallationForm
     # The switch is not a field, or saving a form that was opened earlier would throw it back.
-    fields = ["solo", "pin_lifetime_hours"]
+    fields = ["solo", "pin_lifetime_hours", "base_currency", "rates"]
     verbs = {"stop": "Stop all writes", "go_on": "Let writes go on"}
 
     def store(self, row: Installation, form: Any) -> None:

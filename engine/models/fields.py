@@ -1,10 +1,16 @@
+"""What the tables share: a field for JSON, and errors by field."""
+
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from django import forms
+from django.core.exceptions import ValidationError
 from django.db import models
 
 from engine.core.data import dumps
+from engine.core.errors import Invalid
 
 Stored = TypeVar("Stored", contravariant=True)
 Read = TypeVar("Read", covariant=True)
@@ -40,3 +46,15 @@ class JsonText(Field[Stored, Read]):
 
     def formfield(self, *args: Any, **kwargs: Any) -> Any:
         return super().formfield(*args, **{"form_class": forms.JSONField, **kwargs})
+
+
+@contextmanager
+def as_field_errors() -> Iterator[None]:
+    """Turn an `Invalid` whose places are a model's fields into the error that its `clean` must raise."""
+    try:
+        yield
+    except Invalid as invalid:
+        causes: dict[str, list[str]] = {}
+        for problem in invalid.problems:
+            causes.setdefault(problem.place, []).append(problem.cause)
+        raise ValidationError(causes) from None

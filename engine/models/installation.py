@@ -4,6 +4,9 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from engine.core.rates import Rates
+from engine.models.fields import JsonText, as_field_errors
+
 
 class Installation(models.Model):
     """A single row."""
@@ -12,6 +15,10 @@ class Installation(models.Model):
     solo = models.BooleanField(default=False, help_text="A team of one: people may approve their own runs.")
     halted = models.BooleanField("all writes stopped", default=False)
     pin_lifetime_hours = models.PositiveIntegerField(default=72, help_text="How long an approval stays good.")
+    base_currency = models.CharField(
+        max_length=3, default=Rates.base_currency, help_text="The currency of total and largest in rules."
+    )
+    rates = JsonText(default=dict, blank=True, help_text="One unit of each other currency, in the base currency.")
     master_key_id = models.CharField(max_length=32, blank=True, editable=False)
 
     class Meta:
@@ -23,6 +30,15 @@ class Installation(models.Model):
     @classmethod
     def get(cls) -> "Installation":
         return cls.objects.get_or_create(id=1)[0]
+
+    @classmethod
+    def exchange_rates(cls) -> Rates:
+        return Rates(*cls.objects.values_list("base_currency", "rates").first() or ())
+
+    def clean(self) -> None:
+        with as_field_errors():
+            read = Rates.read(self.base_currency, self.rates)
+        self.base_currency, self.rates = read.base_currency, dict(read.rates)
 
 
 class SigningKey(models.Model):
