@@ -1,11 +1,15 @@
-"""What an HTTP answer says: its body as storable data, and what its status means for a read or a write."""
+"""Sorts a provider's answer into done, refused for good, not started or in doubt.
+
+Only an answer that proves that nothing happened is a failure, because a failure is what Retry sends again.
+"""
 
 import json
 import math
 import re
 import time
 from email.utils import parsedate_to_datetime
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from engine.actions.protocol import Endpoint, Failed, RateLimited, Unknown, Unreached
 from engine.actions.secrets import hide, may_hold, safe_cause
@@ -17,6 +21,55 @@ Setback = Failed | Unreached | RateLimited | Unknown
 
 _LONGEST_PAUSE_S = 3600.0
 _CHARSET = re.compile(r"charset=\"?([\w-]+)", re.IGNORECASE)
+
+
+class Verdict(Enum):
+    DONE = auto()
+    REFUSED = auto()  # for good: nothing happened, and asking again will not help
+    NOT_STARTED = auto()  # try again
+    THROTTLED = auto()  # not started, and the whole connection should wait
+    IN_DOUBT = auto()
+
+
+class Meaning(NamedTuple):
+    """A row of the table. A read changes nothing, so it is never in doubt."""
+
+    read: Verdict
+    write: Verdict
+    items_fault: bool = False  # becomes `Failed.refused`
+
+
+DONE = Meaning(Verdict.DONE, Verdict.DONE)
+BAD_ITEM = Meaning(Verdict.REFUSED, Verdict.REFUSED, items_fault=True)
+BAD_SETUP = Meaning(Verdict.REFUSED, Verdict.REFUSED)
+NOT_STARTED = Meaning(Verdict.NOT_STARTED, Verdict.NOT_STARTED)
+THROTTLED = Meaning(Verdict.THROTTLED, Verdict.THROTTLED)
+INTERRUPTED = Meaning(Verdict.NOT_STARTED, Verdict.IN_DOUBT)
+UNCLEAR = Meaning(Verdict.REFUSED, Verdict.IN_DOUBT)
+
+# By status, and then by class of status, as RFC 9110 says to treat a status that one does not know.
+HTTP_STATUSES: dict[int | str, Meaning] = {
+    "2xx": DONE,
+    "3xx": UNCLEAR,  # a server may redirect after doing the work, or instead of doing it
+    307: BAD_SETUP,
+    308: BAD_SETUP,
+    "4xx": BAD_SETUP,  # 401 and 403 among them
+    400: BAD_ITEM,
+    402: BAD_ITEM,
+    404: BAD_ITEM,
+    408: INTERRUPTED,  # gateways also send it when the server behind them is slow
+    409: INTERRUPTED,  # often "that exists already", or "the first call is still running"
+    410: BAD_ITEM,
+    421: NOT_STARTED,
+    422: BAD_ITEM,
+    423: INTERRUPTED,
+    425: INTERRUPTED,
+    429: THROTTLED,
+    499: INTERRUPTED,  # a gateway gave up waiting
+    "5xx": INTERRUPTED,
+    501: UNCLEAR,
+    505: UNCLEAR,
+}
 
 
 class Stop(Exception):
@@ -110,19 +163,28 @@ def describe(endpoint: Endpoint, reply: Reply) -> str:
     return f"{endpoint.name} answered {reply.status}" + (f": {said}" if said else ".")
 
 
+def meaning_of_status(status: int) -> Meaning:
+    return HTTP_STATUSES.get(status) or HTTP_STATUSES.get(f"{status // 100}xx", UNCLEAR)
+
+
+def setback_of(meaning: Meaning, cause: str, *, writes: bool, code: str, wait_s: float | None = None) -> Setback:
+    """The outcome for any row of the table but `DONE`."""
+    match meaning.write if writes else meaning.read:
+        case Verdict.REFUSED:
+            return Failed(cause, code=code, refused=meaning.items_fault)
+        case Verdict.NOT_STARTED:
+            return Unreached(cause, wait_s)
+        case Verdict.THROTTLED:
+            return RateLimited(cause, wait_s)
+    return Unknown(cause, retry_after_s=wait_s)
+
+
 def setback_of_error(error: TransportError, *, writes: bool) -> Setback:
-    if writes:
-        return Unreached(str(error)) if isinstance(error, NotSent) else Unknown(str(error))
-    return Failed(str(error)) if isinstance(error, TooLarge) else Unreached(str(error))
+    meaning = NOT_STARTED if isinstance(error, NotSent) else UNCLEAR if isinstance(error, TooLarge) else INTERRUPTED
+    return setback_of(meaning, str(error), writes=writes, code="too_large")
 
 
-def setback_of_status(reply: Reply, cause: str, *, writes: bool) -> Setback:
-    """For any status but 2xx. A read did nothing whatever came of it, so it is never in doubt."""
-    if reply.status == 429:
-        return RateLimited(cause, retry_after_s(reply))
-    if 400 <= reply.status < 500 or reply.status in (307, 308):
-        return Failed(cause, may_pass=reply.status in (408, 409, 423, 425))
-    if writes:
-        # This takes in 301 to 303, which a server may send after doing the work, or instead of doing it.
-        return Unknown(cause)
-    return Unreached(cause) if reply.status >= 500 else Failed(cause)
+def setback_of_status(reply: Reply, cause: str, *, writes: bool, code: str = "") -> Setback:
+    """For any status but 2xx. `code` is the provider's own word for the cause, if it gave one."""
+    meaning = meaning_of_status(reply.status)
+    return setback_of(meaning, cause, writes=writes, code=code or str(reply.status), wait_s=retry_after_s(reply))

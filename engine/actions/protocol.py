@@ -83,13 +83,15 @@ class Failed:
 
     `may_pass`: the node's `retry` applies. `conclusive`: the answer is about the key itself (a decline), so it also
     ends any doubt left by an earlier call. A 401 is not conclusive. `code` is the provider's own word for the cause,
-    such as `card_declined`, or else the status.
+    such as `card_declined`, or else the status. `refused`: the fault is the item's own (a decline, a bad address), and
+    not that of the connection or the provider (a 401, a redirect), so the item's owner may be told of it.
     """
 
     cause: str
     may_pass: bool = False
     conclusive: bool = False
     code: str = ""
+    refused: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -122,12 +122,13 @@ def test_redirects_in_a_circle_end(server):
         ((503, {}, {"Retry-After": "0"}), Unknown),
         ((303, b"", {"Location": "/y"}), Unknown),
         ((200, b"{}", {"Content-Length": 99, "Connection": "close"}), Unknown),
+        *[((status, {}), Unknown) for status in (408, 409, 423, 425, 499)],
         ((307, b"", {"Location": "/y"}), Failed),
         ((422, {}), Failed),
         ((429, {}), RateLimited),
     ],
 )
-def test_c4_a_write_leaves_once_whatever_comes_back(server, method, reply, outcome):
+def test_a_write_leaves_once_whatever_comes_back(server, method, reply, outcome):
     server.script = lambda seen: reply
     assert type(send(server.endpoint(), method)) is outcome
     assert len(server.seen) == 1
@@ -135,7 +136,7 @@ def test_c4_a_write_leaves_once_whatever_comes_back(server, method, reply, outco
 
 @pytest.mark.parametrize("body", [{"ok": False}, {"success": False, "error": "no"}])
 @pytest.mark.parametrize("method", ["GET", "POST"])
-def test_c10_a_200_that_says_no_is_a_failure(server, method, body):
+def test_a_200_that_says_no_is_a_failure(server, method, body):
     server.script = [(200, body)]
     assert isinstance(send(server.endpoint(), method), Failed)
 
@@ -151,9 +152,17 @@ def test_a_read_is_never_in_doubt(server):
 
 
 @pytest.mark.parametrize(("header", "seconds"), [("7", 7), ("nan", None), ("Wed, 21 Oct 2015 07:28:00 GMT", 0)])
-def test_c5_retry_after_is_passed_on(server, header, seconds):
-    server.script = [(429, {}, {"Retry-After": header})]
-    assert send(server.endpoint()).retry_after_s == seconds
+@pytest.mark.parametrize(("status", "method"), [(429, "GET"), (503, "GET"), (503, "POST")])
+def test_retry_after_is_passed_on(server, header, seconds, status, method):
+    server.script = [(status, {}, {"Retry-After": header})]
+    assert send(server.endpoint(), method).retry_after_s == seconds
+
+
+@pytest.mark.parametrize("status", [307, 400, 401, 402, 403, 404, 405, 410, 422])
+def test_a_failure_says_whether_it_is_the_items_own(server, status):
+    server.script = [(status, {})]
+    outcome = send(server.endpoint(), "POST")
+    assert (outcome.code, outcome.refused) == (str(status), status in (400, 402, 404, 410, 422))
 
 
 @pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX-Slow: ", b"HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n"])
@@ -173,11 +182,11 @@ def test_the_cap_counts_the_unpacked_size(server):
     server.script = lambda seen: (200, packed, {"Content-Encoding": "gzip"})
     assert len(send(server.endpoint()).result) == 500_000
     small = server.endpoint(max_response_bytes=100_000)
-    assert send(small) == Failed("The answer from crm is larger than the limit of 100,000 bytes.")
+    assert send(small) == Failed("The answer from crm is larger than the limit of 100,000 bytes.", code="too_large")
     assert isinstance(send(small, "POST"), Unknown)
 
 
-def test_e9_every_answer_can_be_stored(server):
+def test_every_answer_can_be_stored(server):
     server.script = [(200, b'[NaN, -Infinity, 1e999, 18446744073709551617, "\\u0000\\ud800"]')]
     result = send(server.endpoint()).result
     assert dumps(result) == '["NaN","-Infinity","1e999",18446744073709551617,"\\u0000\\ud800"]'
