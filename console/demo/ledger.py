@@ -61,9 +61,9 @@ class Ledger:
         self._by_id[payment_id] = payment
         self.settle(payment_id, "succeeded")
 
-    def settle(self, object_id: str, status: str) -> None:
+    def settle(self, object_id: str, status: str, **fields: Any) -> None:
         made = self._by_id[object_id]
-        made["status"] = status
+        made.update(fields, status=status)
         if made["object"] == "payment_intent":
             made["amount_received"] = made["amount"] if status == "succeeded" else 0
 

@@ -86,6 +86,11 @@ class PracticeProvider:
         with self._lock:
             self._ledger.settle(object_id, status)
 
+    def bounce(self, refund_id: str, reason: str = "expired_or_canceled_card") -> None:
+        """Fail a refund that had succeeded, as when the customer's bank sends it back."""
+        with self._lock:
+            self._ledger.settle(refund_id, "failed", failure_reason=reason)
+
     def forget_keys(self) -> None:
         self._keys = {}
 

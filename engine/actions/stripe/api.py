@@ -1,6 +1,7 @@
 """Calls to Stripe, and what each of its refusals means."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -12,7 +13,7 @@ from engine.actions.protocol import BadArgument, Endpoint, Failed, RateLimited, 
 from engine.actions.requests import header_safe_secret
 from engine.actions.secrets import safe_cause
 from engine.actions.transport import Reply, TransportError, deadline_of
-from engine.core.data import Json
+from engine.core.data import Json, printable
 from engine.core.values import shown
 
 PAGE_SIZE = 100
@@ -89,7 +90,10 @@ class Stripe:
             raise Stop(Unknown(cause) if writes else Failed(cause, may_pass=True))
         refusal = body.get("error") if isinstance(body, dict) else None
         refusal = refusal if isinstance(refusal, dict) else {}
-        raise Refused(_setback(reply, refusal, self._cause(reply, refusal), writes), refusal)
+        setback = _setback(reply, refusal, self._cause(reply, refusal), writes)
+        if isinstance(setback, Failed):
+            setback = replace(setback, code=printable(str(refusal.get("code") or reply.status), 100))
+        raise Refused(setback, refusal)
 
     def _cause(self, reply: Reply, error: Json) -> str:
         if reply.status == 401:  # Stripe's own words quote both ends of the key

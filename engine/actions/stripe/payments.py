@@ -12,7 +12,15 @@ from engine.core.data import Json, printable
 from engine.core.sizes import Money
 
 _WAITS_FOR_CUSTOMER = "requires_action"
+_NEEDED_THE_CUSTOMER = {
+    "code": "authentication_required",  # Stripe's word when it declines an off-session payment for the same reason
+    "message": "It needed a step from the customer, so it was cancelled.",
+}
 _REFUND_REASONS = ("duplicate", "fraudulent", "requested_by_customer")
+
+
+def _needs_default_method(args: Arguments) -> bool:
+    return bool(optional_text(args, "customer")) and not optional_text(args, "payment_method")
 
 
 class Charge(StripeWrite):
@@ -28,6 +36,9 @@ class Charge(StripeWrite):
     settling = frozenset({"processing", "pending"})
     failed = frozenset({"requires_payment_method", "requires_confirmation", "canceled"})
 
+    def requests(self, args: Arguments) -> int:
+        return 2 if _needs_default_method(args) else 1
+
     def recipient(self, args: Arguments) -> str:
         return super().recipient(args) or optional_text(args, "payment_method")
 
@@ -39,7 +50,7 @@ class Charge(StripeWrite):
 
     def prepare(self, stripe: Stripe, params: Json, money: Money) -> Json:
         added: Json = {"currency": money.currency.lower(), "confirm": True, "off_session": True}
-        if "customer" in params and "payment_method" not in params:
+        if _needs_default_method(params):
             customer = stripe.read("customers", params["customer"])
             default = (customer.get("invoice_settings") or {}).get("default_payment_method")
             default = default or customer.get("default_source")
@@ -61,11 +72,11 @@ class Charge(StripeWrite):
                 return current
             if error.get("code") == "resource_missing":  # nobody can pay what the provider no longer has
                 gone = f"The payment {made.get('id')} needed a step from the customer, and no longer exists."
-                raise Stop(Failed(printable(gone), conclusive=True)) from None
+                raise Stop(Failed(printable(gone), conclusive=True, code=_NEEDED_THE_CUSTOMER["code"])) from None
             # A resend gets the same payment back under its key, and tries to cancel it again.
             doubt = f"The payment {made.get('id')} waits for the customer, and can be paid until it is cancelled."
             raise Stop(Unknown(printable(f"{doubt} Planpin could not cancel it. {stop}"))) from None
-        return cancelled | {"failure_reason": "It needed a step from the customer, so it was cancelled."}
+        return cancelled | {"last_payment_error": _NEEDED_THE_CUSTOMER}
 
     def undo(self, call: Call, result: Any) -> tuple[str, Json] | None:
         if not isinstance(result, dict) or "id" not in result:
@@ -95,6 +106,10 @@ class Refund(StripeWrite):
     }
     settling = frozenset({"pending", "requires_action"})
     failed = frozenset({"failed", "canceled"})
+    may_bounce = True  # the customer's bank can send it back, for up to 30 days
+
+    def requests(self, args: Arguments) -> int:
+        return 2
 
     def check(self, args: Arguments) -> None:
         super().check(args)

@@ -1,10 +1,11 @@
 """What a charge and a refund share: one keyed write that can be looked up and followed."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from engine.actions.answers import Stop
+from engine.actions.answers import Stop, value_at
 from engine.actions.arguments import near_miss, optional_object, optional_text, sendable_text
 from engine.actions.pricing import money_from
 from engine.actions.protocol import (
@@ -24,8 +25,10 @@ from engine.actions.secrets import safe_cause
 from engine.actions.stripe.amounts import to_stripe
 from engine.actions.stripe.api import Stripe
 from engine.actions.stripe.objects import compact, money_of
-from engine.core.data import Json
+from engine.core.data import Json, printable
+from engine.core.money import format_money
 from engine.core.sizes import Money
+from engine.core.values import shown
 
 EFFECT_KEY = "planpin_effect"
 AMOUNT_SCHEMA: Json = {
@@ -53,6 +56,7 @@ class StripeWrite(Action):
     owners: tuple[str, ...]  # those of them that name whom it is about, and that a list can be filtered by
     settling: frozenset[str]
     failed: frozenset[str]
+    may_bounce = False  # a success can still turn into a failure
 
     @cached_property
     def _known(self) -> frozenset[str]:
@@ -121,12 +125,11 @@ class StripeWrite(Action):
 
     def look_up(self, endpoint: Endpoint, call: Call) -> Succeeded | Settling | Failed | None:
         """Finding nothing proves nothing: the first call may still be on its way."""
-        since = max(int(call.first_sent_at) - _CLOCK_MARGIN_S, 0)
         filters: Json = {name: text for name in self.owners if (text := optional_text(call.args, name))}
         try:
-            for page in Stripe(endpoint).pages(self.kind, filters | {"created": {"gte": since}}):
+            for page in Stripe(endpoint).pages(self.kind, filters | {"created": {"gte": _earliest(call)}}):
                 for made in page:
-                    if (made.get("metadata") or {}).get(EFFECT_KEY) == call.key:
+                    if _effect_of(made) == call.key:
                         return self._standing(endpoint, made)
         except Stop:
             pass
@@ -137,6 +140,36 @@ class StripeWrite(Action):
             return self._standing(endpoint, Stripe(endpoint).read(self.kind, result["id"]))
         except Stop:
             return None
+
+    def retrieve(self, endpoint: Endpoint, call: Call, record_id: str) -> Succeeded | Settling | Failed:
+        """A record without Planpin's mark, such as one made in the dashboard, must match the call in all else."""
+        name = f"The {self.noun[0]} {shown(record_id)}"
+        try:
+            made = Stripe(endpoint).read(self.kind, record_id)
+        except Stop as stop:
+            cause = f"{name} could not be read. {stop}"
+            if isinstance(stop.outcome, Failed):
+                return replace(stop.outcome, cause=cause)
+            return Failed(cause, may_pass=True)
+        marked = _effect_of(made) == call.key
+        if not marked and (difference := self._difference(call, made)):
+            return Failed(f"{name} is not this one: {difference}.")
+        standing = self._standing(endpoint, made) or Failed(f"{name} has the status {shown(made.get('status'))}.")
+        # That somebody else's attempt failed says nothing of ours.
+        return replace(standing, conclusive=False) if isinstance(standing, Failed) and not marked else standing
+
+    def _difference(self, call: Call, made: Json) -> str | None:
+        """Say how a record that does not carry the call's key differs from the call."""
+        if other := _effect_of(made):
+            return f"it was made by the effect {shown(other)}"
+        if (money := money_of(made)) != call.money:
+            return f"it is for {format_money(money.minor, money.currency) if money else 'an unknown amount'}"
+        party = next((name for name in (*self.owners, "payment_method") if optional_text(call.args, name)), None)
+        if party and made.get(party) != optional_text(call.args, party):
+            return f"its {party} is {shown(made.get(party))}"
+        if type(made.get("created")) is int and made["created"] < _earliest(call):
+            return "it was made before this call was first sent"
+        return None
 
     def where_to_look(self, endpoint: Endpoint, call: Call) -> str:
         return (
@@ -149,11 +182,22 @@ class StripeWrite(Action):
         if not isinstance(made.get("id"), str) or not isinstance(status, str):
             return None
         if status == "succeeded":
-            return Succeeded(compact(made, ("status", *self.owners)), booked=money_of(made))
+            return Succeeded(compact(made, ("status", *self.owners)), money_of(made), may_bounce=self.may_bounce)
         if status in self.settling:
             return Settling(compact(made, ("status", *self.owners)))
         if status in self.failed:
-            reason = made.get("failure_reason") or (made.get("last_payment_error") or {}).get("message")
-            cause = f"The {self.noun[0]} {made['id']} did not go through: its status is {status}. {reason or ''}"
-            return Failed(safe_cause(cause, endpoint.secret), conclusive=True)
+            error = made.get("last_payment_error") or {}
+            reason = error.get("message") or made.get("failure_reason") or ""
+            cause = f"The {self.noun[0]} {made['id']} did not go through: its status is {status}. {reason}"
+            code = error.get("code") or made.get("failure_reason") or status
+            return Failed(safe_cause(cause, endpoint.secret), conclusive=True, code=printable(str(code), 100))
         return None
+
+
+def _effect_of(made: Json) -> Any:
+    return value_at(made, f"metadata.{EFFECT_KEY}")
+
+
+def _earliest(call: Call) -> int:
+    """The earliest time, by Stripe's clock, at which the call can have made anything."""
+    return max(int(call.first_sent_at) - _CLOCK_MARGIN_S, 0)

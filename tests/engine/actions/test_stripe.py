@@ -20,6 +20,7 @@ from engine.core.sizes import Money
 
 CHARGE, REFUND, LIST = map(load_catalog().get, ["stripe.charge_create", "stripe.refund_create", "stripe.charge_list"])
 WAITING = {"id": "pi_1", "status": "requires_action", "amount": 5000, "currency": "usd"}
+DECLINED = WAITING | {"status": "requires_payment_method", "last_payment_error": {"code": "expired_card"}}
 
 
 @pytest.fixture
@@ -197,11 +198,11 @@ def test_an_id_cannot_leave_its_place_in_the_path(server):
         (error(429, code="lock_timeout"), RateLimited("", only_this_call=True)),
         (error(429, {"Retry-After": "3"}, code="rate_limit"), RateLimited("", 3)),
         (error(400, {"Stripe-Should-Retry": "true"}), RateLimited("", only_this_call=True)),
-        (error(402, code="card_declined"), Failed("", conclusive=True)),
-        (error(400, code="parameter_missing"), Failed("")),
-        (error(400, {"Idempotent-Replayed": "true"}), Failed("", conclusive=True)),
-        (error(401), Failed("")),
-        ((200, {"id": "pi_1", "status": "requires_payment_method"}), Failed("", conclusive=True)),
+        (error(402, code="card_declined"), Failed("", conclusive=True, code="card_declined")),
+        (error(400, code="parameter_missing"), Failed("", code="parameter_missing")),
+        (error(400, {"Idempotent-Replayed": "true"}), Failed("", conclusive=True, code="400")),
+        (error(401), Failed("", code="401")),
+        ((200, DECLINED), Failed("", conclusive=True, code="expired_card")),
     ],
 )
 def test_each_answer_has_its_meaning_and_the_sdk_never_resends(server, reply, outcome):
@@ -276,6 +277,65 @@ def test_c9_a_pending_refund_is_followed_to_its_end(stripe, provider, status, ou
     assert isinstance(settling, Settling)
     provider.settle(settling.result["id"], status)
     assert type(REFUND.follow(stripe, call, settling.result)) is outcome
+
+
+def test_a_refund_that_succeeded_can_still_fail(stripe, provider):
+    paid = CHARGE.send(stripe, charge())
+    call = call_of(REFUND, "undo-1", payment_intent=paid.result["id"], amount_cents=5000)
+    refunded = REFUND.send(stripe, call)
+    assert refunded.may_bounce and not paid.may_bounce
+    assert REFUND.follow(stripe, call, refunded.result) == refunded
+    provider.bounce(refunded.result["id"])
+    bounced = REFUND.follow(stripe, call, refunded.result)
+    assert (bounced.conclusive, bounced.code) == (True, "expired_or_canceled_card")
+
+
+def test_a_call_counts_the_requests_that_it_makes(server):
+    paid = WAITING | {"status": "succeeded", "default_source": "card_1"}
+    server.script = lambda seen: (200, paid)
+    refund = call_of(REFUND, payment_intent="pi_1", amount_cents=5)
+    for action, call in (CHARGE, charge()), (CHARGE, charge(payment_method=None)), (REFUND, refund):
+        server.seen.clear()
+        assert isinstance(action.send(server.endpoint(), call), Succeeded)
+        assert action.requests(call.args) == len(server.seen)
+
+
+def test_a_record_that_a_person_names_gives_what_the_lost_answer_would_have(stripe, provider):
+    provider.fault = lambda number, params: "drop"
+    CHARGE.send(stripe, charge())
+    payment = provider.charges[0]["id"]
+    assert CHARGE.retrieve(stripe, charge(), payment) == CHARGE.send(stripe, charge())
+    refund = call_of(REFUND, "undo-1", payment_intent=payment, amount_cents=5000)
+    REFUND.send(stripe, refund)
+    assert REFUND.retrieve(stripe, refund, provider.refunds[0]["id"]) == REFUND.send(stripe, refund)
+    assert REFUND.retrieve(stripe, refund, payment).code == "resource_missing"
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"amount": 5001}, "$50.01"),
+        ({"currency": "eur"}, "€50.00"),
+        ({"customer": "cus_2"}, "cus_2"),
+        ({"metadata": {"planpin_effect": "effect-2"}}, "effect-2"),
+        ({"created": 1_700_000_000}, "before this call"),
+        ({"status": "canceled"}, "canceled"),
+        ({"status": "requires_action"}, "requires_action"),
+    ],
+)
+def test_a_named_record_that_is_not_this_charge_settles_nothing(server, change, words):
+    by_hand = WAITING | {"status": "succeeded", "customer": "cus_1", "created": int(time.time())}
+    server.script = [(200, by_hand), (200, by_hand | change)]
+    assert isinstance(CHARGE.retrieve(server.endpoint(), charge(), "pi_1"), Succeeded)
+    outcome = CHARGE.retrieve(server.endpoint(), charge(), "pi_1")
+    assert words in outcome.cause and not outcome.conclusive
+
+
+def test_a_named_refund_must_be_of_the_same_payment_and_must_be_readable(server):
+    server.script = [(200, WAITING | {"id": "re_1", "status": "succeeded", "payment_intent": "pi_2"}), error(500)]
+    refund = call_of(REFUND, payment_intent="pi_1", amount_cents=5000)
+    assert "pi_2" in REFUND.retrieve(server.endpoint(), refund, "re_1").cause
+    assert REFUND.retrieve(server.endpoint(), refund, "re_1").may_pass
 
 
 def test_a_processing_charge_is_not_yet_a_success(stripe, provider):
