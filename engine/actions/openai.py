@@ -7,8 +7,9 @@ from decimal import Decimal
 from typing import Any
 
 from engine.actions.addresses import parse_base
-from engine.actions.answers import Stop, describe, parse_json, setback_of_status, text_of, value_at
+from engine.actions.answers import Stop, describe, parse_json, setback_of_status, text_of
 from engine.actions.arguments import optional_object, refuse_others, required_text
+from engine.actions.completions import read_completion
 from engine.actions.http import HttpProvider
 from engine.actions.protocol import (
     Action,
@@ -21,24 +22,31 @@ from engine.actions.protocol import (
     Outcome,
     Provider,
     Succeeded,
-    Unknown,
-    Unreached,
 )
-from engine.actions.transport import NoAnswer, NotSent, TooLarge
+from engine.actions.requests import Request, perform
+from engine.actions.transport import Reply
 from engine.core.data import Json
 from engine.core.money import currency_code
 
 # A model call's recipient says what it is for: "Step 2 of 4", or the judge's verdict.
 STEP_CALL, JUDGE_CALL = "Step", "Judge"
+# What one call of a priced model may read and write, unless its price says otherwise.
+DEFAULT_TOKENS = {"input": 128_000, "output": 16_384}
 
 _PRICE = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?")
 _RATES = {"input": "input_per_million", "output": "output_per_million"}
-_TOKEN_BOUNDS = ("max_input_tokens", "max_output_tokens")
+_TOKEN_BOUNDS = {"input": "max_input_tokens", "output": "max_output_tokens"}
 _TRANSPORT_OPTIONS = ("ca_file", "proxy", "max_response_bytes")
+_OLD_CAP, _NEW_CAP = "max_tokens", "max_completion_tokens"
+# The address and the model of each server that has asked for the new name, so that it is refused only once.
+_knows_new_cap: set[tuple[str, str]] = set()
 
 
 class Chat(Action):
-    """Its result is `{"message", "finish_reason", "tokens", "cost"}`. The last two are null when they are unknown."""
+    """Its result is `{"message", "finish_reason", "tokens", "cost"}`. The last two are null when they are unknown.
+
+    A refusal or half an answer is a success too, since it was paid for: ask `completions.why_no_answer`.
+    """
 
     id = "openai.chat"
     provider = "openai"
@@ -52,6 +60,7 @@ class Chat(Action):
             "model": {"type": "string"},
             "messages": {"type": "array", "items": {"type": "object"}},
             "tools": {"type": "array", "items": {"type": "object"}},
+            "counted": {"type": "object", "description": "The `tokens` that the tools and the first `messages` took."},
         },
     }
 
@@ -62,61 +71,66 @@ class Chat(Action):
             raise BadArgument("messages", "it must be a list of one message or more")
 
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
-        from engine.actions import openai_sdk
-
         model, options = call.args["model"], endpoint.options
-        request = call.args | {"model": options.get("aliases", {}).get(model, model)}
         price = options.get("prices", {}).get(model)
-        if price and price.get("max_output_tokens"):  # the plan's bound on the cost rests on it
-            request["max_completion_tokens"] = price["max_output_tokens"]
+        if price and (size := _most_input_tokens(call.args)) > (limit := _bound(price, "input")):
+            cause = f"The model's input could come to {size:,} tokens, and one call may read {limit:,}."
+            mend = f"Shorten it, or raise prices.{model}.max_input_tokens of {endpoint.name}."
+            return Failed(f"{cause} It was not sent. {mend}", code="max_input_tokens")
+        request = {name: value for name, value in call.args.items() if name != "counted"}
+        request["model"] = options.get("aliases", {}).get(model, model)
         try:
-            reply = openai_sdk.complete(endpoint, request)
+            reply = _post_capped(endpoint, request, price) if price else _post(endpoint, request)
         except Stop as stop:
             return stop.outcome
-        except NotSent as error:
-            return Unreached(str(error))
-        except NoAnswer as error:
-            return Failed(str(error)) if isinstance(error, TooLarge) else Unknown(str(error))
-        if reply.status == 429 and b"insufficient_quota" not in reply.body:  # waiting refills no account
+        # Waiting refills no account. A 500 often comes of the conversation itself, and after tokens were billed.
+        if reply.status == 500 or (reply.status == 429 and b"insufficient_quota" in reply.body):
+            return Failed(describe(endpoint, reply), code=str(reply.status))
+        if not 200 <= reply.status < 300:
             return setback_of_status(reply, describe(endpoint, reply), writes=False)
-        if reply.status != 200:
-            return Failed(describe(endpoint, reply))
         try:
-            body = parse_json(text_of(reply), endpoint.secret)
-            message = _message(value_at(body, "choices.0.message"))
+            completion = read_completion(parse_json(text_of(reply), endpoint.secret))
         except ValueError as error:
             return Failed(f"The answer from {endpoint.name} is not a chat completion: {error}.")
-        tokens = _tokens(body)
-        cost = _cost(tokens, price)
-        ending = value_at(body, "choices.0.finish_reason")
-        return Succeeded({"message": message, "finish_reason": ending, "tokens": tokens, "cost": cost})
+        return Succeeded(completion | {"cost": _cost(completion["tokens"], price)})
 
 
-def _message(given: Any) -> Json:
-    """The one shape in which a message is stored and sent back, whatever else the server put in it."""
-    if not isinstance(given, dict):
-        raise ValueError("it has no message")
-    content, calls = given.get("content") or given.get("refusal") or "", given.get("tool_calls") or []
-    if isinstance(content, list):
-        content = "".join(text for part in content if isinstance(text := value_at(part, "text"), str))
-    if not (isinstance(content, str) and isinstance(calls, list)):
-        raise ValueError("its message cannot be read")
-    message: Json = {"role": "assistant", "content": content}
-    return message | ({"tool_calls": [_tool_call(call, n) for n, call in enumerate(calls)]} if calls else {})
+def _post(endpoint: Endpoint, request: Json) -> Reply:
+    """It goes as a write that can be repeated: a call whose answer is lost may have been billed."""
+    url, headers = f"{endpoint.base_url.rstrip('/')}/chat/completions", {"content-type": "application/json"}
+    return perform(endpoint, Request("POST", url, headers, _encoded(request), writes=True, idempotent=True))[1]
 
 
-def _tool_call(given: Any, position: int) -> Json:
-    arguments = value_at(given, "function.arguments") or "{}"
-    function = {
-        "name": str(value_at(given, "function.name") or ""),
-        "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
-    }
-    return {"id": str(value_at(given, "id") or f"call_{position}"), "type": "function", "function": function}
+def _post_capped(endpoint: Endpoint, request: Json, price: Json) -> Reply:
+    """Send the cap on output under a name that the server heeds.
+
+    Many servers ignore the new name in silence. Those that dislike the old one say so, and OpenAI refuses both at once.
+    """
+    cap, server = _bound(price, "output"), (endpoint.base_url, request["model"])
+    for name in (_NEW_CAP,) if server in _knows_new_cap else (_OLD_CAP, _NEW_CAP):
+        reply = _post(endpoint, request | {name: cap})
+        said = text_of(reply) if reply.status in (400, 422) else ""
+        if name not in said and str(cap) not in said:
+            return reply
+        if name == _OLD_CAP and _NEW_CAP in said:
+            _knows_new_cap.add(server)
+    # A model that cannot write as much as the default cap refuses it, and does not need it.
+    return reply if _TOKEN_BOUNDS["output"] in price else _post(endpoint, request)
 
 
-def _tokens(body: Any) -> Json | None:
-    counts = {"input": value_at(body, "usage.prompt_tokens"), "output": value_at(body, "usage.completion_tokens")}
-    return counts if all(type(count) is int and 0 <= count < 10**12 for count in counts.values()) else None
+def _encoded(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def _bound(price: Json, side: str) -> int:
+    return int(price.get(_TOKEN_BOUNDS[side], DEFAULT_TOKENS[side]))
+
+
+def _most_input_tokens(args: Arguments) -> int:
+    """Only the server can count tokens. What it has not counted yet is taken at a token a byte, the most it can be."""
+    if counted := args.get("counted"):
+        return int(counted["tokens"]) + len(_encoded(args["messages"][counted["messages"] :]))
+    return len(_encoded(args["messages"] + args.get("tools", [])))
 
 
 def _cost(tokens: Json | None, price: Json | None) -> Json | None:
@@ -125,6 +139,12 @@ def _cost(tokens: Json | None, price: Json | None) -> Json | None:
         return None
     amount = sum((tokens[kind] * Decimal(price[rate]) for kind, rate in _RATES.items()), Decimal()) / 1_000_000
     return {currency_code(price["currency"]): f"{amount.normalize():f}"}
+
+
+def most_cost(args: Arguments, options: Json) -> Json | None:
+    """The most that one call can cost, in the form of its result's `cost`. None for a model with no price."""
+    price = options.get("prices", {}).get(args["model"])
+    return _cost(price and {"input": _most_input_tokens(args), "output": _bound(price, "output")}, price)
 
 
 def total_cost(costs: Iterable[Json | None]) -> Json | None:
@@ -139,8 +159,8 @@ def total_cost(costs: Iterable[Json | None]) -> Json | None:
 
 
 def _check_price(price: Arguments, place: str) -> None:
-    refuse_others(price, ("currency", *_RATES.values(), *_TOKEN_BOUNDS), f"{place}.")
-    for bound in _TOKEN_BOUNDS:
+    refuse_others(price, ("currency", *_RATES.values(), *_TOKEN_BOUNDS.values()), f"{place}.")
+    for bound in _TOKEN_BOUNDS.values():
         if bound in price and not (type(price[bound]) is int and price[bound] > 0):
             raise BadArgument(f"{place}.{bound}", "it must be a whole number, 1 or more")
     try:
@@ -173,12 +193,10 @@ class OpenAiProvider(Provider):
             _check_price(optional_object(prices, model), f"prices.{model}")
 
     def probe(self, endpoint: Endpoint) -> Succeeded | Failed:
-        from engine.actions import openai_sdk
-
         try:
-            reply = openai_sdk.list_models(endpoint)
-        except (Stop, NotSent, NoAnswer) as error:
-            return Failed(str(error))
+            _, reply = perform(endpoint, Request("GET", f"{endpoint.base_url.rstrip('/')}/models"))
+        except Stop as stop:
+            return Failed(str(stop))
         if reply.status != 200:
             return Failed(describe(endpoint, reply))
         return Succeeded(f"{endpoint.name} answered with its list of models.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
+from engine.actions.openai import DEFAULT_TOKENS
 from engine.actions.protocol import Action
 from engine.core.data import Json
 from engine.core.money import currency_code, exponent
@@ -13,8 +14,6 @@ from engine.planning.calls import has_price
 from engine.planning.plan import UNKNOWN, Estimate
 from engine.workflow.nodes import AgentNode, JudgedNode, ModelNode, TaskNode
 
-# What one call is taken to read and write at most, unless the model's price says otherwise.
-DEFAULT_TOKENS = {"input": 128_000, "output": 16_384}
 _TASK_TRIES = 3
 
 

@@ -48,10 +48,10 @@ class Conversation:
 
     def attempt(self, guidance: str | None) -> Ending:
         chat = self._steps.last()
-        messages = [] if chat else self._opening(guidance)
+        request = {} if chat else self._request(self._opening(guidance))
         while True:
             if chat is None:
-                request, number = self._request(messages), self._steps.count() + 1
+                number = self._steps.count() + 1
                 if len(dumps(request)) * number > _STEPS_TIMES_BYTES:
                     return failure(f"The conversation is too long to store at step {number}.")
                 chat = add_chat(self._work, self._step, request, f"{STEP_CALL} {number} of {self._max_steps}")
@@ -59,14 +59,18 @@ class Conversation:
                 return failure(fault)
             message = chat.result["message"]
             if "tool_calls" not in message:
+                if not message["content"].strip() and self._steps.count() == 1:  # after tools it can mean "done"
+                    return failure("The model's answer was empty.")
                 return Ending(AttemptOutcome.SUCCEEDED, facts={"output": value_of(message["content"])})
             # No tool is called for an attempt that cannot go on to read the result.
             if chat.index + 1 == self._step.list_length and (spent := self._spent()):
                 return failure(spent)
             try:
-                messages = [*chat.args["messages"], message, *self._answers(chat)]
+                request = self._request([*chat.args["messages"], message, *self._answers(chat)])
             except OutOfToolCalls:
                 return failure(f"It asked for more tool calls than its limit of {self._max_tool_calls}.")
+            if tokens := chat.result["tokens"]:
+                request["counted"] = {"messages": len(chat.args["messages"]), "tokens": tokens["input"]}
             chat = None
 
     def _opening(self, guidance: str | None) -> list[Json]:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from engine.actions.completions import why_no_answer
 from engine.actions.openai import Chat
 from engine.actions.protocol import Action
 from engine.core.data import Json
@@ -46,13 +47,7 @@ def finished(work: Work, step: Step, effect: Effect) -> Effect:
 
 def fault_of(chat: Effect) -> str | None:
     """Why a finished model call gives nothing to go on with. Half an answer is not passed on as a whole one."""
-    if chat.state != EffectState.SUCCEEDED:
-        return chat.error
-    if chat.result["finish_reason"] == "length":
-        return "The model's answer was cut off at its limit of tokens."
-    if chat.result["finish_reason"] == "content_filter":
-        return "The model's server withheld its answer."
-    return None
+    return why_no_answer(chat.result) if chat.state == EffectState.SUCCEEDED else chat.error
 
 
 def strict_json(text: str, name: str) -> Any:

@@ -9,6 +9,7 @@ from tests.support.autonomy import BROKEN, agent, attempts, charge_call, charges
 from tests.support.flows import charge, flow, usd
 
 PRICES = {"prices": {"small": {"currency": "USD", "input_per_million": "0.15", "output_per_million": "0.60"}}}
+LIMIT = {"max_input_tokens": 3000}
 
 
 def test_d1_a_retry_has_all_its_steps_again_and_repeats_no_write(engine, model):
@@ -126,8 +127,9 @@ def test_a_shared_budget_holds_an_agent(engine, model):
     assert engine.charged() == ["cus_a"]
 
 
-def test_a_rate_limit_costs_no_step_and_no_attempt(engine, model):
-    model.replies = [(429, {"error": {"message": "slow down"}}), says("Done.")]
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_server_costs_no_step_and_no_attempt(engine, model, status):
+    model.replies = [(status, {"error": {"message": "slow down"}}), says("Done.")]
     run = engine.work_ahead(engine.submit(flow(draft())))
     assert (run.state, outcomes(run), len(model.asked)) == ("succeeded", ["succeeded"], 2)
 
@@ -140,9 +142,30 @@ def test_a_server_error_is_one_call_and_ends_the_attempt(engine, model):
     assert (second - first).total_seconds() >= 60 and (third - second).total_seconds() >= 120
 
 
-def test_half_an_answer_is_not_an_output(engine, model):
-    model.replies = [says("Dear cust", finish="length")]
-    assert "cut off" in engine.work(engine.submit(flow(draft()))).error
+@pytest.mark.parametrize(
+    ("reply", "words"), [(says("No.", charge_call("cus_a"), finish="refusal"), "refused"), (says(" "), "empty")]
+)
+def test_no_write_is_made_from_what_is_no_answer(engine, model, reply, words):
+    model.replies = [reply]
+    assert words in engine.run(flow(agent())).error and engine.provider.calls == 0
+
+
+def test_what_a_server_put_beside_a_tool_call_goes_back_to_it(engine, model):
+    model.replies = [charges("cus_a"), says("")]
+    message = model.replies[0][1]["choices"][0]["message"]
+    message |= {"content": "", "reasoning_content": "", "reasoning_details": [{"signature": "c2ln"}]}
+    message["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": "c2ln"}}
+    assert engine.run(flow(agent())).state == "succeeded"
+    assert model.asked[1]["messages"][-2] == message and set(model.asked[1]) == {"model", "messages", "tools"}
+
+
+def test_a_conversation_stops_at_its_limit_of_input_by_the_servers_own_count(engine, model):
+    engine.connect("llm", "openai", "/v1", options={"prices": {"small": PRICES["prices"]["small"] | LIMIT}})
+    model.replies = [says("word " * 200, ("nothing", {})) for _ in range(9)]
+    for step, (_, body) in enumerate(model.replies, 1):
+        body["usage"]["prompt_tokens"] = 300 * step
+    assert "max_input_tokens" in engine.run(flow(agent(max_steps=9))).error
+    assert len(model.asked) == 6 and len(json.dumps(model.asked[-1])) > 2 * LIMIT["max_input_tokens"]
 
 
 def test_a_json_answer_is_read_by_later_nodes_through_the_gate(engine, model):
