@@ -1,6 +1,7 @@
 """The calls that the console may make. It may read the engine's tables, but it changes runs only through these."""
 
 from engine.planning.terms import Ceiling, Part, Terms
+from engine.runtime.autonomy.confinement import CannotConfine, describe_confinement
 from engine.runtime.budgets import BudgetShare, budget_shares, budget_used
 from engine.runtime.controls import cancel, pause, reconcile, resume, set_halted
 from engine.runtime.crew import Crew, work_until_idle
@@ -21,6 +22,7 @@ from engine.runtime.undo import undo
 __all__ = [
     "Approver",
     "BudgetShare",
+    "CannotConfine",
     "Ceiling",
     "Crew",
     "Grant",
@@ -32,6 +34,7 @@ __all__ = [
     "catalog",
     "close_standing",
     "decrypt_secret",
+    "describe_confinement",
     "encrypt_secret",
     "endpoint",
     "erasable",

@@ -14,10 +14,8 @@ from console.operations.connections import is_variable_name
 from engine.actions.catalog import ModuleSource
 from engine.actions.modules.manifest import read_module
 from engine.core.errors import Invalid
-from engine.models import Connection, Module, Runner
+from engine.models import Module, Runner
 from engine.workflow.reader import read_document
-
-_OWN_VARIABLES = ("PLANPIN_", "DATABASE_URL", "CELERY_BROKER_URL", "EMAIL_URL")
 
 
 class RunnerForm(RowForm):
@@ -44,18 +42,15 @@ class RunnerForm(RowForm):
         names: list[str] = self.cleaned_data["environment"].replace(",", " ").split()
         if not all(map(is_variable_name, names)):
             raise forms.ValidationError("Give names alone, such as GIT_AUTHOR_NAME, with no values.")
-        secrets = set(Connection.objects.values_list("secret_env", flat=True))
-        if barred := [name for name in names if name in secrets or name.startswith(_OWN_VARIABLES)]:
-            raise forms.ValidationError(f"{barred[0]} is a connection's or Planpin's own. A runner may not see it.")
         return names
 
 
 @admin.register(Runner, site=site)
 class Runners(Audited):
-    about = "Programs that may work on tasks. They run on the workers, as Planpin's own user."
+    about = "Programs that may work on tasks. They run on the workers, kept from Planpin's keys and database."
     form = RunnerForm
     fixed = ("name",)
-    list_display = ["name", "command_line", "action_class", "timeout_s"]
+    list_display = ["name", "command_line", "action_class", "timeout_s", "trusted"]
 
     def command_line(self, runner: Runner) -> str:
         return shlex.join(runner.command)

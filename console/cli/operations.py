@@ -47,6 +47,8 @@ def backup(file: Archive) -> None:
 
         api.prepare_keys()  # a backup made where the keys are missing could never be restored
     back_up(settings.PLANPIN_HOME, dumps_for(connection.settings_dict), file)
+    with settings.PLANPIN_BACKUP_LIST.open("a") as places:  # so that runners are kept from it
+        print(file.resolve(), file=places)
     print(f"Saved {file}. It holds the keys, so guard it as you would the secrets themselves.")
 
 

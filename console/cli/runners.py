@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import sys
 from typing import Annotated
 
 import typer
@@ -22,6 +23,7 @@ def add(
         str, typer.Option("--class", metavar="CLASS", help="read, reversible, compensable or irreversible.")
     ] = "irreversible",
     timeout: Annotated[int | None, typer.Option(min=1, metavar="SECONDS", help="The limit for one attempt.")] = None,
+    trusted: Annotated[bool, typer.Option("--trusted", help="Start it unconfined.")] = False,
 ) -> None:
     """Register a runner."""
     program = shutil.which(command[0])
@@ -31,6 +33,7 @@ def add(
     from console.audit import trail
     from console.models.validation import check_model
     from console.operations.connections import is_variable_name
+    from engine import api
     from engine.models import Runner
 
     if not all(map(is_variable_name, env or ())):
@@ -39,11 +42,34 @@ def add(
         raise Conflict(f'There is already a runner named "{name}".')
     # A worker has a folder and a PATH of its own, so the program is stored by its full name.
     command = [os.path.abspath(program), *command[1:]]
-    runner = Runner(name=name, command=command, environment=env or [], action_class=action_class)
+    runner = Runner(name=name, command=command, environment=env or [], action_class=action_class, trusted=trusted)
     runner.timeout_s = timeout or runner.timeout_s
     check_model(runner)
     trail.save(runner, by=trail.COMMAND_LINE)
     print(f"Added the runner {name}.")
+    try:
+        if not trusted:
+            api.describe_confinement()
+    except api.CannotConfine as cause:
+        print(f"{cause} It will not start here until you run `planpin runner trust {name}`.", file=sys.stderr)
+
+
+@app.command()
+def trust(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    revoke: Annotated[bool, typer.Option("--revoke", help="Confine it again.")] = False,
+) -> None:
+    """Let a runner start unconfined, as one that changes user or starts a container must."""
+    open_database()
+    from console.audit import trail
+    from engine.models import Runner
+
+    runner = Runner.objects.filter(name=name).first()
+    if runner is None:
+        raise Invalid(f'There is no runner named "{name}".')
+    runner.trusted = not revoke
+    trail.save(runner, by=trail.COMMAND_LINE)
+    print(f"The runner {name} is {'confined' if revoke else 'trusted'}.")
 
 
 @app.command("list")
@@ -53,4 +79,5 @@ def list_() -> None:
     from engine.models import Runner
 
     for runner in Runner.objects.order_by("name"):
-        print(runner.name, runner.action_class, shlex.join(runner.command), sep="\t")
+        confinement = "trusted" if runner.trusted else "confined"
+        print(runner.name, runner.action_class, shlex.join(runner.command), confinement, sep="\t")

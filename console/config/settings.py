@@ -1,5 +1,6 @@
 """Django's settings. There is nothing to edit here: docs/operations.md lists the variables that they come from."""
 
+import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -15,6 +16,8 @@ PLANPIN_URL = environment.public_url()
 PLANPIN_LEASE_SECONDS = environment.lease_seconds()
 PLANPIN_PRACTICE = False  # No variable turns it on: only console/demo/settings.py does.
 PLANPIN_METRICS_TOKEN = variable("PLANPIN_METRICS_TOKEN")
+PLANPIN_BACKUP_LIST = PLANPIN_HOME / "planpin.backups"  # where each backup was written, a line each
+PLANPIN_HIDE_FROM_RUNNERS = variable("PLANPIN_HIDE_FROM_RUNNERS").split(os.pathsep)
 PLANPIN_TRUSTED_PROXY = environment.trusted_proxy()
 CELERY_BROKER_URL = environment.broker_url()
 

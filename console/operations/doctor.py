@@ -20,7 +20,7 @@ from console.models.accounts import User
 from console.operations import state
 from engine import api
 from engine.core.errors import PlanpinError
-from engine.models import Connection, SigningKey
+from engine.models import Connection, Runner, SigningKey
 
 LOW_DISK_BYTES = 1024**3
 
@@ -37,6 +37,7 @@ def examine() -> Iterator[tuple[str, Finding]]:
     checks = {"Disk": check_disk, "Broker": check_broker, "Mail": check_mail, "Address": check_address}
     if database.level == "ok":
         checks |= {"Keys": check_keys, "Secrets": check_secrets, "Workers": check_workers, "People": check_people}
+        checks["Runners"] = check_runners
     for subject, check in checks.items():
         yield subject, check()
 
@@ -151,3 +152,22 @@ def check_people() -> Finding:
     if not User.objects.with_role("approver").exists():
         return Finding("note", "Nobody may approve a run.", "Give someone the approver role in the admin panel.")
     return Finding("ok", "There is an admin, and someone may approve.")
+
+
+def check_runners() -> Finding:
+    runners = list(Runner.objects.order_by("name"))
+    try:
+        text = api.describe_confinement()
+    except api.CannotConfine as cause:
+        text = str(cause)
+        if stuck := [runner.name for runner in runners if not runner.trusted]:
+            mend = "Have each one's command change user or start a container, then run `planpin runner trust NAME`."
+            return Finding("fault", f"{text} These will not start: {', '.join(stuck)}.", mend)
+    for runner in runners:
+        if withheld := runner.withheld():
+            mend = "Give it a variable of its own, in the admin panel."
+            return Finding("note", f"{text} {runner} names {withheld[0]}, which it is not given.", mend)
+    if trusted := [runner.name for runner in runners if runner.trusted]:
+        mend = "Check that each one's command changes user or starts a container."
+        return Finding("note", f"{text} These are trusted, and start unconfined: {', '.join(trusted)}.", mend)
+    return Finding("ok", text)

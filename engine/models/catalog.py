@@ -1,9 +1,15 @@
 """What admins add to the catalog."""
 
+import os
+
+from django.core.exceptions import ValidationError
 from django.db import models
 
 from engine.actions.protocol import ActionClass
+from engine.models.connections import Connection
 from engine.models.fields import JsonText
+
+_OWN_VARIABLES = ("PLANPIN_", "DATABASE_URL", "CELERY_BROKER_URL", "EMAIL_URL", "PGPASSWORD", "PGSSLPASSWORD")
 
 
 class CustomAction(models.Model):
@@ -38,6 +44,30 @@ class Runner(models.Model):
         "class", max_length=20, choices=[(name.value, name.value) for name in ActionClass], default="irreversible"
     )
     timeout_s = models.PositiveIntegerField("time limit", default=1800, help_text="Seconds for one attempt.")
+    trusted = models.BooleanField(
+        default=False,
+        help_text="Start it unconfined. Unless its command moves it to another user or into a container, "
+        "it can then read Planpin's keys and database, and so step round every approval.",
+    )
 
     def __str__(self) -> str:
         return self.name
+
+    def clean(self) -> None:
+        if withheld := self.withheld():
+            cause = f"{withheld[0]} is a connection's or Planpin's own. A runner may not see it."
+            raise ValidationError({"environment": cause})
+
+    def withheld(self) -> list[str]:
+        """The variables that it names and may not see. A connection can claim one after the runner was added."""
+        secrets = set(Connection.objects.values_list("secret_env", flat=True))
+        return [name for name in self.environment if name in secrets or name.startswith(_OWN_VARIABLES)]
+
+    def variables(self) -> dict[str, str]:
+        """What it is given of this process's environment."""
+        withheld = self.withheld()
+        return {name: os.environ[name] for name in self.environment if name in os.environ and name not in withheld}
+
+    def definition(self) -> list[object]:
+        """What a pin binds. A confined runner adds nothing, so that pins which know no confinement still match."""
+        return [self.command, self.environment, self.action_class, *(["trusted"] if self.trusted else [])]

@@ -113,7 +113,7 @@ class Setup:
             if (action := self.catalog.get(action_id))
         }
         for action_id, runner in self.runners.items():
-            actions[action_id] = key.fingerprint(dumps([runner.command, runner.environment, runner.action_class]))
+            actions[action_id] = key.fingerprint(dumps(runner.definition()))
         connections = {
             name: {
                 "provider": point.provider,

@@ -1,4 +1,4 @@
-"""One attempt's folder and its processes, as a worker sees them. Nothing here touches the database."""
+"""One attempt's folder and its processes, as a worker sees them."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from engine.core.data import Json, dumps
-from engine.runtime.autonomy import warden
+from engine.runtime.autonomy import confinement, landlock, warden
 
 _PREFIX = "planpin-task-"
 _ASK_EVERY_S = 0.2
@@ -35,13 +35,14 @@ class Folder:
     def __init__(self, name: str) -> None:
         self.name = name
         self._path = Path(tempfile.gettempdir(), _PREFIX + Path(name).name)
-        self.report = self._path / "report.json"
+        self.report = self._path / "report" / "report.json"
         self._lock: IO[bytes] | None = None
 
     @classmethod
     def make(cls, given: Json) -> Self:
         folder = cls(Path(tempfile.mkdtemp(prefix=_PREFIX)).name.removeprefix(_PREFIX))
         (folder._path / warden.WORKSPACE).mkdir()
+        folder.report.parent.mkdir()
         (folder._path / warden.INPUT).write_text(dumps(given))
         folder._lock = folder._take_lock()
         return folder
@@ -56,6 +57,18 @@ class Folder:
             lock.close()
             return None
         return lock
+
+    def confined(self, command: Sequence[str]) -> list[str]:
+        """Wrap `command` so that it runs confined. Where that cannot be done, block the task in its place."""
+        own = [self._path / warden.WORKSPACE, self._path / warden.INPUT, self.report.parent]
+        try:
+            rules = confinement.rules(own, others=self._path.parent.glob(f"{_PREFIX}*"))
+        except confinement.CannotConfine as cause:
+            reason = f"It was not started. {cause} An admin can mark the runner as trusted."
+            self.report.write_text(dumps({"status": "blocked", "reason": reason}))
+            return ["true"]
+        (self._path / "rules.json").write_text(json.dumps(rules))
+        return [sys.executable, "-I", "-S", landlock.__file__, str(self._path / "rules.json"), *command]
 
     def run(
         self,

@@ -9,6 +9,7 @@ from engine.core.data import Json, printable
 from engine.core.errors import Invalid
 from engine.models import AttemptOutcome
 from engine.runtime.autonomy.history import Ending
+from engine.runtime.autonomy.landlock import NOT_STARTED
 from engine.runtime.autonomy.moves import Draw
 from engine.runtime.autonomy.warden import LOG_BYTES
 from engine.workflow.reader import read_json
@@ -52,11 +53,12 @@ def read_ending(report: Path, process: Json, variables: Iterable[str]) -> Ending
     if status == RATE_LIMITED_STATUS:
         return Ending(AttemptOutcome.RATE_LIMITED, Draw.RATE_LIMIT, "It was rate limited.", facts)
     cause = f"It exited with status {status}." if status > 0 else f"It was killed by signal {-status}."
+    cause += " A program could not be started." if status == NOT_STARTED else ""
     return Ending(AttemptOutcome.CRASHED, Draw.FAILURE, cause, facts)
 
 
 def _read(report: Path) -> Json:
-    if not report.is_file():
+    if report.is_symlink() or not report.is_file():  # a link could point at what the runner may not read
         raise Invalid("It wrote no report.")
     try:
         with report.open("rb") as file:

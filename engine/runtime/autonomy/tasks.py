@@ -19,7 +19,7 @@ from engine.actions.protocol import Action, ActionClass, Call, Endpoint, Failed
 from engine.core.data import Json
 from engine.core.errors import BrokenSeal, Invalid
 from engine.core.values import at_node
-from engine.models import AttemptOutcome, Connection, Effect, EffectState, Installation, Run, Runner, Step, Stop
+from engine.models import AttemptOutcome, Effect, EffectState, Installation, Run, Runner, Step, Stop
 from engine.models.runs import ENDED
 from engine.planning.plan import Item
 from engine.runtime.autonomy import processes
@@ -103,9 +103,7 @@ def _run(work: Work, step: Step, node: TaskNode, history: History, guidance: str
     if effect.state == EffectState.SUCCEEDED:
         raise Invalid([at_node(node.id, "its task was closed when the run ended, and a retry cannot start it again.")])
     folder = Folder.make({"input": effect.call(step).args["input"], "attempt": history.number, "guidance": guidance})
-    # A connection's secret stays out even if an admin names its variable.
-    secrets = set(Connection.objects.values_list("secret_env", flat=True))
-    variables = {name: os.environ[name] for name in runner.environment if name in os.environ and name not in secrets}
+    variables = runner.variables()
     noted = {"attempt": history.number, "guidance": guidance, "folder": folder.name, "variables": list(variables)}
     may_run_until = _a_lease_from_now()
     try:
@@ -114,7 +112,8 @@ def _run(work: Work, step: Step, node: TaskNode, history: History, guidance: str
         folder.remove()
         raise
     timeout_s = min(runner.timeout_s, node.timeout_s or runner.timeout_s)
-    folder.run(runner.command, variables, timeout_s, may_run_until, lambda: _lease(work))
+    command = runner.command if runner.trusted else folder.confined(runner.command)
+    folder.run(command, variables, timeout_s, may_run_until, lambda: _lease(work))
     _come_back(work, step, folder)
 
 
@@ -137,7 +136,7 @@ def _reserve(work: Work, step: Step, effect: Frozen, runner: Runner, noted: Json
 
 
 def _is_unchanged(runner: Runner) -> bool:
-    bound = ("command", "environment", "action_class")
+    bound = ("command", "environment", "action_class", "trusted")
     return Runner.objects.filter(pk=runner.pk).values_list(*bound).first() == tuple(getattr(runner, f) for f in bound)
 
 

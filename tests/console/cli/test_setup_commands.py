@@ -67,6 +67,21 @@ def test_a_runner_keeps_its_own_flags(planpin):
     planpin("runner", "add", "other", "--class", "mild", "--", sys.executable, status=2)
 
 
+@pytest.mark.parametrize("variable", ["STRIPE_KEY", "DATABASE_URL", "PLANPIN_METRICS_TOKEN", "PGPASSWORD"])
+def test_a_runner_is_refused_a_variable_that_it_would_not_be_given(planpin, variable):
+    Connection.objects.create(name="stripe", provider="stripe", base_url="https://example.com", secret_env="STRIPE_KEY")
+    assert variable in planpin("runner", "add", "coder", "--env", variable, "--", sys.executable, status=2).err
+    assert not Runner.objects.exists()
+
+
+def test_trust_in_a_runner_is_given_and_revoked_on_the_record(planpin):
+    planpin("runner", "add", "coder", "--", sys.executable)
+    planpin("runner", "trust", "coder")
+    assert planpin("runner", "list").out.endswith("\ttrusted\n")
+    planpin("runner", "trust", "coder", "--revoke")
+    assert AuditEntry.objects.first().data == {"trusted": {"from": True, "to": False}}
+
+
 def test_key_show_keeps_the_old_key_after_a_rotation(planpin):
     before = planpin("key", "show").out
     planpin("key", "rotate")

@@ -1,7 +1,8 @@
 import pytest
 
 from console.operations import doctor
-from engine.models import Connection
+from engine.models import Connection, Runner
+from engine.runtime.autonomy import landlock
 from tests.support.people import smtp  # noqa: F401
 from tests.support.services import Planpin, free_port
 
@@ -35,6 +36,15 @@ def test_a_connection_whose_variable_is_unset_is_named(engine, monkeypatch):
     assert "crm" in doctor.check_secrets().text
     monkeypatch.setenv("CRM_TEST_KEY", "set")
     assert doctor.check_secrets().level == "ok"
+
+
+def test_it_says_how_runners_are_confined_and_names_those_that_are_not(db, monkeypatch):
+    Runner.objects.create(name="coder", command=["true"])
+    assert doctor.check_runners().level == "ok" and "Landlock" in doctor.check_runners().text
+    monkeypatch.setattr(landlock, "version", lambda: 0)
+    assert doctor.check_runners().level == "fault" and "will not start: coder" in doctor.check_runners().text
+    Runner.objects.update(trusted=True)
+    assert doctor.check_runners().level == "note" and "unconfined: coder" in doctor.check_runners().text
 
 
 @pytest.mark.processes
