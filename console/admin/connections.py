@@ -10,8 +10,10 @@ from console.admin.base import Audited
 from console.admin.forms import JsonBox, RowForm, problems_shown, secret_field
 from console.admin.panel import site
 from console.models.outbox import Channel
+from console.models.teams import Team
 from console.notifications.channels import set_target
 from console.operations.connections import check_connection, probe, provider_named
+from console.teams.ownership import owner_of, set_owner
 from engine import api
 from engine.core.data import Json
 from engine.core.errors import Conflict
@@ -32,12 +34,19 @@ class ConnectionForm(RowForm):
         min_value=0,
         help_text="Calls a second over all workers. Empty takes the provider's default; 0 is no limit.",
     )
+    team = forms.ModelChoiceField(
+        Team.objects.all(),
+        required=False,
+        empty_label="None: it is everybody's",
+        help_text="Only its members can use this connection, or see the runs that use it, past ones too.",
+    )
     options = JsonBox(4, "The provider's settings as a JSON object, such as a model's prices. Put no secret here.")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.fields["base_url"].help_text = "Such as https://api.stripe.com. Workflows reach only what lies under it."
         if self.instance.pk:
+            self.initial["team"] = owner_of(self.instance.name)
             self.fields["secret"].help_text = "Leave it empty to keep what is there."
         else:
             self.fields["name"].help_text = (
@@ -89,10 +98,14 @@ class Connections(Audited):
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         secret = ["secret_source", "secret", "forget_secret"] if obj else ["secret"]
         return [
-            (None, {"fields": ["name", "provider", "base_url", *secret]}),
+            (None, {"fields": ["name", "provider", "base_url", *secret, "team"]}),
             ("Pace", {"fields": ["rate", "concurrency", "timeout_s"]}),
             (None, {"fields": ["options"]}),
         ]
+
+    def store(self, row: Connection, form: Any) -> None:
+        row.save()
+        set_owner(row.name, form.cleaned_data["team"])
 
     def response_post_save_add(self, request: HttpRequest, obj: Connection) -> HttpResponseRedirect:
         """Its own page has the test, which is what one wants next."""
@@ -127,6 +140,6 @@ class ChannelForm(RowForm):
 class Channels(Audited):
     about = "Chat rooms and webhooks that hear of requests. They never get a personal link."
     form = ChannelForm
-    fields = ["name", "kind", "url", "secret", "outcomes", "enabled"]
+    fields = ["name", "kind", "url", "secret", "team", "outcomes", "enabled"]
     fixed = ("kind",)
-    list_display = ["name", "kind", "outcomes", "enabled"]
+    list_display = ["name", "kind", "team", "outcomes", "enabled"]

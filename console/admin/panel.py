@@ -13,7 +13,7 @@ from console.accounts.access import role_required
 from engine.models import Installation
 
 SECTIONS = {
-    "People": ("User", "Group", "ApiToken"),
+    "People": ("User", "Group", "Team", "Delegation", "ApiToken"),
     "Rules": ("PolicyRule", "Budget", "Deadlines", "SavedWorkflow"),
     "The outside": ("Connection", "CustomAction", "Module", "Runner", "Channel"),
     "Installation": ("Installation", "SigningKey", "AuditEntry", "Message"),

@@ -15,7 +15,9 @@ from console.api.shapes import Shape, passed
 from console.approvals import eligibility, wording
 from console.approvals.decide import decide
 from console.config.addresses import address_of
+from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
+from console.teams.access import visible
 from engine import api
 from engine.core.data import Json
 from engine.models import HoldKind, HoldState
@@ -108,8 +110,8 @@ class TermsDecisionBody(shapes.DecisionBody):
     outcomes = passed(shapes.by_name(shapes.one_of(*OUTCOMES)), required=False, help_text="By effect id.")
 
 
-def _requests() -> QuerySet[ApprovalRequest]:
-    return ApprovalRequest.objects.select_related("hold__run")
+def _requests(user: User) -> QuerySet[ApprovalRequest]:
+    return visible(ApprovalRequest.objects.select_related("hold__run"), user)
 
 
 def _terms_in(body: Json) -> api.Terms:
@@ -123,7 +125,7 @@ class Approvals(Endpoint):
     def get(self, request: Request) -> Response:
         """Oldest first."""
         pager = Pager(request, self.query(ApprovalQuery))
-        requests = eligibility.waiting_for(self.user) if pager.filters.pop("mine") else _requests()
+        requests = eligibility.waiting_for(self.user) if pager.filters.pop("mine") else _requests(self.user)
         rows = requests.filter(**pager.filters).annotate(opened=F("hold__opened_at"))
         return pager.through(rows, ApprovalSummary, "opened")
 
@@ -132,7 +134,7 @@ class OneApproval(Endpoint):
     @documented("read_approval", Approval)
     def get(self, request: Request, request_id: UUID) -> Response:
         """The request, with its frozen document and the decisions so far."""
-        requests = _requests().prefetch_related("decisions__user")
+        requests = _requests(self.user).prefetch_related("decisions__user")
         return Response(Approval(found(requests, "request", pk=request_id)).data)
 
 
@@ -142,7 +144,7 @@ class Decisions(Endpoint):
     @documented("decide", DecisionMade, status=201, takes=TermsDecisionBody)
     def post(self, request: Request, request_id: UUID) -> Response:
         """400 if it grants more than may be granted; 403 if it is not yours; 409 if closed or the digest differs."""
-        found(ApprovalRequest.objects.all(), "request", pk=request_id)
+        found(_requests(self.user), "request", pk=request_id)
         body = self.body(TermsDecisionBody)
         made = decide(
             request_id,
@@ -154,5 +156,5 @@ class Decisions(Endpoint):
             via="api",
             proof="sign_in",
         )
-        made.request = _requests().get(pk=request_id)
+        made.request = _requests(self.user).get(pk=request_id)
         return Response(DecisionMade(made).data, 201)

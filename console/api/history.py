@@ -13,6 +13,8 @@ from console.api import shapes
 from console.api.base import Endpoint, documented, found
 from console.api.paging import PageQuery, Pager, page_of
 from console.api.shapes import Shape, passed
+from console.models.accounts import User
+from console.teams.access import visible
 from engine import api, models
 
 JSON_LINES = "application/x-ndjson"
@@ -76,8 +78,8 @@ class AttemptQuery(PageQuery):
     node = serializers.CharField(required=False)
 
 
-def _run(run_id: UUID) -> models.Run:
-    return found(models.Run.objects.all(), "run", pk=run_id)
+def _run(user: User, run_id: UUID) -> models.Run:
+    return found(visible(models.Run.objects.all(), user), "run", pk=run_id)
 
 
 class Effects(Endpoint):
@@ -86,7 +88,7 @@ class Effects(Endpoint):
         """Its writes, node by node and in list order. One that a retry has replaced is left out."""
         pager = Pager(request, self.query(EffectQuery))
         position, index = pager.after or (0, -1)
-        steps = _run(run_id).steps.filter(position__gte=position)
+        steps = _run(self.user, run_id).steps.filter(position__gte=position)
         if node := pager.filters.pop("node", None):
             steps = steps.filter(node=node)
         page: list[models.Effect] = []
@@ -103,7 +105,7 @@ class Events(Endpoint):
     def get(self, request: Request, run_id: UUID) -> Response:
         """Its chain of events, oldest first."""
         pager = Pager(request, self.query(EventQuery))
-        return pager.through(_run(run_id).events.filter(**pager.filters), Event, "number")
+        return pager.through(_run(self.user, run_id).events.filter(**pager.filters), Event, "number")
 
 
 class Attempts(Endpoint):
@@ -111,7 +113,7 @@ class Attempts(Endpoint):
     def get(self, request: Request, run_id: UUID) -> Response:
         """Oldest first. Model, agent and task nodes list their own attempts, not the calls inside them."""
         pager = Pager(request, self.query(AttemptQuery))
-        steps = {step.pk: step for step in _run(run_id).steps.filter(**pager.filters)}
+        steps = {step.pk: step for step in _run(self.user, run_id).steps.filter(**pager.filters)}
         whole = [key for key, step in steps.items() if step.type in _TRIED_AS_A_WHOLE]
         listed = Q(step__in=steps.keys() - whole) | Q(step__in=whole, effect=None)
         (after,) = pager.after or (0,)
@@ -127,6 +129,6 @@ class Receipt(Endpoint):
     @documented("read_receipt", OpenApiTypes.BINARY, status=(200, JSON_LINES))
     def get(self, request: Request, run_id: UUID) -> StreamingHttpResponse:
         """The file for `planpin verify`."""
-        lines = (line.removesuffix("\n") + "\n" for line in api.receipt_lines(_run(run_id)))
+        lines = (line.removesuffix("\n") + "\n" for line in api.receipt_lines(_run(self.user, run_id)))
         headers = {"Content-Disposition": f'attachment; filename="receipt-{run_id}.jsonl"'}
         return StreamingHttpResponse(lines, content_type=JSON_LINES, headers=headers)

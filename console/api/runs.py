@@ -14,8 +14,9 @@ from console.api.paging import PageQuery, Pager, page_of
 from console.api.shapes import Shape, passed
 from console.api.submission import TAKES, read_submission
 from console.config.addresses import address_of
+from console.models.accounts import User
 from console.runs import commands
-from console.workflows.saved import latest_document
+from console.teams.access import visible
 from engine import api, models
 from engine.core.data import Json
 from engine.core.errors import Invalid
@@ -69,8 +70,8 @@ class RunQuery(PageQuery):
     until = serializers.DateTimeField(source="created_at__lt", required=False)
 
 
-def _run_json(run_id: UUID) -> Json:
-    return Run(found(models.Run.objects.prefetch_related("steps"), "run", pk=run_id)).data
+def _run_json(user: User, run_id: UUID) -> Json:
+    return Run(found(visible(models.Run.objects.prefetch_related("steps"), user), "run", pk=run_id)).data
 
 
 def _idempotency_key(request: Request) -> str:
@@ -92,7 +93,7 @@ class Plans(Endpoint):
         if submission.look_first:
             raise Invalid("look_first: a plan calls nothing outside. Submit a run to look first.")
         document, name = commands.resolve(submission.workflow)
-        plan = api.plan(document, submission.inputs, submitter=self.user.username, name=name, saved=latest_document)
+        plan = commands.plan(self.user, document, submission.inputs, name)
         return Response(plan.to_json())
 
 
@@ -104,9 +105,8 @@ class Runs(Endpoint):
     def get(self, request: Request) -> Response:
         """Newest first."""
         pager = Pager(request, self.query(RunQuery))
-        return pager.through(
-            models.Run.objects.filter(**pager.filters).prefetch_related("steps"), RunSummary, "-created_at"
-        )
+        runs = visible(models.Run.objects.filter(**pager.filters), self.user)
+        return pager.through(runs.prefetch_related("steps"), RunSummary, "-created_at")
 
     @documented(
         "submit_run", Run, status=201, takes=TAKES, parameters=[OpenApiParameter("Idempotency-Key", str, "header")]
@@ -116,21 +116,21 @@ class Runs(Endpoint):
         key = _idempotency_key(request)
         given = read_submission(request)
         run = commands.start(self.user, given.workflow, given.inputs, idempotency_key=key, look_first=given.look_first)
-        return Response(_run_json(run.pk), 201)
+        return Response(_run_json(self.user, run.pk), 201)
 
 
 class OneRun(Endpoint):
     @documented("read_run", Run)
     def get(self, request: Request, run_id: UUID) -> Response:
         """The run, with its plan, its pins and any open request."""
-        return Response(_run_json(run_id))
+        return Response(_run_json(self.user, run_id))
 
 
 def acting(verb: str, description: str) -> type[Endpoint]:
     class Act(Endpoint):
         @documented(f"{verb}_run", Run, description=description)
         def post(self, request: Request, run_id: UUID) -> Response:
-            run = commands.act(self.user, found(models.Run.objects.all(), "run", pk=run_id), verb)
-            return Response(_run_json(run.pk))
+            run = commands.act(self.user, found(visible(models.Run.objects.all(), self.user), "run", pk=run_id), verb)
+            return Response(_run_json(self.user, run.pk))
 
     return Act

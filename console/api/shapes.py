@@ -81,6 +81,7 @@ class DecisionBody(Shape):
 
 class Decision(Shape):
     by = serializers.CharField(source="user.username")
+    on_behalf_of = serializers.CharField(source="on_behalf_of.username", allow_null=True, help_text="For a deputy.")
     decision = serializers.ChoiceField(Signature.Choice.values)
     digest = serializers.CharField(help_text="The proposal that it counts for.")
     comment = serializers.CharField()

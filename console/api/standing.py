@@ -12,6 +12,8 @@ from console.api.base import Endpoint, documented, found
 from console.api.paging import PageQuery, Pager, page_of
 from console.api.shapes import Shape, passed
 from console.approvals import standing as standings
+from console.models.accounts import User
+from console.teams.access import visible
 from engine import api
 from engine.core.data import Json
 from engine.core.errors import Invalid, Problem
@@ -64,8 +66,10 @@ class StandingQuery(PageQuery):
     workflow = serializers.CharField(source="workflow_name", required=False)
 
 
-def _standing(standing_id: UUID) -> StandingApproval:
-    return found(StandingApproval.objects.prefetch_related("decisions__user"), "standing approval", pk=standing_id)
+def _standing(user: User, standing_id: UUID) -> StandingApproval:
+    return found(
+        visible(StandingApproval.objects.prefetch_related("decisions__user"), user), "standing approval", pk=standing_id
+    )
 
 
 def _sizes(given: object) -> dict[str, Size]:
@@ -87,7 +91,9 @@ class Standings(Endpoint):
     def get(self, request: Request) -> Response:
         """Newest first."""
         pager = Pager(request, self.query(StandingQuery))
-        return pager.through(StandingApproval.objects.filter(**pager.filters), StandingSummary, "-created_at")
+        return pager.through(
+            visible(StandingApproval.objects.filter(**pager.filters), self.user), StandingSummary, "-created_at"
+        )
 
     @documented("request_standing_approval", Standing, status=201, takes=StandingBody)
     def post(self, request: Request) -> Response:
@@ -109,7 +115,7 @@ class OneStanding(Endpoint):
     @documented("read_standing_approval", Standing)
     def get(self, request: Request, standing_id: UUID) -> Response:
         """With what is left of its budget, and the decisions so far."""
-        return Response(Standing(_standing(standing_id)).data)
+        return Response(Standing(_standing(self.user, standing_id)).data)
 
 
 class StandingDecisions(Endpoint):
@@ -118,7 +124,7 @@ class StandingDecisions(Endpoint):
     @documented("decide_standing_approval", Standing, status=201, takes=shapes.DecisionBody)
     def post(self, request: Request, standing_id: UUID) -> Response:
         """Sign or reject it. It is active once its quorum has signed."""
-        _standing(standing_id)
+        _standing(self.user, standing_id)
         body = self.body(shapes.DecisionBody)
         standings.decide(
             standing_id,
@@ -129,11 +135,11 @@ class StandingDecisions(Endpoint):
             via="api",
             proof="sign_in",
         )
-        return Response(Standing(_standing(standing_id)).data, 201)
+        return Response(Standing(_standing(self.user, standing_id)).data, 201)
 
 
 class Revoke(Endpoint):
     @documented("revoke_standing_approval", Standing)
     def post(self, request: Request, standing_id: UUID) -> Response:
         """End it, or withdraw the request for it."""
-        return Response(Standing(standings.revoke(_standing(standing_id).pk, by=self.user)).data)
+        return Response(Standing(standings.revoke(_standing(self.user, standing_id).pk, by=self.user)).data)

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from console.approvals import notify
-from console.approvals.eligibility import Panel, panel_of, signatures
+from console.approvals.eligibility import already_signed, panel_of, signatures
 from console.approvals.wording import names_text, noun_of, outcome_text, size_text
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision, Signature
@@ -103,7 +103,7 @@ def _preview(request: ApprovalRequest, terms: api.Terms | None) -> api.Grant:
 
 
 def _reject(request: ApprovalRequest, made: Decision) -> Decision:
-    made.digest = request.digest
+    made.digest, made.on_behalf_of = request.digest, panel_of(request).principal_of(made.user)
     _record(made)
     api.refuse(request.hold, by=made.user.username, comment=made.comment)
     return made
@@ -111,7 +111,7 @@ def _reject(request: ApprovalRequest, made: Decision) -> Decision:
 
 def _approve(request: ApprovalRequest, made: Decision, grant: api.Grant, *, proposes: bool) -> Decision:
     verdict = grant.verdict.to_json()
-    panel = Panel.of(verdict, [request.hold.run.submitter])
+    panel = panel_of(request, verdict)
     panel.admit(made.user, made.proof)
 
     changed = grant.digest != request.grant_digest and bool(proposes or request.grant_digest)
@@ -122,15 +122,16 @@ def _approve(request: ApprovalRequest, made: Decision, grant: api.Grant, *, prop
     request.save()
 
     counted = signatures(request)
-    if earlier := next((signature for signature in counted if signature.user_id == made.user_id), None):
+    if earlier := panel.signature_for(made.user, counted):
         # They count once. Asking again still settles a request whose quorum has since been lowered.
         if len(counted) < panel.quorum:
             signed = names_text(signature.user.username for signature in counted)
-            raise Conflict(f"You have already approved this. It needs {panel.quorum} people, and has {signed}.")
+            raise Conflict(f"{already_signed(made.user, earlier)} It needs {panel.quorum} people, and has {signed}.")
         made = earlier
     else:
         made.digest, made.grant_digest = request.digest, grant.digest
         made.terms, made.size = request.terms, request.size
+        made.on_behalf_of = panel.principal_of(made.user, counted)
         _record(made)
         counted.append(made)
 

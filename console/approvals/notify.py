@@ -7,7 +7,7 @@ link: many approvers never sign in, and it keeps a link in their mail meaning on
 from collections.abc import Iterable
 from dataclasses import replace
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 
 from console.approvals.eligibility import deciders, shortfall, yet_to_sign
 from console.approvals.summary import narrowed, request_notice
@@ -18,6 +18,7 @@ from console.models.approvals import ApprovalRequest, Deadlines, Decision
 from console.models.outbox import Message
 from console.notifications import notices
 from console.notifications.notices import Notice
+from console.teams.access import may_see, teams_of
 from engine.core.data import Json
 from engine.core.money import format_spend
 from engine.models import HoldState, Run, RunState
@@ -35,7 +36,9 @@ def ask(request: ApprovalRequest, occasion: str) -> None:
     """Ask those who may decide and have not. If they are too few, tell the people who can mend that."""
     notices.ask(yet_to_sign(request), request, occasion)
     notice = request_notice(request, occasion, address_of("request", request.pk))
-    notices.announce(f"request.{occasion}", notice, _request_data(request), while_open=request)
+    notices.announce(
+        f"request.{occasion}", notice, _request_data(request), teams_of(request.hold.run), while_open=request
+    )
     if occasion != "reminder" and shortfall(request):
         _alert(request, User.objects.with_role("admin"), "Too few approvers")
 
@@ -56,10 +59,11 @@ def ask_anew(request: ApprovalRequest, verdict: Json) -> None:
 def escalate(request: ApprovalRequest) -> None:
     """Escalation tells more people. It lets nobody decide who could not before."""
     group = Deadlines.get().escalate_to
-    chosen = User.objects.filter(is_active=True, groups__name=group)
+    run = request.hold.run
+    chosen = [user for user in User.objects.filter(is_active=True, groups__name=group) if may_see(user, run)]
     notices.ask(yet_to_sign(request), request, "reminder")
     notice = _alert(request, chosen if group and chosen else User.objects.with_role("admin"), "Nobody has decided")
-    notices.announce("request.escalated", notice, _request_data(request), while_open=request)
+    notices.announce("request.escalated", notice, _request_data(request), teams_of(run), while_open=request)
 
 
 def request_closed(request: ApprovalRequest) -> None:
@@ -79,7 +83,7 @@ def request_closed(request: ApprovalRequest) -> None:
         )
     heading = f"{hold.get_state_display()}: {what}"
     notice = _about(run, heading, paragraphs, [])
-    notices.announce("request.closed", notice, _request_data(request), outcome=True, run=run)
+    notices.announce("request.closed", notice, _request_data(request), teams_of(run), outcome=True, run=run)
     if hold.state != HoldState.CANCELLED:  # the end of the run tells of that
         signers = list(request.decisions.values_list("user__username", flat=True))
         decider = signers[-1:] if hold.state != HoldState.EXPIRED else []
@@ -101,7 +105,7 @@ def run_ended(run: Run) -> None:
     if run.state == RunState.SUCCEEDED and not holds:
         return  # it needed nobody and went well
     data = {"run": str(run.pk), "state": run.state, "effects": run.tally, "spent": spent}
-    notices.announce("run.ended", notice, data, outcome=True, run=run)
+    notices.announce("run.ended", notice, data, teams_of(run), outcome=True, run=run)
     if run.state == RunState.REJECTED and holds & {HoldState.REJECTED, HoldState.EXPIRED}:
         return  # they were told when the request closed
     _tell(run, notice, signers)
@@ -120,7 +124,7 @@ def _tell(run: Run, notice: Notice, signers: Iterable[str], knows: Iterable[str]
     )
 
 
-def _alert(request: ApprovalRequest, people: QuerySet[User], cause: str) -> Notice:
+def _alert(request: ApprovalRequest, people: Iterable[User], cause: str) -> Notice:
     """Tell these people and the submitter, less those who are being asked."""
     notice = request_notice(request, "reminder", address_of("request", request.pk))
     notice = replace(notice, subject=f"{cause}: {notice.heading} ({request.hold.run.title})", button="See the request")

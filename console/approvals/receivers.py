@@ -8,8 +8,9 @@ from django.utils import timezone
 
 from console.approvals import notify
 from console.models.accounts import User
-from console.models.approvals import ApprovalRequest, Deadlines, Decision, Link
+from console.models.approvals import ApprovalRequest, Deadlines, Decision, Delegation, Link
 from console.models.outbox import Message
+from console.models.teams import Ownership, Team
 from engine.models import Hold, Installation, PolicyRule, Run
 from engine.signals import hold_closed, hold_opened, run_ended, run_erased
 
@@ -57,6 +58,9 @@ def erase_run(run: Run, **_: object) -> None:
 
 @receiver([post_save, post_delete], sender=PolicyRule)
 @receiver(m2m_changed, sender=User.groups.through)
+@receiver(m2m_changed, sender=Team.members.through)
+@receiver([post_save, post_delete], sender=Ownership)
+@receiver(post_save, sender=Delegation)
 def note_policy_change(**_: object) -> None:
     """A decision always meets the policy of its moment. This keeps who is shown and asked in step with it."""
     ApprovalRequest.objects.filter(due_at__isnull=False).update(policy_changed=True, due_at=timezone.now())

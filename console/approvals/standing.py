@@ -9,7 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from console.approvals.decide import Proof, Via, checked_comment
-from console.approvals.eligibility import Panel
+from console.approvals.eligibility import Panel, already_signed
 from console.approvals.errors import Forbidden
 from console.approvals.wording import moment_text, names_text, size_text
 from console.audit import trail
@@ -19,6 +19,7 @@ from console.models.approvals import Signature, StandingDecision
 from console.notifications import notices
 from console.notifications.notices import Notice
 from console.runs import commands
+from console.teams.access import in_all, teams_of
 from console.workflows.saved import latest_document
 from engine import api
 from engine.core.data import printable
@@ -59,7 +60,7 @@ def request(
         )
         panel = panel_of(standing)
         paragraphs = ["Runs within these bounds would start with nobody asked. Sign in to decide."]
-        readers = {*panel.members()}
+        readers = {*panel.deciders()}
         if too_few := panel.shortfall():
             paragraphs.append(too_few)
             readers |= {user, *User.objects.with_role("admin")}
@@ -83,12 +84,18 @@ def decide(
         raise Conflict("The digest is not that of this standing approval. Read it again, then decide.")
 
     counted = panel.count(standing.decisions.select_related("user"))
-    made = next((signature for signature in counted if approves and signature.user_id == by.pk), None)
+    made = panel.signature_for(by, counted) if approves else None
     if made and len(counted) < panel.quorum:
-        raise Conflict(f"You have already approved this. It needs {panel.quorum} people.")
+        raise Conflict(f"{already_signed(by, made)} It needs {panel.quorum} people.")
     if not made:
         made = standing.decisions.create(
-            user=by, decision=decision, digest=digest, comment=comment, via=via, proof=proof
+            user=by,
+            on_behalf_of=panel.principal_of(by, counted if approves else ()),
+            decision=decision,
+            digest=digest,
+            comment=comment,
+            via=via,
+            proof=proof,
         )
         trail.record(by.username, "standing.decided", str(standing), decision=decision, digest=digest, via=via)
         counted.append(made)
@@ -121,7 +128,8 @@ def revoke(standing_id: UUID, *, by: User) -> StandingApproval:
 
 def panel_of(standing: StandingApproval) -> Panel:
     """Those whose runs it would approve cannot sign it, any more than they could approve one of those runs."""
-    return Panel.of(api.standing_verdict(standing).to_json(), [standing.requester, *standing.document["submitters"]])
+    interested = [standing.requester, *standing.document["submitters"]]
+    return Panel.of(api.standing_verdict(standing).to_json(), interested, teams_of(standing))
 
 
 def may_revoke(user: User, standing: StandingApproval) -> bool:
@@ -164,7 +172,7 @@ def _conclude(standing: StandingApproval, by: User, word: str, paragraphs: list[
     standing.refresh_from_db()
     notice = _publish(standing, by, word, paragraphs)
     askers = {standing.requester, *standing.document["submitters"]}
-    people = User.objects.filter(is_active=True).exclude(pk=by.pk)
+    people = in_all(User.objects.filter(is_active=True), teams_of(standing)).exclude(pk=by.pk)
     notices.notify(people.filter(username__in=askers), notice)
     signers = people.filter(pk__in=standing.decisions.values("user")).exclude(username__in=askers)
     notices.notify(signers, replace(notice, url=""))
@@ -177,7 +185,7 @@ def _publish(standing: StandingApproval, by: User, word: str, paragraphs: list[s
     url = address_of("standing", standing.pk)
     notice = Notice(f"{heading}: {standing.workflow_name}", heading, paragraphs, list(_facts(standing)), url, "See it")
     data = {"standing": str(standing.pk), "workflow": standing.workflow_name, "state": standing.state}
-    notices.announce(f"standing.{word}", notice, data, outcome=word != "requested")
+    notices.announce(f"standing.{word}", notice, data, teams_of(standing), outcome=word != "requested")
     return notice
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from django.db.models import Q
 from django.utils import timezone
 
+from console.models.accounts import User
+from console.teams.access import usable
 from engine import api
 from engine.core.data import data_digest
 from engine.models import StandingApproval
@@ -20,12 +22,13 @@ class Cover(NamedTuple):
     standing: StandingApproval | None = None
 
 
-def cover_of(workflow: Workflow, name: str, submitter: str, starts_at: datetime | None = None) -> Cover:
+def cover_of(workflow: Workflow, name: str, submitter: User, starts_at: datetime | None = None) -> Cover:
     """`name` finds the standing approvals of other versions, to say why they do not apply."""
     digest = data_digest(workflow.document)
     live = StandingApproval.objects.filter(state__in=[State.ACTIVE, State.REQUESTED], expires_at__gt=timezone.now())
     near = live.filter(Q(workflow_digest=digest) | Q(workflow_name=name)).order_by("-created_at")
-    covers = [_cover_by(standing, digest, submitter, starts_at) for standing in near]
+    near = usable(near, submitter)
+    covers = [_cover_by(standing, digest, submitter.username, starts_at) for standing in near]
     return max(covers, key=lambda cover: cover.covered, default=Cover(False, "No standing approval covers it."))
 
 

@@ -6,7 +6,9 @@ from django.db import models, transaction
 from django.utils.crypto import salted_hmac
 
 from console.models.audit import AuditEntry
+from console.teams.ownership import owner_of
 from engine.core.data import Json, dumps, printable
+from engine.models import Connection
 
 COMMAND_LINE = "command line"  # No username has a space.
 
@@ -27,6 +29,10 @@ def facts_of(thing: models.Model) -> Json:
         return {}
     values = {field.name: field.value_from_object(row) for field in row._meta.concrete_fields}
     values |= {field.name: sorted(map(str, getattr(row, field.name).all())) for field in row._meta.many_to_many}
+    if isinstance(row, Connection):
+        values["team"] = owner_of(row.name)
+    elif "team" in values:
+        values["team"] = getattr(row, "team", None)  # its name, not its id
     if isinstance(values.get("definition"), dict):
         values |= values.pop("definition")
     return {name: _shown(name, value) for name, value in values.items() if name not in _LEFT_OUT}

@@ -29,6 +29,7 @@ def add(
     ] = None,
     concurrency: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most calls in flight.")] = None,
     options: Annotated[str, typer.Option(metavar="JSON", help="The provider's settings, as an object.")] = "{}",
+    team: Annotated[str, typer.Option(metavar="NAME", help="The team that alone may use it.")] = "",
 ) -> None:
     """Add a connection."""
     secret = _read_secret() if secret_stdin else ""
@@ -51,6 +52,7 @@ def add(
         rate=rate,
         concurrency=concurrency,
         options=settings,
+        team=team,
     )
     print(f"Added the connection {name}.")
     if secret_env and not os.environ.get(secret_env):

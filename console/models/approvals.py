@@ -1,9 +1,11 @@
 """A hold as people meet it: the request, each person's decision, and the mailed links."""
 
+from typing import Self
+
 from django.conf import settings
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q
 from django.utils import timezone
 
 from engine.models import Hold, HoldState, PolicyRule, StandingApproval
@@ -72,6 +74,35 @@ class ApprovalRequest(models.Model):
         self.due_at = min(moment for moment in (self.remind_at, self.escalate_at, self.expires_at) if moment)
 
 
+class Delegations(models.QuerySet["Delegation"]):
+    def pending(self) -> Self:
+        """In force, or still to come."""
+        return self.filter(ends_at__gt=timezone.now())
+
+    def in_force(self) -> Self:
+        return self.pending().filter(starts_at__lte=timezone.now())
+
+
+class Delegation(models.Model):
+    """For a period, a deputy may decide in an approver's place."""
+
+    principal = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.CASCADE, related_name="delegations", verbose_name="approver"
+    )
+    deputy = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    starts_at = models.DateTimeField("from")
+    ends_at = models.DateTimeField("until")
+
+    objects = Delegations.as_manager()
+
+    class Meta:
+        ordering = ["-starts_at"]
+        constraints = [models.CheckConstraint(condition=~Q(deputy=F("principal")), name="a_deputy_is_someone_else")]
+
+    def __str__(self) -> str:
+        return f"{self.deputy} for {self.principal}"
+
+
 class Signature(models.Model):
     """What one person said, and how we know that it was them. Append-only."""
 
@@ -86,6 +117,9 @@ class Signature(models.Model):
         ADMIN = "admin"
 
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="%(class)ss")
+    on_behalf_of = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="+", help_text="Set for a deputy."
+    )
     decision = models.CharField(max_length=10, choices=Choice)
     digest = models.CharField(max_length=64, help_text="The proposal that it counts for.")
     comment = models.TextField(blank=True)

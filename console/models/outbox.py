@@ -8,6 +8,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from console.models.approvals import ApprovalRequest
+from console.models.teams import Team
 from engine.models import Run
 from engine.models.fields import JsonText
 
@@ -24,6 +25,14 @@ class Channel(models.Model):
     encrypted_url = models.TextField(editable=False)
     encrypted_secret = models.TextField(blank=True, editable=False)
     outcomes = models.BooleanField(default=True, help_text="Also tell it how requests and runs end.")
+    team = models.ForeignKey(
+        Team,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="channels",
+        help_text="It hears of this team's runs alone. With no team, it hears of the runs that are everybody's.",
+    )
     enabled = models.BooleanField(default=True)
 
     class Meta:

@@ -23,6 +23,7 @@ from console.models.approvals import ApprovalRequest
 from console.models.outbox import Message
 from console.notifications.errors import Undeliverable, Unreachable
 from console.notifications.notices import Notice
+from console.teams.access import may_see, visible
 from engine import api
 from engine.core.data import Json, printable
 from engine.models import HoldState
@@ -104,7 +105,9 @@ def compose(messages: Sequence[Message]) -> EmailMultiAlternatives | None:
         pk__in=[message.request_id for message in messages], hold__state=HoldState.OPEN
     )
     if first.kind == Message.Kind.NOTICE:
-        if first.request_id and not requests.exists():
+        if (first.request_id and not visible(requests, reader).exists()) or (
+            first.run and not may_see(reader, first.run)
+        ):
             return None
         notice = flatten(Notice(**first.content))
         return _rendered(first, reader, notice.subject, "notice", {"notice": notice})

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.models.outbox import Channel, Message
+from console.teams.access import Teams
 from engine import api
 from engine.core.data import Json
 from engine.models import Run
@@ -55,15 +56,18 @@ def announce(
     event: str,
     notice: Notice,
     data: Json,
+    teams: Teams,
     *,
     outcome: bool = False,
     while_open: ApprovalRequest | None = None,
     run: Run | None = None,
 ) -> None:
-    """Tell every channel. Many people read these, so the notice's address must be one that needs signing in."""
+    """Tell the channels of the team whose news it is. Many people read them, so its address must need signing in."""
+    if len(teams) > 1 or None in teams:
+        return  # no one team may see it
     channels = Channel.objects.filter(enabled=True, outcomes=True) if outcome else Channel.objects.filter(enabled=True)
     content = {"event": event, "notice": asdict(notice), "data": data}
     Message.objects.bulk_create(
         Message(kind=Message.Kind.NOTICE, channel=channel, request=while_open, run=run, content=content)
-        for channel in channels
+        for channel in channels.filter(team=next(iter(teams), None))
     )

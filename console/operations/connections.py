@@ -5,10 +5,11 @@ import os
 import re
 from urllib.parse import urlsplit
 
-from django.db import IntegrityError
+from django.db import IntegrityError, transaction
 
 from console.audit import trail
 from console.models.validation import check_model
+from console.teams.ownership import set_owner, team_named
 from engine import api
 from engine.actions.protocol import BadArgument, Failed, Provider, Succeeded
 from engine.actions.secrets import safe_cause
@@ -31,6 +32,7 @@ def add_connection(
     rate: float | None = None,
     concurrency: int | None = None,
     options: Json | None = None,
+    team: str = "",
 ) -> Connection:
     """With no `rate`, the provider's own applies."""
     taken = Conflict(f'There is already a connection named "{name}". Change or remove it in the admin panel.')
@@ -52,7 +54,9 @@ def add_connection(
     check_connection(connection)
     check_model(connection)
     try:
-        trail.save(connection, by=by)
+        with transaction.atomic():
+            set_owner(name, team_named(team))
+            trail.save(connection, by=by)
     except IntegrityError:
         raise taken from None
     return connection

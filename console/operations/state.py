@@ -6,7 +6,9 @@ from datetime import datetime
 from django.db.models import Count, Min, QuerySet
 from django.utils import timezone
 
+from console.models.accounts import User
 from console.models.outbox import Message
+from console.teams.access import M, visible
 from engine.models import Effect, EffectState, Hold, HoldKind, HoldState, Installation, Run, RunState, Worker
 from engine.models.runs import ENDED
 
@@ -41,10 +43,15 @@ class State:
     oldest_message_at: datetime | None
 
     @classmethod
-    def read(cls) -> "State":
+    def read(cls, reader: User | None = None) -> "State":
+        """With a reader, runs and their parts are counted only as far as that person may see them."""
+
+        def seen(rows: QuerySet[M]) -> QuerySet[M]:
+            return visible(rows, reader) if reader else rows
+
         unfinished = [state for state in RunState.values if state not in ENDED and state != RunState.DRAFT]
-        runs = dict(Run.objects.filter(state__in=unfinished).values_list("state").annotate(Count("id")))
-        open_holds = Hold.objects.filter(state=HoldState.OPEN)
+        runs = dict(seen(Run.objects.filter(state__in=unfinished)).values_list("state").annotate(Count("id")))
+        open_holds = seen(Hold.objects.filter(state=HoldState.OPEN))
         holds = dict(open_holds.values_list("kind").annotate(Count("id")))
         waiting = messages(Message.State.WAITING).aggregate(count=Count("id"), oldest=Min("created_at"))
         return cls(
@@ -54,7 +61,7 @@ class State:
             oldest_due_at=Run.objects.filter(due_at__lte=timezone.now()).aggregate(at=Min("due_at"))["at"],
             holds={kind: holds.get(kind, 0) for kind in HoldKind.values},
             oldest_hold_at=open_holds.aggregate(at=Min("opened_at"))["at"],
-            unknown_effects=unknown_effects().count(),
+            unknown_effects=seen(unknown_effects()).count(),
             messages_waiting=waiting["count"],
             messages_failed=messages(Message.State.FAILED).count(),
             oldest_message_at=waiting["oldest"],

@@ -11,6 +11,7 @@ from console.models.audit import AuditEntry
 from console.models.outbox import Message
 from console.operations import state
 from console.operations.switch import set_writes_stopped
+from console.teams.access import visible
 from engine.core.data import printable
 from engine.models import Hold, HoldState
 
@@ -20,13 +21,16 @@ LISTED_RUNS = 20
 @role_required("viewer")
 @require_safe
 def status(request: HttpRequest) -> HttpResponse:
-    now = state.State.read()
-    in_doubt = state.unknown_effects().values("step__run", "step__run__title").annotate(count=Count("id"))
+    reader = signed_in(request)
+    now, holds = state.State.read(reader), visible(Hold.objects.filter(state=HoldState.OPEN), reader)
+    in_doubt = (
+        visible(state.unknown_effects(), reader).values("step__run", "step__run__title").annotate(count=Count("id"))
+    )
     troubled = state.messages(Message.State.WAITING).exclude(error="")
     context = {
         "state": now,
         "open_holds": sum(now.holds.values()),
-        "oldest_hold": Hold.objects.filter(state=HoldState.OPEN).select_related("run").order_by("opened_at").first(),
+        "oldest_hold": holds.select_related("run").order_by("opened_at").first(),
         "runs_in_doubt": in_doubt.order_by("-count")[:LISTED_RUNS],
         "mail_error": troubled.order_by("-due_at").values_list("error", flat=True).first(),
         "last_stop": AuditEntry.objects.filter(kind="writes.stopped").order_by("-id").first,

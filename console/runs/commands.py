@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 from console.approvals.errors import Forbidden
 from console.models.accounts import User
+from console.teams.access import connections_in, connections_of, require_use, why_not_use
 from console.workflows.saved import latest_document
 from engine import api
 from engine.core.data import Json, printable
 from engine.core.errors import Invalid
 from engine.models import Run
+from engine.planning.plan import Plan
 
 VERBS: dict[str, Callable[..., Run]] = {
     "cancel": api.cancel,
@@ -37,6 +39,13 @@ def start(
     )
 
 
+def plan(user: User, document: Json, inputs: Json, name: str = "") -> Plan:
+    """What `start` would put to policy. It stores nothing."""
+    made = api.plan(document, inputs, submitter=user.username, name=name, saved=latest_document)
+    require_use(user.username, connections_in(made))
+    return made
+
+
 def resolve(workflow: Json | str) -> tuple[Json, str]:
     """The document, and its saved name if it was given by name."""
     if not isinstance(workflow, str):
@@ -58,7 +67,9 @@ def why_not(user: User, run: Run, verb: str) -> str | None:
     roles = user.roles
     theirs = run.submitter == user.username and "author" in roles
     if verb == "undo":  # a new run, which needs its own approval
-        return None if "author" in roles else "Only people with the author role may ask for an undo."
+        if "author" not in roles:
+            return "Only people with the author role may ask for an undo."
+        return why_not_use(user.username, connections_of(run))
     if verb == "retry":
         return None if theirs or "admin" in roles else "Only the run's submitter or an admin may retry it."
     if theirs or roles & {"approver", "admin"}:

@@ -11,7 +11,6 @@ from console.models.schedules import Schedule
 from console.runs import commands
 from console.schedules.times import times_after
 from console.workflows.saved import latest_document
-from engine import api
 from engine.core.data import data_digest
 from engine.core.errors import Conflict, Invalid
 from engine.planning.plan import Plan
@@ -34,14 +33,14 @@ def cover(schedule: Schedule) -> Cover:
         workflow = parse(latest_document(name), latest_document)
     except Invalid:
         return Cover(False, "The workflow has mistakes, so no run can be submitted.")
-    return cover_of(workflow, name, schedule.owner.username, schedule.next_at)
+    return cover_of(workflow, name, schedule.owner, schedule.next_at)
 
 
 def save(schedule: Schedule, *, by: User) -> Plan:
     """Plans it first, so that a mistake shows now and not at three in the morning."""
     _require(by, schedule, "edit")
     document, name = commands.resolve(schedule.workflow.name)
-    plan = api.plan(document, schedule.inputs, submitter=by.username, name=name, saved=latest_document)
+    plan = commands.plan(by, document, schedule.inputs, name)
     with transaction.atomic():
         before = Schedule.objects.select_for_update().filter(pk=schedule.pk).first()
         if before is None and not schedule._state.adding:

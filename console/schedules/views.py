@@ -20,6 +20,7 @@ from console.models.schedules import Firing, Schedule
 from console.models.workflows import SavedWorkflow
 from console.schedules import managing
 from console.schedules.times import check_cron, in_words, times_after, zone_names
+from console.teams.lists import visible_schedules
 from console.web.drafts import keeps_drafts, typed_on
 from console.workflows.fields import as_typed
 from console.workflows.inputs_form import InputsForm
@@ -48,12 +49,16 @@ class TimingForm(forms.ModelForm):  # type: ignore[type-arg]
         return cron
 
 
+def _schedule(request: HttpRequest, schedule_id: UUID) -> Schedule:
+    return get_object_or_404(visible_schedules(Schedule.objects.filter(pk=schedule_id), signed_in(request)))
+
+
 @role_required("viewer")
 @require_safe
 def schedules(request: HttpRequest) -> HttpResponse:
     last = Prefetch("firings", Firing.objects.all()[:1], to_attr="last_firings")
     listed = Schedule.objects.select_related("workflow", "owner").defer("inputs").prefetch_related(last)
-    rows = [{"schedule": one, "words": in_words(one.cron)} for one in listed]
+    rows = [{"schedule": one, "words": in_words(one.cron)} for one in visible_schedules(listed, signed_in(request))]
     versions = latest_versions() if signed_in(request).has_role("author") else None
     return render(request, "schedules/list.html", {"rows": rows, "versions": versions})
 
@@ -61,7 +66,7 @@ def schedules(request: HttpRequest) -> HttpResponse:
 @role_required("viewer")
 @require_safe
 def schedule(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
-    shown, user = get_object_or_404(Schedule, pk=schedule_id), signed_in(request)
+    shown, user = _schedule(request, schedule_id), signed_in(request)
     coming = (
         [shown.next_at, *islice(times_after(shown.cron, shown.time_zone, shown.next_at), 2)] if shown.next_at else []
     )
@@ -93,7 +98,7 @@ def add(request: HttpRequest, workflow_id: int) -> HttpResponse:
 @role_required("author")
 @require_http_methods(["GET", "POST"])
 def edit(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
-    edited = get_object_or_404(Schedule, pk=schedule_id)
+    edited = _schedule(request, schedule_id)
     if not managing.may(signed_in(request), edited, "edit"):
         raise PermissionDenied(f"Only its owner, {edited.owner.username}, may edit this schedule.")
     return _form_page(request, edited)
@@ -117,7 +122,7 @@ def _form_page(request: HttpRequest, edited: Schedule) -> HttpResponse:
             return redirect(edited)
     except Invalid as error:
         context["problems"] = error.problems
-    except Conflict as error:
+    except (Conflict, Forbidden) as error:
         context["problems"] = [error]
     except IntegrityError:
         timing.add_error("name", "A schedule with this name has just been added.")
@@ -127,7 +132,7 @@ def _form_page(request: HttpRequest, edited: Schedule) -> HttpResponse:
 @role_required("viewer")
 @require_POST
 def act(request: HttpRequest, schedule_id: UUID, verb: str) -> HttpResponse:
-    acted_on = get_object_or_404(Schedule, pk=schedule_id)
+    acted_on = _schedule(request, schedule_id)
     try:
         managing.act(acted_on, verb, by=signed_in(request))
     except Forbidden as error:

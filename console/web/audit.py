@@ -13,8 +13,11 @@ from django.views.decorators.http import require_safe
 
 from console.accounts.access import role_required, signed_in
 from console.approvals.wording import noun_of, size_text
+from console.models.accounts import User
 from console.models.approvals import Decision
 from console.models.audit import AuditEntry
+from console.teams.access import visible
+from console.teams.lists import visible_entries
 from console.web.exports import csv_download
 from console.web.lists import Filters, paged
 from engine.core.data import printable
@@ -70,10 +73,12 @@ class AuditFilters(Filters):
         return changes, decisions if given["topic"] in ("", DECISIONS) else NOTHING
 
 
-def _keys(filters: AuditFilters) -> QuerySet[AuditEntry, Key]:
+def _keys(filters: AuditFilters, reader: User) -> QuerySet[AuditEntry, Key]:
     of_changes, of_decisions = filters.conditions()
-    changes = AuditEntry.objects.filter(of_changes).order_by().values_list("at", "id", Value(False))
-    decisions = Decision.objects.filter(of_decisions).order_by().values_list("at", "id", Value(True))
+    changes = (
+        visible_entries(AuditEntry.objects.filter(of_changes), reader).order_by().values_list("at", "id", Value(False))
+    )
+    decisions = visible(Decision.objects.filter(of_decisions), reader).order_by().values_list("at", "id", Value(True))
     return changes.union(decisions, all=True).order_by("-at", "-id")
 
 
@@ -82,7 +87,7 @@ def _lines(keys: Iterable[Key], detailed: bool) -> Iterator[Line]:
     remaining = iter(keys)
     while batch := list(islice(remaining, BATCH)):
         entries = AuditEntry.objects.in_bulk([pk for _, pk, decided in batch if not decided])
-        related = Decision.objects.select_related("user", "request__hold__run")
+        related = Decision.objects.select_related("user", "on_behalf_of", "request__hold__run")
         decisions = related.in_bulk([pk for _, pk, decided in batch if decided])
         for _, pk, decided in batch:
             yield _decision(decisions[pk]) if decided else _change(entries[pk], detailed)
@@ -103,6 +108,8 @@ def _decision(made: Decision) -> Line:
     hold = made.request.hold
     verb = "approved" if made.decision == Decision.Choice.APPROVE else "rejected"
     parts = [size_text(made.size, noun_of(hold)) if made.size else "", f"by {made.via}", made.comment]
+    if made.on_behalf_of:
+        parts.insert(0, f"as the deputy of {made.on_behalf_of}")
     details = "; ".join(filter(None, parts))
     return Line(made.at, made.user.username, f"{DECISIONS}.{verb}", hold.run.title, details, str(hold.pk))
 
@@ -111,7 +118,7 @@ def _decision(made: Decision) -> Line:
 @require_safe
 def audit(request: HttpRequest) -> HttpResponse:
     filters = AuditFilters(request.GET)
-    page = paged(request, _keys(filters))
+    page = paged(request, _keys(filters, signed_in(request)))
     context = {"filters": filters, "page": page, "lines": list(_lines(page, signed_in(request).has_role("admin")))}
     return render(request, "audit/audit.html", context, status=200 if filters.is_valid() else 400)
 
@@ -122,5 +129,5 @@ def audit_export(request: HttpRequest) -> HttpResponseBase:
     filters = AuditFilters(request.GET)
     if not filters.is_valid():
         return audit(request)
-    lines = _lines(_keys(filters).iterator(), signed_in(request).has_role("admin"))
+    lines = _lines(_keys(filters, signed_in(request)).iterator(), signed_in(request).has_role("admin"))
     return csv_download("audit.csv", COLUMNS, map(astuple, lines))

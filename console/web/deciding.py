@@ -17,6 +17,7 @@ from console.approvals.errors import Forbidden, NeedsProof
 from console.approvals.links import open_link
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
+from console.teams.access import visible
 from console.web.drafts import find_draft, keep_draft, keeps_drafts
 from console.web.request_page import RequestPage, seal_of
 from engine.core.errors import Conflict, Invalid, PlanpinError
@@ -35,7 +36,8 @@ LOST = "Nothing is decided yet, and any limits or comment that you typed were no
 @require_http_methods(METHODS)
 @never_cache
 def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
-    approval = get_object_or_404(ApprovalRequest.objects.select_related("hold__run"), pk=request_id)
+    requests = visible(ApprovalRequest.objects.select_related("hold__run"), signed_in(request))
+    approval = get_object_or_404(requests, pk=request_id)
     return Visit(request, signed_in(request), "page", proof_of(request)).answer(approval)
 
 

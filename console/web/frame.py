@@ -18,7 +18,12 @@ TABS = (
     ("Catalog", "catalog", None),
     ("Audit", "audit", None),
 )
-MENU = (("Your account", "account", None), ("Status", "status", None), ("Admin panel", "admin:index", "admin"))
+MENU = (
+    ("Your account", "account", None),
+    ("Your deputy", "deputy", "approver"),
+    ("Status", "status", None),
+    ("Admin panel", "admin:index", "admin"),
+)
 
 
 class Place(NamedTuple):

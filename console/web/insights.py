@@ -13,6 +13,7 @@ from django.core.cache import cache
 from django.db.models import Count, QuerySet
 from django.dispatch import receiver
 
+from console.teams.access import no_more_private
 from console.web.items import current_items, waiting_items
 from engine.models import Effect, EffectState, Hold, Run, RunState, Step
 from engine.signals import run_erased
@@ -70,9 +71,9 @@ class Insights:
 
 
 def last_run_before(run: Run) -> Run | None:
-    """The newest earlier run of the same workflow that got its work done."""
+    """The newest earlier run of the same workflow that got its work done, and that all its readers may see."""
     earlier = Run.objects.filter(workflow_name=run.workflow_name, created_at__lt=run.created_at, undoes=None)
-    done = earlier.filter(state__in=[RunState.SUCCEEDED, RunState.PARTIAL])
+    done = no_more_private(earlier, run).filter(state__in=[RunState.SUCCEEDED, RunState.PARTIAL])
     return None if run.undoes_id else done.order_by("-created_at").prefetch_related("steps").first()
 
 

@@ -9,6 +9,8 @@ from console.accounts.access import role_required, signed_in
 from console.approvals.eligibility import waiting_for
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
+from console.teams.access import visible
+from console.teams.lists import visible_budgets
 from console.web.lists import paged, render_live
 from engine.models import Budget, Hold, HoldState, Run, RunState, StandingApproval
 from engine.models.runs import ENDED
@@ -20,7 +22,7 @@ def _open_requests(reader: User) -> QuerySet[ApprovalRequest]:
     """The reader's own first, then the oldest first."""
     same_set = Q(decisions__digest=F("digest"), decisions__grant_digest=F("grant_digest"))
     return (
-        ApprovalRequest.objects.filter(hold__state=HoldState.OPEN)
+        visible(ApprovalRequest.objects.filter(hold__state=HoldState.OPEN), reader)
         .select_related("hold__run")
         .annotate(
             signed=Count("decisions__user", filter=same_set, distinct=True),
@@ -30,19 +32,20 @@ def _open_requests(reader: User) -> QuerySet[ApprovalRequest]:
     )
 
 
-def _standing_to_sign() -> QuerySet[StandingApproval]:
+def _standing_to_sign(reader: User) -> QuerySet[StandingApproval]:
     requested = StandingApproval.objects.filter(state=StandingApproval.State.REQUESTED, expires_at__gt=timezone.now())
-    return requested.order_by("created_at")[:GLANCE]
+    return visible(requested, reader).order_by("created_at")[:GLANCE]
 
 
 @role_required("viewer")
 @require_safe
 def queue(request: HttpRequest) -> HttpResponse:
-    latest = Hold.objects.filter(closed_at__isnull=False).order_by("-closed_at").values("pk")[:GLANCE]
+    reader = signed_in(request)
+    latest = visible(Hold.objects.filter(closed_at__isnull=False), reader).order_by("-closed_at").values("pk")[:GLANCE]
     closed = ApprovalRequest.objects.filter(pk__in=latest).select_related("hold__run")
     context = {
-        "page": paged(request, _open_requests(signed_in(request))),
-        "standing": _standing_to_sign(),
+        "page": paged(request, _open_requests(reader)),
+        "standing": _standing_to_sign(reader),
         "closed": closed.order_by("-hold__closed_at"),
     }
     return render_live(request, "requests/queue.html", context)
@@ -52,16 +55,16 @@ def queue(request: HttpRequest) -> HttpResponse:
 @require_safe
 def overview(request: HttpRequest) -> HttpResponse:
     reader = signed_in(request)
-    runs = Run.objects.prefetch_related("steps").order_by("-created_at")
+    runs = visible(Run.objects.prefetch_related("steps"), reader).order_by("-created_at")
     under_way = runs.filter(state__in=[RunState.RUNNING, RunState.PAUSED, RunState.HELD])
     context = {
         "requests": _open_requests(reader)[:GLANCE],
         "mine": waiting_for(reader).count(),
-        "open": ApprovalRequest.objects.filter(hold__state=HoldState.OPEN).count(),
-        "standing": _standing_to_sign(),
+        "open": visible(ApprovalRequest.objects.filter(hold__state=HoldState.OPEN), reader).count(),
+        "standing": _standing_to_sign(reader),
         "under_way": under_way[:GLANCE],
         "ended": runs.filter(state__in=ENDED)[:GLANCE],
-        "budgets": _budgets(),
+        "budgets": visible_budgets(_budgets(), reader),
     }
     return render_live(request, "overview/overview.html", context)
 

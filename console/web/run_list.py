@@ -8,7 +8,9 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from console.accounts.access import role_required
+from console.accounts.access import role_required, signed_in
+from console.models.accounts import User
+from console.teams.access import visible
 from console.web.exports import csv_download
 from console.web.lists import Filters, paged
 from engine.core.money import major_text
@@ -25,11 +27,11 @@ class RunFilters(Filters):
 
     field_order = ["q", "submitter", "state"]
 
-    def runs(self) -> QuerySet[Run]:
+    def runs(self, reader: User) -> QuerySet[Run]:
         if not self.is_valid():
             return Run.objects.none()
         given = self.cleaned_data
-        runs = Run.objects.filter(self.days("created_at"))
+        runs = visible(Run.objects.filter(self.days("created_at")), reader)
         if given["q"]:
             runs = runs.filter(Q(title__icontains=given["q"]) | Q(workflow_name__icontains=given["q"]))
         if given["submitter"]:
@@ -43,7 +45,7 @@ class RunFilters(Filters):
 @require_safe
 def run_list(request: HttpRequest) -> HttpResponse:
     filters = RunFilters(request.GET)
-    context = {"filters": filters, "page": paged(request, filters.runs())}
+    context = {"filters": filters, "page": paged(request, filters.runs(signed_in(request)))}
     return render(request, "runs/list.html", context, status=200 if filters.is_valid() else 400)
 
 
@@ -51,7 +53,11 @@ def run_list(request: HttpRequest) -> HttpResponse:
 @require_safe
 def run_export(request: HttpRequest) -> HttpResponseBase:
     filters = RunFilters(request.GET)
-    return csv_download("runs.csv", COLUMNS, _rows(filters.runs())) if filters.is_valid() else run_list(request)
+    return (
+        csv_download("runs.csv", COLUMNS, _rows(filters.runs(signed_in(request))))
+        if filters.is_valid()
+        else run_list(request)
+    )
 
 
 def _rows(runs: QuerySet[Run]) -> Iterator[list[object]]:

@@ -14,6 +14,7 @@ from django_htmx.http import HTMX_STOP_POLLING
 from console.accounts.access import role_required, signed_in
 from console.models.accounts import User
 from console.runs import commands
+from console.teams.access import visible
 from console.web.exports import csv_download, download
 from console.web.failures import causes_of, has_failed_calls
 from console.web.graph_labels import outline_of, picture, plan_of
@@ -67,8 +68,8 @@ VERBS = {
 }
 
 
-def _get_run(run_id: UUID) -> Run:
-    return get_object_or_404(Run.objects.prefetch_related("steps"), pk=run_id)
+def _get_run(request: HttpRequest, run_id: UUID) -> Run:
+    return get_object_or_404(visible(Run.objects.prefetch_related("steps"), signed_in(request)), pk=run_id)
 
 
 def _offered(user: User, run: Run, *, asking: bool) -> dict[str, Verb]:
@@ -88,7 +89,7 @@ def _offered(user: User, run: Run, *, asking: bool) -> dict[str, Verb]:
 @role_required("viewer")
 @require_safe
 def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
-    run = _get_run(run_id)
+    run = _get_run(request, run_id)
     steps, plan, tally = list(run.steps.all()), plan_of(run), run.tally
     hold = run.holds.filter(state=HoldState.OPEN).first()
     pins = list(run.pins.order_by("-number")[:PINS_SHOWN])
@@ -118,7 +119,7 @@ def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
 @role_required("viewer")
 @require_http_methods(["GET", "HEAD", "POST"])
 def run_action(request: HttpRequest, run_id: UUID, verb: str) -> HttpResponse:
-    run, user = _get_run(run_id), signed_in(request)
+    run, user = _get_run(request, run_id), signed_in(request)
     if verb not in VERBS:
         raise Http404
     if reason := commands.why_not(user, run, verb):
@@ -135,7 +136,7 @@ def run_action(request: HttpRequest, run_id: UUID, verb: str) -> HttpResponse:
 @role_required("viewer")
 @require_safe
 def run_items(request: HttpRequest, run_id: UUID, position: int) -> HttpResponse:
-    run = _get_run(run_id)
+    run = _get_run(request, run_id)
     step = next((step for step in run.steps.all() if step.position == position), None)
     if step is None:
         raise Http404
@@ -147,7 +148,7 @@ def run_items(request: HttpRequest, run_id: UUID, position: int) -> HttpResponse
 @role_required("viewer")
 @require_safe
 def run_results(request: HttpRequest, run_id: UUID) -> HttpResponseBase:
-    run = _get_run(run_id)
+    run = _get_run(request, run_id)
     return csv_download(f"results-{run.pk.hex[:8]}.csv", RESULT_COLUMNS, _results(list(run.steps.all())))
 
 
@@ -169,5 +170,5 @@ def _results(steps: Sequence[Step]) -> Iterator[list[object]]:
 @role_required("viewer")
 @require_safe
 def run_receipt(request: HttpRequest, run_id: UUID) -> HttpResponseBase:
-    run = _get_run(run_id)
+    run = _get_run(request, run_id)
     return download(f"receipt-{run.pk.hex[:8]}.jsonl", "application/x-ndjson", api.receipt_lines(run))

@@ -12,6 +12,7 @@ from console.approvals import standing as approvals
 from console.approvals.errors import Forbidden, NeedsProof
 from console.models.workflows import SavedWorkflow
 from console.runs import commands
+from console.teams.access import visible
 from console.web import request_summary
 from console.web.deciding import METHODS, status_of, where_to_prove
 from console.web.drafts import keeps_drafts, typed_on
@@ -30,7 +31,7 @@ RUNS_SHOWN = 10
 @role_required("viewer")
 @require_safe
 def standing_list(request: HttpRequest) -> HttpResponse:
-    page = paged(request, StandingApproval.objects.order_by("-created_at"))
+    page = paged(request, visible(StandingApproval.objects.order_by("-created_at"), signed_in(request)))
     context = {"page": page, "rows": [(standing, approvals.state_of(standing)) for standing in page]}
     return render(request, "standing/list.html", context)
 
@@ -47,7 +48,7 @@ def standing_new(request: HttpRequest) -> HttpResponse:
             form = StandingForm(parse(document, latest_document), user, typed or None)
         if request.POST and form and form.is_valid():
             return redirect("standing", approvals.request(user, name, **form.terms()).pk)
-    except (Invalid, Conflict) as error:
+    except (Invalid, Conflict, Forbidden) as error:
         problem = str(error)
     context = {"name": name, "form": form, "problem": problem, "workflows": SavedWorkflow.objects.all()}
     return render(request, "standing/new.html", context, status=400 if problem or (form and form.errors) else 200)
@@ -56,7 +57,8 @@ def standing_new(request: HttpRequest) -> HttpResponse:
 @role_required("viewer")
 @require_http_methods(METHODS)
 def standing_page(request: HttpRequest, standing_id: UUID) -> HttpResponse:
-    standing, user, status = get_object_or_404(StandingApproval, pk=standing_id), signed_in(request), 200
+    user, status = signed_in(request), 200
+    standing = get_object_or_404(visible(StandingApproval.objects.all(), user), pk=standing_id)
     if request.method == "POST":
         try:
             _act(request, standing)
@@ -88,7 +90,7 @@ def standing_page(request: HttpRequest, standing_id: UUID) -> HttpResponse:
         "left": approvals.left(standing),
         "budgets": approvals.budgets(standing),
         "may_revoke": state in ("requested", "active") and approvals.may_revoke(user, standing),
-        "runs": standing.runs.prefetch_related("steps").order_by("-created_at")[:RUNS_SHOWN],
+        "runs": visible(standing.runs.prefetch_related("steps"), user).order_by("-created_at")[:RUNS_SHOWN],
     }
     return render(request, "standing/standing.html", context, status=status)
 

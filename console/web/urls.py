@@ -1,6 +1,6 @@
 from django.urls import path
 
-from console.web import audit, deciding, queue, run_list, run_page, standing
+from console.web import audit, deciding, deputies, queue, run_list, run_page, standing
 
 urlpatterns = [
     path("", queue.overview, name="overview"),
@@ -17,6 +17,8 @@ urlpatterns = [
     path("standing/", standing.standing_list, name="standing_list"),
     path("standing/new/", standing.standing_new, name="standing_new"),
     path("standing/<uuid:standing_id>/", standing.standing_page, name="standing"),
+    path("deputy/", deputies.deputy_page, name="deputy"),
+    path("deputy/<int:delegation_id>/end/", deputies.end_delegation, name="end_delegation"),
     path("audit/", audit.audit, name="audit"),
     path("audit/export/", audit.audit_export, name="audit_export"),
 ]

@@ -9,6 +9,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
 from console.accounts.access import role_required, signed_in
+from console.approvals.errors import Forbidden
 from console.models.workflows import SavedWorkflow
 from console.web.drafts import find_draft, keeps_drafts
 from console.web.items import whole_number
@@ -67,6 +68,8 @@ def edit(request: HttpRequest, workflow_id: int | None = None) -> HttpResponse:
         except Invalid as error:
             named = [f"For its name, {problem.cause}" for problem in error.problems if problem.place == "name"]
             status, refusal = 400, " ".join(named) or "Mend the mistakes that are listed under Plan."
+        except Forbidden as error:
+            status, refusal = 403, str(error)
         except Conflict as error:
             status, refusal = 409, str(error)
             draft = replace(draft, based_on=saved.latest.number) if saved else draft

@@ -1,6 +1,7 @@
 """Reading and saving workflows by name."""
 
 import re
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -8,9 +9,15 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 
 from console.audit import trail
+from console.models.accounts import User
 from console.models.workflows import SavedWorkflow, WorkflowVersion
+from console.teams.access import connections_in, hidden_from, require_use
+from engine import api
 from engine.core.data import Json, data_digest, printable
 from engine.core.errors import Conflict, Invalid, Problem
+from engine.models import Connection
+from engine.planning.planner import make_plan
+from engine.planning.systems import ConnectionFacts
 from engine.workflow.nodes import Workflow
 from engine.workflow.parse import parse
 from engine.workflow.reader import read_document, with_lines
@@ -58,6 +65,23 @@ def read_workflow(text: str, name: str = "") -> tuple[Json, Workflow]:
         raise with_lines(error, data) from None
 
 
+def connections_used(document: Json | None) -> set[str]:
+    """Found by planning with every input unknown. If one is missing, the others are still found by their names."""
+    known = {each.name: ConnectionFacts(each.provider, each.base_url) for each in Connection.objects.all()}
+    for connections in (known, None):
+        with suppress(Invalid):
+            workflow = parse(document, latest_document)
+            return connections_in(make_plan(workflow, None, api.catalog(), connections=connections).plan)
+    return set()
+
+
+def _require_teams(username: str, documents: list[Json]) -> None:
+    """A schedule runs the latest version in a member's name, so an outsider's edit would use the team's connection."""
+    user = User.objects.filter(username=username).first()  # the command line is nobody
+    if user and hidden_from(user):
+        require_use(username, set().union(*map(connections_used, documents)))
+
+
 def save_workflow(name: str, text: str, *, by: str, based_on: int | None = None) -> WorkflowVersion:
     """Adds a version, unless the text is the latest one's.
 
@@ -73,6 +97,7 @@ def save_workflow(name: str, text: str, *, by: str, based_on: int | None = None)
         latest = saved.versions.order_by("-number").first()
         if latest and latest.text == text:
             return latest
+        _require_teams(by, [document, *([latest.document] if latest else [])])
         if latest and based_on == 0:
             raise Conflict(f'A workflow is already saved as "{name}". Choose another name, or edit that one.')
         if latest and based_on not in (None, latest.number):

@@ -8,14 +8,15 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods
 
 from console.accounts.access import role_required, signed_in
+from console.approvals.errors import Forbidden
 from console.approvals.standing_match import cover_of
 from console.models.workflows import SavedWorkflow
 from console.runs import commands
+from console.web.deciding import status_of
 from console.web.drafts import keeps_drafts, typed_on
 from console.workflows.inputs_form import InputsForm
 from console.workflows.previews import PlanPreview
-from console.workflows.saved import latest_document, latest_versions, read_workflow
-from engine import api
+from console.workflows.saved import latest_versions, read_workflow
 from engine.core.data import data_digest
 from engine.core.errors import Conflict, Invalid
 from engine.workflow.reader import with_lines
@@ -62,7 +63,7 @@ def _inputs_page(request: HttpRequest, text: str, saved: SavedWorkflow | None) -
     if inputs is None:
         return render(request, "authoring/start.html", context, status=400 if "visit" in typed else 200)
 
-    cover = cover_of(workflow, name, user.username)
+    cover = cover_of(workflow, name, user)
     # With the cover in it, a button that read "Submit for approval" cannot start a run that nobody is asked about.
     context["seen"] = seen = data_digest([name, workflow.document, inputs, cover.covered])
     try:
@@ -70,12 +71,12 @@ def _inputs_page(request: HttpRequest, text: str, saved: SavedWorkflow | None) -
             key = "page:" + data_digest([visit, name, workflow.document, inputs])
             run = commands.start(user, name or document, inputs, idempotency_key=key, look_first=look_first)
             return redirect("run", run.pk)
-        plan = api.plan(document, inputs, submitter=user.username, name=name, saved=latest_document)
+        plan = commands.plan(user, document, inputs, name)
     except Invalid as error:
         problems = error.problems if saved else with_lines(error, text.encode()).problems
         return render(request, "authoring/start.html", context | {"problems": problems}, status=400)
-    except Conflict as error:
-        return render(request, "authoring/start.html", context | {"problems": [error]}, status=409)
+    except (Conflict, Forbidden) as error:
+        return render(request, "authoring/start.html", context | {"problems": [error]}, status=status_of(error))
     context |= {"preview": PlanPreview.of(plan), "changed": request.POST.get("do") == "start"}
     context["standing"] = cover.standing if cover.covered and plan.decision == "require_human" else None
     context["has_reads"] = any(not node.writes for node in plan.nodes) and any(node.writes for node in plan.nodes)

@@ -25,14 +25,16 @@ from console.models.accounts import ROLES, User
 from console.models.approvals import ApprovalRequest
 from console.models.schedules import Schedule
 from console.runs import commands
+from console.schedules import managing
 from console.web.request_page import seal_of
 from console.workflows.saved import save_workflow
 from engine import api
 from engine.core.data import dumps
 from engine.core.sizes import Size
-from engine.models import Connection, Installation
+from engine.models import Budget, Connection, Installation
+from tests.support.deciding import open_request, reject
 from tests.support.flows import charge, customers, flow
-from tests.support.people import person
+from tests.support.people import owning, person
 
 # The visitor `author` owns the run, the schedule and the standing approval. `roleless` is signed in and has no role.
 AUTHOR, APPROVER, ADMIN, MEMBERS = {"author"}, {"approver"}, {"admin"}, set(ROLES)
@@ -84,6 +86,8 @@ ROUTES = {
     "/standing/": (MEMBERS, NO),
     "/standing/new/": (AUTHOR, AUTHOR),
     "/standing/{standing_id}/": (MEMBERS, APPROVER),
+    "/deputy/": (APPROVER, APPROVER),
+    "/deputy/{delegation_id}/end/": (NO, APPROVER),
     "/audit/": (MEMBERS, NO),
     "/audit/export/": (MEMBERS, NO),
     # Authoring
@@ -189,7 +193,7 @@ def world(db, settings, provider):
         "token": make_link(request, people["approver"]).split("/")[-2],
         "verb": "pause",
         "provider_id": "sso",
-        **dict.fromkeys(("position", "token_id", "pk", "uidb36", "key"), 0),
+        **dict.fromkeys(("position", "token_id", "delegation_id", "pk", "uidb36", "key"), 0),
         "object_id": people["viewer"].pk,
     }
     tokens = {name: issue_token(user, "test") for name, user in people.items()}
@@ -259,6 +263,42 @@ def test_no_page_of_the_admin_panel_opens_to_anyone_else(world, visitor):
         for method in ("GET", "POST"):
             answer, writes = visit(world, client, method, route, world.tokens["admin"])
             assert refuses(answer) and not writes, f"{method} {route}"
+
+
+def test_a_person_of_another_team_finds_no_trace_of_its_work_on_any_route(world):
+    """The same visits are made as a member first, so that a mark which no page shows cannot pass for hidden."""
+    author, approver = User.objects.get(username="author"), User.objects.get(username="approver")
+    team = owning("stripe", "billing", author, approver)
+    decided = commands.start(author, flow(charge("{{ctx.rows}}"), name="Private title"), {"rows": customers(2)})
+    reject(open_request(decided), approver, "Private reason")
+    schedule = Schedule.objects.get()
+    schedule.name, schedule.inputs = "Private schedule", {"rows": customers(1)}
+    managing.save(schedule, by=author)
+    Budget.objects.create(name="Private budget", scope="connection", target="stripe", period="day", limit=9)
+    ids = ("run_id", "request_id", "standing_id", "schedule_id")
+    marks = {str(world.values[name])[:8] for name in ids} | {"cus_0"}
+    marks |= {f"Private {thing}" for thing in ("title", "reason", "schedule", "budget")}
+    outsider = person("outsider", "viewer", "author", "approver")
+    owning("elsewhere", "support", outsider)
+    client, token = client_of("outsider"), issue_token(outsider, "test")
+
+    def visits():
+        for route, audiences in ROUTES.items():
+            for method, audience in zip(("GET", "POST"), audiences, strict=True):
+                if audience and route != "/l/{token}/":  # the link is a member's own
+                    answer, writes = visit(world, client, method, route, token if is_api(route) else None)
+                    text = answer.getvalue().decode().replace(route.format(**world.values), "")
+                    yield f"{method} {route}", answer.status_code, writes, {mark for mark in marks if mark in text}
+
+    team.members.add(outsider)
+    assert set().union(*(found for *_, found in visits())) == marks
+    team.members.remove(outsider)
+    for where, status, writes, found in visits():
+        assert not found, where
+        if any(f"{{{name}}}" in where for name in ids):
+            assert (status, writes) == (404, []), where
+    assert client.get(reverse("status")).context["open_holds"] == client.get(reverse("overview")).context["open"] == 0
+    assert "Private title" not in client.get(reverse("runs"), {"q": "Private"}).text
 
 
 def test_a_session_opens_no_api_route_and_a_token_no_page(world):

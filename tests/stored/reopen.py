@@ -28,6 +28,7 @@ def main(facts):
     return {
         "rows": rows,
         "secret": secret,
+        "indexed": "stripe" in held.connections.values_list("connection", flat=True),
         "changes": changes,
         "charged": sorted(made["customer"] for made in provider.charges),
         "receipts": ["".join(api.receipt_lines(Run.objects.get(pk=facts[name]))) for name in ("finished", "held")],

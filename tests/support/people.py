@@ -12,6 +12,8 @@ from django.conf import settings as django_settings
 from django.contrib.auth.models import Group
 
 from console.accounts.people import add_user
+from console.models.teams import Team
+from console.teams.ownership import set_owner
 
 TEAM = {
     "author": ["author", "approver"],
@@ -31,6 +33,14 @@ def person(name, *roles, groups=(), password=None):
 def team():
     """The author is an approver too, so only being the submitter keeps them from deciding."""
     return SimpleNamespace(**{name: person(name, *roles) for name, roles in TEAM.items()})
+
+
+def owning(connection, name, *members):
+    """A new team that owns the connection."""
+    owner = Team.objects.create(name=name)
+    owner.members.set(members)
+    set_owner(connection, owner)
+    return owner
 
 
 def text_of(letter, kind="plain"):
