@@ -4,10 +4,10 @@ from uuid import UUID
 
 from celery import shared_task
 
-from engine.api import Crew
+from engine.api import WorkerPool
 
 # The crews of this process that take nudges from the broker.
-crews: list[Crew] = []
+crews: list[WorkerPool] = []
 
 
 @shared_task(name="planpin.advance")  # type: ignore[untyped-decorator]

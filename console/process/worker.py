@@ -7,13 +7,13 @@ from console.approvals.periodic import run_due
 from console.notifications.outbox import deliver_due, post_due
 from console.process.periodic import Chores
 from console.schedules.firing import fire_due
-from engine.api import Crew
+from engine.api import WorkerPool
 
 
 @contextmanager
-def working() -> Iterator[Crew]:
+def working() -> Iterator[WorkerPool]:
     """Leaving waits for the calls in flight."""
-    crew, chores = Crew(), Chores([deliver_due, post_due, run_due, fire_due])
+    crew, chores = WorkerPool(), Chores([deliver_due, post_due, run_due, fire_due])
     crew.start()
     chores.start()
     try:

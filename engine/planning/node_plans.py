@@ -16,7 +16,7 @@ from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.autonomy import agent_bounds, model_calls, model_cost
 from engine.planning.calls import CallEstimate, class_of
 from engine.planning.input_checks import absent_fields
-from engine.planning.partial_eval import Foresight
+from engine.planning.partial_eval import PartialEval
 from engine.planning.plan import UNKNOWN, Estimate, NodePlan
 from engine.planning.systems import Systems, action_of, tools_of
 from engine.workflow.nodes import AgentNode, CallNode, JudgedNode, ModelNode, Node, TaskNode, WaitNode, Workflow
@@ -31,7 +31,7 @@ _NO_MONEY: Estimate[Spend] = Estimate("exact", {})
 
 
 class NodePlanner:
-    def __init__(self, workflow: Workflow, catalog: Catalog, sight: Foresight, systems: Systems) -> None:
+    def __init__(self, workflow: Workflow, catalog: Catalog, sight: PartialEval, systems: Systems) -> None:
         self.workflow = workflow
         self.catalog = catalog
         self.sight = sight

@@ -34,7 +34,7 @@ class _Records(Mapping[str, Any]):
         return len(self.known)
 
 
-class Foresight:
+class PartialEval:
     def __init__(self, inputs: Json | None, ran: Mapping[str, Any], skipped: Collection[str]) -> None:
         self.outputs: Json = {}
         self.skipped = set(skipped)

@@ -14,7 +14,7 @@ from engine.core.money import format_money
 from engine.core.sizes import add_spend
 from engine.planning.input_checks import check_inputs
 from engine.planning.node_plans import NodePlanner
-from engine.planning.partial_eval import Foresight
+from engine.planning.partial_eval import PartialEval
 from engine.planning.plan import UNKNOWN, Estimate, Plan
 from engine.planning.policy import Rule, evaluate, facts_of
 from engine.planning.systems import ConnectionFacts, Systems, is_older
@@ -46,7 +46,7 @@ def make_plan(
 ) -> Planned:
     """`inputs` are resolved ones, or None if none is known. `outputs` and `skipped` are of nodes that have run."""
     inputs = None if inputs is None else {**workflow.context, **inputs}
-    sight, systems = Foresight(inputs, outputs or {}, skipped), Systems(connections, runners)
+    sight, systems = PartialEval(inputs, outputs or {}, skipped), Systems(connections, runners)
     planner = NodePlanner(workflow, catalog, sight, systems)
     problems, doubts = ([], []) if inputs is None else check_inputs(workflow, inputs)
     problems += _old_modules(workflow, catalog)

@@ -40,7 +40,7 @@ copies(request, [{"hold_id": hold.id} for hold in holds])
 """
 SWEEP = """
 import timeit
-from engine.runtime.crew import _due
+from engine.worker.pool import _due
 print(min(timeit.repeat(_due, number=20)) / 20)
 """
 

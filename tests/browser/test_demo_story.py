@@ -8,7 +8,7 @@ from tests.support.services import Planpin
 pytestmark = [pytest.mark.browser, pytest.mark.processes]
 
 
-def test_a1_from_the_demos_first_page_to_ten_thousand_of_ten_thousand(tmp_path, new_page):
+def test_from_the_demos_first_page_to_ten_thousand_of_ten_thousand(tmp_path, new_page):
     with Planpin(tmp_path, TMPDIR=str(tmp_path)) as planpin:
         planpin.spawn("demo", "--port", planpin.port).wait_until(planpin.healthy, "the demo answers")
         page = new_page(planpin.url)

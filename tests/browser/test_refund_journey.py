@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from engine.models import Run
-from tests.support.engine import at_rest, crew
+from tests.support.engine import at_rest, worker_pool
 from tests.support.manual import examples
 from tests.support.people import people, smtp, text_of  # noqa: F401
 from tests.support.workbooks import Cell, workbook
@@ -52,7 +52,7 @@ def test_from_the_upload_to_the_results_file(engine, people, smtp, open_page, ch
     run = Run.objects.get()
     assert engine.provider.refunds == []
 
-    with crew():
+    with worker_pool():
         approver = open_page(people.approver, phone=True)
         approver.goto("/queue/")
         approver.locator(f'a[href*="{engine.hold(run).pk}"]').first.click()

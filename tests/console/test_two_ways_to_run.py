@@ -103,7 +103,7 @@ def test_a_stop_records_the_calls_in_flight_so_that_none_is_even_resent(single, 
 
 @pytest.mark.postgres
 @pytest.mark.redis
-def test_c1_scaled_out_outlives_the_broker_and_a_database_restart(tmp_path, provider):
+def test_scaled_out_outlives_the_broker_and_a_database_restart(tmp_path, provider):
     with (
         Postgres() as database,
         Redis() as broker,

@@ -3,8 +3,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from engine.runtime import crash_points
-from engine.runtime.dispatch import dispatcher
+from engine.store import crash_points
+from engine.worker.dispatch import dispatcher
 from tests.support.engine import wait_for
 
 

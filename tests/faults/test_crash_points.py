@@ -7,8 +7,8 @@ from django.db import OperationalError
 
 from engine import api
 from engine.models import Attempt, Effect, Event, Run, Step
-from engine.runtime import bulk, crash_points
 from engine.sealing.verifier import read_public_keys, verify
+from engine.store import bulk, crash_points
 from tests.support.engine import names
 from tests.support.flows import FETCH, charge, customers, flow, hook
 
@@ -32,7 +32,7 @@ def see_through(engine, provider):
 
 
 @pytest.mark.parametrize("share", range(4))
-def test_c1_dying_at_any_instant_sends_nothing_twice_and_loses_nothing(engine, provider, dying, share):
+def test_dying_at_any_instant_sends_nothing_twice_and_loses_nothing(engine, provider, dying, share):
     engine.connect("crm", "http", concurrency=1)
     keys, died_at = read_public_keys(api.public_keys_pem().encode()), set()
     for fatal in itertools.count(share, 4):
@@ -59,7 +59,7 @@ def test_the_story_passes_every_commit_and_send(engine, provider, dying):
     assert points >= {f"{when} {what}" for when in ("before", "after") for what in [*COMMITS, "send"]}
 
 
-def test_c1_dying_during_recovery_is_recovered_from(engine, provider, dying):
+def test_dying_during_recovery_is_recovered_from(engine, provider, dying):
     run = engine.grant(engine.submit(flow(charge("{{ctx.rows}}")), rows=customers(5)))
     for point in ["after send", "before recover", "after recover", "after send"]:
         with dying(point.__eq__) as death:
@@ -68,7 +68,7 @@ def test_c1_dying_during_recovery_is_recovered_from(engine, provider, dying):
     assert (engine.work_ahead(run).state, engine.charged()) == ("succeeded", names(5))
 
 
-def test_c6_an_item_that_kills_its_worker_stops_and_its_neighbours_go_on(engine, provider, dying, monkeypatch):
+def test_an_item_that_kills_its_worker_stops_and_its_neighbours_go_on(engine, provider, dying, monkeypatch):
     action, poisoned = api.catalog().get("stripe.charge_create"), []
     send = type(action).send
 
@@ -89,7 +89,7 @@ def test_c6_an_item_that_kills_its_worker_stops_and_its_neighbours_go_on(engine,
     assert set(Attempt.objects.filter(budget="crash").values_list("effect__index", flat=True)) == {2}
 
 
-def test_c6_a_node_that_kills_its_worker_before_any_call_holds_the_run(engine, provider, dying):
+def test_a_node_that_kills_its_worker_before_any_call_holds_the_run(engine, provider, dying):
     provider.rows = customers(1)
     run = engine.grant(engine.submit(flow(FETCH, charge(bound=1))))
     for _ in range(9):
@@ -100,7 +100,7 @@ def test_c6_a_node_that_kills_its_worker_before_any_call_holds_the_run(engine, p
     assert (provider.calls, engine.approve(run).state) == (0, "succeeded")
 
 
-def test_c6_a_read_that_kills_its_worker_holds_the_run(engine, provider, dying):
+def test_a_read_that_kills_its_worker_holds_the_run(engine, provider, dying):
     run = engine.submit(flow(FETCH))
     for _ in range(6):
         with dying("after send".__eq__):
@@ -109,7 +109,7 @@ def test_c6_a_read_that_kills_its_worker_holds_the_run(engine, provider, dying):
     assert engine.work_ahead(engine.grant(run)).state == "succeeded"
 
 
-def test_c16_a_full_disk_after_a_send_keeps_the_outcome(engine, provider, monkeypatch):
+def test_a_full_disk_after_a_send_keeps_the_outcome(engine, provider, monkeypatch):
     transition, failures = bulk.transition, [OperationalError("database or disk is full")] * 2
 
     def full(*args):
@@ -126,7 +126,7 @@ def test_c16_a_full_disk_after_a_send_keeps_the_outcome(engine, provider, monkey
     assert sorted(body["to"] for body in provider.hooks) == sorted(names(20))
 
 
-def test_c16_a_backup_from_the_middle_of_a_run_replays_the_same_keys(engine, provider, dying):
+def test_a_backup_from_the_middle_of_a_run_replays_the_same_keys(engine, provider, dying):
     run = engine.grant(engine.submit(flow(charge("{{ctx.rows}}")), rows=customers(120)))
     with dying(lambda point: len(provider.charges) >= 30):
         engine.work()

@@ -13,14 +13,15 @@ from django.db import connection
 from django.utils import timezone
 
 from engine import api
+from engine.ledger import once_keys
+from engine.ledger.budgets import Budgets
 from engine.models import Budget, Run
-from engine.runtime import crash_points, rows
-from engine.runtime.advance import advance
-from engine.runtime.budgets import Budgets
-from engine.runtime.dispatch import once, senders
-from engine.runtime.dispatch.pace import Pacer
-from engine.runtime.work import LeaseLost, Work
-from tests.support.engine import at_rest, crew, names, wait_for
+from engine.store import crash_points, rows
+from engine.worker.dispatch import senders
+from engine.worker.dispatch.rate_limit import RateLimiter
+from engine.worker.lease import LeaseLost, RunLease
+from engine.worker.walk import advance
+from tests.support.engine import at_rest, names, wait_for, worker_pool
 from tests.support.flows import FETCH, charge, customers, flow, hook
 
 BILLING = flow(charge("{{ctx.rows}}"))
@@ -38,7 +39,7 @@ def closing(job):
 
 
 @guarded_or_not
-def test_a13_twenty_runs_stay_within_one_budget(engine, provider, monkeypatch, guarded):
+def test_twenty_runs_stay_within_one_budget(engine, provider, monkeypatch, guarded):
     shared = Budget.objects.create(
         name="B", scope="submitter", target="author", period="day", currency="USD", limit=75_000
     )
@@ -49,7 +50,7 @@ def test_a13_twenty_runs_stay_within_one_budget(engine, provider, monkeypatch, g
         runs.append(engine.grant(engine.submit(flow(node), rows=customers(2))))
     if not guarded:
         take_out_the_budgets_lock(monkeypatch)
-    with crew(8):
+    with worker_pool(8):
         runs = [at_rest(run) for run in runs]
     if guarded:
         assert len(provider.charges) * 5000 == api.budget_used(shared) == 75_000
@@ -60,26 +61,26 @@ def test_a13_twenty_runs_stay_within_one_budget(engine, provider, monkeypatch, g
 
 def take_out_the_budgets_lock(monkeypatch):
     """The budget is read before the transaction, where SQLite's one writer no longer protects it either."""
-    seen, commit = threading.local(), Work.commit
+    seen, commit = threading.local(), RunLease.commit
 
     def read_then_commit(self, name, *locks, **options):
         seen.used = api.budget_used(Budget.objects.get())
         time.sleep(0.01)
         return commit(self, name, *locks, **options)
 
-    monkeypatch.setattr(Work, "commit", read_then_commit)
+    monkeypatch.setattr(RunLease, "commit", read_then_commit)
     monkeypatch.setattr(rows, "locking_all", lambda query: rows.Statement(*query.values("pk").query.sql_with_params()))
     monkeypatch.setattr(Budgets, "left", lambda self, budget: budget.limit - seen.used)
 
 
 @guarded_or_not
-def test_c12_the_same_file_at_the_same_moment_is_sent_once(engine, provider, monkeypatch, guarded):
+def test_the_same_file_at_the_same_moment_is_sent_once(engine, provider, monkeypatch, guarded):
     provider.latency = 0.02
     keyed = flow(charge("{{ctx.rows}}", once_key="{{ctx.item.customer}}"))
     runs = [engine.grant(engine.submit(keyed, rows=customers(40)[::step])) for step in (1, -1, 1)]
     if not guarded:
-        monkeypatch.setattr(once.OnceKeys, "take", lambda self, effect: None)
-    with crew():
+        monkeypatch.setattr(once_keys.OnceKeys, "take", lambda self, effect: None)
+    with worker_pool():
         runs = [at_rest(run) for run in runs]
     assert (engine.charged() == names(40)) == guarded
     assert sum(run.tally["skipped"] for run in runs) == (80 if guarded else 0)
@@ -101,8 +102,8 @@ def test_concurrency_holds_over_all_runs_together(engine, provider, monkeypatch,
     provider.fault = count_callers
     runs = [engine.grant(engine.submit(BILLING, rows=customers(30))) for _ in range(4)]
     if not guarded:
-        monkeypatch.setattr(Pacer, "share", lambda self: self.concurrency)
-    with crew():
+        monkeypatch.setattr(RateLimiter, "share", lambda self: self.concurrency)
+    with worker_pool():
         assert {at_rest(run).state for run in runs} == {"succeeded"}
     assert (peak[0] <= 4) == guarded
 
@@ -117,7 +118,7 @@ def test_a_rate_gives_all_runs_turns_from_one_schedule(engine, provider, monkeyp
 
     monkeypatch.setattr(senders.Senders, "_run", note_turn)
     runs = [engine.grant(engine.submit(BILLING, rows=customers(15))) for _ in range(3)]
-    with crew():
+    with worker_pool():
         assert {at_rest(run).state for run in runs} == {"succeeded"}
     turns.sort()
     assert len(turns) == 45 and all(started >= turn - 0.001 for turn, started in turns)
@@ -125,10 +126,10 @@ def test_a_rate_gives_all_runs_turns_from_one_schedule(engine, provider, monkeyp
 
 
 @guarded_or_not
-def test_c13_a_worker_that_wakes_after_its_lease_cannot_commit(engine, provider, guarded):
+def test_a_worker_that_wakes_after_its_lease_cannot_commit(engine, provider, guarded):
     provider.rows = customers(2)
     run = engine.grant(engine.submit(flow(FETCH, charge(bound=2))))
-    sleeper = Work.take(run.id, lambda: False)
+    sleeper = RunLease.take(run.id, lambda: False)
     assert sleeper.steps
     run = engine.work_ahead(run)
     assert run.state == "succeeded"
@@ -142,7 +143,7 @@ def test_c13_a_worker_that_wakes_after_its_lease_cannot_commit(engine, provider,
 
 
 @guarded_or_not
-def test_c13_a_worker_that_wakes_after_its_send_by_time_sends_nothing(engine, provider, monkeypatch, guarded):
+def test_a_worker_that_wakes_after_its_send_by_time_sends_nothing(engine, provider, monkeypatch, guarded):
     run = engine.grant(engine.submit(flow(hook()), rows=customers(1)))
     frozen, thaw, give = threading.Event(), threading.Event(), senders.Senders.give
 
@@ -156,7 +157,7 @@ def test_c13_a_worker_that_wakes_after_its_send_by_time_sends_nothing(engine, pr
 
     monkeypatch.setattr(senders.Senders, "give", freeze_before_sending)
     with ThreadPoolExecutor(1) as pool:
-        sleeper = pool.submit(closing(advance), Work.take(run.id, lambda: False))
+        sleeper = pool.submit(closing(advance), RunLease.take(run.id, lambda: False))
         assert frozen.wait(60)
         with time_machine.travel(timezone.now() + timedelta(minutes=5), tick=True):
             [effect] = engine.hold(engine.work_ahead(run), "unknown_outcome").document["details"]["effects"]
@@ -175,7 +176,7 @@ def test_one_idempotency_key_from_many_threads_makes_one_run(engine):
     assert Run.with_drafts.count() == 1
 
 
-def test_c17_a_cancel_lands_between_the_chunks_of_a_gate(engine, provider, monkeypatch):
+def test_a_cancel_lands_between_the_chunks_of_a_gate(engine, provider, monkeypatch):
     provider.rows = list(range(30_000))
     run = engine.grant(engine.submit(flow(FETCH, charge() | {"args": {"amount_cents": 100}})))
 
@@ -188,10 +189,10 @@ def test_c17_a_cancel_lands_between_the_chunks_of_a_gate(engine, provider, monke
     assert (run.state, run.tally["skipped"], run.tally["pending"], provider.calls) == ("cancelled", 2_000, 0, 0)
 
 
-def test_c17_a_small_run_is_not_starved_by_a_huge_one(engine, provider):
+def test_a_small_run_is_not_starved_by_a_huge_one(engine, provider):
     provider.latency = 0.05
     huge = engine.grant(engine.submit(BILLING, rows=customers(30_000)))
-    with crew(slots=1):
+    with worker_pool(slots=1):
         wait_for(lambda: provider.calls)
         small = engine.grant(engine.submit(flow(hook()), rows=customers(1)))
         assert at_rest(small).state == "succeeded"
@@ -201,11 +202,11 @@ def test_c17_a_small_run_is_not_starved_by_a_huge_one(engine, provider):
 
 
 @pytest.mark.parametrize(("concurrency", "large"), [(1, 1), (8, 4)])
-def test_c17_a_small_run_gets_a_slot_on_a_busy_connection(engine, provider, concurrency, large):
+def test_a_small_run_gets_a_slot_on_a_busy_connection(engine, provider, concurrency, large):
     engine.connect("stripe", "stripe", concurrency=concurrency)
     provider.latency = 0.1
     others = [engine.grant(engine.submit(BILLING, rows=customers(3_000))) for _ in range(large)]
-    with crew(8):
+    with worker_pool(8):
         wait_for(lambda: all(run.tally["succeeded"] for run in others))
         assert at_rest(engine.grant(engine.submit(BILLING, rows=customers(2)))).state == "succeeded"
     assert all(run.tally["pending"] for run in others)

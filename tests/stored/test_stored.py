@@ -23,7 +23,7 @@ def test_the_first_format_is_among_them():
 
 @pytest.mark.processes
 @pytest.mark.parametrize("stored", STORED, ids=lambda folder: folder.name)
-def test_c16_a_stored_installation_opens_verifies_and_finishes_its_held_run(stored, tmp_path):
+def test_a_stored_installation_opens_verifies_and_finishes_its_held_run(stored, tmp_path):
     planpin, facts = Planpin(tmp_path), (stored / "facts.json").read_text()
     shutil.copytree(stored / "keys", planpin.home / "keys")
     with closing(sqlite3.connect(planpin.home / SQLITE_FILE)) as database:

@@ -69,9 +69,9 @@ class Engine:
 
 
 @contextmanager
-def crew(slots=4):
+def worker_pool(slots=4):
     """Real worker threads, for tests of things that happen at the same time."""
-    working = api.Crew(slots)
+    working = api.WorkerPool(slots)
     working.start()
     try:
         yield working

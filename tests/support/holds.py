@@ -10,11 +10,11 @@ from console.runs import commands
 from console.workflows.saved import save_workflow
 from engine.core.data import dumps
 from engine.core.sizes import Size
+from engine.ledger.holds import describe, open_hold
+from engine.ledger.pins import verified_pin
+from engine.ledger.runs import lock_run
 from engine.models import Budget
 from engine.planning.plan import Plan
-from engine.runtime.holds import describe, open_hold
-from engine.runtime.pins import verified_pin
-from engine.runtime.runs import lock_run
 from tests.support.deciding import approve, open_request
 from tests.support.flows import FETCH, charge, customers, flow, hook
 

@@ -40,9 +40,9 @@ def prepare(sink, customers):
 
 if __name__ == "__main__":
     open_database()
-    from engine.api import Crew
+    from engine.api import WorkerPool
 
-    crew = Crew()
+    crew = WorkerPool()
     crew.start()
     compete(prepare)
     crew.stop()

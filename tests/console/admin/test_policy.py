@@ -6,7 +6,7 @@ from tests.support.flows import charge, customers, flow
 
 
 @pytest.mark.parametrize("quorum", [0, -1])
-def test_b5_a_quorum_below_one_is_refused(panel, quorum):
+def test_a_quorum_below_one_is_refused(panel, quorum):
     assert list(panel.refusal(PolicyRule, name="large", when="count > 1", quorum=quorum)) == ["quorum"]
 
 

@@ -36,7 +36,7 @@ def test_the_panels_button_never_words_an_unknown_size_as_nothing(engine, approv
     assert "Approve the start, with no writes yet" in pages and "0 charges" not in pages
 
 
-def test_b4_the_requester_cannot_approve_in_the_panel(engine, approver):
+def test_the_requester_cannot_approve_in_the_panel(engine, approver):
     run = engine.submit(CHARGE, submitter="admin", rows=customers(2))
     assert "their own work" in decide(approver, run)
     assert engine.work(run).state == "awaiting_approval"

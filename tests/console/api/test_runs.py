@@ -288,14 +288,14 @@ def test_a_standing_approval_is_asked_for_signed_used_and_revoked(calls, provide
     [b"[" * 100_000, b"NaN", b"1e999", b'"\\ud800"', b'"\\u0000"', b'"\xff"', b"9" * 5000, b'{"a": 1, "a": 2}', b""],
     ids=lambda value: repr(value[:12]),
 )
-def test_e9_a_body_that_cannot_be_kept_exactly_is_a_400(calls, value):
+def test_a_body_that_cannot_be_kept_exactly_is_a_400(calls, value):
     start = b'{"workflow": ' + json.dumps(flow(FETCH)).encode()
     calls.author.post("runs/", start + b', "inputs": {"x": ' + value + b"}}", 400)
     calls.author.post("runs/", b'{"workflow": ' + value + b"}", 400)
     assert Run.with_drafts.count() == 0
 
 
-def test_e9_a_large_integer_is_kept_exactly(calls):
+def test_a_large_integer_is_kept_exactly(calls):
     workflow = flow(charge("{{ctx.rows}}", args={"amount_cents": 100, "metadata": {"n": "{{ctx.item}}"}}))
     run = calls.author.post("runs/", {"workflow": workflow, "inputs": {"rows": [2**70 + 1]}}, 201)
     assert str(calls.viewer.every(f"runs/{run['id']}/effects/")[0]["args"]["metadata"]["n"]) == str(2**70 + 1)

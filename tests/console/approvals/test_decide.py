@@ -70,7 +70,7 @@ def test_an_approval_lets_exactly_the_plan_run(people, provider):
     assert approvers_of(request) == ["approver"]
 
 
-def test_b2_approve_and_reject_together_have_one_outcome(people, provider, race):
+def test_approve_and_reject_together_have_one_outcome(people, provider, race):
     request = planned(people.author)
     approval, rejection = race(lambda: approve(request, people.approver), lambda: reject(request, people.second))
     approved = isinstance(approval, Decision)
@@ -80,7 +80,7 @@ def test_b2_approve_and_reject_together_have_one_outcome(people, provider, race)
     assert (run_of(request).pins.count(), Decision.objects.count()) == (approved, 1)
 
 
-def test_b2_a_double_click_makes_one_pin(people, provider, race):
+def test_a_double_click_makes_one_pin(people, provider, race):
     request = planned(people.author)
     answers = race(*[lambda: approve(request, people.approver)] * 2)
     assert sorted(type(answer).__name__ for answer in answers) == ["Conflict", "Decision"]
@@ -88,7 +88,7 @@ def test_b2_a_double_click_makes_one_pin(people, provider, race):
     assert run_of(request).pins.count() == 1
 
 
-def test_b2_two_who_sign_together_meet_a_quorum_of_two(people, provider, race):
+def test_two_who_sign_together_meet_a_quorum_of_two(people, provider, race):
     rule(quorum=2)
     request = planned(people.author)
     race(lambda: approve(request, people.approver), lambda: approve(request, people.second))
@@ -97,7 +97,7 @@ def test_b2_two_who_sign_together_meet_a_quorum_of_two(people, provider, race):
 
 
 @pytest.mark.parametrize(("locked", "expected"), [(True, ["Conflict", "Decision"]), (False, ["Decision", "Decision"])])
-def test_b2_of_two_who_narrow_together_one_is_refused(people, provider, race, monkeypatch, locked, expected):
+def test_of_two_who_narrow_together_one_is_refused(people, provider, race, monkeypatch, locked, expected):
     """The control shows that they really race: without rereading under the lock, both get through."""
     request = overrun(people, provider, 6)
     rule(quorum=2)
@@ -112,7 +112,7 @@ def test_b2_of_two_who_narrow_together_one_is_refused(people, provider, race, mo
 
 
 @pytest.mark.parametrize("via", ["page", "link", "api", "admin"])
-def test_b4_the_submitter_is_refused_on_every_route(people, provider, via):
+def test_the_submitter_is_refused_on_every_route(people, provider, via):
     people.author.set_roles(["author", "approver", "admin"])
     request = planned(people.author)
     for decision in ("approve", "reject"):
@@ -137,7 +137,7 @@ def test_only_approvers_decide(people):
             approve(request, outsider)
 
 
-def test_b5_one_person_twice_counts_once(people, provider):
+def test_one_person_twice_counts_once(people, provider):
     rule(quorum=2)
     request = planned(people.author)
     approve(request, people.approver)
@@ -151,7 +151,7 @@ def test_b5_one_person_twice_counts_once(people, provider):
 
 
 @pytest.mark.parametrize("quorum", [0, -1])
-def test_b5_a_quorum_below_one_is_refused(quorum):
+def test_a_quorum_below_one_is_refused(quorum):
     with pytest.raises(ValidationError, match="quorum"):
         PolicyRule(name="Nobody", when="true", quorum=quorum).full_clean()
     with pytest.raises(IntegrityError):
@@ -167,7 +167,7 @@ def test_b5_a_quorum_below_one_is_refused(quorum):
     ],
     ids=["role", "account", "group"],
 )
-def test_b5_an_approver_who_has_lost_their_place_does_not_count(people, provider, lose):
+def test_an_approver_who_has_lost_their_place_does_not_count(people, provider, lose):
     first, middle, last = (person(name, "approver", groups=["finance"]) for name in ("first", "middle", "last"))
     rule(quorum=2, group="finance")
     request = planned(people.author)
@@ -196,7 +196,7 @@ def test_a_decider_must_be_in_every_group_that_policy_names(people):
         reject(request, half)
 
 
-def test_b6_a_decision_that_lands_as_the_request_expires_loses(people, provider, monkeypatch):
+def test_a_decision_that_lands_as_the_request_expires_loses(people, provider, monkeypatch):
     request, preview = planned(people.author), api.preview
 
     def slow_preview(*args):
@@ -211,7 +211,7 @@ def test_b6_a_decision_that_lands_as_the_request_expires_loses(people, provider,
     assert list(eligibility.waiting_for(people.approver)) == []
 
 
-def test_b6_a_cancelled_run_leaves_the_queue(people, provider):
+def test_a_cancelled_run_leaves_the_queue(people, provider):
     request = overrun(people, provider, 3)
     commands.act(people.author, run_of(request), "cancel")
     with pytest.raises(Conflict, match="Cancelled"):
@@ -220,7 +220,7 @@ def test_b6_a_cancelled_run_leaves_the_queue(people, provider):
     assert charged(provider) == []
 
 
-def test_b9_a_typed_ceiling_goes_through_policy(people, provider):
+def test_a_typed_ceiling_goes_through_policy(people, provider):
     rule(ABOVE_10_000_DOLLARS, quorum=2)
     provider.rows = customers(2)
     run = commands.start(people.author, flow(FETCH, charge()), {})

@@ -24,7 +24,7 @@ def form_at(client, link):
     return dict(re.findall(r'name="(digest|offer)" value="([^"]*)"', client.get(link).text)) | {"decision": "approve"}
 
 
-def test_b1_a_scanner_that_opens_every_link_decides_nothing(people, provider, smtp, client):
+def test_a_scanner_that_opens_every_link_decides_nothing(people, provider, smtp, client):
     planned(people.author)
     deliver_due()
     (letter,) = smtp.to("approver")
@@ -38,7 +38,7 @@ def test_b1_a_scanner_that_opens_every_link_decides_nothing(people, provider, sm
     assert Decision.objects.values_list("user__username", "via", "proof").get() == ("approver", "link", "link")
 
 
-def test_b3_the_first_link_cannot_decide_the_second_request(people, provider, smtp, client):
+def test_the_first_link_cannot_decide_the_second_request(people, provider, smtp, client):
     provider.rows = customers(3)
     run = commands.start(people.author, flow(FETCH, charge(bound=1)), {})
     deliver_due()
@@ -51,14 +51,14 @@ def test_b3_the_first_link_cannot_decide_the_second_request(people, provider, sm
     assert "Approved" in client.get(link).text
 
 
-def test_b4_a_link_does_not_let_the_submitter_approve(people, provider, client):
+def test_a_link_does_not_let_the_submitter_approve(people, provider, client):
     request = planned(people.author)
     form = form_at(client, make_link(request, people.approver))
     assert client.post(make_link(request, people.author), form).status_code == 403
     assert (reread(request).is_open, charged(provider)) == (True, [])
 
 
-def test_b7_mail_and_page_are_drawn_from_the_frozen_document(people, provider, smtp, client):
+def test_mail_and_page_are_drawn_from_the_frozen_document(people, provider, smtp, client):
     request = planned(people.author, 3)
     source = RunSource.objects.get()
     source.plan["count"]["value"], source.plan["spend"]["value"] = 1, {"USD": 1}

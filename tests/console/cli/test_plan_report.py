@@ -30,7 +30,7 @@ def test_the_report_opens_with_the_size_and_never_shows_unknown_as_zero(report):
     assert "Needs approval" in unknown
 
 
-def test_e6_an_authors_words_stay_text():
+def test_an_authors_words_stay_text():
     plan = charges(1, title="[red]x[/red] \x1b[2J <img src=x> a|b")
     assert "[red]x[/red] \\x1b[2J" in printed(plan)
     assert plan_markdown(plan).startswith(r"### \[red\]x\[/red\] \\x1b\[2J \<img src=x\> a\|b")

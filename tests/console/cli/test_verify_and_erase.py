@@ -10,7 +10,7 @@ def run(engine):
     return engine.run(flow(charge("{{ctx.rows}}")), rows=customers(2))
 
 
-def test_c11_verify_exits_0_for_a_whole_receipt_and_1_with_the_place_for_a_cut_one(planpin, run, tmp_path):
+def test_verify_exits_0_for_a_whole_receipt_and_1_with_the_place_for_a_cut_one(planpin, run, tmp_path):
     receipt, keys, lines = tmp_path / "receipt.jsonl", tmp_path / "keys.pem", list(api.receipt_lines(run))
     keys.write_text(api.public_keys_pem())
     receipt.write_text("".join(lines))

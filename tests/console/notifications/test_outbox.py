@@ -44,7 +44,7 @@ def test_an_ask_sets_approved_beside_requested_in_text_and_html(people, provider
     assert (link.request, link.user) == (request, people.second)
 
 
-def test_e6_an_authors_text_stays_text(people, smtp, settings):
+def test_an_authors_text_stays_text(people, smtp, settings):
     title = f"<script>x</script>\r\nBcc: other@example.com\u2028{settings.PLANPIN_URL}/decoy {{{{ 7|add:7 }}}} é"
     planned(people.author, title=title)
     deliver_all()
@@ -54,7 +54,7 @@ def test_e6_an_authors_text_stays_text(people, smtp, settings):
     assert open_link(token_in(letter))
 
 
-def test_b8_while_the_mail_server_is_down_the_request_waits_and_the_mail_follows(people, smtp):
+def test_while_the_mail_server_is_down_the_request_waits_and_the_mail_follows(people, smtp):
     smtp.stop()
     request = planned(people.author)
     deliver_due()
@@ -67,7 +67,7 @@ def test_b8_while_the_mail_server_is_down_the_request_waits_and_the_mail_follows
     assert Counter(letter["To"] for letter in smtp.letters) == {"approver@example.com": 1, "second@example.com": 1}
 
 
-def test_b8_there_is_no_mail_for_what_was_rolled_back(people, smtp):
+def test_there_is_no_mail_for_what_was_rolled_back(people, smtp):
     def fail(**_):
         assert Message.objects.count() == 2
         raise RuntimeError("the commit fails")

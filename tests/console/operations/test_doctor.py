@@ -2,7 +2,7 @@ import pytest
 
 from console.operations import doctor
 from engine.models import Connection, Runner
-from engine.runtime.autonomy import landlock
+from engine.worker.nodes import landlock
 from tests.support.people import smtp  # noqa: F401
 from tests.support.services import Planpin, free_port
 

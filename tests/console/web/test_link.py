@@ -17,7 +17,7 @@ def follow(visit, people):
     return lambda request, user=None: Page(visit(), make_link(request, user or people.approver))
 
 
-def test_a1_it_sets_approved_beside_requested_and_approves_as_it_stands(holds, follow, provider):
+def test_it_sets_approved_beside_requested_and_approves_as_it_stands(holds, follow, provider):
     page = follow(holds.overrun(30))
     assert "Approved 1 charge $50.00 Requested 30 charges $1,500.00" in page.text
     assert page.offer == "Approve 30 charges, $1,500.00"
@@ -30,7 +30,7 @@ def test_it_rejects_as_it_stands(holds, follow, provider):
     assert charged(provider) == []
 
 
-def test_b1_opening_it_decides_nothing_and_it_still_works(holds, follow, visit, provider):
+def test_opening_it_decides_nothing_and_it_still_works(holds, follow, visit, provider):
     request = holds.plan()
     page = follow(request)
     visit().head(page.url)
@@ -40,7 +40,7 @@ def test_b1_opening_it_decides_nothing_and_it_still_works(holds, follow, visit, 
     assert len(charged(provider)) == 3
 
 
-def test_b2_a_double_click_makes_one_pin_and_says_who_decided(holds, follow):
+def test_a_double_click_makes_one_pin_and_says_who_decided(holds, follow):
     request = holds.plan()
     page, rival = follow(request), follow(request, holds.people.second)
     page.approve()
@@ -49,7 +49,7 @@ def test_b2_a_double_click_makes_one_pin_and_says_who_decided(holds, follow):
     assert request.hold.run.pins.count() == 1
 
 
-def test_b3_the_first_link_shows_its_own_request_and_cannot_decide_the_second(holds, follow, provider):
+def test_the_first_link_shows_its_own_request_and_cannot_decide_the_second(holds, follow, provider):
     provider.rows = [{"customer": "cus_secret", "cents": 700}]
     first = holds.unknown_plan()
     page = follow(first)
@@ -61,7 +61,7 @@ def test_b3_the_first_link_shows_its_own_request_and_cannot_decide_the_second(ho
     assert reread(second).is_open and charged(provider) == []
 
 
-def test_b4_the_submitter_cannot_approve_by_link(holds, follow):
+def test_the_submitter_cannot_approve_by_link(holds, follow):
     request = holds.plan()
     page = follow(request, holds.people.author)
     assert page.offer is None and "Nobody decides on their own work" in page.text
@@ -101,7 +101,7 @@ def test_policy_that_wants_more_proof_leads_to_sign_in(holds, follow, proof, wor
     assert "Rejected by approver" in page.press("Reject").text
 
 
-def test_e6_data_stays_text(holds, follow):
+def test_data_stays_text(holds, follow):
     note = "{{ctx.secret}} <script>alert(1)</script>"
     node = charge("{{ctx.rows}}", args={"amount_cents": 100, "description": "{{ctx.item.note}}"}, label="<i>Pay</i>")
     page = follow(holds.ask(node, name="<b>Bold</b>", rows=customers(1, note=note), secret="swordfish"))

@@ -78,7 +78,7 @@ def test_a_mistyped_limit_is_named_kept_and_grants_nothing(holds, read, field, t
     assert reread(request).is_open
 
 
-def test_a4_what_is_unknown_is_never_zero_and_is_asked_again(holds, read, provider):
+def test_what_is_unknown_is_never_zero_and_is_asked_again(holds, read, provider):
     provider.rows = invoices(500, 700)
     request = holds.unknown_plan()
     page = read(request)
@@ -134,7 +134,7 @@ def test_more_than_the_authors_limit_is_offered_only_in_part(holds, read):
     assert page.fill({"count-0": "2"}).approve().offer == "Approve 2 charges, $100.00"
 
 
-def test_b7_the_figures_come_from_the_frozen_document(holds, read):
+def test_the_figures_come_from_the_frozen_document(holds, read):
     request = holds.plan()
     source = RunSource.objects.get(run=request.hold.run)
     for estimates in (source.plan, source.plan["nodes"][0]):
@@ -163,7 +163,7 @@ def test_each_kind_of_hold_says_why_and_approves_as_it_stands(holds, read, kind,
     assert "Approved by approver" in page.approve().text
 
 
-def test_c4_an_unknown_outcome_needs_a_word_on_each_effect(holds, read, provider):
+def test_an_unknown_outcome_needs_a_word_on_each_effect(holds, read, provider):
     request = holds.unknown_outcome()
     first, second = (f"outcome-{key}" for key in request.hold.document["details"]["effects"])
     page = read(request)

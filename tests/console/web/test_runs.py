@@ -95,7 +95,7 @@ def test_pause_resume_and_cancel_and_a_refusal_in_words(holds, visit, people, pr
     assert "This run has already ended" in act(client, run, "pause").text
 
 
-def test_e6_results_download_with_formulas_defused(holds, visit, people):
+def test_results_download_with_formulas_defused(holds, visit, people):
     rows = [{"customer": name} for name in ("=1+1", 'a,"b"')]
     run = holds.finish(holds.ask(charge("{{ctx.rows}}"), name="@SUM(A1)", rows=rows))
     client = visit(people.viewer)
@@ -109,7 +109,7 @@ def test_e6_results_download_with_formulas_defused(holds, visit, people):
 
 
 @pytest.mark.parametrize("text", ["=A1", "+1", "-1", "@x", "\t=1", "\r=1", "  =1", "＝1"])
-def test_e6_no_cell_opens_as_a_formula(text):
+def test_no_cell_opens_as_a_formula(text):
     assert cell(text) == f"'{text}"
 
 

@@ -80,7 +80,7 @@ def test_what_was_not_shown_is_not_submitted(form_for):
     assert "Not submitted" in page.text and "1 charge, $50.00" in page.text and not Run.objects.exists()
 
 
-def test_e4_a_doubt_is_settled_without_uploading_again(form_for):
+def test_a_doubt_is_settled_without_uploading_again(form_for):
     page = form_for(PER_ROW).upload("customer;amount\ncus_0;1,200\nTotal;1,200\n")
     assert page.answer.status_code == 400 and 'value="start"' not in page.text
     assert "may.csv, row 2, amount" in page.text and "may.csv, row 3" in page.text and "--decimal" not in page.text
@@ -92,14 +92,14 @@ def test_rows_skipped_in_one_file_are_not_skipped_in_the_next(form_for):
     assert "2 charges, $11.00" in page.upload("customer,amount\ncus_0,5.00\ncus_1,6.00\n").text
 
 
-def test_e2_rows_that_cannot_be_priced_are_all_named(form_for):
+def test_rows_that_cannot_be_priced_are_all_named(form_for):
     amounts = ["1.005", "-1", "0", "", "TRUE", "NaN", "€8.29", "5.00"]
     page = form_for(PER_ROW).upload("customer,amount\n" + "".join(f"cus_0,{amount}\n" for amount in amounts))
     assert [row for row in range(1, 10) if f"may.csv, row {row}" in page.text] == [2, 3, 4, 5, 6, 7, 8]
     assert 'value="start"' not in page.text
 
 
-def test_e6_a_cell_stays_text_in_the_page_and_the_request(form_for, engine):
+def test_a_cell_stays_text_in_the_page_and_the_request(form_for, engine):
     note = "{{ctx.secret}} <script>x</script> =1+1"
     node = charge("{{ctx.rows}}", args={"amount_cents": 100, "description": "{{ctx.item.note}}"})
     page = form_for(flow(node, context={"secret": "hidden"})).upload(f"customer,note\ncus_0,{note}\n")

@@ -34,7 +34,7 @@ def test_every_spelling_finds_the_action(name, provider):
         ("stripe.charge_create", "email", 'belongs to the provider "stripe"'),
     ],
 )
-def test_a12_a_mistyped_action_is_never_another_one(name, provider, message):
+def test_a_mistyped_action_is_never_another_one(name, provider, message):
     with pytest.raises(UnknownAction, match=message):
         load_catalog().find(name, provider=provider)
 

@@ -56,7 +56,7 @@ def test_bad_arguments_are_named(args, name):
     assert raised.value.name == name
 
 
-def test_a6_a_batch_is_priced_and_counted_by_its_items():
+def test_a_batch_is_priced_and_counted_by_its_items():
     action = CustomHttpAction(
         "bank.pay",
         {
@@ -86,7 +86,7 @@ def test_a6_a_batch_is_priced_and_counted_by_its_items():
         ({}, Unknown),
     ],
 )
-def test_c10_only_a_listed_value_is_a_success(server, body, outcome):
+def test_only_a_listed_value_is_a_success(server, body, outcome):
     server.script = [(200, body)]
     assert type(credit().send(server.endpoint(), CALL)) is outcome
 
@@ -97,7 +97,7 @@ def test_a_value_that_nobody_listed_is_no_proof_that_a_write_failed(server, paid
     assert type(credit(success={"path": "paid", "succeeded": [True]}).send(server.endpoint(), CALL)) is outcome
 
 
-def test_c3_a_lookup_takes_only_this_effects_record_and_proves_no_absence(server):
+def test_a_lookup_takes_only_this_effects_record_and_proves_no_absence(server):
     other, own = {"reference": "effect-2", "state": "booked"}, {"reference": "effect-1", "state": "booked"}
     first_page = (200, {"credits": [other]}, {"Link": "<?page=2>; rel=next"})
     server.script = [first_page, (200, {"credits": [own]}), (200, {"credits": [other]}), (404, {})]
@@ -107,14 +107,14 @@ def test_c3_a_lookup_takes_only_this_effects_record_and_proves_no_absence(server
     assert {seen.method for seen in server.seen} == {"GET"}
 
 
-def test_e7_a_custom_read_is_paged(server):
+def test_a_custom_read_is_paged(server):
     paging = {"by": "cursor", "next": "more", "param": "from"}
     server.script = [(200, {"rows": [1], "more": "b"}), (200, {"rows": [2]})]
     action = CustomHttpAction("crm.list", {"method": "GET", "path": "/rows", "paging": paging})
     assert not action.writes and action.send(server.endpoint(), Call("read", {})).result["rows"] == [1, 2]
 
 
-def test_a9_a_change_of_behaviour_changes_what_a_pin_binds():
+def test_a_change_of_behaviour_changes_what_a_pin_binds():
     assert credit(path="/payouts/{customer}").definition() != credit().definition()
     assert credit(price=EXAMPLE["price"] | {"unit": "major"}).definition() != credit().definition()
     assert credit(summary="Other words.").definition() == credit().definition()

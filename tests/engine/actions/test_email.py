@@ -102,7 +102,7 @@ def test_a_value_cannot_add_a_header_or_a_recipient(mailbox, args):
 
 
 @pytest.mark.parametrize("subject", ["=?utf-8?q?a=0D=0ABcc:_other@example.com?=", "{{ctx.secret}} <script>", "é" * 200])
-def test_e6_a_subject_stays_text(mailbox, subject):
+def test_a_subject_stays_text(mailbox, subject):
     send(mailbox.endpoint(), subject=subject)
     assert mailbox.message()["Subject"] == subject and "Bcc" not in mailbox.message()
 
@@ -127,7 +127,7 @@ def test_with_every_recipient_refused_nothing_is_sent(mailbox, reply, may_pass):
 
 
 @pytest.mark.parametrize(("reply", "outcome"), [("drop", Unknown), ("silence", Unknown), ("554 Spam", Failed)])
-def test_c4_no_answer_after_the_message_is_a_doubt(mailbox, reply, outcome):
+def test_no_answer_after_the_message_is_a_doubt(mailbox, reply, outcome):
     mailbox.after_data = reply
     assert type(send(mailbox.endpoint(timeout_s=2 if reply == "silence" else 30))) is outcome
     assert len(mailbox.envelopes) == 1

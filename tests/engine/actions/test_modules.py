@@ -63,7 +63,7 @@ def test_provider_class_and_hosts_come_from_the_manifest():
     assert "many records" in found[0].notes[0] and not found[1].notes
 
 
-def test_a12_the_workflows_module_settles_a_shared_name():
+def test_the_workflows_module_settles_a_shared_name():
     catalog = load_catalog(modules=[ModuleSource(MANIFEST), ModuleSource(MANIFEST | {"id": "other/shop"})])
     assert catalog.find("shop_order_add", module="other/shop").id == "other/shop:shop.order.add"
     assert catalog.module_version("other/shop") == "1.2.0"
@@ -97,7 +97,7 @@ def test_required_arguments_are_checked_and_undeclared_ones_pass():
         ({"min_amount_cents": 5, "max_amount_cents": 9, "expected_amount_total": 1}, None),
     ],
 )
-def test_a6_a_write_is_priced_by_the_names_of_its_arguments(args, money):
+def test_a_write_is_priced_by_the_names_of_its_arguments(args, money):
     assert action().price(args, "USD") == money
     assert action("shop_order-list").price(args, "USD") is None
 
@@ -113,12 +113,12 @@ def test_a6_a_write_is_priced_by_the_names_of_its_arguments(args, money):
         {"lines": [{"cost_cents": 5, "currency": "eur"}, {"cost_cents": 5}]},
     ],
 )
-def test_e2_an_amount_that_cannot_be_priced_is_refused(args):
+def test_an_amount_that_cannot_be_priced_is_refused(args):
     with pytest.raises(BadArgument):
         action().price(args, "USD")
 
 
-def test_a4_a_price_is_unknown_when_anything_that_could_hold_money_is():
+def test_a_price_is_unknown_when_anything_that_could_hold_money_is():
     assert action().price(Partial({"amount": "1"}, ("amount", "type")), "USD") == Money(100, "USD")
     for unknown in ("amount_cents", "lines", "currency", "currency_code"):
         with pytest.raises(NotKnown):
@@ -219,7 +219,7 @@ READ_BACK = "try: H['http_get_json'](BASE)\nexcept RuntimeError: return {'ok': F
         ("return None, 'no such order'", [], Failed),
     ],
 )
-def test_c10_a_failure_is_definite_only_if_no_write_may_have_landed(run, server, body, replies, outcome):
+def test_a_failure_is_definite_only_if_no_write_may_have_landed(run, server, body, replies, outcome):
     server.script = list(replies)
     assert type(run(body)) is outcome
     assert len(server.seen) == len(replies)

@@ -148,7 +148,7 @@ def test_an_alias_is_sent_by_its_real_name_and_priced_by_its_own(provider):
     assert outcome.result["cost"] == {"USD": "0.00021"}
 
 
-def test_d4_without_usage_the_cost_is_unknown_and_so_is_any_total_with_it(provider):
+def test_without_usage_the_cost_is_unknown_and_so_is_any_total_with_it(provider):
     Model(provider).replies = [(200, says("Hi.")[1] | {"usage": None})]
     assert ask(provider.url, prices={"small": PRICE}).result["cost"] is None
     assert total_cost([{"USD": "0.1"}, None]) is None

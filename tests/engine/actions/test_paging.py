@@ -16,20 +16,20 @@ def endless(seen):
     return 200, {"rows": [after, after], "meta": {"next": after + 1}}
 
 
-def test_e7_a_link_header_is_followed_without_being_asked(server):
+def test_a_link_header_is_followed_without_being_asked(server):
     links = '</api/rows?page=9>; rel="last", <rows?page=2&ids=1,2>; rel="next"'
     server.script = [(200, [1, 2], {"Link": links}), (200, [3], {"Link": "</api/rows>; rel=prev"})]
     assert read(server) == Succeeded([1, 2, 3])
     assert server.seen[1].target == "/api/rows?page=2&ids=1,2"
 
 
-def test_e7_a_cursor_replaces_the_last_one_and_keeps_the_filter(server):
+def test_a_cursor_replaces_the_last_one_and_keeps_the_filter(server):
     server.script = [(200, {"rows": [n], "meta": {"next": after}}) for n, after in enumerate(["a b", "c", None])]
     assert read(server, query={"due": 1}, paging=CURSOR).result["rows"] == [0, 1, 2]
     assert [seen.target.partition("?")[2] for seen in server.seen] == ["due=1", "due=1&after=a%20b", "due=1&after=c"]
 
 
-def test_e7_the_last_id_can_be_the_cursor(server):
+def test_the_last_id_can_be_the_cursor(server):
     server.script = [
         (200, {"data": [{"id": "a"}], "has_more": True}),
         (200, {"data": [{"id": "b"}], "has_more": False}),
@@ -39,7 +39,7 @@ def test_e7_the_last_id_can_be_the_cursor(server):
     assert server.seen[1].query == {"starting_after": "a"}
 
 
-def test_e7_a_next_url_is_followed_only_under_the_address(server, new_server):
+def test_a_next_url_is_followed_only_under_the_address(server, new_server):
     other, paging = new_server(), {"by": "url", "next": "next"}
     server.script = [(200, {"rows": [1], "next": f"{server.url}/api/more"}), (200, {"rows": [2], "next": None})]
     assert read(server, paging=paging).result["rows"] == [1, 2]
@@ -50,13 +50,13 @@ def test_e7_a_next_url_is_followed_only_under_the_address(server, new_server):
 
 @pytest.mark.parametrize("args", [{}, {"paging": CURSOR}])
 @pytest.mark.parametrize("sign", [{"has_more": True}, {"next": "/api/rows?page=2"}, {"next_cursor": "abc"}])
-def test_e7_a_first_page_never_passes_for_the_list(server, sign, args):
+def test_a_first_page_never_passes_for_the_list(server, sign, args):
     server.script = lambda seen: (200, {"rows": [1]} | sign)
     assert "has more pages" in read(server, **args).cause
     assert read(server, paging=False).result["rows"] == [1]
 
 
-def test_e7_a_pager_that_never_ends_stops_at_the_limit(server, monkeypatch):
+def test_a_pager_that_never_ends_stops_at_the_limit(server, monkeypatch):
     server.script = endless
     assert "limit of 4 pages" in read(server, paging=CURSOR | {"max_pages": 4}).cause
     assert len(server.seen) == 4
@@ -64,7 +64,7 @@ def test_e7_a_pager_that_never_ends_stops_at_the_limit(server, monkeypatch):
     assert "limit of 5 items" in read(server, paging=CURSOR).cause
 
 
-def test_e7_a_cursor_that_repeats_stops(server):
+def test_a_cursor_that_repeats_stops(server):
     server.script = lambda seen: (200, {"rows": [1], "meta": {"next": "same"}})
     assert "circle" in read(server, paging=CURSOR).cause
 

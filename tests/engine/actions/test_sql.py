@@ -141,7 +141,7 @@ def test_a_refused_statement_is_a_definite_failure(database):
     assert database.contents() == database.before
 
 
-def test_e7_a_result_is_whole_or_refused(database):
+def test_a_result_is_whole_or_refused(database):
     assert "limit of 2 rows" in database.query("SELECT * FROM accounts", max_rows=2).cause
     assert 'named "id"' in database.query("SELECT id, id FROM accounts").cause
 
@@ -237,13 +237,13 @@ class TestPostgres:
         assert isinstance(postgres.execute(RENAME_ONE), Unreached)
         assert postgres.contents() == postgres.before
 
-    def test_c4_a_break_in_the_commit_is_a_doubt(self, postgres, monkeypatch):
+    def test_a_break_in_the_commit_is_a_doubt(self, postgres, monkeypatch):
         commit = PostgresTransaction.commit
         monkeypatch.setattr(PostgresTransaction, "commit", lambda self: (self._hang_up(), commit(self)))
         assert isinstance(postgres.execute(RENAME_ONE), Unknown)
 
     @pytest.mark.parametrize(("error", "outcome"), [("40003", Unknown), ("XX000", Unknown), ("40001", Failed)])
-    def test_c4_a_commit_fails_only_if_the_server_says_that_it_rolled_back(self, postgres, monkeypatch, error, outcome):
+    def test_a_commit_fails_only_if_the_server_says_that_it_rolled_back(self, postgres, monkeypatch, error, outcome):
         def commit(_connection):
             raise psycopg.errors.lookup(error)("refused")
 

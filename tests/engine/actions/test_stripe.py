@@ -82,7 +82,7 @@ def test_a_result_is_small_and_holds_no_client_secret(stripe, provider):
         ("500", "HUF", 50000, 50000),
     ],
 )
-def test_e1_amounts_are_converted_at_the_edge_and_undone_in_full(stripe, provider, amount, currency, minor, wire):
+def test_amounts_are_converted_at_the_edge_and_undone_in_full(stripe, provider, amount, currency, minor, wire):
     call = charge(amount=amount, currency=currency)
     outcome = CHARGE.send(stripe, call)
     assert call.money == outcome.booked == Money(minor, currency.upper())
@@ -98,7 +98,7 @@ def test_a_fraction_that_stripe_cannot_take_is_refused():
 
 
 @pytest.mark.parametrize("amount", [{}, {"amount": 0}, {"amount": ""}, {"amount_cents": None}, {"amount_cents": True}])
-def test_e2_a_refund_without_an_amount_never_becomes_a_full_one(amount):
+def test_a_refund_without_an_amount_never_becomes_a_full_one(amount):
     with pytest.raises(BadArgument):
         call_of(REFUND, payment_intent="pi_1", **amount)
 
@@ -149,7 +149,7 @@ def test_a_customers_default_payment_method_is_looked_up(stripe, provider):
 
 
 @pytest.mark.parametrize("new_default", ["pm_new", None])
-def test_c3_a_default_that_changes_before_the_resend_leaves_the_doubt(stripe, provider, new_default):
+def test_a_default_that_changes_before_the_resend_leaves_the_doubt(stripe, provider, new_default):
     provider.fault, call = lambda number, params: "drop", charge(payment_method=None)
     assert isinstance(CHARGE.send(stripe, call), Unknown)
     provider.default_payment_methods["cus_1"] = new_default
@@ -221,13 +221,13 @@ def test_a_401_quotes_no_part_of_the_key(server):
     assert "sk_test" not in CHARGE.send(server.endpoint(), charge()).cause
 
 
-def test_c3_a_resend_after_a_lost_answer_charges_nothing_more(stripe, provider):
+def test_a_resend_after_a_lost_answer_charges_nothing_more(stripe, provider):
     provider.fault = lambda number, params: "drop"
     assert [type(CHARGE.send(stripe, charge())) for _ in range(2)] == [Unknown, Succeeded]
     assert len(provider.charges) == 1
 
 
-def test_c3_a_lookup_reads_past_the_first_page_and_proves_no_absence(stripe, provider):
+def test_a_lookup_reads_past_the_first_page_and_proves_no_absence(stripe, provider):
     provider.fault = lambda number, params: "500" if number == 1 else None
     for number in range(102):
         CHARGE.send(stripe, charge(f"effect-{number}"))
@@ -237,7 +237,7 @@ def test_c3_a_lookup_reads_past_the_first_page_and_proves_no_absence(stripe, pro
     assert "planpin_effect:never-sent" in CHARGE.where_to_look(stripe, charge("never-sent"))
 
 
-def test_c10_a_payment_that_needs_the_customer_fails_and_is_cancelled(stripe, provider):
+def test_a_payment_that_needs_the_customer_fails_and_is_cancelled(stripe, provider):
     provider.fault = lambda number, params: "requires_action"
     for _ in range(2):
         assert CHARGE.send(stripe, charge()).conclusive
@@ -270,7 +270,7 @@ def test_a_payment_that_is_found_waiting_for_the_customer_has_not_failed(server)
 
 
 @pytest.mark.parametrize(("status", "outcome"), [("succeeded", Succeeded), ("failed", Failed), ("pending", Settling)])
-def test_c9_a_pending_refund_is_followed_to_its_end(stripe, provider, status, outcome):
+def test_a_pending_refund_is_followed_to_its_end(stripe, provider, status, outcome):
     provider.add_payment("pi_old", 5000)
     provider.fault, call = lambda number, params: "pending", call_of(REFUND, payment_intent="pi_old", amount="12.50")
     settling = REFUND.send(stripe, call)
@@ -350,14 +350,14 @@ def test_a_refund_in_another_currency_than_its_payment_is_not_sent(stripe, provi
     assert provider.calls == 0
 
 
-def test_a7_what_stripe_booked_is_reported_and_is_what_an_undo_refunds(stripe, provider):
+def test_what_stripe_booked_is_reported_and_is_what_an_undo_refunds(stripe, provider):
     provider.fault = lambda number, params: "overbook"
     outcome = CHARGE.send(stripe, charge())
     assert outcome.booked == Money(10_000, "USD")
     assert CHARGE.undo(charge(), outcome.result)[1]["amount_cents"] == 10_000
 
 
-def test_e7_a_list_is_read_to_its_end_or_not_at_all(stripe, provider):
+def test_a_list_is_read_to_its_end_or_not_at_all(stripe, provider):
     for number in range(205):
         CHARGE.send(stripe, charge(f"effect-{number}", customer=f"cus_{number % 5}"))
     listed = LIST.send(stripe, Call("read", {})).result
@@ -368,7 +368,7 @@ def test_e7_a_list_is_read_to_its_end_or_not_at_all(stripe, provider):
     assert isinstance(LIST.send(stripe, Call("read", {"customer": None})), Failed)
 
 
-def test_e7_a_list_that_never_advances_stops(server):
+def test_a_list_that_never_advances_stops(server):
     server.script = lambda seen: (200, {"data": [{"id": "pi_1"}], "has_more": True})
     assert "do not advance" in LIST.send(server.endpoint(), Call("read", {})).cause
 

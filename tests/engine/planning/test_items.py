@@ -29,7 +29,7 @@ def request(**keys):
     return {"id": "call", "type": "http", "connection": "crm", "method": "DELETE", "for_each": "{{ctx.rows}}", **keys}
 
 
-def test_a6_an_amount_inside_whole_arguments_is_priced_after_rendering():
+def test_an_amount_inside_whole_arguments_is_priced_after_rendering():
     node = charge("{{ctx.rows}}") | {"args": "{{ctx.item}}"}
     assert [item.money for item in priced(node, customers(4, amount_cents=100))] == [(100, "USD")] * 4
 
@@ -47,7 +47,7 @@ def test_a_list_is_one_item_over_an_object_and_none_over_a_skipped_node():
         assert refusal(list_for, node, Scope({}, {"fetch": record})).startswith('node "charge", for_each')
 
 
-def test_e2_every_bad_row_is_named_as_a_spreadsheet_counts_it():
+def test_every_bad_row_is_named_as_a_spreadsheet_counts_it():
     rows = [{"customer": "c", "amount": amount} for amount in ("1.00", "1.005", "")] + [{"customer": "c"}]
     table = Table(rows, source="refunds.csv", row_numbers=[2, 14, 15, 17])
     node = charge("{{ctx.rows}}", args={"amount": "{{ctx.item.amount}}"})
@@ -66,7 +66,7 @@ def test_a_table_prices_alike_when_it_is_read_back_from_storage():
     assert priced(node, table)[0].money == (1999, "USD")
 
 
-def test_e6_a_cell_that_looks_like_a_template_stays_text():
+def test_a_cell_that_looks_like_a_template_stays_text():
     note = "{{ctx.secret}} <script> =1+1"
     node = charge("{{ctx.rows}}", args={"amount_cents": 100, "description": "Re: {{ctx.item.note}}"})
     assert priced(node, customers(1, note=note))[0].args["description"] == f"Re: {note}"

@@ -28,7 +28,7 @@ CURRENCIES = st.sampled_from(["USD", "JPY", "KWD", "HUF", "CLF"])
         ("EUR 8.29", "EUR", 829),
     ],
 )
-def test_e1_amounts_become_exact_minor_units(value, currency, minor):
+def test_amounts_become_exact_minor_units(value, currency, minor):
     assert parse_amount(value, currency) == minor
 
 
@@ -53,13 +53,13 @@ def test_e1_amounts_become_exact_minor_units(value, currency, minor):
     ],
     ids=lambda value: str(value)[:12],
 )
-def test_e2_what_is_not_a_plain_positive_amount_is_refused(value, said):
+def test_what_is_not_a_plain_positive_amount_is_refused(value, said):
     with pytest.raises(ValueError, match=said):
         parse_amount(value, "USD")
 
 
 @pytest.mark.parametrize("value", [19.99, "50.00", "$50", 0, -1, True, "", 2**53])
-def test_e2_minor_units_are_a_whole_number_above_zero(value):
+def test_minor_units_are_a_whole_number_above_zero(value):
     with pytest.raises(ValueError, match=r"\.$"):
         parse_minor(value)
 

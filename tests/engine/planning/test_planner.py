@@ -49,7 +49,7 @@ def test_a_bound_gives_at_most_and_reads_are_listed_but_not_counted():
     assert warned(plan, "recipients are not yet known")
 
 
-def test_a4_what_is_not_known_is_unknown_and_never_zero():
+def test_what_is_not_known_is_unknown_and_never_zero():
     assert figures(plan_of(flow(FETCH, charge()))) == (UNKNOWN, UNKNOWN)
     assert figures(plan_of(flow(FETCH, charge(bound=9, args=BY_ROW)))) == (("at_most", 9), UNKNOWN)
     assert figures(plan_of(flow(FETCH, hook("{{nodes.fetch.rows}}")))) == (UNKNOWN, ("exact", {}))
@@ -64,18 +64,18 @@ def test_an_unknown_argument_hides_neither_the_price_nor_a_bad_row():
     assert "item 2, amount" in refusal(plan_of, document, {"rows": customers(2, amount="1.505")})
 
 
-def test_a5_a_transform_of_unknown_data_is_not_run():
+def test_a_transform_of_unknown_data_is_not_run():
     result = planned(flow(FETCH, transform("due", KEEP_DUE, "{{nodes.fetch.rows}}"), charge("{{nodes.due.output}}")))
     assert (figures(result.plan), result.outputs) == ((UNKNOWN, UNKNOWN), {})
 
 
-def test_a5_a_transform_of_known_data_runs_and_its_output_is_kept():
+def test_a_transform_of_known_data_runs_and_its_output_is_kept():
     rows = customers(3, due=1) + customers(4, due=0)
     result = planned(flow(transform("due", KEEP_DUE, ROWS), charge("{{nodes.due.output}}")), {"rows": rows})
     assert (figures(result.plan)[0], result.outputs) == (("exact", 3), {"due": rows[:3]})
 
 
-def test_a5_a_merge_with_one_unknown_input_is_unknown():
+def test_a_merge_with_one_unknown_input_is_unknown():
     merge = {"id": "both", "type": "merge", "inputs": ["a", "fetch"], "code": "output = input['a']['output']"}
     plan = plan_of(flow(FETCH, transform("a", "output = []"), merge, charge("{{nodes.both.output}}")))
     assert figures(plan)[0] == UNKNOWN
@@ -134,14 +134,14 @@ def test_a_whole_amount_written_in_the_workflow_is_refused_with_both_spellings(a
     assert '"amount_cents": 50' in message
 
 
-def test_a12_a_mistyped_action_column_or_input_is_refused_with_the_near_name():
+def test_a_mistyped_action_column_or_input_is_refused_with_the_near_name():
     assert "stripe.charge_create" in refusal(plan_of, flow(FETCH, charge(verb="charge_creat")))
     assert 'Did you mean "custmer"?' in refusal(plan_of, flow(charge(ROWS)), {"rows": [{"custmer": "c"}]})
     document = flow(charge(ROWS, cond="{{ctx.go_liv}}"), context={"go_live": True, "rows": []})
     assert 'node "charge": {{ctx.go_liv}} is not among the inputs' in refusal(plan_of, document)
 
 
-def test_a12_a_table_that_lacks_a_column_is_refused_once_but_an_object_may_leave_a_field_out():
+def test_a_table_that_lacks_a_column_is_refused_once_but_an_object_may_leave_a_field_out():
     rows = [{"client": "a"}, {"client": "b"}]
     table = Table(rows, source="m.csv", row_numbers=[2, 3], columns=["client"])
     assert refusal(plan_of, flow(charge(ROWS)), {"rows": table}) == (
@@ -155,14 +155,14 @@ def test_a_currency_that_the_rows_name_and_the_workflow_ignores_is_pointed_out()
     assert warned(plan_of(flow(charge(ROWS)), {"rows": rows}), 'such as "EUR", in 1 of 2 items')
 
 
-def test_a12_a_condition_that_finds_nothing_never_skips_silently():
+def test_a_condition_that_finds_nothing_never_skips_silently():
     check = transform("check", "output = {'ready': True}")
     assert warned(plan_of(flow(check, charge(ROWS, cond="{{nodes.check.redy}}"))), 'Did you mean "ready"?')
     assert warned(plan_of(flow(charge(ROWS, cond="{{ctx.live}}"))), "{{ctx.live}} is not among the inputs")
     assert warned(plan_of(flow(FETCH | {"cond": "{{ctx.live}}"}), {"live": "false"}), "counts as true")
 
 
-def test_a12_a_node_may_claim_a_stricter_class_but_not_a_milder_one():
+def test_a_node_may_claim_a_stricter_class_but_not_a_milder_one():
     milder = plan_of(flow(FETCH, charge(bound=1, action_class="read")))
     assert (milder.node("charge").action_class, milder.decision) == ("compensable", "require_human")
     assert warned(milder, "claims to be read")
@@ -194,14 +194,14 @@ def test_what_the_capabilities_rule_out_is_blocked(capabilities, said):
     assert said in plan.reasons[0]
 
 
-def test_a6_a_spend_over_the_authors_ceiling_needs_a_person_and_says_so():
+def test_a_spend_over_the_authors_ceiling_needs_a_person_and_says_so():
     node = charge(ROWS) | {"args": "{{ctx.item}}"}
     plan = plan_of(flow(node, capabilities={"max_spend_cents": 250}), {"rows": customers(4, amount_cents=100)})
     assert (plan.spend.value, plan.max_spend, plan.decision) == ({"USD": 400}, 250, "require_human")
     assert warned(plan, "$4.00, over the workflow's max_spend_cents of $2.50")
 
 
-def test_a6_amounts_nested_in_a_modules_batch_are_priced():
+def test_amounts_nested_in_a_modules_batch_are_priced():
     manifest = {"id": "acme/pay", "version": "1.2.0", "commands": [{"id": "pay.batch", "side_effects": "external"}]}
     node = {"id": "pay", "type": "effect", "action_id": "pay_batch", "args": {"payouts": ROWS}}
     options = {
@@ -257,7 +257,7 @@ def test_an_agent_counts_as_its_bounds():
     assert figures(plan_of(flow(AGENT | {"tools": []}))) == NOTHING
 
 
-def test_d4_a_model_with_no_price_is_unknown_not_free():
+def test_a_model_with_no_price_is_unknown_not_free():
     node = {"id": "draft", "type": "model", "connection": "llm", "model": "small", "prompt": "Write."}
     price = {
         "currency": "USD",
@@ -276,7 +276,7 @@ def test_d4_a_model_with_no_price_is_unknown_not_free():
     assert cost(node | {"judge": {"criteria": "Short.", "model": "strict"}}, priced) == Estimate("unknown", None)
 
 
-def test_e9_a_total_that_could_not_be_signed_is_refused():
+def test_a_total_that_could_not_be_signed_is_refused():
     assert "past the limit" in refusal(plan_of, flow(*[FETCH, charge(bound=1000, args={"amount_cents": 2**50})]))
 
 

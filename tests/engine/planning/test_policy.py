@@ -71,7 +71,7 @@ def test_all_matching_rules_apply_and_the_strictest_wins():
     assert verdict(TWO_CHARGES, *rules, Rule("stop", "count > 1", "block")).decision == "block"
 
 
-def test_b9_a_typed_ceiling_is_judged_at_its_total():
+def test_a_typed_ceiling_is_judged_at_its_total():
     unknown = flow(FETCH, charge())
     assert verdict(unknown, LARGE, total=Size()).quorum == 1
     assert verdict(unknown, LARGE, total=Size(10_000, {"USD": 50_000_000})).quorum == 2

@@ -27,7 +27,7 @@ def test_a_subworkflow_is_inlined_and_its_defaults_stay_data():
     assert plan.node("sub/charge").known["description"] == "{{ctx.secret}}"
 
 
-def test_a9_the_stored_document_no_longer_needs_the_saved_one():
+def test_the_stored_document_no_longer_needs_the_saved_one():
     workflow = parse(flow(call(flow(call(inputs={"people": "{{ctx.people}}"})))), SAVED)
     assert parse(workflow.document) == workflow
     assert "sub/sub/charge" in [node.id for node in workflow.nodes]

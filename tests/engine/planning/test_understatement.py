@@ -34,12 +34,12 @@ def test_a_bounded_mailing_counts_every_recipient_that_the_workflow_names():
     assert figures(found)[0] == ("at_most", 50)
 
 
-def test_a4_a_bound_on_calls_does_not_bound_the_lists_inside_them():
+def test_a_bound_on_calls_does_not_bound_the_lists_inside_them():
     found = plan(FETCH, effect("bank.close", {"people": "{{ctx.item.people}}"}, **UP_TO_TEN))
     assert figures(found)[0] == ("unknown", None)
 
 
-def test_d4_a_model_cannot_be_called_as_a_free_read():
+def test_a_model_cannot_be_called_as_a_free_read():
     agent = {"id": "help", "type": "agent", "model": "small", "tools": ["openai_chat"]}
     for node in (effect("openai.chat", {"model": "large", "messages": []}), agent):
         assert "only as a model or agent node" in refusal(plan, node)
@@ -69,7 +69,7 @@ def test_only_the_built_in_http_actions_are_exempt_from_the_providers():
     assert plan(effect("http.custom", {}), capabilities=limits).decision == "block"
 
 
-def test_a12_a_built_in_action_does_not_silently_stand_in_for_a_missing_modules():
+def test_a_built_in_action_does_not_silently_stand_in_for_a_missing_modules():
     found = plan(charge([{"customer": "c"}]), module_dependency={"id": "acme/billing"})
     assert any('"acme/billing" is not installed' in warning for warning in found.warnings)
 

@@ -8,10 +8,11 @@ from django.utils import timezone
 from engine import api
 from engine.core.errors import Conflict, MissingKey
 from engine.models import SigningKey
-from engine.runtime import gating, keys
-from engine.runtime.dispatch.claims import Claims
 from engine.sealing.replay import Unsound
 from engine.sealing.verifier import read_public_keys, verify
+from engine.store import keys
+from engine.worker import gate
+from engine.worker.dispatch.claims import Claims
 from tests.support.flows import FETCH, charge, customers, flow
 
 
@@ -36,7 +37,7 @@ def test_a_receipt_says_what_ran_and_who_approved(finished):
     assert found.approvers == ("approver",)
 
 
-def test_c11_every_edited_digit_and_every_removed_line_is_caught_and_placed(finished):
+def test_every_edited_digit_and_every_removed_line_is_caught_and_placed(finished):
     lines = lines_of(finished)
     for number, line in enumerate(lines):
         with pytest.raises(Unsound, match=r"line \d+"):
@@ -49,7 +50,7 @@ def test_c11_every_edited_digit_and_every_removed_line_is_caught_and_placed(fini
                 check([*lines[:number], edited, *lines[number + 1 :]])
 
 
-def test_c11_an_edited_amount_names_its_own_line(finished):
+def test_an_edited_amount_names_its_own_line(finished):
     lines = lines_of(finished)
     number = max(number for number, line in enumerate(lines) if b",5000," in line)
     lines[number] = lines[number].replace(b",5000,", b",5001,")
@@ -62,14 +63,14 @@ def test_a_receipt_saved_with_windows_line_ends_still_verifies(finished):
 
 
 def test_a_genuine_receipt_of_an_engine_that_overspent_fails(engine, provider, monkeypatch):
-    monkeypatch.setattr(gating, "gate", lambda *args: ())
+    monkeypatch.setattr(gate, "gate", lambda *args: ())
     monkeypatch.setattr(Claims, "_fits", lambda *args: True)
     provider.rows = customers(3)
     with pytest.raises(Unsound, match='item 1 of node "charge" takes its count to 2, beyond the 1'):
         check(lines_of(engine.run(flow(FETCH, charge(bound=1)))))
 
 
-def test_a7_a_receipt_shows_a_provider_that_booked_beyond_the_pin(engine, provider):
+def test_a_receipt_shows_a_provider_that_booked_beyond_the_pin(engine, provider):
     provider.fault = lambda number, params: "overbook"
     with pytest.raises(Unsound, match="provider booked more"):
         check(lines_of(engine.run(flow(charge("{{ctx.rows}}")), rows=customers(1))))

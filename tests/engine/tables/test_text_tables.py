@@ -34,7 +34,7 @@ SAVINGS = {
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
-def test_e3_every_ordinary_saving_gives_the_clean_rows(read, saving):
+def test_every_ordinary_saving_gives_the_clean_rows(read, saving):
     assert read(SAVINGS[saving]) == ROWS
 
 
@@ -71,7 +71,7 @@ def test_an_amount_is_exact_text_that_keeps_its_sign(read, typed, spelled):
 
 
 @pytest.mark.parametrize(("typed", "dot", "comma"), [("1,200", "1200", "1.200"), ("1.200", "1.200", "1200")])
-def test_e4_a_mark_that_could_be_either_is_asked_about(read, refusal, typed, dot, comma):
+def test_a_mark_that_could_be_either_is_asked_about(read, refusal, typed, dot, comma):
     text = f"id;amount\na;50\nb;{typed}\nc;{typed}\n"
     first, second = refusal(text)
     assert "row 3, amount" in first and "--decimal" in first and "row 4" in second
@@ -85,7 +85,7 @@ def test_other_amounts_settle_the_mark_but_other_text_does_not(read, refusal):
     assert "row 2" in refusal("id;amount;rating\na;1,200;4.5\n")[0]
 
 
-def test_e4_a_cell_with_the_other_mark_is_refused(refusal):
+def test_a_cell_with_the_other_mark_is_refused(refusal):
     (mixed,) = refusal("id;amount\na;1.50\nb;1,20\nc;2.75\n")
     assert 'row 3, amount: "1,20" cannot be read with a decimal dot' in mixed
     assert "row 2" in refusal("id;amount\na;1.50\n", decimal="comma")[0]
@@ -97,7 +97,7 @@ def test_amounts_are_found_under_any_heading_and_can_be_kept_as_text(read):
     assert [row["gutschrift"] for row in read(text, text_columns="Gutschrift")] == ["19,99", "1.200"]
 
 
-def test_e5_e6_e9_text_that_is_no_amount_stays_as_typed(read):
+def test_text_that_is_no_amount_stays_as_typed(read):
     cells = {
         "zip": "00501",
         "card": "123456789012345678",
@@ -116,11 +116,11 @@ def test_e5_e6_e9_text_that_is_no_amount_stays_as_typed(read):
     assert read(";".join(cells) + "\n" + ";".join(cells.values())) == [cells]
 
 
-def test_e5_an_id_that_a_spreadsheet_has_rounded_is_refused(refusal):
+def test_an_id_that_a_spreadsheet_has_rounded_is_refused(refusal):
     assert "row 2, card" in refusal("card,amount\n1.23457E+17,5\n")[0]
 
 
-def test_e4_every_bad_row_is_named_at_once_in_order(refusal):
+def test_every_bad_row_is_named_at_once_in_order(refusal):
     lines = refusal('id,amount,Note,note\na,1,200.50,x,y\nb,"1,200",x,y\nc,5\nd,5,x\0,y\nTotal,9,,\n')
     assert [line.split(":")[0] for line in lines] == [
         "rows, row 1",
@@ -145,14 +145,14 @@ def test_e4_every_bad_row_is_named_at_once_in_order(refusal):
         "amount,id\n1,200,a\n2,300,b\n",
     ],
 )
-def test_e4_shifted_cells_and_swallowed_rows_are_never_read(refusal, text):
+def test_shifted_cells_and_swallowed_rows_are_never_read(refusal, text):
     assert "row 2" in refusal(text)[0]
 
 
 @pytest.mark.parametrize(
     "last", ["Total,,30.00", ",Grand total:,31.00", ",,30.00", "Yhteensä,,30.00", "id,shop,amount"]
 )
-def test_e4_a_totals_row_is_neither_read_nor_dropped_until_someone_says(read, refusal, last):
+def test_a_totals_row_is_neither_read_nor_dropped_until_someone_says(read, refusal, last):
     text = f"id,shop,amount\na,x,10.00\nb,y,20.00\n{last}\n"
     assert "row 4" in refusal(text)[0]
     assert len(read(text, keep_rows="4")) == 3
@@ -165,7 +165,7 @@ def test_a_row_to_skip_that_is_not_there_is_pointed_out(read):
     assert table.notes == ["Left out, as asked: row 3.", "There is nothing to leave out in row 30."]
 
 
-def test_e4_a_subtotal_with_no_label_is_named(refusal):
+def test_a_subtotal_with_no_label_is_named(refusal):
     assert "row 4" in refusal("id,amount\na,1\nb,2\n,3\nc,4\n")[0]
 
 
@@ -203,7 +203,7 @@ def test_an_encoding_that_would_garble_names_is_asked_about(read, refusal, word,
     assert read(data, encoding=encoding)[1]["shop"] == word
 
 
-def test_e9_broken_unicode_is_refused_by_row(refusal):
+def test_broken_unicode_is_refused_by_row(refusal):
     assert "row 3" in refusal("id\nSüd\n".encode() + b"S\xfcd\n")[0]
     assert "row 2" in refusal("id\n\ud800x\n".encode("utf-16", "surrogatepass"))[0]
 

@@ -9,7 +9,7 @@ HEADER = ["id", "amount"]
 SHEET = "xl/worksheets/sheet1.xml"
 
 
-def test_e3_a_workbook_gives_the_rows_that_another_reader_finds(read):
+def test_a_workbook_gives_the_rows_that_another_reader_finds(read):
     data = workbook([["May"], [], [None, "Id", "Amount "], [None, "a & b", 19.99], [], [None, " 007", 1200.5]])
     _, *theirs = [
         row for row in CalamineWorkbook.from_filelike(io.BytesIO(data)).get_sheet_by_index(0).to_python() if row[1]
@@ -69,7 +69,7 @@ def test_inline_rich_text_and_prefixed_tags_are_read(read):
     assert read(workbook([], parts={SHEET: sheet}), keep_rows="2,3") == [{"oak ash": "Oak Ash"}] * 2
 
 
-def test_e8_several_sheets_are_named_and_one_can_be_chosen(read, refusal):
+def test_several_sheets_are_named_and_one_can_be_chosen(read, refusal):
     data = workbook(May=[HEADER, ["a", 1]], Empty=[], June=Hidden([HEADER, ["b", 2]]))
     assert '"May", "June" (hidden). Say which to read (--sheet)' in refusal(data)[0]
     assert read(data, sheet="june") == [{"id": "b", "amount": "2"}]
@@ -77,7 +77,7 @@ def test_e8_several_sheets_are_named_and_one_can_be_chosen(read, refusal):
     assert len(read(workbook(Empty=[], May=[HEADER, ["a", 1]]))) == 1
 
 
-def test_e8_hidden_rows_are_neither_read_nor_dropped_until_someone_says(read, refusal):
+def test_hidden_rows_are_neither_read_nor_dropped_until_someone_says(read, refusal):
     data = workbook([HEADER, ["a", 1], Hidden(["b", 2]), Hidden([]), Hidden(["c", 4])])
     assert [line.split(":")[0] for line in refusal(data)] == ["rows, row 3", "rows, row 5"]
     assert len(read(data, hidden_rows="include")) == 3
@@ -85,7 +85,7 @@ def test_e8_hidden_rows_are_neither_read_nor_dropped_until_someone_says(read, re
     assert (len(left), left.notes) == (1, ["Hidden and left out, as asked: rows 3, 5."])
 
 
-def test_e5_e8_cells_with_no_true_value_are_all_named(refusal):
+def test_cells_with_no_true_value_are_all_named(refusal):
     cells = [
         Cell(None, formula="A1*2"),
         Cell("", formula="A1*2"),
@@ -100,7 +100,7 @@ def test_e5_e8_cells_with_no_true_value_are_all_named(refusal):
         assert f"row {number}, column B" in line and cause in line
 
 
-def test_e8_a_workbook_that_unpacks_past_the_limit_is_refused(refusal, monkeypatch):
+def test_a_workbook_that_unpacks_past_the_limit_is_refused(refusal, monkeypatch):
     for module in ("workbook", "sheet"):
         monkeypatch.setattr(f"engine.tables.{module}.INPUT_BYTES", 100_000)
     assert "unpacks to more than" in refusal(workbook([HEADER], parts={"xl/big.xml": " " * 200_000}))[0]

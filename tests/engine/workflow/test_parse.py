@@ -85,7 +85,7 @@ def test_a_listing_runs_its_spec_alone_under_the_stricter_capabilities():
         ({"args": {"customer": "{{ctx.item.id}"}}, "lacks a brace"),
     ],
 )
-def test_a12_a_mistake_is_refused_naming_the_node(change, said):
+def test_a_mistake_is_refused_naming_the_node(change, said):
     message = refusal(parse, flow(FETCH, charge() | change))
     assert message.startswith('node "charge"')
     assert said in message

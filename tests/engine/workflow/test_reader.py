@@ -76,14 +76,14 @@ def test_a_file_that_cannot_be_read_is_refused_with_its_place_and_cause(name, da
 
 
 @pytest.mark.parametrize(("text", "said"), [(r'"a\u0000b"', "NUL"), (r'"\ud800"', "lone surrogate")])
-def test_e9_nul_and_lone_surrogates_are_refused_by_name_in_values_and_keys(text, said):
+def test_nul_and_lone_surrogates_are_refused_by_name_in_values_and_keys(text, said):
     for body in (f'{{"rows": [{{"note": {text}}}]}}', f"{{{text}: 1}}"):
         message = refusal(read_json, body.encode(), "body", 1000)
         assert said in message
         assert message.isprintable()
 
 
-def test_e9_large_integers_are_kept_exactly():
+def test_large_integers_are_kept_exactly():
     assert read_document(b"[9223372036854775809]", "a.json") == read_document(b"- 9223372036854775809", "a.yaml")
     assert read_document(b"[9223372036854775809]", "a.json") == [2**63 + 1]
 

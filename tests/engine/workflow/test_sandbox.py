@@ -90,7 +90,7 @@ def test_an_output_that_is_not_json_is_refused(code):
     assert refusal(run_code, code, None, "t").startswith('node "t", output')
 
 
-def test_e9_fetched_data_is_kept_exactly_or_refused_by_name():
+def test_fetched_data_is_kept_exactly_or_refused_by_name():
     assert run_code("output = input", ["a\0b", 2**63 + 1], "t") == ["a\0b", 2**63 + 1]
     assert "lone surrogate" in refusal(run_code, "output = input", {"note": "\ud800"}, "t")
 

@@ -32,7 +32,7 @@ def test_a_lone_template_gives_the_value_unchanged(value):
 
 @seeded
 @given(TEXT, TEXT)
-def test_e6_data_is_written_into_text_and_never_expanded(first, second):
+def test_data_is_written_into_text_and_never_expanded(first, second):
     assert render("<{{ctx.a}}{{ctx.b}}>", ctx(a=first, b=second, secret="hidden")) == f"<{first}{second}>"
 
 

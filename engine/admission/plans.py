@@ -1,0 +1,96 @@
+"""What becomes of a finished plan: a pin at once, a request, or a refusal."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from engine.core.data import Json, data_digest
+from engine.core.sizes import Size, max_spend
+from engine.ledger.ending import end_run
+from engine.ledger.holds import open_hold, verdict_at
+from engine.ledger.pins import seal_pin
+from engine.ledger.runs import update_run, wake
+from engine.models import HoldKind, Run, RunState, Step
+from engine.planning.allowances import Allowance, ranges_through, total_of
+from engine.planning.grants import planned_allowance, within_limit
+from engine.planning.plan import NodePlan, Plan
+from engine.planning.policy import evaluate, facts_of
+from engine.planning.terms import Ceiling
+from engine.store.registry import rules
+
+
+def estimate_of(plan: Plan) -> Json:
+    stated = plan.to_json()
+    return {"count": stated["count"], "spend": stated["spend"]}
+
+
+def frozen_lists(steps: Sequence[Step]) -> Json:
+    return {step.node: {"digest": step.list_digest, "length": step.list_length} for step in steps if step.frozen}
+
+
+def plan_allowances(plan: Plan, lists: Json, ceilings: Mapping[str, Ceiling]) -> dict[str, Allowance]:
+    def allowance(node: NodePlan) -> Allowance:
+        planned = planned_allowance(node, ceilings.get(node.id))
+        if node.id not in lists:
+            return planned
+        items = planned.items if node.asks else ranges_through(lists[node.id]["length"] - 1)
+        return replace(planned, list_digest=lists[node.id]["digest"], items=items)
+
+    return {node.id: allowance(node) for node in plan.nodes if node.writes}
+
+
+def pin_subject(run: Run, plan: Json, bindings: Json) -> Json:
+    return bindings | {
+        "workflow": run.workflow_digest,
+        "inputs": run.inputs_digest,
+        "plan": data_digest(plan),
+        "max_spend": Plan.from_json(plan).max_spend,
+        "budgets": {},
+        "standing": None,
+    }
+
+
+def start(run: Run) -> None:
+    update_run(run, state=RunState.RUNNING)
+    wake(run)
+
+
+def put_to_policy(run: Run, plan: Plan, steps: Sequence[Step], bindings: Json) -> None:
+    """The caller holds the run's lock."""
+    lists = frozen_lists(steps)
+    allowances = within_limit(plan_allowances(plan, lists, {}), plan.max_spend)
+    if plan.decision == "block":
+        end_run(run, RunState.REJECTED, " ".join(["Policy blocks this run.", *plan.reasons]))
+        wake(run)
+    elif plan.decision == "auto_approve":
+        rule = evaluate(facts_of(plan, submitter=run.submitter, workflow=run.saved_name), rules()).rule
+        seal_pin(run, pin_subject(run, plan.to_json(), bindings), allowances, basis="policy", rule=rule)
+        start(run)
+    else:
+        open_hold(run, None, _document(run, plan, lists, bindings))
+
+
+def _document(run: Run, plan: Plan, lists: Json, bindings: Json) -> Json:
+    allowances = plan_allowances(plan, lists, {})
+    total, nouns = total_of(allowances), {node.noun for node in plan.nodes if node.writes}
+    largest: dict[str, int] = {}
+    for allowance in allowances.values():
+        largest = max_spend(largest, allowance.largest or {})
+    return {
+        "run": str(run.id),
+        "kind": HoldKind.PLAN.value,
+        "node": None,
+        "action": None,
+        "noun": list(nouns.pop()) if len(nouns) == 1 else ["write", "writes"],
+        "reason": " ".join(plan.reasons),
+        "approved": Size().to_json(),
+        "requested": total.to_json(),
+        "sent": Size().to_json(),
+        "largest": largest,
+        "excess": [],
+        "verdict": verdict_at(plan, total, submitter=run.submitter, workflow=run.saved_name).to_json(),
+        "forced": [],
+        "details": {},
+        "plan": plan.to_json(),
+        "lists": lists,
+        "subject": pin_subject(run, plan.to_json(), bindings),
+    }

@@ -1,0 +1,189 @@
+"""Standing approvals: signed ahead for one version of a workflow, so that its runs need nobody."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from engine.admission.plans import frozen_lists, pin_subject, plan_allowances
+from engine.core.data import Json, data_digest, printable
+from engine.core.errors import Conflict, Invalid, Problem
+from engine.core.sizes import Size, max_spend
+from engine.ledger.holds import require_quorum, verdict_at
+from engine.ledger.pins import Approver, seal_pin
+from engine.ledger.runs import lock_run, update_run, wake
+from engine.models import Budget, PolicyRule, Run, StandingApproval, Step
+from engine.models.runs import ENDED
+from engine.planning.allowances import Allowance, total_of
+from engine.planning.grants import within_limit
+from engine.planning.plan import NodePlan, Plan
+from engine.planning.policy import Verdict
+from engine.planning.terms import Ceiling
+from engine.sealing.canonical import digest, timestamp
+from engine.sealing.signatures import Signed
+from engine.store import keys
+from engine.store.registry import Setup, changes, plan_here
+from engine.workflow.parse import Saved, parse
+
+State = StandingApproval.State
+
+
+def request_standing(
+    document: Any,
+    *,
+    name: str,
+    saved: Saved | None = None,
+    requester: str,
+    submitters: Sequence[str],
+    ceilings: Mapping[str, Size],
+    budget: Size,
+    period: str,
+    expires_at: datetime,
+) -> StandingApproval:
+    """`ceilings` are for each node that writes, in one run; `budget` is for all its runs in a period."""
+    workflow = parse(document, saved)
+    plan = plan_here(workflow, None, submitter=requester, name=name).plan
+    writing = [node.id for node in plan.nodes if node.writes]
+    mistakes = [("ceilings", f'"{node}" is not a node that writes.') for node in ceilings if node not in writing]
+    mistakes += [("ceilings", f'node "{node}" needs one.') for node in writing if node not in ceilings]
+    spent = sum(ceilings.values(), Size()).spend
+    mistakes += [("budget", f"it names no amount of {code}.") for code in spent if not budget.spend.get(code)]
+    checks = [
+        (budget.count > 0, "budget", "it needs a count of writes."),
+        (bool(submitters), "submitters", "name at least one."),
+        (period in Budget.Period.values, "period", "it must be day or month."),
+        (expires_at > timezone.now(), "expires_at", "it is in the past."),
+    ]
+    if mistakes := mistakes + [(place, cause) for fine, place, cause in checks if not fine]:
+        raise Invalid(Problem(*mistake) for mistake in mistakes)
+    standing = StandingApproval(
+        workflow_name=name, workflow_digest=data_digest(workflow.document), requester=requester, expires_at=expires_at
+    )
+    # Signed JSON has no room for every value that an author may write, so the plan goes without known arguments.
+    outline = replace(plan, nodes=tuple(replace(node, known={}) for node in plan.nodes))
+    standing.document = Setup(plan).bindings() | {
+        "type": "standing_approval",
+        "format": 1,
+        "id": str(standing.id),
+        "workflow": standing.workflow_digest,
+        "title": printable(workflow.title, 200),
+        "plan": outline.to_json(),
+        "requester": requester,
+        "submitters": sorted(set(submitters)),
+        "ceilings": {node: size.to_json() for node, size in ceilings.items()},
+        "budget": budget.to_json(),
+        "period": period,
+        "expires_at": timestamp(expires_at),
+    }
+    standing.digest = digest(standing.document)
+    standing.save()
+    return standing
+
+
+def standing_verdict(standing: StandingApproval) -> Verdict:
+    """Policy at the most that it lets through in a period, for whichever of its submitters needs the most."""
+    stated = standing.document
+    budget, per_run = Size.from_json(stated["budget"]), sum(map(Size.from_json, stated["ceilings"].values()), Size())
+    total = Size(max(budget.count, per_run.count), max_spend(budget.spend, per_run.spend))
+    plan = Plan.from_json(stated["plan"])
+    verdicts = [verdict_at(plan, total, submitter=who, workflow=standing.workflow_name) for who in stated["submitters"]]
+    strictest = max(verdicts, key=lambda verdict: (verdict.decision == "block", verdict.quorum))
+    return replace(
+        strictest,
+        groups=tuple(sorted({group for verdict in verdicts for group in verdict.groups})),
+        proof=max((verdict.proof for verdict in verdicts), key=PolicyRule.Proof.values.index),
+    )
+
+
+def standing_changes(standing: StandingApproval) -> list[str]:
+    """What has changed since it was requested. While there is anything, it covers no run."""
+    return changes(standing.document, Setup(Plan.from_json(standing.document["plan"])).bindings())
+
+
+def _lock(standing: StandingApproval) -> None:
+    standing.refresh_from_db(from_queryset=StandingApproval.objects.select_for_update(no_key=True))
+
+
+@transaction.atomic
+def sign_standing(standing: StandingApproval, *, approvers: Sequence[Approver]) -> None:
+    _lock(standing)
+    if standing.state != State.REQUESTED or standing.expires_at <= timezone.now():
+        raise Conflict("This standing approval is no longer waiting to be signed.")
+    if digest(standing.document) != standing.digest:
+        raise Conflict("This standing approval is not as it was requested.")
+    require_quorum(standing_verdict(standing), approvers)
+    signed = keys.sign(standing.document | {"approvals": [approver.to_json() for approver in approvers]})
+    standing.document, standing.digest, standing.key_id, standing.signature = signed
+    standing.state = State.ACTIVE
+    standing.save()
+    budget = Size.from_json(standing.document["budget"])
+    for currency, limit in [("", budget.count), *budget.spend.items()]:
+        Budget.objects.create(
+            name=printable(f"Standing approval of {standing.workflow_name}", 200),
+            scope=Budget.Scope.STANDING,
+            target=str(standing.id),
+            period=standing.document["period"],
+            currency=currency,
+            limit=limit,
+        )
+
+
+@transaction.atomic
+def close_standing(standing: StandingApproval, *, by: str) -> None:
+    """Reject a request, or revoke an approval. Runs that are under way hold before their next write."""
+    _lock(standing)
+    if standing.state not in (State.REQUESTED, State.ACTIVE):
+        raise Conflict(f"This standing approval was already {standing.state} by {standing.closed_by}.")
+    standing.state = State.REVOKED if standing.state == State.ACTIVE else State.REJECTED
+    standing.closed_at, standing.closed_by = timezone.now(), by
+    standing.save()
+    for run_id in standing.runs.exclude(state__in=ENDED).order_by("id").values_list("id", flat=True):
+        wake(lock_run(run_id))
+
+
+def is_in_force(standing_id: str) -> bool:
+    return StandingApproval.objects.filter(pk=standing_id, state=State.ACTIVE, expires_at__gt=timezone.now()).exists()
+
+
+def seal_under_standing(run: Run, plan: Plan, steps: Sequence[Step], bindings: Json) -> bool:
+    """Seal the run's first pin if a standing approval covers its plan. The caller holds the run's lock."""
+    active = StandingApproval.objects.filter(workflow_digest=run.workflow_digest, state=State.ACTIVE)
+    for standing in active.select_for_update(no_key=True).order_by("-created_at"):
+        stated = standing.document
+        covers = (
+            keys.is_genuine(Signed(stated, standing.digest, standing.key_id, standing.signature))
+            and (stated["id"], stated["workflow"]) == (str(standing.id), run.workflow_digest)
+            and run.submitter in stated["submitters"]
+            and datetime.fromisoformat(stated["expires_at"]) > timezone.now()
+            and all(bound.items() <= stated[part].items() for part, bound in bindings.items())
+        )
+        allowances = _allowances(plan, steps, stated["ceilings"]) if covers else None
+        if allowances is None:
+            continue
+        if verdict_at(plan, total_of(allowances), submitter=run.submitter, workflow=run.saved_name).decision == "block":
+            return False
+        subject = pin_subject(run, plan.to_json(), bindings) | {"standing": str(standing.id)}
+        update_run(run, standing=standing)
+        seal_pin(run, subject, allowances, basis="standing", approvals=stated["approvals"], hold=standing.digest)
+        return True
+    return False
+
+
+def _allowances(plan: Plan, steps: Sequence[Step], stated: Json) -> dict[str, Allowance] | None:
+    """None if the plan is already known to need more. What only may need more is held to the ceilings by the gate."""
+    ceilings = {node: Ceiling(size["count"], size["spend"]) for node, size in stated.items()}
+    if any(node.writes and node.id not in ceilings for node in plan.nodes):
+        return None
+    allowances = within_limit(plan_allowances(plan, frozen_lists(steps), ceilings), plan.max_spend)
+    if any(_needs_more(node, allowances[node.id].size) for node in plan.nodes if node.writes):
+        return None
+    return allowances
+
+
+def _needs_more(node: NodePlan, size: Size) -> bool:
+    if node.count.kind == "exact" and (node.count.value or 0) > size.count:
+        return True
+    return node.spend.kind == "exact" and max_spend(node.spend.value or {}, size.spend) != size.spend

@@ -1,0 +1,63 @@
+"""Erasing the data of old runs. Pins and events hold only digests and figures, so their receipts still verify."""
+
+import uuid
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import Case, Exists, OuterRef, QuerySet, TextField, Value, When
+from django.utils import timezone
+
+from engine.core.data import Json
+from engine.core.errors import Conflict
+from engine.ledger.effects import SKIP_CHUNK
+from engine.ledger.runs import append_event, lock_run, update_run
+from engine.models import Attempt, Effect, EffectState, Event, HoldKind, Run, RunSource
+from engine.models.runs import ENDED
+from engine.signals import run_erased
+
+_ERASED = "Erased."
+
+
+def erasable(before: datetime) -> QuerySet[Run]:
+    """Runs that ended before then and have no call still open, which would need its arguments."""
+    still_open = Effect.objects.filter(step__run=OuterRef("pk"), state__in=[EffectState.SETTLING, EffectState.UNKNOWN])
+    ended = Run.objects.filter(state__in=ENDED, ended_at__lt=before, due_at=None)
+    return ended.filter(~Exists(still_open), ~Exists(Event.objects.filter(run=OuterRef("pk"), kind="run.erased")))
+
+
+def erase(run_id: uuid.UUID, *, by: str) -> None:
+    """In short transactions. If it is cut off, the run is still erasable and a second call finishes the work."""
+    with transaction.atomic():
+        run = lock_run(run_id)
+        if not erasable(timezone.now()).filter(pk=run_id).exists():
+            raise Conflict("Only a run that has ended, with no call still open, can be erased, and only once.")
+        update_run(run, erased_at=timezone.now())  # from here on it can be neither retried nor undone
+    for step in run.steps.all():
+        for start in range(0, step.list_length, SKIP_CHUNK):
+            effects = step.effects.filter(index__gte=start, index__lt=start + SKIP_CHUNK)
+            effects.update(args={}, result=None, recipient="", error=_blanked())
+        Attempt.objects.filter(step=step).exclude(error="", data=None).update(error=_blanked(), data=None)
+    with transaction.atomic():
+        run = lock_run(run_id)
+        run.steps.update(output=None, constants=None, error=_blanked())
+        plan = run.stored("plan")
+        RunSource.objects.filter(run=run).update(plan=_outline(plan), workflow={"nodes": []}, inputs={})
+        for hold in run.holds.all():
+            if "plan" in hold.document:
+                hold.document["plan"] = _outline(hold.document["plan"])
+            if hold.kind in (HoldKind.JUDGE, HoldKind.BLOCKED_TASK):
+                texts = {name: _ERASED for name, value in hold.document["details"].items() if isinstance(value, str)}
+                hold.document |= {"reason": _ERASED, "details": hold.document["details"] | texts}
+            hold.comment = hold.comment and _ERASED
+            hold.save(update_fields=["document", "comment"])
+        update_run(run, error=run.error and _ERASED)
+        append_event(run, "run.erased", by=by)
+        run_erased.send(Run, run=run)
+
+
+def _blanked() -> Case:
+    return Case(When(error="", then=Value("")), default=Value(_ERASED), output_field=TextField())
+
+
+def _outline(plan: Json) -> Json:
+    return plan | {"warnings": [], "nodes": [node | {"known": {}} for node in plan["nodes"]]}

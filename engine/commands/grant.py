@@ -1,0 +1,114 @@
+"""Closing a hold with a yes or a no. Who may give either is the console's question; what follows is settled here."""
+
+from collections.abc import Sequence
+
+from django.db import transaction
+
+from engine.admission.doubt import followed_doubt, resume_doubt, settle_by_word
+from engine.admission.plans import start
+from engine.commands.preview import Grant
+from engine.core.data import Json, printable
+from engine.core.errors import Conflict
+from engine.ledger.effects import skip_pending
+from engine.ledger.ending import end_as_asked, has_effects
+from engine.ledger.holds import GRANTS_ITEMS, close_hold, lock_hold, require_quorum, verdict_at
+from engine.ledger.pins import Approver, seal_pin, verified_pin
+from engine.ledger.runs import update_run, wake
+from engine.models import EffectState, Hold, HoldKind, HoldState, RunState, Step, Stop
+from engine.planning.allowances import Allowance
+from engine.planning.plan import Plan
+from engine.store.crash_points import crash_point
+from engine.store.registry import binding_of
+from engine.worker.gate import LEFT_OUT
+
+
+@transaction.atomic
+def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment: str = "") -> None:
+    fresh = lock_hold(hold.id)
+    run, seen = fresh.run, fresh.document
+    if granted.hold_id != fresh.id:
+        raise Conflict("This grant was worked out for another request.")
+    close_hold(fresh, HoldState.APPROVED, [approver.name for approver in approvers], comment)
+    plan = Plan.from_json(run.stored("plan"))
+    verdict = verdict_at(plan, granted.total, submitter=run.submitter, workflow=run.saved_name)
+    require_quorum(verdict, approvers)
+    if subject := _next_subject(fresh, plan):
+        approvals = [approver.to_json() for approver in approvers]
+        seal_pin(
+            run, subject, granted.allowances, basis="people", approvals=approvals, hold=fresh.digest, rule=verdict.rule
+        )
+    if step := fresh.step:
+        if fresh.kind == HoldKind.FAILURES:
+            Step.objects.filter(pk=step.pk).update(recent="")
+        elif fresh.kind == HoldKind.UNKNOWN_OUTCOME:
+            settle_by_word(run, plan, step, granted.terms.outcomes, approvers[0].name)
+        elif fresh.kind in GRANTS_ITEMS and step.type != "agent":
+            _withhold(step, granted.allowances[step.node])
+        elif fresh.kind in GRANTS_ITEMS and granted.size.to_json() != seen["requested"]:
+            step.left_out += skip_pending(run, step, step.effects.filter(writes=True), LEFT_OUT)
+            step.save(update_fields=["left_out"])
+    if run.ended:  # it was reconciled, and stays as it ended
+        wake(run)
+    else:
+        resume_doubt(run)
+        start(run)
+    crash_point("before", "grant")
+    hold.refresh_from_db()
+
+
+def _next_subject(hold: Hold, plan: Plan) -> Json | None:
+    """What the next pin binds, for the holds whose approval seals one."""
+    seen = hold.document
+    if hold.kind == HoldKind.PLAN:
+        return dict(seen["subject"])
+    if hold.kind not in (*GRANTS_ITEMS, HoldKind.BUDGET, HoldKind.DRIFT):
+        return None
+    subject = verified_pin(hold.run).subject
+    if hold.kind == HoldKind.BUDGET:
+        budget, amount = str(seen["details"]["budget"]), seen["details"]["amount"]
+        subject["budgets"] = subject["budgets"] | {budget: hold.run.over_budgets.get(budget, 0) + amount}
+    elif hold.kind == HoldKind.DRIFT:
+        for node in plan.nodes:
+            for action, name in node.uses.items():
+                if binding_of(subject, action, name) != binding_of(seen["bindings"], action, name):
+                    # A key means nothing to another account, and a lookup there proves nothing: only a person can tell.
+                    followed_doubt(hold.run).filter(step__node=node.id, action=action).update(due_at=None)
+        subject |= seen["bindings"] | {"standing": None}
+    return subject
+
+
+def _withhold(step: Step, allowance: Allowance) -> None:
+    """An item that was waiting to be tried again, and is not in the grant, is no longer due."""
+    due = step.effects.filter(state=EffectState.PENDING, due_at__isnull=False)
+    withheld = [index for index in due.values_list("index", flat=True) if not allowance.covers(index)]
+    due.filter(index__in=withheld).update(due_at=None)
+
+
+@transaction.atomic
+def refuse(hold: Hold, *, by: str, comment: str = "") -> None:
+    _end(hold, HoldState.REJECTED, [by], comment, f"Rejected by {by}" + (f": {comment}" if comment else "."))
+
+
+@transaction.atomic
+def expire(hold: Hold) -> None:
+    _end(hold, HoldState.EXPIRED, [], "", "Nobody decided before the request expired.")
+
+
+def _end(hold: Hold, state: HoldState, by: list[str], comment: str, why: str) -> None:
+    fresh = lock_hold(hold.id)
+    close_hold(fresh, state, by, comment)
+    if not fresh.run.ended:
+        _stop(fresh, why)
+    hold.refresh_from_db()
+
+
+def _stop(refused: Hold, why: str) -> None:
+    run = refused.run
+    if not run.ending:
+        update_run(run, stop=Stop.REJECT, error=printable(why, 50_000))
+    if refused.kind != HoldKind.UNKNOWN_OUTCOME and has_effects(run, EffectState.UNKNOWN):
+        update_run(run, state=RunState.RUNNING)  # its doubt is looked up, or put to a person, before it ends
+        resume_doubt(run)
+    else:
+        end_as_asked(run)
+    wake(run)

@@ -1,0 +1,160 @@
+"""What approving a hold on given terms would grant. It reads, and changes nothing."""
+
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from engine.admission.plans import plan_allowances
+from engine.core.data import Json, data_digest
+from engine.core.errors import Conflict, Invalid
+from engine.core.money import format_money
+from engine.core.sizes import Size, max_spend
+from engine.ledger.holds import GRANTS_ITEMS, refuse_if_blocked, verdict_at
+from engine.ledger.pins import refusing_a_broken_seal, verified_pin
+from engine.models import EffectState, Hold, HoldKind, Step
+from engine.planning.allowances import Allowance, ranges_through, total_of
+from engine.planning.grants import Priced, Selection, refuse, select, within_limit
+from engine.planning.plan import Plan
+from engine.planning.policy import Verdict
+from engine.planning.terms import Ceiling, Part, Terms
+from engine.store import bulk
+from engine.store.frozen import CHUNK
+
+_PRICE = ("index", "units", "amount", "currency")
+
+
+@dataclass(frozen=True)
+class Grant:
+    """`digest` names the set that is granted, however the terms were worded. `size` is that set; `total`, the run."""
+
+    hold_id: uuid.UUID
+    terms: Terms
+    digest: str
+    size: Size
+    total: Size
+    verdict: Verdict
+    allowances: Mapping[str, Allowance]
+
+
+def preview(hold: Hold, terms: Terms) -> Grant:
+    if data_digest(hold.document) != hold.digest:
+        raise Conflict("The seal is broken: this request is not as it was opened. It can only be rejected.")
+    _check_terms_apply(hold, terms)
+    run, size = hold.run, Size.from_json(hold.document["requested"])
+    plan = Plan.from_json(hold.document.get("plan") or run.stored("plan"))
+    if hold.kind == HoldKind.PLAN:
+        allowances = _for_plan(hold, plan, terms)
+        size = total_of(allowances)
+    else:
+        with refusing_a_broken_seal("This request can only be rejected."):
+            allowances = dict(verified_pin(run).allowances)
+        if hold.kind in GRANTS_ITEMS and hold.step:
+            node = hold.step.node
+            allowances[node], size = _amended(hold, hold.step, allowances.get(node, Allowance()), terms.part)
+    total = total_of(allowances)
+    verdict = verdict_at(plan, total, submitter=run.submitter, workflow=run.saved_name)
+    refuse_if_blocked(verdict)
+    granted = {node: allowance.to_json() for node, allowance in allowances.items()}
+    digest = data_digest([hold.digest, granted, size.to_json(), dict(terms.outcomes)])
+    return Grant(hold.id, terms, digest, size, total, verdict, allowances)
+
+
+def _check_terms_apply(hold: Hold, terms: Terms) -> None:
+    if (terms.ceilings or terms.parts) and hold.kind != HoldKind.PLAN:
+        raise Invalid("ceilings and parts apply only to a plan.")
+    if terms.part and hold.kind not in GRANTS_ITEMS:
+        raise Invalid("limit, exclude and rest apply only to an overrun or a checkpoint; on a plan, use parts.")
+    if hold.kind != HoldKind.UNKNOWN_OUTCOME:
+        if terms.outcomes:
+            raise Invalid("outcomes apply only to a request about unknown outcomes.")
+        return
+    details = hold.document["details"]
+    if strange := sorted(set(terms.outcomes) - set(details["effects"])):
+        raise Invalid(f"outcomes: the effect {strange[0]} is not in this request.")
+    missing = [effect for effect in details["effects"] if effect not in terms.outcomes]
+    if hold.run.ended and not terms.outcomes:  # nothing waits for the others, so nobody has to guess at them
+        raise Invalid("outcomes: say what became of at least one effect. The others stay in doubt.")
+    if missing and not hold.run.ended:
+        raise Invalid(f"outcomes: say what became of each effect. {len(missing):,} have none, such as {missing[0]}.")
+    if "resend" in terms.outcomes.values() and not details["may_resend"]:
+        raise Invalid("outcomes: the run was cancelled or rejected, or has ended, so nothing can be sent again.")
+
+
+def _select(step: Step, whole: Size, part: Part) -> Selection | None:
+    return select(step.node, _waiting(step) if part.limit != Ceiling() else _condensed(step, whole, part), part)
+
+
+def _waiting(step: Step) -> Iterator[Priced]:
+    pending = step.effects.filter(state=EffectState.PENDING, writes=True)
+    for start in range(0, step.list_length, CHUNK):
+        yield from sorted(
+            map(Priced._make, bulk.select(pending.filter(index__range=(start, start + CHUNK - 1)), _PRICE))
+        )
+
+
+def _condensed(step: Step, whole: Size, part: Part) -> Iterator[Priced]:
+    """With no limit only the excluded items need reading. All the others stand in as one, at the last one's place."""
+    pending, excluded = step.effects.filter(state=EffectState.PENDING, writes=True), sorted(part.exclude)
+    for start in range(0, len(excluded), CHUNK):
+        for item in map(Priced._make, bulk.select(pending.filter(index__in=excluded[start : start + CHUNK]), _PRICE)):
+            whole -= Size(item.units, {item.currency: item.amount})
+            yield item
+    tail = pending.order_by("-index").values_list("index", flat=True)[: len(excluded) + 1]
+    if (last := next((index for index in tail if index not in part.exclude), None)) is not None:
+        yield Priced(last, whole.count, 0, "")
+        yield from (Priced(last, 0, minor, currency) for currency, minor in whole.spend.items())
+
+
+def _for_plan(hold: Hold, plan: Plan, terms: Terms) -> dict[str, Allowance]:
+    lists = hold.document["lists"]
+    for name in terms.ceilings:
+        node = plan.node(name)
+        if node is None or not node.writes:
+            refuse(name, "the plan has no such node that writes.")
+        if name in lists:
+            refuse(name, "its list is known, so grant a part of it instead of typing a ceiling.")
+    allowances = plan_allowances(plan, lists, terms.ceilings)
+    for name, part in terms.parts.items():
+        if name not in lists or name not in allowances:
+            refuse(name, "its list is not known yet, so no part of it can be named.")
+        if allowances[name].items == () and allowances[name].rest == "ask":
+            refuse(name, "it has a checkpoint of its own, so grant a part of it there.")
+        if chosen := _select(hold.run.steps.get(node=name), allowances[name].size, part):
+            allowances[name] = replace(allowances[name], size=chosen.size, items=chosen.items, rest=chosen.rest)
+    certain = [node.id for node in plan.nodes if node.id in allowances and node.spend.kind == "exact"]
+    for currency, minor in total_of({name: allowances[name] for name in certain if name in lists}).spend.items():
+        if plan.max_spend is not None and minor > plan.max_spend:
+            _refuse_over_limit(minor, plan.max_spend, currency)
+    return within_limit(allowances, plan.max_spend)
+
+
+def _amended(hold: Hold, step: Step, old: Allowance, part: Part | None) -> tuple[Allowance, Size]:
+    seen: Json = hold.document
+    whole = Selection(Size.from_json(seen["requested"]), ranges_through(step.list_length - 1))
+    chosen = (part and _select(step, whole.size, part)) or whole
+    for excess in seen["excess"]:
+        if excess["measure"] == "limit" and (minor := chosen.size.spend.get(excess["name"], 0)) > excess["allowed"]:
+            _refuse_over_limit(minor, excess["allowed"], excess["name"])
+    size = Size.from_json(seen["sent"]) + chosen.size
+    if step.type == "agent":
+        if chosen is not whole:
+            return old, Size()
+        # Its list is not over, and if this write fails the room made for it must not go to another.
+        size = Size(max(size.count, old.size.count), max_spend(size.spend, old.size.spend))
+        return replace(old, size=size, items=whole.items, rest="ask"), chosen.size
+    amended = Allowance(
+        size=size,
+        largest=max_spend(old.largest or {}, seen["largest"]),
+        known=seen["known"],
+        list_digest=seen["list"],
+        items=chosen.items,
+        rest=chosen.rest,
+    )
+    return amended, chosen.size
+
+
+def _refuse_over_limit(wanted: int, allowed: int, currency: str) -> None:
+    raise Invalid(
+        f"This would grant {format_money(wanted, currency)}, but the workflow's own limit (max_spend_cents) leaves "
+        f"{format_money(allowed, currency)}, and no approval raises it. Grant a part that fits."
+    )

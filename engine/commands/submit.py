@@ -1,0 +1,162 @@
+"""From a workflow and its inputs to a run. It is stored as a draft that nobody sees until all of it is there."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from engine.admission.freezing import freeze_known
+from engine.admission.plans import estimate_of, pin_subject, put_to_policy, start
+from engine.admission.standing import seal_under_standing
+from engine.core.data import Json, data_digest, printable
+from engine.core.errors import Conflict, Invalid
+from engine.ledger.effects import SKIP_CHUNK
+from engine.ledger.pins import seal_pin
+from engine.ledger.runs import append_event, lock_run, update_run
+from engine.models import Effect, Run, RunSource, RunState, Step
+from engine.planning.plan import Plan
+from engine.store.crash_points import crash_point
+from engine.store.keys import master_key
+from engine.store.registry import Setup, plan_here
+from engine.worker.look_first import may_look
+from engine.workflow.inputs import resolve_inputs
+from engine.workflow.nodes import Workflow
+from engine.workflow.parse import Saved, parse
+
+_DRAFT_LIFETIME = timedelta(hours=1)
+
+
+def plan(document: Any, inputs: Json, *, submitter: str = "", name: str = "", saved: Saved | None = None) -> Plan:
+    """What `submit` would put to policy. It stores nothing."""
+    workflow = parse(document, saved)
+    inputs = resolve_inputs(workflow, inputs)
+    run = draft(workflow, inputs, submitter, name)
+    return plan_here(workflow, inputs, submitter=submitter, name=run.saved_name, warnings=_repeats(run, inputs)).plan
+
+
+def submit(
+    document: Any,
+    inputs: Json,
+    *,
+    submitter: str,
+    name: str = "",
+    saved: Saved | None = None,
+    idempotency_key: str = "",
+    look_first: bool = False,
+) -> Run:
+    """The same `idempotency_key` from the same submitter gives the same run. Call it outside any transaction."""
+    if len(idempotency_key) > 255 or not idempotency_key.isprintable():
+        raise Invalid("An idempotency key is printable text of at most 255 characters.")
+    workflow = parse(document, saved)
+    resolved = resolve_inputs(workflow, inputs)
+    run = draft(workflow, resolved, submitter, name)
+    if not idempotency_key:
+        return create(run, workflow, resolved, look_first=look_first)
+    # A saved workflow goes by its name, so that a repeat still matches after the workflow has been edited.
+    run.request_digest = data_digest([name or document, inputs, look_first])
+    rivals = Run.objects.filter(submitter=submitter, idempotency_key=idempotency_key)
+    if not rivals.exists():
+        try:
+            return create(run, workflow, resolved, look_first=look_first, idempotency_key=idempotency_key)
+        except IntegrityError:
+            if not rivals.exists():
+                raise
+    first = rivals.get()
+    if first.request_digest != run.request_digest:
+        raise Conflict(f"This idempotency key was used for run {first.id}, with another workflow or other inputs.")
+    return first
+
+
+def draft(workflow: Workflow, inputs: Json, submitter: str, name: str) -> Run:
+    return Run(
+        title=printable(workflow.title, 200),
+        workflow_name=printable(name or workflow.title, 200),
+        saved=bool(name),
+        workflow_digest=data_digest(workflow.document),
+        inputs_digest=data_digest(inputs),
+        submitter=submitter,
+        due_at=timezone.now() + _DRAFT_LIFETIME,
+    )
+
+
+def _repeats(run: Run, inputs: Json) -> list[str]:
+    same_workflow = Q(workflow_digest=run.workflow_digest) | Q(workflow_name=run.workflow_name)
+    same = Run.objects.filter(same_workflow, inputs_digest=run.inputs_digest).exclude(state=RunState.REJECTED)
+    earlier = same.order_by("-created_at").first() if inputs else None
+    if earlier is None:
+        return []
+    return [
+        f"These same inputs were already used by run {earlier.id.hex[:8]} on {earlier.created_at:%Y-%m-%d} "
+        f"({earlier.get_state_display().lower()})."
+    ]
+
+
+def create(
+    run: Run,
+    workflow: Workflow,
+    inputs: Json,
+    *,
+    look_first: bool = False,
+    idempotency_key: str = "",
+    warnings: Sequence[str] = (),
+    first: Callable[[], None] = lambda: None,
+) -> Run:
+    """`first` runs at the start of the transaction that makes the run visible, and may raise to prevent it."""
+    warnings = [*warnings, *_repeats(run, inputs)]
+    planned = plan_here(workflow, inputs, submitter=run.submitter, name=run.saved_name, warnings=warnings)
+    made, setup = planned.plan, Setup(planned.plan)
+    if unset := setup.unset_secrets():
+        raise Invalid(" ".join(unset))
+    run.estimate = estimate_of(made)
+    run.looking = look_first and may_look(workflow, made, submitter=run.submitter, name=run.saved_name)
+    steps = [Step(run=run, position=n, node=node.id, type=node.type) for n, node in enumerate(workflow.nodes)]
+    try:
+        with transaction.atomic():
+            run.save(force_insert=True)
+            RunSource.objects.create(run=run, plan=made.to_json(), workflow=workflow.document, inputs=inputs)
+            Step.objects.bulk_create(steps)
+            append_event(run, "run.submitted", by=run.submitter, undoes=run.undoes_id and str(run.undoes_id))
+        if not run.looking and made.decision != "block":
+            freeze_known(master_key(), workflow, planned, steps, setup.catalog, lambda: _locked(run))
+        bindings = setup.bindings()
+        with transaction.atomic():
+            first()
+            run = lock_run(run.id)
+            update_run(run, idempotency_key=idempotency_key, due_at=None)
+            _open(run, made, steps, bindings)
+            crash_point("before", "submit")
+    except Exception:
+        discard_draft(run)
+        raise
+    crash_point("after", "submit")
+    return run
+
+
+@contextmanager
+def _locked(run: Run) -> Iterator[Run]:
+    with transaction.atomic():
+        yield lock_run(run.id)
+
+
+def _open(run: Run, made: Plan, steps: Sequence[Step], bindings: Json) -> None:
+    if made.decision == "require_human" and seal_under_standing(run, made, steps, bindings):
+        update_run(run, looking=False)
+        start(run)
+    elif run.looking:
+        seal_pin(run, pin_subject(run, made.to_json(), bindings), {}, basis="policy")
+        start(run)
+    else:
+        put_to_policy(run, made, steps, bindings)
+
+
+def discard_draft(run: Run) -> None:
+    """A draft has sent nothing, and nothing refers to its effects, so they go without the ORM loading each."""
+    if Run.with_drafts.filter(pk=run.pk, state=RunState.DRAFT).exists():
+        effects = Effect.objects.filter(step__in=Step.objects.filter(run_id=run.pk))
+        while Effect.objects.filter(id__in=effects.values("id")[:SKIP_CHUNK])._raw_delete(effects.db):
+            pass
+        Run.with_drafts.filter(pk=run.pk).delete()

@@ -1,0 +1,1 @@
+"""The only code that changes a state, a meter or a budget."""

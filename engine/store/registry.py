@@ -1,0 +1,162 @@
+"""What admins have set up, in the forms that the planner, pins and actions take."""
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.conf import settings
+
+from engine.actions.catalog import Catalog, ModuleSource, load_catalog
+from engine.actions.protocol import ActionClass, Endpoint
+from engine.core.data import Json, data_digest, dumps
+from engine.models import Connection, CustomAction, Installation, Module, PolicyRule, Runner
+from engine.planning.plan import Plan
+from engine.planning.planner import Planned, make_plan
+from engine.planning.policy import Rule
+from engine.planning.systems import ConnectionFacts
+from engine.store.keys import decrypt_secret, master_key
+from engine.workflow.nodes import Workflow
+
+RUNNER_PREFIX = "runner."
+
+
+def catalog() -> Catalog:
+    return load_catalog(
+        custom=list(CustomAction.objects.values_list("action_id", "definition")),
+        modules=[ModuleSource(module.manifest, module.handler, module.overrides) for module in Module.objects.all()],
+        data_folder=Path(settings.PLANPIN_HOME),
+    )
+
+
+def rules() -> list[Rule]:
+    fields = ("name", "when", "decision", "quorum", "group", "proof")
+    return [Rule(*row) for row in PolicyRule.objects.filter(enabled=True).values_list(*fields)]
+
+
+def plan_here(
+    workflow: Workflow,
+    inputs: Json | None,
+    *,
+    submitter: str,
+    name: str,
+    warnings: Collection[str] = (),
+    outputs: Mapping[str, Any] | None = None,
+    skipped: Collection[str] = (),
+) -> Planned:
+    """Plan against this installation's catalog, connections, runners and policy."""
+    return make_plan(
+        workflow,
+        inputs,
+        catalog(),
+        submitter=submitter,
+        name=name,
+        rules=rules(),
+        connections={c.name: ConnectionFacts(c.provider, c.base_url, c.options) for c in Connection.objects.all()},
+        runners={runner.name: ActionClass(runner.action_class) for runner in Runner.objects.all()},
+        outputs=outputs,
+        skipped=skipped,
+        warnings=tuple(warnings),
+    )
+
+
+def endpoint(connection: Connection) -> Endpoint:
+    if connection.secret_env:
+        secret = os.environ.get(connection.secret_env, "")
+    else:
+        secret = decrypt_secret(connection.encrypted_secret) if connection.encrypted_secret else ""
+    return Endpoint(
+        name=connection.name,
+        provider=connection.provider,
+        base_url=connection.base_url,
+        secret=secret,
+        options=connection.options or {},
+        concurrency=connection.concurrency,
+        timeout_s=connection.timeout_s,
+    )
+
+
+def solo() -> bool:
+    return Installation.objects.filter(solo=True).exists()
+
+
+class Setup:
+    """One reading of the actions and connections that a plan uses. What is checked against a pin is what is called."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.catalog = catalog()
+        names = {name for node in plan.nodes for name in node.uses.values() if name}
+        self.connections = {c.name: c for c in Connection.objects.filter(name__in=names)}
+        self.endpoints = {name: endpoint(connection) for name, connection in self.connections.items()}
+        self.without_secret = [n for n, c in self.connections.items() if c.secret_env and not self.endpoints[n].secret]
+        self.runners = {
+            RUNNER_PREFIX + runner.name: runner
+            for runner in Runner.objects.filter(
+                name__in=[node.action.removeprefix(RUNNER_PREFIX) for node in plan.nodes if node.type == "task"]
+            )
+        }
+        self._action_ids = sorted({action for node in plan.nodes for action in node.uses})
+
+    def unset_secrets(self) -> list[str]:
+        return [
+            f'The connection "{name}" takes its secret from {self.connections[name].secret_env}, which is not set here.'
+            for name in self.without_secret
+        ]
+
+    def bindings(self) -> Json:
+        """What a pin binds of them."""
+        key = master_key()
+        actions = {
+            action_id: data_digest(action.definition())
+            for action_id in self._action_ids
+            if (action := self.catalog.get(action_id))
+        }
+        for action_id, runner in self.runners.items():
+            actions[action_id] = key.fingerprint(dumps(runner.definition()))
+        connections = {
+            name: {
+                "provider": point.provider,
+                "address": _origin(point.base_url),
+                "path": key.fingerprint(point.base_url),
+                "secret": key.fingerprint(point.secret),
+                "options": key.fingerprint(data_digest(point.options)),
+            }
+            for name, point in self.endpoints.items()
+        }
+        return {"actions": actions, "connections": connections}
+
+
+def _origin(address: str) -> str:
+    """The rest of an address may hold a token, as a webhook's path does, so a pin has only its fingerprint."""
+    parts = urlsplit(address)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def binding_of(bindings: Json, action_id: str, connection: str) -> tuple[str | None, Json | None]:
+    return bindings["actions"].get(action_id), bindings["connections"].get(connection)
+
+
+def changes(pinned: Json, now: Json) -> list[str]:
+    """How two sets of bindings differ, in sentences."""
+    found = [
+        f'The action "{action}" {"has changed" if action in now["actions"] else "is no longer in the catalog"}.'
+        for action in sorted({*pinned["actions"], *now["actions"]})
+        if pinned["actions"].get(action) != now["actions"].get(action)
+    ]
+    for name in sorted({*pinned["connections"], *now["connections"]}):
+        was, now_is = pinned["connections"].get(name), now["connections"].get(name)
+        if was == now_is:
+            continue
+        if now_is is None or was is None:
+            what = "has been removed" if now_is is None else "has been added"
+        elif was["address"] != now_is["address"]:
+            what = f"now points at {now_is['address']}, not {was['address']}"
+        elif was["path"] != now_is["path"]:
+            what = f"now points at another place on {now_is['address']}"
+        elif was["secret"] != now_is["secret"]:
+            what = "has another secret, so it may be another account"
+        else:
+            what = "has other settings"
+        found.append(f'The connection "{name}" {what}.')
+    return found

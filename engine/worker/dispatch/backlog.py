@@ -1,0 +1,92 @@
+"""What a dispatcher could do next. It is read ahead, and its seals checked, outside any transaction."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from django.db.models import Min
+from django.utils import timezone
+
+from engine.actions.protocol import Action
+from engine.models import Attempt, EffectState, Step
+from engine.planning.allowances import Allowance
+from engine.sealing.keys import MasterKey
+from engine.store.frozen import FrozenEffect, check_seals, load, pending_chunks
+from engine.worker.dispatch.retry_policy import History
+from engine.worker.dispatch.senders import Flight, Operation
+
+_READ_AHEAD = 1_000
+_DUE_AHEAD = 256
+
+
+def histories(step: Step, effect_ids: Sequence[int]) -> dict[int, History]:
+    drawn: defaultdict[int, list[tuple[str, datetime]]] = defaultdict(list)
+    attempts = Attempt.objects.filter(step=step, effect_id__in=effect_ids).order_by("id")
+    for effect_id, kind, at in attempts.values_list("effect_id", "budget", "at"):
+        drawn[effect_id or 0].append((kind, at))
+    return {effect_id: History.of(drawn[effect_id]) for effect_id in effect_ids}
+
+
+class Backlog:
+    """`due` holds effects that have been tried before and whose time has come; `fresh`, those never tried."""
+
+    def __init__(self, key: MasterKey, step: Step, action: Action, allowance: Allowance) -> None:
+        self._key, self._step, self._action, self._allowance = key, step, action, allowance
+        self._waiting = step.effects.filter(action=action.id, due_at__isnull=False)
+        self._chunks: Iterator[list[FrozenEffect]] | None = pending_chunks(
+            step, _READ_AHEAD, action=action.id, due_at__isnull=True
+        )
+        self._lookups_out: set[int] = set()
+        self.fresh: deque[Flight] = deque()
+        self.due: deque[Flight] = deque()
+        self.next_due: datetime | None = None
+        self.troubled = 0  # effects that came back badly and are not finished yet
+        self.stale = True
+
+    def refill(self, *, may_send: bool) -> None:
+        while may_send and self._chunks and len(self.fresh) < _READ_AHEAD // 2:
+            chunk = next(self._chunks, None)
+            items = self._allowance.items if self._action.writes else None
+            if chunk is None or (items is not None and (not items or chunk[0].index > items[-1][1])):
+                self._chunks = None
+            else:
+                self.fresh.extend(Flight(e) for e in check_seals(self._key, self._step, chunk) if self._covers(e))
+        if not may_send:
+            self.due = deque(flight for flight in self.due if flight.operation is not Operation.SEND)
+        if self.stale or (not self.due and self.next_due and self.next_due <= timezone.now()):
+            self._read_due(may_send)
+
+    def _covers(self, effect: FrozenEffect) -> bool:
+        return not effect.writes or self._allowance.covers(effect.index)
+
+    def _read_due(self, may_send: bool) -> None:
+        now, waiting = timezone.now(), self._waiting.exclude(id__in=self._lookups_out)
+        if not may_send:
+            waiting = waiting.exclude(state=EffectState.PENDING)
+        self.stale, self.due, self.troubled = False, deque(), 0
+        self.next_due = waiting.aggregate(first=Min("due_at"))["first"]
+        if self.next_due is None:
+            return
+        self.troubled = waiting.exclude(error="").count()
+        ripe = waiting.filter(due_at__lte=now).order_by("due_at", "index")[:_DUE_AHEAD]
+        notes = {row[0]: row[1:] for row in ripe.values_list("id", "error", "result")}
+        past = histories(self._step, list(notes))
+        for effect in check_seals(self._key, self._step, load(waiting.filter(id__in=notes))) if notes else ():
+            history, (error, result) = past[effect.id], notes[effect.id]
+            flight = Flight(effect, Operation.SEND, history, effect.state == EffectState.UNKNOWN, error, result)
+            if effect.state == EffectState.SETTLING:
+                flight.operation = Operation.FOLLOW
+            elif flight.in_doubt and not (
+                may_send and history.may_resend(self._action.key_lifetime_s, effect.sent_at, now)
+            ):
+                flight.operation = Operation.LOOK_UP
+            self.due.append(flight)
+
+    def left(self, flight: Flight) -> None:
+        """Lookups leave an effect's row as it is, so only this keeps one from being picked twice."""
+        if flight.operation is not Operation.SEND:
+            self._lookups_out.add(flight.effect.id)
+
+    def came_back(self, flight: Flight) -> None:
+        self._lookups_out.discard(flight.effect.id)
+        self.stale = self.stale or flight.history is not None or flight.effect.state != EffectState.SUCCEEDED

@@ -1,0 +1,88 @@
+"""A connection's rate, concurrency and pauses, shared by every run on every worker through one locked row."""
+
+import json
+import math
+import time
+
+from engine.models import Connection, Installation, Pace
+from engine.store import rows
+
+# A call is claimed no further ahead of its turn than this, so that its send-by time is never at risk.
+_HORIZON_S = 0.1
+_IDENTITY = ("provider", "base_url", "secret_env", "encrypted_secret")
+_HALTED = f"EXISTS (SELECT 1 FROM {Installation._meta.db_table} WHERE halted)"
+_COLUMNS = f"paused_until, next_call_at, lanes, {_HALTED}, rate, concurrency, {', '.join(_IDENTITY)}, options"
+_JOIN = f"JOIN {Connection._meta.db_table} ON id = connection_id"
+
+
+class RateLimiter:
+    """For one transaction. `changed` says that the connection is no longer the one that was checked against the pin."""
+
+    @staticmethod
+    def locking(connection: Connection) -> rows.Statement:
+        return rows.locking(Pace, connection.id, _COLUMNS, _JOIN)
+
+    def __init__(self, connection: Connection, lane: str, locked: rows.Answer) -> None:
+        self._id, self._lane, self._now = connection.id, lane, time.time()
+        if not locked.found and Connection.objects.filter(pk=connection.id).exists():
+            Pace.objects.get_or_create(connection=connection)
+            [locked] = rows.run(self.locking(connection))
+        row = locked.found[0] if locked.found else (0, 0, "{}", False, 0, 1)
+        paused_until, next_call_at, lanes, halted, rate, concurrency, *identity = row
+        self._stored = (paused_until, next_call_at, json.loads(lanes))
+        self._lanes = {name: held for name, held in self._stored[2].items() if held[1] > self._now}
+        self._paused_until: float = paused_until
+        # No turn is ever given out further ahead than this, so a later one means that the clock was set back.
+        self._next_call_at: float = min(next_call_at, self._now + 2 * _HORIZON_S + 1 / rate) if rate else next_call_at
+        self.halted: bool = halted
+        self.rate: float = rate
+        self.concurrency: int = concurrency
+        self.changed = identity[:-1] != [getattr(connection, name) for name in _IDENTITY] or (
+            json.loads(identity[-1]) != connection.options
+        )
+
+    def pause(self, seconds: float) -> None:
+        if seconds:
+            self._paused_until = max(self._paused_until, self._now + seconds)
+
+    def share(self) -> int:
+        """How many calls this run may have in flight: an even share, as far as the others have made room."""
+        others = [held[0] for name, held in self._lanes.items() if name != self._lane]
+        even = self.concurrency / (len(others) + 1)
+        return max(min(math.ceil(even) if all(others) else max(int(even), 1), self.concurrency - sum(others)), 0)
+
+    def is_crowded(self) -> bool:
+        """More runs want a slot than there are slots, so those that have one must take turns."""
+        return len(self._lanes) > self.concurrency
+
+    @property
+    def opens_at(self) -> float:
+        """When the next call may be claimed."""
+        return max(self._paused_until, self._next_call_at - _HORIZON_S if self.rate else 0)
+
+    def is_paused(self) -> bool:
+        return self._paused_until > self._now
+
+    def is_open(self) -> bool:
+        return self.opens_at <= self._now
+
+    def take_turn(self) -> float:
+        """The time before which the call must not leave."""
+        if not self.rate:
+            return 0
+        turn = max(self._next_call_at, self._now)
+        self._next_call_at = turn + 1 / self.rate
+        return turn
+
+    def save(self, slots: int | None, lease_s: float) -> None:
+        """Hold `slots` for a lease; 0 asks the others to make room, and None leaves."""
+        held = self._lanes.get(self._lane)
+        if slots is None:
+            self._lanes.pop(self._lane, None)
+        elif held is None or held[0] != slots or held[1] < self._now + lease_s * 2 / 3:
+            self._lanes[self._lane] = [slots, self._now + lease_s]
+        if (self._paused_until, self._next_call_at, self._lanes) != self._stored:
+            pace = Pace(
+                pk=self._id, paused_until=self._paused_until, next_call_at=self._next_call_at, lanes=self._lanes
+            )
+            rows.run(rows.saving(pace, "paused_until", "next_call_at", "lanes"))

@@ -1,0 +1,126 @@
+"""Writing down what came back from the senders."""
+
+from datetime import timedelta
+
+from engine.actions.protocol import Action, Exceeded, Failed, RateLimited, Settling, Succeeded
+from engine.core.sizes import Size
+from engine.ledger.effects import Meter
+from engine.models import AttemptOutcome, Effect, EffectState
+from engine.sealing.keys import MasterKey
+from engine.store.frozen import FrozenEffect, seal_prefix
+from engine.worker.dispatch import breaker
+from engine.worker.dispatch.retry_policy import History, Kind, after_setback, poll_wait_s
+from engine.worker.dispatch.senders import Flight, Operation
+from engine.workflow.nodes import Retry
+
+LONGEST_SETTLING = timedelta(days=30)
+NEVER_SETTLED = f"It was accepted, but had not settled after {LONGEST_SETTLING.days} days."
+_WHILE_IT_MAY_NOT_RESEND = timedelta(seconds=60)
+
+
+class Results:
+    """For one transaction. Afterwards `pause_s` is how long the provider asked the whole connection to wait."""
+
+    def __init__(self, meter: Meter, key: MasterKey, action: Action, retry: Retry, timeout_s: float) -> None:
+        self._meter, self._key, self._action, self._retry = meter, key, action, retry
+        self._timeout = timedelta(seconds=timeout_s)
+        self.pause_s = 0.0
+
+    def record(self, flight: Flight, *, may_resend_later: bool) -> None:
+        meter, effect, outcome = self._meter, flight.effect, flight.outcome
+        if flight.started_at is None:
+            unsent = EffectState.UNKNOWN if flight.in_doubt else EffectState.PENDING
+            state = unsent if flight.operation is Operation.SEND else effect.state
+            meter.move(effect, state, due_at=meter.now, error=flight.error, result=flight.result)
+        elif isinstance(outcome, Succeeded):
+            meter.move(effect, EffectState.SUCCEEDED, result=outcome.result, booked=_booked(effect, outcome))
+            meter.attempt(effect, AttemptOutcome.SUCCEEDED)
+            self._finished(good=True)
+        elif isinstance(outcome, Settling) or (
+            flight.operation is Operation.FOLLOW and not isinstance(outcome, Failed)
+        ):
+            result = outcome.result if isinstance(outcome, Settling) else flight.result
+            self._settling(effect, result)
+        elif flight.operation is Operation.SEND:
+            self._sent_in_vain(flight)
+        elif flight.operation is Operation.FOLLOW and isinstance(outcome, Failed):
+            self._fail(effect, outcome.cause)
+        else:
+            self._not_found(flight, may_resend_later)
+
+    def _settling(self, effect: FrozenEffect, result: object) -> None:
+        meter = self._meter
+        if effect.sent_at and meter.now - effect.sent_at > LONGEST_SETTLING:
+            meter.move(effect, EffectState.UNKNOWN, error=NEVER_SETTLED, result=result)
+        else:
+            due_at = meter.now + timedelta(seconds=poll_wait_s(effect.sent_at, meter.now))
+            meter.move(effect, EffectState.SETTLING, due_at=due_at, result=result)
+
+    def _sent_in_vain(self, flight: Flight) -> None:
+        meter, effect, outcome = self._meter, flight.effect, flight.outcome
+        if isinstance(outcome, Exceeded):
+            return self._measured(flight, outcome.count)
+        assert outcome is not None and not isinstance(outcome, Succeeded | Settling)
+        history, now = flight.history or History(), meter.now
+        then = after_setback(outcome, history, self._retry, writes=effect.writes, in_doubt=flight.in_doubt, now=now)
+        if not flight.in_doubt:
+            effect.send_by = now  # its sender is back, and no earlier one is unaccounted for
+        due_at = None if then.wait_s is None else now + timedelta(seconds=then.wait_s)
+        meter.move(effect, then.state, due_at=due_at, error=then.error)
+        meter.attempt(effect, then.outcome, then.kind, then.error)
+        if then.state == EffectState.FAILED:
+            self._finished(good=False)
+        if isinstance(outcome, RateLimited) and not outcome.only_this_call:
+            self.pause_s = max(self.pause_s, then.wait_s or 0)
+        return None
+
+    def _measured(self, flight: Flight, count: int) -> None:
+        """It was rolled back. Its true count becomes its demand, which the gate then shows."""
+        meter, effect = self._meter, flight.effect
+        cause = f"It touches {count:,} records, so it was rolled back."
+        if flight.max_count is None or count <= flight.max_count:
+            return self._fail(effect, cause)
+        meter.move(effect, EffectState.PENDING, due_at=meter.now)
+        meter.attempt(effect, AttemptOutcome.FAILED, Kind.MEASURE, cause)
+        effect.units = count
+        Effect.objects.filter(id=effect.id).update(
+            units=count, seal=effect.expected_seal(self._key, seal_prefix(meter.step))
+        )
+        return None
+
+    def _not_found(self, flight: Flight, may_resend_later: bool) -> None:
+        """Not finding it means something only if the lookup began after the last instant at which it could arrive."""
+        meter, effect = self._meter, flight.effect
+        history = flight.history or History()
+        quiet_from = (effect.send_by or meter.now) + self._timeout
+        can_look = type(self._action).look_up is not Action.look_up
+        over = (flight.started_at or 0) >= quiet_from.timestamp()
+        if over and isinstance(flight.outcome, Failed):
+            return self._fail(effect, flight.outcome.cause)
+        if may_resend_later and history.may_resend(self._action.key_lifetime_s, effect.sent_at, meter.now):
+            meter.move(effect, EffectState.UNKNOWN, due_at=meter.now + _WHILE_IT_MAY_NOT_RESEND, error=flight.error)
+        elif not over and (can_look or history.only_crashed):
+            meter.move(effect, EffectState.UNKNOWN, due_at=quiet_from, error=flight.error)
+        else:
+            meter.move(effect, EffectState.UNKNOWN, error=flight.error or "Its worker died while it was being sent.")
+            if not history.only_crashed:
+                self._finished(good=False)
+        return None
+
+    def _fail(self, effect: FrozenEffect, cause: str) -> None:
+        self._meter.move(effect, EffectState.FAILED, error=cause)
+        self._meter.attempt(effect, AttemptOutcome.FAILED, Kind.FAILURE, cause)
+        self._finished(good=False)
+
+    def _finished(self, good: bool) -> None:
+        step = self._meter.step
+        step.recent = breaker.note(step.recent, good)
+
+
+def _booked(effect: FrozenEffect, success: Succeeded) -> Size | None:
+    """The provider's own figures win over the price, higher or lower."""
+    if effect.booked is None and success.count is None and success.booked in (None, (effect.amount, effect.currency)):
+        return None
+    price, money = effect.price, success.booked
+    spend = price.spend if money is None else {money.currency: money.minor} if money.minor > 0 else {}
+    return Size(price.count if success.count is None else success.count, spend)

@@ -1,0 +1,105 @@
+"""Putting a step's pending effects to the gate, and holding the run when they do not fit."""
+
+from collections import Counter
+
+from django.db.models import Q
+from django.utils import timezone
+
+from engine.core.money import format_money
+from engine.core.sizes import Size
+from engine.ledger.effects import skip_pending
+from engine.models import EffectState, HoldKind, Step
+from engine.planning.allowances import Allowance
+from engine.planning.gate import Demand, Excess, gate
+from engine.store.frozen import CHUNK, check_seals, pending_chunks
+from engine.worker.lease import RunLease, Suspend
+
+LEFT_OUT = "An approver left it out."
+
+
+def demand_of(lease: RunLease, step: Step, within: Allowance | None = None) -> Demand:
+    """The writes that are waiting, with every seal checked: all of them, or those that an allowance names."""
+    count, spend, largest = 0, Counter[str](), dict[str, int]()
+    for number, chunk in enumerate(pending_chunks(step, writes=True), 1):
+        for effect in check_seals(lease.key, step, chunk):
+            if within is None or within.covers(effect.index):
+                count += effect.units
+                if effect.amount:
+                    spend[effect.currency] += effect.amount
+                    largest[effect.currency] = max(largest.get(effect.currency, 0), effect.amount)
+        if number % 20 == 0 and lease.is_disturbed():
+            raise Suspend(timezone.now())
+    return Demand(
+        size=Size(count, dict(sorted(spend.items()))),
+        largest=largest,
+        constants=step.constants or {},
+        list_digest=step.list_digest,
+    )
+
+
+def pass_gate(lease: RunLease, step: Step, *, trial: bool = False) -> None:
+    """Returns only if the writes that the pin names fit what is left of it. Those outside it are skipped or wait.
+
+    A measured action's count shows only in a `trial`, which the meter confines to what is left of the allowance.
+    """
+    allowance = lease.pin.allowance(step.node)
+    if allowance.rest == "skip" and allowance.list_digest == step.list_digest:
+        _skip_the_rest(lease, step, allowance)
+    demand = demand_of(lease, step, allowance)
+    excess = gate(demand, allowance, step.used, lease.spend_limit(step))
+    if any(not (trial and entry.measure == "count") for entry in excess):
+        ask_for_what_waits(lease, step, overrun=True)
+    with lease.commit("gate"):
+        step.gated_pin = lease.pin.number
+        step.save(update_fields=["gated_pin"])
+
+
+def ask_for_what_waits(lease: RunLease, step: Step, *, overrun: bool = False) -> None:
+    """Hold for the writes that are still waiting, if there are any."""
+    allowance, demand = lease.pin.allowance(step.node), demand_of(lease, step)
+    if not demand.size:
+        return
+    excess = gate(demand, allowance, step.used, lease.spend_limit(step))
+    after_canary = bool(allowance.items) and allowance.list_digest == step.list_digest
+    if overrun or (excess and not after_canary):
+        lease.hold(HoldKind.OVERRUN, step, _explain(excess, allowance), demand=demand, excess=excess)
+    reason = "The part that was approved has run." if after_canary else "The workflow asks for a person at this step."
+    limits = [entry for entry in excess if entry.measure == "limit"]
+    lease.hold(HoldKind.CHECKPOINT, step, reason, demand=demand, excess=limits)
+
+
+def _explain(excess: tuple[Excess, ...], allowance: Allowance) -> str:
+    sentences = ["Nothing was approved for this step until its size was known."] if not allowance.size else []
+    for measure, name, allowed, needed in excess:
+        if measure == "limit":
+            left = format_money(allowed, name)
+            sentences.append(f"The workflow's own limit leaves {left}, so it can be approved only in part.")
+        elif not allowance.size:
+            continue
+        elif measure == "count":
+            sentences.append(f"It needs {needed:,}, and the approval leaves room for {allowed:,}.")
+        elif measure == "spend":
+            money = format_money(needed, name), format_money(allowed, name)
+            sentences.append("It would move {}, and the approval leaves {}.".format(*money))
+        elif measure == "largest":
+            money = format_money(needed, name), format_money(allowed, name)
+            sentences.append("Its largest amount is {}, and the largest approved is {}.".format(*money))
+        elif measure == "argument":
+            sentences.append(f'Its argument "{name}" is not the one that was approved.')
+        else:
+            sentences.append("Its list has items that the approval did not name.")
+    return " ".join(sentences)
+
+
+def _skip_the_rest(lease: RunLease, step: Step, allowance: Allowance) -> None:
+    if allowance.items is None:
+        return
+    starts = [0, *(last + 1 for _, last in allowance.items)]
+    gaps = [index for start, (first, _) in zip(starts, allowance.items, strict=False) for index in range(start, first)]
+    outside = [Q(index__in=gaps[start : start + CHUNK]) for start in range(0, len(gaps), CHUNK)]
+    for which in [*outside, Q(index__gte=starts[-1])]:
+        effects = step.effects.filter(which, writes=True)
+        while effects.filter(state=EffectState.PENDING).exists():
+            with lease.commit("skip") as run:
+                step.left_out += skip_pending(run, step, effects, LEFT_OUT)
+                step.save(update_fields=["left_out"])

@@ -1,0 +1,1 @@
+"""Running each type of node."""

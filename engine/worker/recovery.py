@@ -1,0 +1,68 @@
+"""What a worker does first on a run whose last worker went silent."""
+
+from engine.ledger.effects import Meter
+from engine.ledger.runs import append_event
+from engine.models import Attempt, AttemptOutcome, Effect, EffectState, HoldKind, RunState, Step, StepState
+from engine.store.frozen import load
+from engine.store.registry import RUNNER_PREFIX
+from engine.worker.dispatch.backlog import histories
+from engine.worker.dispatch.retry_policy import TRIES, Kind
+from engine.worker.lease import RunLease
+
+WORKER_CRASHES = "worker"
+_CRASHES_WITHOUT_PROGRESS = 5
+# A task's process can be found and ended, so `tend_tasks` sees to those.
+_SENDING = Effect.objects.filter(state=EffectState.SENDING).exclude(action__startswith=RUNNER_PREFIX)
+
+
+def recover(lease: RunLease) -> None:
+    """Whatever was `sending` may or may not have left. Writes become doubt; reads are simply due again."""
+    stranded = set(_SENDING.filter(step__in=lease.run.steps.all()).values_list("step_id", flat=True).distinct())
+    for step in lease.steps:
+        if step.id in stranded:
+            _put_in_doubt(lease, step)
+    if lease.lapsed and not stranded and lease.run.state == RunState.RUNNING:
+        _count_crash(lease)
+
+
+def _put_in_doubt(lease: RunLease, step: Step) -> None:
+    effects = load(_SENDING.filter(step=step))
+    past = histories(step, [effect.id for effect in effects])
+    kind = Kind.CRASH if len(effects) == 1 else Kind.SHARED_CRASH
+    with lease.commit("recover") as run:
+        # No budget is touched: a write keeps its reservation, and a read has none.
+        meter = Meter.without_budgets(run, step)
+        for effect in effects:
+            meter.move(effect, EffectState.UNKNOWN if effect.writes else EffectState.PENDING, due_at=meter.now)
+            meter.attempt(effect, AttemptOutcome.CRASHED, kind, "Its worker went silent.")
+        append_event(run, "run.recovered", node=step.node, effects=len(effects))
+        meter.save()
+    if kind == Kind.CRASH and not effects[0].writes and (past[effects[0].id].drawn[kind] + 1) % TRIES[kind] == 0:
+        _hold(lease, step, TRIES[kind])
+
+
+def _count_crash(lease: RunLease) -> None:
+    """A node that kills its worker with no call in flight, by the size of its data say, must stop too."""
+    step = next((step for step in lease.steps if step.state not in (StepState.DONE, StepState.SKIPPED)), None)
+    if step is None or step.tally.get(EffectState.SENDING):  # a task under way counts its own crashes
+        return
+    last_try = step.attempts.exclude(budget=WORKER_CRASHES).order_by("id").values_list("id", flat=True).last()
+    progress = [lease.run.event_count, step.list_length, last_try]
+    with lease.commit("recover"):
+        Attempt.objects.create(
+            step=step,
+            outcome=AttemptOutcome.CRASHED,
+            budget=WORKER_CRASHES,
+            error="Its worker went silent.",
+            data=progress,
+        )
+    crashes = step.attempts.filter(effect=None, budget=WORKER_CRASHES).values_list("data", flat=True)
+    if list(crashes).count(progress) >= _CRASHES_WITHOUT_PROGRESS:
+        _hold(lease, step, _CRASHES_WITHOUT_PROGRESS)
+
+
+def _hold(lease: RunLease, step: Step, crashes: int) -> None:
+    """Held and not failed: the run may only have had the bad luck to share a worker with the cause."""
+    if lease.run.state == RunState.RUNNING and not lease.run.stop:
+        reason = f'A worker has died {crashes} times at the same place in node "{step.node}".'
+        lease.hold(HoldKind.FAILURES, step, reason, details={"failed": crashes, "of": crashes})

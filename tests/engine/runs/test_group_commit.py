@@ -1,0 +1,74 @@
+"""What the dispatcher's transactions ask of the database."""
+
+import itertools
+
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
+
+from engine.ledger.runs import append_event, lock_again, lock_run
+from engine.models import Effect, Run
+from engine.store import bulk, crash_points, rows
+from tests.support.flows import charge, customers, flow
+
+BILLING = flow(charge("{{ctx.rows}}"))
+
+
+def test_statements_that_run_together_each_get_their_answer(engine):
+    run = engine.submit(BILLING, rows=customers(3))
+    run.title = "100% 'quoted'; -- %s"
+    with transaction.atomic():
+        saved, locked, none = rows.run(
+            rows.saving(run, "title"),
+            rows.locking(Run, run.pk, "title"),
+            rows.locking_all(Effect.objects.filter(index=3)),
+        )
+    assert (saved.changed, locked.found, none.found) == (1, [(run.title,)], [])
+
+
+def test_a_change_of_state_looks_effects_up_by_id(engine):
+    engine.submit(BILLING, rows=customers(2000))
+    sql, params = bulk.transition(Effect, ("state",), [(1, "pending", "sending")])
+    on_sqlite = connection.vendor == "sqlite"
+    *_, plan = rows.run(
+        rows.Statement("ANALYZE engine_effect"),
+        rows.Statement(f"EXPLAIN {'QUERY PLAN' if on_sqlite else ''} {sql}", params),
+    )
+    by_id = "SEARCH engine_effect USING INTEGER PRIMARY KEY" if on_sqlite else "Index Scan using engine_effect_pkey"
+    assert by_id in str(plan.found)
+
+
+def test_a_batch_of_calls_costs_a_handful_of_statements(engine):
+    engine.grant(engine.submit(BILLING, rows=customers(300)))
+    with CaptureQueriesContext(connection) as queries:
+        engine.work()
+    sql = [query["sql"] for query in queries]
+    batches = [place for place, text in enumerate(sql) if text.startswith("UPDATE engine_effect")]
+    usual = sorted(after - before for before, after in itertools.pairwise(batches))[len(batches) // 2]
+    assert usual <= (10 if connection.vendor == "sqlite" else 4)
+
+
+def test_an_effect_changed_from_outside_stops_the_run_and_leaves_no_half_of_the_batch(engine, provider, monkeypatch):
+    run = engine.grant(engine.submit(BILLING, rows=customers(200)))
+
+    def meddle(point):
+        if point == "after dispatch":
+            Effect.objects.filter(index=150).update(state="skipped")
+
+    monkeypatch.setattr(crash_points, "on_reach", meddle)
+    engine.work()
+    run.refresh_from_db()
+    assert (run.state, "changed from outside" in run.error) == ("failed", True)
+    assert len(provider.charges) <= 150
+    assert [event.number for event in run.events.order_by("number")] == list(range(1, run.event_count + 1))
+    assert run.tally["succeeded"] == Effect.objects.filter(state="succeeded").count()
+
+
+def test_an_event_that_was_rolled_back_is_never_chained_to(engine):
+    run = engine.submit(BILLING, rows=customers(1))
+    with transaction.atomic():
+        append_event(run, "run.cancel", by="author")
+        transaction.set_rollback(True)
+    with transaction.atomic():
+        rival = lock_run(run.pk)
+        append_event(rival, "run.cancel", by="admin")
+        assert lock_again(run)[0].chain_head == rival.chain_head
