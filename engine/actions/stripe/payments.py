@@ -1,5 +1,6 @@
 """Charges and refunds."""
 
+from functools import cached_property
 from typing import Any
 
 from engine.actions.answers import Stop
@@ -21,6 +22,11 @@ _REFUND_REASONS = ("duplicate", "fraudulent", "requested_by_customer")
 
 def _needs_default_method(args: Arguments) -> bool:
     return bool(optional_text(args, "customer")) and not optional_text(args, "payment_method")
+
+
+def _customer(fields: Arguments) -> str:
+    customer = fields.get("customer")
+    return customer.strip() if isinstance(customer, str) else ""
 
 
 class Charge(StripeWrite):
@@ -48,7 +54,7 @@ class Charge(StripeWrite):
             found.append("The charge names neither a customer nor a payment method, so Stripe itself would refuse it.")
         return found
 
-    def prepare(self, stripe: Stripe, params: Json, money: Money) -> Json:
+    def prepare(self, stripe: Stripe, params: Json, money: Money, args: Arguments) -> Json:
         added: Json = {"currency": money.currency.lower(), "confirm": True, "off_session": True}
         if _needs_default_method(params):
             customer = stripe.read("customers", params["customer"])
@@ -84,7 +90,9 @@ class Charge(StripeWrite):
         money = Money(result["amount_cents"], result["currency"]) if "amount_cents" in result else call.money
         if money is None:
             return None
-        return Refund.id, {"payment_intent": result["id"], "amount_cents": money.minor, "currency": money.currency}
+        refund = {"payment_intent": result["id"], "amount_cents": money.minor, "currency": money.currency}
+        customer = _customer(result) or _customer(call.args)
+        return Refund.id, refund | ({"customer": customer} if customer else {})
 
 
 class Refund(StripeWrite):
@@ -101,6 +109,7 @@ class Refund(StripeWrite):
         | {
             "payment_intent": {"type": "string", "description": "The payment to refund."},
             "charge": {"type": "string", "description": "In place of payment_intent: a charge's id."},
+            "customer": {"type": "string", "description": "Whose payment it is."},
             "reason": {"enum": list(_REFUND_REASONS)},
         },
     }
@@ -108,8 +117,16 @@ class Refund(StripeWrite):
     failed = frozenset({"failed", "canceled"})
     may_bounce = True  # the customer's bank can send it back, for up to 30 days
 
+    @cached_property
+    def _known(self) -> frozenset[str]:
+        """Without `customer`, which moves no money: a row's "Customer" is then no misspelling of it."""
+        return frozenset(self.schema["properties"]) - {"customer"}
+
     def requests(self, args: Arguments) -> int:
         return 2
+
+    def recipient(self, args: Arguments) -> str:
+        return _customer(args) or super().recipient(args)
 
     def check(self, args: Arguments) -> None:
         super().check(args)
@@ -119,16 +136,20 @@ class Refund(StripeWrite):
             raise BadArgument("reason", f"Stripe takes only {', '.join(_REFUND_REASONS)}; put other words in metadata")
 
     def warnings(self, args: Arguments, money: Money | None) -> list[str]:
-        found = super().warnings(args, money)
+        found = super().warnings(dict.fromkeys(name for name in args if name != "customer"), money)
         if args.get("reason") == "fraudulent":
             found.append('The reason "fraudulent" puts the card and the e-mail address on Stripe\'s block lists.')
         return found
 
-    def prepare(self, stripe: Stripe, params: Json, money: Money) -> Json:
-        """A refund is in the payment's currency, whatever currency it was approved in."""
+    def prepare(self, stripe: Stripe, params: Json, money: Money, args: Arguments) -> Json:
+        """A refund goes to the payment's customer in the payment's currency, whatever was approved."""
         owner = "payment_intent" if "payment_intent" in params else "charge"
-        currency = str(stripe.read(f"{owner}s", params[owner]).get("currency")).upper()
+        paid, name = stripe.read(f"{owner}s", params[owner]), printable(params[owner], 100)
+        currency, customer = str(paid.get("currency")).upper(), _customer(args)
+        if customer.startswith("cus_") and paid.get("customer", customer) != customer:
+            cause = f"The payment {name} is not one of the customer {printable(customer, 100)}."
+            raise Stop(Failed(cause, code="customer_mismatch", refused=True))
         if currency != money.currency:
-            payment = f"The payment {printable(params[owner], 100)} is in {printable(currency, 10)}"
+            payment = f"The payment {name} is in {printable(currency, 10)}"
             raise Stop(Failed(f"{payment}, but the refund is in {money.currency}."))
         return {}

@@ -99,7 +99,7 @@ class StripeWrite(Action):
         return params
 
     @abstractmethod
-    def prepare(self, stripe: Stripe, params: Json, money: Money) -> Json:
+    def prepare(self, stripe: Stripe, params: Json, money: Money, args: Arguments) -> Json:
         """Parameters to add, reading from Stripe if need be. A `Stop` from here is never conclusive."""
 
     def conclude(self, stripe: Stripe, call: Call, made: Json) -> Json:
@@ -114,7 +114,7 @@ class StripeWrite(Action):
             self.check(call.args)
             params: Json = self._params(call.args) | {"amount": to_stripe(call.money)}
             params["metadata"][EFFECT_KEY] = call.key
-            made = stripe.write(self.kind, params | self.prepare(stripe, params, call.money), call.key)
+            made = stripe.write(self.kind, params | self.prepare(stripe, params, call.money, call.args), call.key)
             made = self.conclude(stripe, call, made)
         except BadArgument as error:
             return Failed(str(error))

@@ -343,6 +343,15 @@ def test_a_processing_charge_is_not_yet_a_success(stripe, provider):
     assert isinstance(CHARGE.send(stripe, charge()), Settling)
 
 
+def test_a_refunds_recipient_is_the_payments_customer(stripe, provider):
+    _, args = CHARGE.undo(charge(), CHARGE.send(stripe, charge()).result)
+    assert (REFUND.recipient(args), REFUND.warnings(args, None)) == ("cus_1", [])
+    outcome = REFUND.send(stripe, call_of(REFUND, "undo-1", **args | {"customer": "cus_2"}))
+    assert (outcome.code, provider.refunds) == ("customer_mismatch", [])
+    row = call_of(REFUND, "undo-2", **args | {"customer": "A name", "Customer": 7})
+    assert isinstance(REFUND.send(stripe, row), Succeeded)
+
+
 def test_a_refund_in_another_currency_than_its_payment_is_not_sent(stripe, provider):
     provider.add_payment("pi_old", 5000, "kwd")
     outcome = REFUND.send(stripe, call_of(REFUND, payment_intent="pi_old", amount_cents=5000))
