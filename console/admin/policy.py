@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from console.admin.base import Audited
-from console.admin.forms import RowForm, code_box, group_choices, problems_shown
+from console.admin.forms import RowForm, code_box, group_choices
 from console.admin.panel import site
 from console.admin.trial import Trial, try_rule
 from console.models.accounts import User
@@ -18,7 +18,6 @@ from engine import api
 from engine.core.limits import SIGNED_INTEGER
 from engine.core.money import currency_code, major_text, parse_amount
 from engine.models import Budget, Connection, PolicyRule
-from engine.planning.policy import check_rule
 
 
 class RuleForm(RowForm):
@@ -28,12 +27,6 @@ class RuleForm(RowForm):
         required=False, choices=lambda: group_choices("Any approver"), help_text="The group that they must be in."
     )
     trial: Trial | None = None
-
-    def clean_when(self) -> str:
-        when: str = self.cleaned_data["when"]
-        with problems_shown(self, "when"):
-            check_rule(when)
-        return when
 
     def is_valid(self) -> bool:
         """A trial shows the form again with its findings, and saves nothing."""
@@ -54,6 +47,9 @@ class Rules(Audited):
     ]
     list_display = ["name", "when", "decision", "quorum", "group", "enabled"]
     change_form_template = "admin/rule_form.html"
+
+    def more_about(self, request: HttpRequest, row: PolicyRule) -> dict[str, Any]:
+        return {"saved_trial": try_rule(row, replacing=row.name)} if request.method == "GET" else {}
 
 
 class BudgetForm(RowForm):

@@ -1,46 +1,65 @@
-"""What a rule would have done to past runs, had it been saved before them."""
+"""Explain a rule: what it matches, in words, and which of the last runs it would have matched."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from console.approvals.wording import estimate_text
 from engine import api
-from engine.models import PolicyRule, Run
+from engine.core.errors import Invalid
+from engine.models import Installation, PolicyRule, Run
 from engine.planning.plan import Plan
-from engine.planning.policy import Rule, Verdict, evaluate, facts_of
+from engine.planning.policy import Verdict, evaluate, facts_of, match_rules
+from engine.planning.rule_words import rule_words
 
 RUNS_TRIED = 200
 
 
 @dataclass(frozen=True)
-class Difference:
+class TriedRun:
+    """A run that the rule matches, or whose verdict it changes."""
+
     run: Run
     size: str
+    matches: bool
+    note: str
     now: str
     then: str
 
 
 @dataclass(frozen=True)
 class Trial:
-    tried: int
-    differences: list[Difference]
+    words: str = ""
+    problems: list[str] = field(default_factory=list)  # why it could not be saved and switched on today
+    tried: int = 0
+    runs: list[TriedRun] = field(default_factory=list)
+
+    @property
+    def matched(self) -> list[TriedRun]:
+        return [each for each in self.runs if each.matches]
+
+    @property
+    def differences(self) -> list[TriedRun]:
+        return [each for each in self.runs if each.now != each.then]
 
 
 def try_rule(draft: PolicyRule, *, replacing: str) -> Trial:
-    """Sets today's rules beside the same rules with `draft` in place of the one named `replacing`."""
-    current = api.rules()
-    proposed = [rule for rule in current if rule.name != replacing]
-    if draft.enabled:
-        proposed.append(Rule(draft.name, draft.when, draft.decision, draft.quorum, draft.group, draft.proof))
-    runs = list(Run.objects.order_by("-created_at")[:RUNS_TRIED])
-    differences = []
+    """Set today's rules beside the same rules with `draft` in place of the one named `replacing`."""
+    try:
+        draft.check_binds()
+    except Invalid as error:
+        return Trial(problems=[problem.cause for problem in error.problems])
+    current, rates = api.rules(), Installation.exchange_rates()
+    others = [rule for rule in current if rule.name != replacing]
+    proposed = [*others, draft.rule] if draft.enabled else others
+    runs, found = list(Run.objects.order_by("-created_at")[:RUNS_TRIED]), []
     for run in runs:
         stored = run.stored("plan")
         facts = facts_of(Plan.from_json(stored), submitter=run.submitter, workflow=run.saved_name)
-        now, then = evaluate(facts, current), evaluate(facts, proposed)
-        if _demand(now) != _demand(then):
+        answer, note = match_rules(facts, [*others, draft.rule], rates)[draft.rule]
+        now, then = (_demand(evaluate(facts, rules, rates)) for rules in (current, proposed))
+        if answer == "yes" or now != then:
             size = estimate_text(stored["count"], stored["spend"])
-            differences.append(Difference(run, size, _demand(now), _demand(then)))
-    return Trial(len(runs), differences)
+            found.append(TriedRun(run, size, answer == "yes", note, now, then))
+    return Trial(rule_words(draft.when, rates.base_currency), tried=len(runs), runs=found)
 
 
 def _demand(verdict: Verdict) -> str:

@@ -17,6 +17,7 @@ from engine.core.data import Json
 from engine.core.errors import Conflict, Invalid, PlanpinError, Problem
 from engine.core.values import check_value
 from engine.models import Connection
+from engine.planning.unpriced import MOVES_MONEY
 
 _SLOWEST_RATE = 0.001  # Near 0, the next call's time would lie beyond the calendar.
 
@@ -112,8 +113,10 @@ def _wrong_with_options(provider: Provider, options: object) -> str:
         return "Options are a JSON object."
     if problems := check_value(options, "options"):
         return problems[0].cause
+    if not isinstance(options.get(MOVES_MONEY, True), bool):
+        return f"{MOVES_MONEY}: it must be true or false"
     try:
-        provider.check_options(options)
+        provider.check_options({name: value for name, value in options.items() if name != MOVES_MONEY})
     except BadArgument as error:
         return str(error)
     return ""

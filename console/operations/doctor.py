@@ -19,8 +19,8 @@ from console.config.startup import migrations_pending, sqlite_file_is_missing
 from console.models.accounts import User
 from console.operations import state
 from engine import api
-from engine.core.errors import PlanpinError
-from engine.models import Connection, Runner, SigningKey
+from engine.core.errors import Invalid, PlanpinError
+from engine.models import Connection, PolicyRule, Runner, SigningKey
 
 LOW_DISK_BYTES = 1024**3
 
@@ -37,7 +37,7 @@ def examine() -> Iterator[tuple[str, Finding]]:
     checks = {"Disk": check_disk, "Broker": check_broker, "Mail": check_mail, "Address": check_address}
     if database.level == "ok":
         checks |= {"Keys": check_keys, "Secrets": check_secrets, "Workers": check_workers, "People": check_people}
-        checks["Runners"] = check_runners
+        checks |= {"Runners": check_runners, "Rules": check_rules}
     for subject, check in checks.items():
         yield subject, check()
 
@@ -171,3 +171,15 @@ def check_runners() -> Finding:
         mend = "Check that each one's command changes user or starts a container."
         return Finding("note", f"{text} These are trusted, and start unconfined: {', '.join(trusted)}.", mend)
     return Finding("ok", text)
+
+
+def check_rules() -> Finding:
+    faults = []
+    for rule in PolicyRule.objects.filter(enabled=True):
+        try:
+            rule.check_binds()
+        except Invalid as error:
+            faults.append(f'The rule "{rule.name}": {" ".join(problem.cause for problem in error.problems)}')
+    if faults:
+        return Finding("fault", " ".join(faults), "Correct or switch off each one. Until then it applies as written.")
+    return Finding("ok", "Every rule can bind.")

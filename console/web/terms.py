@@ -1,6 +1,7 @@
 """The part of a request's form in which an approver narrows it, read into `Terms`."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from django.http import QueryDict
@@ -163,7 +164,11 @@ class TermsForm:
             size = Size(node.count.value or 0, node.spend.value or {})
             self._add_list(step, name, node.noun, size, self._proposal.parts.get(node.id), asks=node.asks)
             return
+        if node.unpriced:  # no ceiling bounds it: people are asked once its list is known
+            return
         ceiling = self._proposal.ceilings.get(node.id, Ceiling())
+        with suppress(ValueError):
+            currency = currency_code(node.known.get("currency"))
         priced = node.spend.value if node.spend.value is not None else node.each
         codes = list(priced if priced is not None else ceiling.spend or [currency])
         limit = OpenLimit(step, name, node.noun, dict.fromkeys(codes, ""), node=node)

@@ -1,10 +1,11 @@
 """The provider `http`: the actions behind `http` nodes."""
 
+from urllib.parse import parse_qs
+
 from engine.actions.addresses import check_path, join_path, parse_base, parse_url
 from engine.actions.answers import Stop, describe, says_it_failed
 from engine.actions.arguments import optional_object, optional_text, refuse_others, whole_number
 from engine.actions.paging import Paging, read_pages
-from engine.actions.pricing import uncounted_amounts
 from engine.actions.protocol import (
     Action,
     ActionClass,
@@ -19,7 +20,7 @@ from engine.actions.protocol import (
 )
 from engine.actions.requests import Request, accepted_body, check_header_name, encode_headers, perform, with_query
 from engine.core.data import Json, dumps
-from engine.core.sizes import Money
+from engine.core.money_fields import money_fields
 from engine.workflow.keys import METHODS
 
 _READS = ("GET", "HEAD")
@@ -69,8 +70,9 @@ class HttpAction(Action):
     def recipient(self, args: Arguments) -> str:
         return f"{self.method} {optional_text(args, 'url') or optional_text(args, 'path') or '/'}"
 
-    def warnings(self, args: Arguments, money: Money | None) -> list[str]:
-        return uncounted_amounts(args) if self.writes else []
+    def unpriced_money(self, args: Arguments) -> list[str]:
+        queries = [str(args[name]).partition("?")[2] for name in ("path", "url") if name in args]
+        return money_fields([args, *(parse_qs(query) for query in queries if query)])
 
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         try:

@@ -9,17 +9,17 @@ from pydantic import Field, field_validator
 from engine.actions.protocol import Arguments, BadArgument
 from engine.actions.strict import Strict
 from engine.core import limits
-from engine.core.data import printable
+from engine.core.data import Json
 from engine.core.money import currency_code, parse_amount, parse_minor
+from engine.core.money_fields import is_named_like_money
 from engine.core.sizes import Money
 from engine.core.values import plain_name, shown
-from engine.workflow.unknown import Partial
 
 Unit = Literal["minor", "major"]
 
 _MINOR_NAMES = ("amountcents", "amountincents", "chargecents", "costcents", "spendcents", "totalcents")
 _CURRENCY_NAMES = ("currency", "currencycode")
-_MAY_BE_MONEY = re.compile(r"(?!min(?!or)|max|expected).*(?:amount|cents|price)")
+_SUMS = re.compile("total|cost", re.IGNORECASE)
 
 
 def unit_of(name: str) -> Unit | None:
@@ -32,18 +32,18 @@ def names_a_currency(name: str) -> bool:
     return plain_name(name) in _CURRENCY_NAMES
 
 
-def uncounted_amounts(unpriced: Any) -> list[str]:
-    """Warnings for a write with no price, so that its plan's "no money" is not taken on trust."""
-    names = dict.fromkeys(name for name in _names(unpriced) if _MAY_BE_MONEY.fullmatch(plain_name(name)))
-    return [f'"{printable(name, 60)}" may be money, and is not counted: the action has no price.' for name in names]
+def declared_money(properties: Json) -> list[str]:
+    """The paths of the arguments in a JSON Schema that may hold money. A schema's total or cost is taken for it too."""
+    return [path for path in _leaves(properties, "") if is_named_like_money(path) or _SUMS.search(path)]
 
 
-def _names(value: Any) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        yield from value
-        value = list((value.known if isinstance(value, Partial) else value).values())
-    for child in value if isinstance(value, list) else ():
-        yield from _names(child)
+def _leaves(properties: Json, prefix: str) -> Iterator[str]:
+    for name, schema in properties.items():
+        path = prefix + name
+        while isinstance(schema, dict) and "items" in schema:
+            schema, path = schema["items"], f"{path}.*"
+        inner = schema.get("properties") if isinstance(schema, dict) else None
+        yield from _leaves(inner, f"{path}.") if inner else [path]
 
 
 def read_money(amount: Any, unit: Unit, currency: Any, name: str) -> Money:

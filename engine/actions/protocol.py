@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from engine.core.data import Json
+from engine.core.money_fields import money_fields
 from engine.core.sizes import Money
 
 Arguments = Mapping[str, Any]
@@ -185,6 +186,10 @@ class Action(ABC):
     def price(self, args: Arguments, currency: str) -> Money | None:
         """The money that one call moves. `currency` is the workflow's default."""
         return None
+
+    def unpriced_money(self, args: Arguments) -> list[str]:
+        """Name the fields of a write with no price that may hold money. If there are any, its spend is unknown."""
+        return money_fields(args)
 
     def recipient(self, args: Arguments) -> str:
         """Whom or what the call is about, in a few words for the approver."""

@@ -65,6 +65,9 @@ class Rates:
         return cls(base, dict(sorted(read.items())))
 
 
+NO_RATES = Rates()
+
+
 def _rate_text(rate: Any, code: str) -> str:
     text = format(Decimal(repr(rate)), "f") if isinstance(rate, float) else str(rate).strip()
     if not _RATE.fullmatch(text) or not Fraction(text):

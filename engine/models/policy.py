@@ -1,13 +1,18 @@
-"""Who must agree to what."""
+"""Policy rules and standing approvals."""
 
 import uuid
+from typing import Any
 
 from django.core.validators import MinValueValidator
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from engine.models.fields import JsonText
+from engine.models.fields import JsonText, as_field_errors
+from engine.models.installation import Installation
+from engine.planning.policy import Rule
+from engine.planning.rule_checks import Names, check_rule
+from engine.signals import names_wanted
 
 
 class PolicyRule(models.Model):
@@ -35,6 +40,22 @@ class PolicyRule(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.name, self.when, self.decision, self.quorum, self.group, self.proof)
+
+    def clean(self) -> None:
+        """A rule that is switched off is kept as it is, and is checked when it is switched on."""
+        if self.enabled and self.when and self.decision in self.Decision.values:
+            with as_field_errors():
+                self.check_binds()
+
+    def check_binds(self) -> None:
+        """Raise `Invalid` if the rule can never bind here, or if it misleads."""
+        answers: list[tuple[Any, Any]] = names_wanted.send(PolicyRule)
+        names = {kind: each for _, answer in answers for kind, each in answer.items()}
+        check_rule(self.rule, Names(**names), Installation.exchange_rates())
 
 
 class StandingApproval(models.Model):

@@ -32,6 +32,7 @@ class Allowance:
     list_digest: str | None = None  # the frozen list that they saw, if there was one
     items: Ranges | None = None  # None: any item
     rest: Rest = "skip"  # what becomes of the items outside `items`
+    unpriced: bool = False  # its items may move money that `size` does not count
 
     def covers(self, index: int) -> bool:
         if self.items is None:
@@ -46,6 +47,7 @@ class Allowance:
             "list": self.list_digest,
             "items": None if self.items is None else [list(span) for span in self.items],
             "rest": self.rest,
+            **({"unpriced": True} if self.unpriced else {}),
         }
 
     @classmethod
@@ -57,6 +59,7 @@ class Allowance:
             list_digest=stated["list"],
             items=None if stated["items"] is None else tuple((first, last) for first, last in stated["items"]),
             rest=stated["rest"],
+            unpriced=stated.get("unpriced", False),
         )
 
 

@@ -13,6 +13,7 @@ from engine.core.values import at_node, check_size, in_node, item_place, shown
 from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.items import item_problem, items, list_for
 from engine.planning.plan import UNKNOWN, Estimate, NodePlan
+from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.planning.warnings import Cautions, ambiguous_amounts, column_slips
 from engine.workflow.nodes import CallNode
 from engine.workflow.paths import is_item, paths_in
@@ -21,6 +22,7 @@ from engine.workflow.unknown import NOTHING_KNOWN, NotKnown, Partial
 
 T = TypeVar("T")
 _PROBLEMS_NAMED = 200
+_FIELDS_NAMED = 5
 
 
 def has_price(action: Action, currency: str) -> bool:
@@ -68,7 +70,8 @@ class _Tally:
 
 
 class CallEstimate:
-    def __init__(self, node: CallNode, action: Action, scope: Scope, currency: str) -> None:
+    def __init__(self, node: CallNode, action: Action, scope: Scope, currency: str, options: Json) -> None:
+        """`options` are those of the node's connection."""
         self.node = node
         self.action = action
         self.scope = scope
@@ -78,6 +81,8 @@ class CallEstimate:
         self._cautions = Cautions(node, action)
         self._binder = ArgumentBinder(action, scope, fan_out=node.for_each is not None)
         self._problems: list[Problem] = []
+        self._may_move_money = may_move_money(action, options)
+        self._unpriced: list[str] = []
 
     def plan(self, blank: NodePlan) -> NodePlan:
         """`blank` with all that depends on the node's list. Raises `Invalid` with every row that is wrong."""
@@ -103,8 +108,9 @@ class CallEstimate:
         return replace(
             blank,
             count=count,
-            spend=spend,
-            each=tally.each() if tally.units in (tally.items, None) else None,
+            spend=UNKNOWN if self._unpriced else spend,
+            unpriced=tuple(self._unpriced[:_FIELDS_NAMED]),
+            each=tally.each() if tally.units in (tally.items, None) and not self._unpriced else None,
             largest=tally.largest(),
             known=self._known_arguments() if tally.items else {},
             frozen=frozen,
@@ -143,6 +149,7 @@ class CallEstimate:
                 self._problems.append(item)
             else:
                 self._tally.add(item.units, item.money)
+                self._look_for_money(item.args, item.money)
                 self._cautions.see(item.args, item.money, item.once_key)
         return True
 
@@ -166,10 +173,16 @@ class CallEstimate:
             self.action.check(args)
         try:
             money = self.action.price(args, self.currency)
+            self._look_for_money(args, money)
+            self._look_for_money(self.node.args, money)  # the names that are written around what is not known yet
         except NotKnown:
             self._tally.priced = False
         self._tally.add(_known(lambda: self.action.count(args)), money)
         self._cautions.see(args, money)
+
+    def _look_for_money(self, args: Any, money: Money | None) -> None:
+        if self._may_move_money and not self._unpriced:
+            self._unpriced = unpriced_fields(self.action, args, money)
 
     def _partial_arguments(self) -> Callable[[Any], Arguments]:
         args = self.node.args

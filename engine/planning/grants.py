@@ -68,11 +68,15 @@ def select(node: str, waiting: Iterable[Priced], part: Part) -> Selection | None
 def planned_allowance(node: NodePlan, ceiling: Ceiling | None = None) -> Allowance:
     """The plan's own figures, lowered or completed by a ceiling. What stays unknown is allowed nothing."""
     nothing = Allowance(items=(), rest="ask") if node.asks else Allowance()
-    size = _bounded(node, ceiling or Ceiling())
+    ceiling = ceiling or Ceiling()
+    if node.unpriced:  # no figure bounds its money, so only a list that people have seen can be allowed
+        size = Size(node.count.value or 0) if node.frozen and ceiling == Ceiling() else None
+    else:
+        size = _bounded(node, ceiling)
     if size is None:
         return nothing
     known = {name: data_digest(value) for name, value in node.known.items()}
-    return replace(nothing, size=size, largest=node.largest, known=known)
+    return replace(nothing, size=size, largest=node.largest, known=known, unpriced=bool(node.unpriced))
 
 
 def _bounded(node: NodePlan, ceiling: Ceiling) -> Size | None:

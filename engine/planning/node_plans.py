@@ -14,11 +14,12 @@ from engine.core.sizes import Spend
 from engine.core.values import in_node
 from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.autonomy import agent_bounds, model_calls, model_cost
-from engine.planning.calls import CallEstimate, class_of
+from engine.planning.calls import CallEstimate, class_of, has_price
 from engine.planning.input_checks import absent_fields
 from engine.planning.partial_eval import PartialEval
 from engine.planning.plan import UNKNOWN, Estimate, NodePlan
 from engine.planning.systems import Systems, action_of, tools_of
+from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.workflow.nodes import AgentNode, CallNode, JudgedNode, ModelNode, Node, TaskNode, WaitNode, Workflow
 from engine.workflow.paths import split
 from engine.workflow.templates import Scope, render
@@ -54,6 +55,12 @@ class NodePlanner:
         if not planned.may_run:
             return planned
         self.systems.check_class(node, planned.action_class)
+        if planned.unpriced:
+            self._warn(
+                node,
+                f"It may move money that has no price ({', '.join(planned.unpriced)}), so its spend is unknown. "
+                "An admin can give it an action with a price, or set moves_money to false on its connection.",
+            )
         if hangs_on := self.sight.hangs_on[node.id][-_CONDITIONS_NAMED:]:
             if planned.writes:
                 whose = " and ".join("its own" if each == node.id else f'that of "{each}"' for each in hangs_on)
@@ -73,7 +80,7 @@ class NodePlanner:
         except Invalid as error:
             problems += error.problems
         planned = _blank(node, action.id, class_of(node, action), action.noun, {action.id: connection})
-        estimate = CallEstimate(node, action, scope, self.workflow.currency)
+        estimate = CallEstimate(node, action, scope, self.workflow.currency, self.systems.options(connection))
         try:
             planned = estimate.plan(planned) if runs else planned
         except Invalid as error:
@@ -100,6 +107,8 @@ class NodePlanner:
             strictest = ActionClass.strictest(*(tool.action_class for tool in tools))
             planned = _blank(node, Chat.id, strictest, ("write", "writes"), uses)
             count, spend = agent_bounds(node, tools, self.workflow.currency)
+            if runs and count.value and (unpriced := self._unpriced_tools(tools, uses)):
+                planned, spend = replace(planned, unpriced=unpriced), UNKNOWN
         else:
             planned = _blank(node, Chat.id, ActionClass.READ, ("answer", "answers"), uses)
         if not runs:
@@ -111,11 +120,19 @@ class NodePlanner:
         if not calls:
             return replace(planned, count=count, spend=spend)
         self.systems.reach(uses[Chat.id])
-        facts = self.systems.facts(uses[Chat.id])
-        cost = model_cost(calls, facts.options or {}) if facts else UNKNOWN
+        cost = model_cost(calls, self.systems.options(uses[Chat.id]))
         if cost.value is None:
             self._warn(node, "The model's own cost is unknown, since no price is known for it. Its calls are bounded.")
         return replace(planned, count=count, spend=spend, model_calls=sum(calls.values()), model_cost=cost)
+
+    def _unpriced_tools(self, tools: list[Action], uses: Json) -> tuple[str, ...]:
+        """The money that tools declare and have no price for. What only a call shows is caught at the gate."""
+        return tuple(
+            f"{name} of {tool.id}"
+            for tool in tools
+            if may_move_money(tool, self.systems.options(uses[tool.id])) and not has_price(tool, self.workflow.currency)
+            for name in unpriced_fields(tool, {})[:1]
+        )
 
     def _check_texts(self, node: JudgedNode) -> None:
         texts = {"input_from": node.input_from}

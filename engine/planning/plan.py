@@ -59,6 +59,7 @@ class NodePlan:
     model_calls: int | None = None  # the most that it may make, its judge's too
     model_cost: Estimate[Spend] | None = None
     over_bound: bool = False  # its known list is longer than `bound`
+    unpriced: tuple[str, ...] = ()  # fields that are named like money and have no price, so that its spend is unknown
 
     @property
     def writes(self) -> bool:
@@ -69,7 +70,10 @@ class NodePlan:
         return self.count.value != 0 or bool(self.model_calls)
 
     def to_json(self) -> Json:
-        return {"class" if name == "action_class" else name: value for name, value in _fields(self).items()}
+        stated = {"class" if name == "action_class" else name: value for name, value in _fields(self).items()}
+        if not self.unpriced:  # so that a stored plan reads back to the JSON that its pin binds
+            del stated["unpriced"]
+        return stated
 
     @classmethod
     def from_json(cls, node: Json) -> Self:

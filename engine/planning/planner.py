@@ -11,6 +11,7 @@ from engine.core import limits
 from engine.core.data import Json
 from engine.core.errors import Invalid, Problem
 from engine.core.money import format_money
+from engine.core.rates import NO_RATES, Rates
 from engine.core.sizes import add_spend
 from engine.planning.input_checks import check_inputs
 from engine.planning.node_plans import NodePlanner
@@ -37,7 +38,8 @@ def make_plan(
     *,
     submitter: str = "",
     name: str = "",
-    rules: Iterable[Rule] = (),
+    rules: Collection[Rule] = (),
+    rates: Rates = NO_RATES,
     connections: Mapping[str, ConnectionFacts] | None = None,
     runners: Mapping[str, ActionClass] | None = None,
     outputs: Mapping[str, Any] | None = None,
@@ -74,7 +76,7 @@ def make_plan(
         forbidden=tuple(dict.fromkeys(systems.forbidden)),
     )
     _refuse_unsignable(plan)
-    verdict = evaluate(facts_of(plan, submitter=submitter, workflow=name), rules)
+    verdict = evaluate(facts_of(plan, submitter=submitter, workflow=name), rules, rates)
     sentences = [*warnings, *_over_ceiling(plan), *planner.warnings, *doubts, *workflow.warnings]
     sentences += _absent_modules(workflow, catalog)
     plan = replace(plan, decision=verdict.decision, reasons=verdict.reasons, warnings=tuple(dict.fromkeys(sentences)))

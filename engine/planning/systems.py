@@ -115,6 +115,10 @@ class Systems:
     def facts(self, name: str) -> ConnectionFacts | None:
         return (self._connections or {}).get(name)
 
+    def options(self, name: str) -> Json:
+        facts = self.facts(name)
+        return (facts and facts.options) or {}
+
     def runner_class(self, node: TaskNode) -> ActionClass:
         if self._runners is None:
             return ActionClass.IRREVERSIBLE

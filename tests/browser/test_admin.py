@@ -28,7 +28,7 @@ def test_a_rule_is_corrected_tried_and_saved(run, open_page, check_page):
     page.goto("/admin/policyrule/add/")
     page.get_by_label("Name").fill("Large runs")
     page.get_by_label("Quorum").fill("2")
-    for when, answer in (("spned.USD > 10000", "Nothing was saved"), ("spend.USD > 10000", "on 1 of the last 1 run")):
+    for when, answer in (("spned.USD > 10000", "Nothing was saved"), ("spend.USD > 10000", "is over $100.00")):
         page.get_by_label("When").fill(when)
         page.get_by_role("button", name="Try it on past runs").click()
         page.get_by_text(answer).wait_for()

@@ -11,7 +11,7 @@ from engine.actions.arguments import in_few_words, refuse_others
 from engine.actions.custom.definition import read_definition
 from engine.actions.custom.placeholders import EFFECT_KEY, fill, fill_path, names_in
 from engine.actions.paging import Paging, read_pages
-from engine.actions.pricing import uncounted_amounts
+from engine.actions.pricing import declared_money
 from engine.actions.protocol import (
     Action,
     Arguments,
@@ -69,8 +69,9 @@ class CustomHttpAction(Action):
     def recipient(self, args: Arguments) -> str:
         return in_few_words(args.get(self._spec.recipient)) if self._spec.recipient else ""
 
-    def warnings(self, args: Arguments, money: Money | None) -> list[str]:
-        return uncounted_amounts(args) if self.writes and not self._spec.price else []
+    def unpriced_money(self, args: Arguments) -> list[str]:
+        """A declared amount counts even where a call leaves it out: to some services that means all of it."""
+        return declared_money(self._spec.declared) or super().unpriced_money({"fixed": self._spec.fixed, "given": args})
 
     def _values(self, call: Call) -> Json:
         """The arguments. The service is told the currency that was priced, so that its own default cannot differ."""

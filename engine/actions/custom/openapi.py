@@ -4,17 +4,16 @@ A draft claims nothing that the document cannot show: a write is irreversible an
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from engine.actions.custom.definition import ACTION_ID, read_definition
 from engine.actions.custom.openapi_schemas import Flattener, Undraftable, listed, resolve
+from engine.actions.pricing import declared_money, names_a_currency
 from engine.core.data import Json
 from engine.core.errors import Invalid
 
 _METHODS = ("get", "post", "put", "patch", "delete")
-_MONEY = re.compile(r"amount|cents|price|total|cost", re.IGNORECASE)
 _MINOR_UNITS = re.compile(r"(?:cents|minor|minor_?units)$", re.IGNORECASE)
 _FACTOR = re.compile(r"quantity|qty|unit_?(?:price|amount|cost)|percent|(?:^|_)(?:per|each)_", re.IGNORECASE)
 _PAGING = re.compile(r"page|cursor|offset|after|next", re.IGNORECASE)
@@ -118,17 +117,11 @@ def _body(document: Json, operation: Json, flattener: Flattener) -> tuple[str, J
 
 def _price(properties: Json, required: list[str], review: list[str]) -> Json | None:
     """Priced only where the names leave no doubt of the unit and the currency, and that the amount is the whole."""
-    amounts = [name for name in _leaves(properties, "") if _MONEY.search(name)]
+    amounts = [name for name in declared_money(properties) if not names_a_currency(name.rpartition(".")[2])]
     multiplied = any(_FACTOR.search(name) or schema.get("type") == "array" for name, schema in properties.items())
     whole = len(amounts) == 1 and amounts[0] in required and not multiplied
     if whole and _MINOR_UNITS.search(amounts[0]) and "currency" in properties:
         return {"argument": amounts[0], "unit": "minor", "currency_argument": "currency"}
-    if amounts:
-        review.append(f'It may move money ({", ".join(amounts[:5])}), which is not counted until you add "price".')
+    if named := amounts or declared_money(properties):
+        review.append(f'It may move money ({", ".join(named[:5])}), so its spend is unknown until you add "price".')
     return None
-
-
-def _leaves(properties: Json, prefix: str) -> Iterator[str]:
-    for name, schema in properties.items():
-        inner, path = (schema["items"], f"{prefix}{name}.*") if "items" in schema else (schema, prefix + name)
-        yield from _leaves(inner["properties"], f"{path}.") if "properties" in inner else [path]

@@ -9,7 +9,7 @@ from engine.actions.arguments import in_few_words
 from engine.actions.modules.amounts import price_by_names
 from engine.actions.modules.launch import run_handler
 from engine.actions.modules.manifest import Command, Module
-from engine.actions.pricing import uncounted_amounts, unit_of
+from engine.actions.pricing import unit_of
 from engine.actions.protocol import (
     Action,
     Arguments,
@@ -63,12 +63,11 @@ class ModuleAction(Action):
     def recipient(self, args: Arguments) -> str:
         return in_few_words(next((args[name] for name in _RECIPIENT_NAMES if name in args), None))
 
-    def warnings(self, args: Arguments, money: Money | None) -> list[str]:
-        if money or not self.writes or self._command.override.price is False:
+    def unpriced_money(self, args: Arguments) -> list[str]:
+        """An amount that is left out counts: to some services that means all of it."""
+        if self._command.override.price is False:
             return []
-        names = [name for name in self.schema["properties"] if unit_of(name) and name not in args]
-        left_out = [f'"{name}" is left out, so any money that the call moves is not counted.' for name in names]
-        return left_out + uncounted_amounts(args)
+        return [name for name in self.schema["properties"] if unit_of(name)] or super().unpriced_money(args)
 
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         if not self._module.handler or self._folder is None:

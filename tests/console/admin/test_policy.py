@@ -1,6 +1,7 @@
 import pytest
 
 from console.models.workflows import SavedWorkflow
+from console.operations.doctor import check_rules
 from engine.models import Budget, PolicyRule
 from tests.support.flows import charge, customers, flow
 
@@ -10,9 +11,27 @@ def test_a_quorum_below_one_is_refused(panel, quorum):
     assert list(panel.refusal(PolicyRule, name="large", when="count > 1", quorum=quorum)) == ["quorum"]
 
 
-@pytest.mark.parametrize("mistake", [{"when": "count >"}, {"when": "cuont > 1"}, {"when": "count"}, {"group": "none"}])
+@pytest.mark.parametrize(
+    "mistake", [{"when": ""}, {"when": "count >"}, {"when": "submitter == 'amdin'"}, {"group": "none"}, {"quorum": "x"}]
+)
 def test_a_rule_that_could_never_work_is_refused(panel, mistake):
     assert list(panel.refusal(PolicyRule, **{"name": "large", "when": "count > 1"} | mistake)) == list(mistake)
+
+
+def test_a_rule_may_name_what_exists(engine, panel):
+    SavedWorkflow.objects.create(name="payroll")
+    when = "submitter == 'admin' && workflow == 'payroll' && 'stripe' in connections && 'email.send' in actions"
+    panel.save(PolicyRule, name="named", when=when)
+    assert "it uses the connection &quot;stripe&quot;" in panel.open(PolicyRule.objects.get()).text
+
+
+def test_a_stored_rule_that_misleads_is_named_and_can_be_switched_off(panel):
+    rule = PolicyRule.objects.create(name="old", when="spend.USD > 1000.00")
+    assert "means $10.00" in panel.open(rule).text
+    assert check_rules().level == "fault" and '"old"' in check_rules().text
+    panel.save(rule, enabled=False)
+    assert check_rules().level == "ok"
+    assert list(panel.refusal(rule, enabled=True)) == ["when"]
 
 
 def test_a_rules_whole_life_is_audited(panel):
@@ -31,7 +50,7 @@ def test_a_trial_lists_the_runs_that_would_differ_and_saves_nothing(engine, pane
 
     def differences(thing, **changes):
         page = panel.post(thing, _try="", **changes)
-        assert "1 of the last 2 runs" in page.text
+        assert "matches 1 of the last 2 runs" in page.text and "spend in USD is over $100.00" in page.text
         return [(each.run, each.now, each.then) for each in page.context["adminform"].form.trial.differences]
 
     assert differences(PolicyRule, **rule) == [(large, "1 person", "2 people")]

@@ -125,8 +125,9 @@ def test_a_price_is_unknown_when_anything_that_could_hold_money_is():
             action().price(Partial({"amount": "1"}, ("amount", unknown)), "USD")
 
 
-def test_an_amount_that_is_left_out_is_pointed_out():
-    assert "not counted" in action().warnings({"type": "a"}, None)[0]
+def test_an_amount_that_is_left_out_is_unpriced_money():
+    assert action().unpriced_money({"type": "a"})
+    assert not action(overrides={"shop.order.add": {"price": False}}).unpriced_money({"amount": 9})
 
 
 def test_an_admin_can_say_better_and_a_pin_notices():

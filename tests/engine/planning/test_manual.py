@@ -1,7 +1,9 @@
 import re
 from pathlib import Path
 
-from engine.planning.policy import check_rule
+from engine.core.rates import NO_RATES
+from engine.planning.policy import Rule
+from engine.planning.rule_checks import Names, check_rule
 from engine.planning.wording import noun_of, size_words
 from engine.workflow.keys import NODE, NODE_TYPES, WORKFLOW
 from engine.workflow.reader import read_document
@@ -30,4 +32,4 @@ def test_the_manuals_rules_can_be_saved():
     )
     assert len(rules) == 5
     for when in rules:
-        check_rule(when)
+        check_rule(Rule("example", when), Names(connections=["stripe-live"], workflows=["late-fees"]), NO_RATES)

@@ -45,19 +45,6 @@ def test_a_model_cannot_be_called_as_a_free_read():
         assert "only as a model or agent node" in refusal(plan, node)
 
 
-@pytest.mark.parametrize(
-    "node",
-    [
-        {"id": "write", "type": "http", "method": "POST", "path": "/pay", "body": {"lines": [{"amount": 5}]}},
-        effect("http.custom", {"amount": "{{nodes.fetch.due}}"}),
-        effect("shop_pay", {"refund_cents": 500}),
-    ],
-    ids=["http", "custom", "module"],
-)
-def test_money_in_a_write_with_no_price_is_pointed_out(node):
-    assert any("may be money, and is not counted" in warning for warning in plan(FETCH, node).warnings)
-
-
 def test_a_whole_amount_is_ambiguous_only_where_no_admin_has_stated_its_unit():
     found = plan(effect("bank.pay", {"amount": 500}))
     assert (figures(found)[1], found.warnings) == (("exact", {"USD": 500}), ())
