@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from allauth.account.adapter import DefaultAccountAdapter
+from allauth.account.adapter import DefaultAccountAdapter, get_adapter
 from allauth.account.authentication import get_authentication_records
 from allauth.core import context
 from allauth.core.exceptions import ImmediateHttpResponse
@@ -11,11 +11,14 @@ from allauth.mfa.adapter import DefaultMFAAdapter
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from allauth.socialaccount.models import SocialAccount, SocialLogin
 from django.conf import settings
+from django.contrib.auth import update_session_auth_hash
 from django.http import HttpRequest
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.urls import reverse
 
-from console.accounts.people import mail_password_link
+from console.accounts.access import signed_in
+from console.accounts.identities import identity_in, verified_address
+from console.accounts.people import end_sessions, mail_password_link
 from console.audit import trail
 from console.models.accounts import User
 from console.notifications.notices import queue_mail
@@ -43,6 +46,11 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
         if not template.endswith(("logged_in.txt", "logged_out.txt")):
             super().add_message(request, level, template, *args, **kwargs)
 
+    def set_password(self, user: User, password: str) -> None:
+        """allauth saves the whole row, which would undo a deactivation made while the password was being hashed."""
+        user.set_password(password)
+        user.save(update_fields=["password"])
+
     def get_password_change_redirect_url(self, request: HttpRequest) -> str:
         return reverse("account")
 
@@ -54,6 +62,8 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
         if change := _CHANGES.get(template_prefix.rpartition("/")[2]):
             kind, sentence = change
             trail.record(user.username, kind, user.username, what=sentence)
+            if kind in ("second_factor.removed", "second_factor.renewed"):
+                _end_other_sessions(context.request)
             if settings.EMAIL_CONFIGURED:
                 text = f"{sentence} on your Planpin account, {user}.\n\nIf that was not you, tell an admin at once.\n"
                 queue_mail(user.email, "Your Planpin account has changed", text)
@@ -77,6 +87,13 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
         return methods
 
 
+def _end_other_sessions(request: HttpRequest) -> None:
+    """A factor is removed when it is lost, and whoever found it may have signed in with it."""
+    user = signed_in(request)
+    end_sessions(user)
+    update_session_auth_hash(request, user)
+
+
 class SecondFactorAdapter(DefaultMFAAdapter):  # type: ignore[misc]
     def encrypt(self, text: str) -> str:
         return api.encrypt_secret(text)
@@ -91,22 +108,54 @@ class SignOnAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     def is_open_for_signup(self, request: HttpRequest, sociallogin: SocialLogin) -> bool:
         return False
 
+    def populate_user(self, request: HttpRequest, sociallogin: SocialLogin, data: dict[str, Any]) -> Any:
+        """The one hook before allauth looks for a linked account, which it would do by the subject alone."""
+        sociallogin.account.uid = identity_in(sociallogin.account.extra_data) or ""
+        return super().populate_user(request, sociallogin, data)
+
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
-        if sociallogin.state.get("process", "login") != "login":
+        process = sociallogin.state.get("process", "login")
+        if not sociallogin.account.uid:
+            raise _refusal(request, "Your identity provider sent no ID token that says who you are.")
+        if process == "connect":
+            if sociallogin.is_existing:
+                raise _refusal(request, "That identity is already linked to an account.")
+            _link(request, sociallogin, _just_confirmed(request))
+            raise ImmediateHttpResponse(redirect("account"))
+        if process != "login":
             raise _refusal(request, "Single sign-on is only for signing in.")
-        if sociallogin.is_existing:
-            return
-        verified = [address.email for address in sociallogin.email_addresses if address.verified]
-        if not verified:
-            raise _refusal(request, "Your identity provider has not verified your e-mail address.")
-        # Outside ASCII, lower-casing maps different addresses to the same one.
-        user = User.objects.filter(email=verified[0].lower(), is_active=True).first() if verified[0].isascii() else None
-        if user is None:
-            raise _refusal(request, f"No account here has the address {verified[0]}. Ask an admin to invite you.")
-        if SocialAccount.objects.filter(user=user).exists():
-            # Addresses get handed on. The first identity to use an account keeps it.
-            raise _refusal(request, "The account with your address belongs to another identity. Ask an admin.")
-        sociallogin.connect(request, user)
+        if not sociallogin.is_existing:
+            _link(request, sociallogin, _owner_of(request, verified_address(sociallogin.account.extra_data)))
+
+
+def must_confirm(request: HttpRequest) -> bool:
+    """A session that someone found open must not be enough to give them a lasting way in."""
+    return bool(get_adapter(request).is_reauthentication_required(app="socialaccount"))
+
+
+def _just_confirmed(request: HttpRequest) -> User:
+    if not request.user.is_authenticated or must_confirm(request):
+        raise _refusal(request, "Sign in again with your password, then link single sign-on on your account page.")
+    return signed_in(request)
+
+
+def _owner_of(request: HttpRequest, address: str | None) -> User:
+    if address is None:
+        cause = "Your identity provider has not verified your e-mail address, so it cannot open an account by itself."
+        mend = "Sign in once with your password or invitation, and link single sign-on on your account page."
+        raise _refusal(request, f"{cause} {mend}")
+    # Outside ASCII, lower-casing maps different addresses to the same one.
+    user = User.objects.filter(email=address.lower(), is_active=True).first() if address.isascii() else None
+    if user is None:
+        raise _refusal(request, f"No account here has the address {address}. Ask an admin to invite you.")
+    return user
+
+
+def _link(request: HttpRequest, sociallogin: SocialLogin, user: User) -> None:
+    """Addresses get handed on, so the first identity to use an account keeps it."""
+    if SocialAccount.objects.filter(user=user).exists():
+        raise _refusal(request, "Your account belongs to another identity. Ask an admin to reset its single sign-on.")
+    sociallogin.connect(request, user)
 
 
 def _refusal(request: HttpRequest, cause: str) -> Exception:

@@ -4,6 +4,7 @@ from allauth.account import forms as allauth_forms
 from django import forms
 from django.contrib.auth.password_validation import validate_password
 
+from console.accounts.secret_field import SecretField
 from console.models.accounts import User
 
 PASSWORD_HINT = "At least 12 characters, and not a common password."
@@ -17,9 +18,7 @@ class SetupForm(forms.Form):
         widget=forms.TextInput({"autocomplete": "username", "autocapitalize": "none"}),
     )
     email = forms.EmailField(label="E-mail address", max_length=254)
-    password = forms.CharField(
-        strip=False, help_text=PASSWORD_HINT, widget=forms.PasswordInput({"autocomplete": "new-password"})
-    )
+    password = SecretField(strip=False, help_text=PASSWORD_HINT)
     mode = forms.ChoiceField(choices=[("team", "Team"), ("solo", "Solo")])
 
     def clean_password(self) -> str:

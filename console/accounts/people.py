@@ -1,4 +1,4 @@
-"""Adding people, and getting them back into their accounts."""
+"""Adding people, shutting them out, and getting them back into their accounts."""
 
 from collections.abc import Iterable
 
@@ -9,11 +9,15 @@ from allauth.mfa.models import Authenticator
 from allauth.socialaccount.models import SocialAccount
 from django.conf import settings
 from django.db import IntegrityError, transaction
+from django.db.models import F
 from django.template.loader import render_to_string
 
+from console.accounts.tokens import revoke_tokens
 from console.audit import trail
 from console.config.addresses import address_of
 from console.models.accounts import SetupLink, User
+from console.models.approvals import Link
+from console.models.outbox import Message
 from console.models.validation import check_model
 from console.notifications.notices import queue_mail
 from engine.core.errors import Conflict
@@ -53,7 +57,23 @@ def mail_password_link(user: User, *, invited_by: str = "") -> None:
         queue_mail(user.email, subject, render_to_string("account/password_link.txt", context))
 
 
-# Whoever may call the two below can take over an account. They are for the command line, never the admin panel.
+def end_sessions(user: User) -> None:
+    """Sign the person out everywhere, even where they are half-way through signing in."""
+    User.objects.filter(pk=user.pk).update(session_epoch=F("session_epoch") + 1)
+    user.refresh_from_db(fields=["session_epoch"])
+
+
+@transaction.atomic
+def end_access(user: User, *, by: str) -> None:
+    """End every session, token and link that the person holds, so that making them active again revives none."""
+    end_sessions(user)
+    User.objects.filter(pk=user.pk).update(link_epoch=F("link_epoch") + 1)
+    revoke_tokens(user.tokens.all(), by=by)
+    Link.objects.filter(user=user).delete()
+    Message.objects.filter(kind=Message.Kind.PRIVATE, address=user.email, state=Message.State.WAITING).delete()
+
+
+# Whoever may call the three below can take over an account. They are for the command line, never the admin panel.
 
 
 @transaction.atomic
@@ -69,4 +89,12 @@ def change_email(user: User, address: str, *, by: str = trail.COMMAND_LINE) -> N
 @transaction.atomic
 def remove_second_factors(user: User, *, by: str = trail.COMMAND_LINE) -> None:
     Authenticator.objects.filter(user=user).delete()
+    end_sessions(user)
     trail.record(by, "second_factor.reset", user.username)
+
+
+@transaction.atomic
+def unlink_sign_on(user: User, *, by: str = trail.COMMAND_LINE) -> None:
+    SocialAccount.objects.filter(user=user).delete()
+    end_sessions(user)
+    trail.record(by, "sign_on.reset", user.username)

@@ -37,6 +37,7 @@ CACHES = {
 
 ACCOUNT_ADAPTER = "console.accounts.adapters.AccountAdapter"
 ACCOUNT_FORMS = {"login": "console.accounts.forms.SignInForm"}
+ACCOUNT_PASSWORD_RESET_TOKEN_GENERATOR = "console.accounts.password_links.PasswordLinkKeys"
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = public_url().partition(":")[0]
 ACCOUNT_REAUTHENTICATION_METHODS = ["password", "mfa"]
 ACCOUNT_REAUTHENTICATION_TIMEOUT = 300

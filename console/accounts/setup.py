@@ -35,7 +35,7 @@ def is_live(token: str) -> bool:
 
 
 def lock_installation() -> Installation:
-    """Inside a transaction: makes changes to who is an admin take turns."""
+    """Inside a transaction: make admins' changes take turns."""
     return Installation.objects.select_for_update().get(pk=Installation.get().pk)
 
 

@@ -43,6 +43,7 @@ _managing = [
     path("confirm/password/", _member(password.reauthenticate), name="account_reauthenticate"),
     path("confirm/code/", _member(factor.reauthenticate), name="mfa_reauthenticate"),
     path("confirm/passkey/", _member(passkey.reauthenticate_webauthn), name="mfa_reauthenticate_webauthn"),
+    path("sign-on/link/", views.link_sign_on, name="link_sign_on"),
     path("second-factor/", views.step_up, name="step_up"),
     path("app/add/", _member(app.activate_totp), name="mfa_activate_totp"),
     path("app/remove/", _member(app.deactivate_totp), name="mfa_deactivate_totp"),

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
@@ -18,6 +18,7 @@ from django.views.decorators.http import require_POST
 
 from console.accounts import setup
 from console.accounts.access import proof_of, public, role_required, signed_in
+from console.accounts.adapters import must_confirm
 from console.accounts.forms import SetupForm, TokenForm
 from console.accounts.throttle import throttled
 from console.accounts.tokens import issue_token, revoke_tokens
@@ -72,7 +73,8 @@ def account(request: HttpRequest) -> HttpResponse:
         "app": next((factor for factor in factors if factor.type == "totp"), None),
         "passkeys": [factor for factor in factors if factor.type == "webauthn"],
         "codes": next((factor for factor in factors if factor.type == "recovery_codes"), None),
-        "sso_name": settings.SSO_NAME if SocialAccount.objects.filter(user=user).exists() else "",
+        "sso_name": settings.SSO_NAME,
+        "sso_linked": SocialAccount.objects.filter(user=user).exists(),
     }
     return render(request, "account/account.html", context)
 
@@ -100,3 +102,14 @@ def step_up(request: HttpRequest) -> HttpResponse:
         return redirect_to_login(destination, get_adapter(request).get_reauthentication_methods(user)[0]["url"])
     request.session["step_up_next"] = destination
     return render(request, "account/step_up.html")
+
+
+@role_required("viewer")
+def link_sign_on(request: HttpRequest) -> HttpResponse:
+    """Confirm who this is, then send them to the identity provider. Its answer is linked whatever address it has."""
+    if not settings.SSO_NAME:
+        raise Http404
+    if must_confirm(request):
+        confirm = get_adapter(request).get_reauthentication_methods(signed_in(request))[0]["url"]
+        return redirect_to_login(request.path, confirm)
+    return render(request, "account/link_sign_on.html", {"sso_name": settings.SSO_NAME})

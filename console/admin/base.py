@@ -5,15 +5,20 @@ from typing import TYPE_CHECKING, Any, cast
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
 from django.core.paginator import Paginator
+from django.db import transaction
 from django.db.models import DateTimeField, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
+from django.utils.crypto import salted_hmac
 from django.utils.functional import cached_property
 from django.views.decorators.http import require_POST
 
+from console.accounts.setup import lock_installation
+from console.admin.forms import refusing_when_stale
 from console.audit import trail
 from console.templatetags.pages import when
+from engine.core.data import Json, dumps
 from engine.core.errors import PlanpinError
 
 if TYPE_CHECKING:  # Django's classes are generic only in their stubs
@@ -135,10 +140,31 @@ class Pages(_ModelAdmin):
 
 
 class Audited(Pages):
+    """Pages whose changes go on the audit trail, and whose forms never overwrite a change that they did not show."""
+
     fixed: tuple[str, ...] = ()  # fields that are given once
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return (*self.readonly_fields, *(self.fixed if obj else ()))
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        if request.method != "POST":
+            return super().changeform_view(request, *args, **kwargs)
+        with transaction.atomic():
+            lock_installation()  # saves take turns, so that each is checked against the one before
+            return super().changeform_view(request, *args, **kwargs)
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        form = super().get_form(request, obj, change, **kwargs)
+        if obj is None:
+            return form
+        return refusing_when_stale(
+            form, salted_hmac("row", dumps(self.stored_state(obj)), algorithm="sha256").hexdigest()
+        )
+
+    def stored_state(self, row: Any) -> Json:
+        """All that saving the row's form could overwrite."""
+        return trail.facts_of(row)
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         before = trail.facts_of(obj)

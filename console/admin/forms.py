@@ -10,6 +10,7 @@ from django.contrib.auth.models import Group
 from django.core.files.uploadedfile import UploadedFile
 from django.db.models import QuerySet
 
+from console.accounts.secret_field import SecretField
 from engine.core.errors import Invalid
 from engine.core.limits import WORKFLOW_BYTES
 from engine.workflow.reader import read_json
@@ -88,9 +89,36 @@ class RowBoxes(_RowChoices):
 
 
 def secret_field(label: str, help_text: str) -> forms.CharField:
-    """Write-only: it is never drawn with a value, not even beside an error."""
-    widget = forms.PasswordInput({"autocomplete": "new-password"})
-    return forms.CharField(label=label, required=False, widget=widget, help_text=help_text)
+    """Write-only: a stored secret is never drawn."""
+    return SecretField(label=label, required=False, help_text=help_text)
+
+
+class VersionField(forms.CharField):
+    """Holds a fingerprint of the row as it was when its form was drawn."""
+
+    widget = forms.HiddenInput
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return False
+
+
+def refusing_when_stale(form: type[RowForm], version: str) -> type[RowForm]:
+    """Extend `form` so that it saves nothing over a row that has changed since. `version` is the row's now."""
+
+    class Versioned(form):  # type: ignore[valid-type, misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            self.fields["row_version"] = VersionField(required=False, initial=version)
+
+        def clean(self) -> Any:
+            if self.cleaned_data.pop("row_version", "") not in ("", version):
+                raise forms.ValidationError(
+                    "This was changed after you opened it, and saving would undo that change. "
+                    "Open it again, and make your change there. The audit trail says who changed what."
+                )
+            return super().clean()
+
+    return Versioned
 
 
 def group_choices(nobody: str) -> list[tuple[str, str]]:

@@ -13,6 +13,7 @@ from console.admin.panel import site
 from console.admin.readonly import ReadOnly
 from console.models.approvals import Deadlines
 from console.operations.switch import set_writes_stopped
+from engine.core.data import Json
 from engine.models import Installation, SigningKey
 
 
@@ -56,6 +57,9 @@ class Settings(SingleRow):
     # The switch is not a field, or saving a form that was opened earlier would throw it back.
     fields = ["solo", "pin_lifetime_hours", "base_currency", "rates"]
     verbs = {"stop": "Stop all writes", "go_on": "Let writes go on"}
+
+    def stored_state(self, row: Installation) -> Json:
+        return {name: value for name, value in super().stored_state(row).items() if name in self.fields}
 
     def store(self, row: Installation, form: Any) -> None:
         row.save(update_fields=form.changed_data)

@@ -9,8 +9,7 @@ from django.contrib.auth.models import Group
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
-from console.accounts.people import mail_password_link, password_link
-from console.accounts.setup import lock_installation
+from console.accounts.people import end_access, mail_password_link, password_link
 from console.accounts.tokens import revoke_tokens
 from console.admin.base import Audited
 from console.admin.forms import RowBoxes, RowForm
@@ -19,6 +18,7 @@ from console.admin.readonly import ReadOnly
 from console.audit import trail
 from console.models.accounts import ROLES, ApiToken, User
 from console.models.approvals import Deadlines
+from engine.core.data import Json
 from engine.core.errors import Conflict
 from engine.models import PolicyRule
 
@@ -36,7 +36,6 @@ class UserForm(RowForm):
         given = self.cleaned_data
         if given["is_active"] and not any(given[role] for role in ROLE_FIELDS):
             raise forms.ValidationError("Give at least one role.")
-        lock_installation()
         other_admins = User.objects.with_role("admin").exclude(pk=self.instance.pk)
         if not (given["is_active"] and given["is_admin"]) and not other_admins.exists():
             raise forms.ValidationError("This is the only admin. Make someone else an admin first.")
@@ -78,11 +77,14 @@ class Users(Audited):
 
     def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)
-        if not obj.is_active:
-            revoke_tokens(obj.tokens.all(), by=request.user.get_username())
+        if change and "is_active" in form.changed_data:  # either way, for a link that was being mailed meanwhile
+            end_access(obj, by=request.user.get_username())
 
     def response_add(self, request: HttpRequest, obj: User, post_url_continue: Any = None) -> HttpResponse:
         by = request.user.get_username()
+        if not obj.is_active:
+            messages.success(request, f"{obj} is added, and can be invited once they are active.")
+            return self.response_post_save_add(request, obj)
         if settings.EMAIL_CONFIGURED:
             mail_password_link(obj, invited_by=by)
             messages.success(request, f"An invitation is on its way to {obj.email}.")
@@ -125,6 +127,9 @@ class Groups(Audited):
     @admin.display(description="members")
     def member_names(self, group: Group) -> str:
         return ", ".join(user.username for user in User.objects.filter(groups=group))
+
+    def stored_state(self, row: Group) -> Json:
+        return super().stored_state(row) | {"members": self.member_names(row)}
 
     def save_model(self, request: HttpRequest, obj: Group, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)

@@ -12,7 +12,16 @@ from engine.models import Connection
 
 COMMAND_LINE = "command line"  # No username has a space.
 
-_LEFT_OUT = {"id", "password", "last_login", "date_joined", "created_at", "master_key_id"}
+_LEFT_OUT = {
+    "id",
+    "password",
+    "last_login",
+    "date_joined",
+    "created_at",
+    "master_key_id",
+    "session_epoch",
+    "link_epoch",
+}
 # These hold a secret, or are free text that might. The trail shows that they changed, not what they say.
 _FINGERPRINTED = {"encrypted_secret", "options", "handler", "manifest", "fixed", "encrypted_url"}
 

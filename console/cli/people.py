@@ -47,7 +47,7 @@ def list_() -> None:
 @app.command()
 def token(name: Name) -> None:
     """Print a new API token for a person."""
-    user = _find(name)
+    user = _find_active(name)
     from console.accounts import tokens
 
     print(tokens.issue_token(user, TOKEN_NAME))
@@ -56,7 +56,7 @@ def token(name: Name) -> None:
 @app.command()
 def link(name: Name) -> None:
     """Print a link with which a person chooses a new password."""
-    user = _find(name)
+    user = _find_active(name)
     from console.accounts import people
     from console.audit import trail
 
@@ -81,7 +81,24 @@ def reset_factors(name: Name) -> None:
     from console.accounts import people
 
     people.remove_second_factors(user)
-    print(f"{name} now has no second factor.")
+    print(f"{name} now has no second factor, and is signed out everywhere.")
+
+
+@app.command()
+def reset_sign_on(name: Name) -> None:
+    """Free a person's account from its single sign-on identity, so that another can be linked."""
+    user = _find(name)
+    from console.accounts import people
+
+    people.unlink_sign_on(user)
+    print(f"{name} is now linked to no identity, and is signed out everywhere.")
+
+
+def _find_active(name: str) -> "User":
+    user = _find(name)
+    if not user.is_active:
+        raise PlanpinError(f"{user} is not active. An admin can turn them on in the admin panel.")
+    return user
 
 
 def _find(name: str) -> "User":

@@ -54,6 +54,9 @@ class User(AbstractBaseUser):
     is_admin = models.BooleanField("admin", default=False, help_text="Manages people, connections and policy.")
     groups = models.ManyToManyField(Group, blank=True, related_name="user_set", related_query_name="user")
     date_joined = models.DateTimeField("added", default=timezone.now, editable=False)
+    # Sessions and password links are signed with these, so raising one ends all of its kind for good.
+    session_epoch = models.PositiveIntegerField(default=0, editable=False)
+    link_epoch = models.PositiveIntegerField(default=0, editable=False)
 
     objects: ClassVar[UserManager] = UserManager()
 
@@ -90,6 +93,9 @@ class User(AbstractBaseUser):
             setattr(self, f"is_{role}", role in wanted)
         if self.pk:
             self.save(update_fields=[f"is_{role}" for role in ROLES])
+
+    def get_session_auth_hash(self) -> str:
+        return super().get_session_auth_hash() + (f"|{self.session_epoch}" if self.session_epoch else "")
 
     # Django's admin asks these three. The admin role answers them all; there are no finer permissions.
 

@@ -64,6 +64,7 @@ ROUTES = {
     "/account/confirm/password/": (MEMBERS, MEMBERS),
     "/account/confirm/code/": (MEMBERS, MEMBERS),
     "/account/confirm/passkey/": (MEMBERS, MEMBERS),
+    "/account/sign-on/link/": (MEMBERS, MEMBERS),
     "/account/second-factor/": (MEMBERS, MEMBERS),
     "/account/app/add/": (MEMBERS, MEMBERS),
     "/account/app/remove/": (MEMBERS, MEMBERS),

@@ -46,3 +46,8 @@ def link_in(text):
 def choose_password(client, link, password=PASSWORD):
     form = client.get(link, follow=True)
     return client.post(form.request["PATH_INFO"], {"password1": password, "password2": password})
+
+
+def kept_in(page):
+    """What a browser sends back for the secrets that a refused form has kept."""
+    return dict(re.findall(r'name="(\w+_kept)" value="([^"]+)" checked', page.text))

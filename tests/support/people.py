@@ -65,8 +65,8 @@ class MailServer:
             self.port = probe.getsockname()[1]
         self.url = f"smtp://127.0.0.1:{self.port}"
 
-    def start(self):
-        self._controller = Controller(self, hostname="127.0.0.1", port=self.port, ready_timeout=30)
+    def start(self, **options):
+        self._controller = Controller(self, hostname="127.0.0.1", port=self.port, ready_timeout=30, **options)
         self._controller.start()
 
     def stop(self):

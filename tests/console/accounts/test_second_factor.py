@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from console.accounts.access import proof_of, step_up_url
-from console.accounts.people import add_user, password_link
+from console.accounts.people import add_user, password_link, remove_second_factors
 from console.models.audit import AuditEntry
 from tests.support.accounts import PASSWORD, choose_password, code_of, give_app, private_mail, sign_in, who
 
@@ -108,3 +108,24 @@ def test_stepping_up_leads_only_to_this_console(client, approver, elsewhere):
     sign_in(client, "approver")
     give_code(client, code_of(key))
     assert client.get(step_up_url(elsewhere)).url == reverse("account")
+
+
+def signed_in_with(key, periods_ahead=0):
+    client = Client()
+    sign_in(client, "approver")
+    give_code(client, code_of(key, periods_ahead))
+    assert proof(client) == "second_factor"
+    return client
+
+
+def test_a_reset_ends_the_sessions_that_the_factor_vouched_for(approver):
+    client = signed_in_with(give_app(approver))
+    remove_second_factors(approver)
+    assert who(client) is None
+
+
+def test_removing_a_factor_ends_every_session_but_the_one_that_removed_it(approver):
+    key = give_app(approver)
+    other, own = signed_in_with(key), signed_in_with(key, 1)
+    own.post(reverse("mfa_deactivate_totp"))
+    assert (who(other), who(own), Authenticator.objects.count()) == (None, "approver", 0)

@@ -12,7 +12,7 @@ from console.accounts.people import add_user
 from console.accounts.setup import setup_link
 from console.models.accounts import SetupLink, User
 from engine.models import Installation
-from tests.support.accounts import PASSWORD, who
+from tests.support.accounts import PASSWORD, kept_in, who
 
 
 def answers(name="owner", **changes):
@@ -25,6 +25,14 @@ def test_the_link_makes_an_admin_and_signs_them_in(client, mode, solo):
     assert who(client) == "owner"
     assert User.objects.get().roles == {"admin", "author", "approver"}
     assert Installation.get().solo is solo
+
+
+def test_a_mistake_elsewhere_keeps_the_password_out_of_the_page_and_in_the_form(client):
+    link = setup_link()
+    refused = client.post(link, answers(email="nowhere"))
+    assert PASSWORD not in refused.text
+    client.post(link, answers(password="") | kept_in(refused))
+    assert User.objects.get().check_password(PASSWORD)
 
 
 def test_the_link_is_stored_only_as_a_hash():

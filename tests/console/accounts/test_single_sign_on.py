@@ -2,15 +2,20 @@
 
 import runpy
 import socket
+from contextlib import contextmanager
+from datetime import timedelta
 from urllib.parse import parse_qs, urlsplit
 
 import oidc_provider_mock
 import pytest
+import time_machine
 import urllib3
 from django.test import Client
 from django.urls import reverse
 
 from console.accounts import settings as account_settings
+from console.accounts.identities import identity_in, verified_address
+from console.accounts.people import unlink_sign_on
 from console.models.accounts import User
 from console.models.audit import AuditEntry
 from tests.support.accounts import give_app, sign_in, who
@@ -19,11 +24,17 @@ START = "/account/sso/start/"
 CLAIMS = {"email": "Approver@example.com", "email_verified": True}
 
 
-@pytest.fixture(scope="module")
-def issuer():
+@contextmanager
+def provider_running():
     with pytest.MonkeyPatch.context() as patch, oidc_provider_mock.run_server_in_thread() as server:
         patch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
         yield f"http://127.0.0.1:{server.server_port}"
+
+
+@pytest.fixture(scope="module")
+def issuer():
+    with provider_running() as url:
+        yield url
 
 
 @pytest.fixture
@@ -44,8 +55,10 @@ def vouch(issuer, configure):
     """Takes a browser to the provider as `subject`, and returns the address that it is sent back to."""
     configure(issuer)
 
-    def go(client, subject="1", query="", **claims):
-        urllib3.request("PUT", f"{issuer}/users/{subject}", json=CLAIMS | claims)
+    def go(client, subject="1", query="", issuer=issuer, **claims):
+        configure(issuer)
+        claims = {name: value for name, value in (CLAIMS | claims).items() if value is not None}
+        urllib3.request("PUT", f"{issuer}/users/{subject}", json=claims)
         there = client.post(START + query).url
         assert parse_qs(urlsplit(there).query)["code_challenge_method"] == ["S256"]
         answer = urllib3.PoolManager().request(
@@ -73,6 +86,16 @@ def test_an_unverified_address_takes_no_account(client, approver, vouch, verifie
     assert who(client) is None
 
 
+@pytest.mark.parametrize(("vouched", "address"), [(True, "a@example.com"), ("1", "a@example.com"), (False, None)])
+def test_entras_word_on_the_domain_verifies_the_address_in_the_same_token(vouched, address):
+    answer = {"userinfo": {"email": "other@example.com"}, "id_token": {"email": "a@example.com", "xms_edov": vouched}}
+    assert verified_address(answer) == address
+
+
+def test_user_info_about_someone_else_names_nobody():
+    assert identity_in({"id_token": {"iss": "https://example.com", "sub": "1"}, "userinfo": {"sub": "2"}}) is None
+
+
 def test_there_is_no_sign_up(client, approver, vouch):
     page = client.get(vouch(client, email="stranger@example.com", preferred_username="approver"))
     assert page.status_code == 403
@@ -88,7 +111,37 @@ def test_an_account_stays_with_the_first_identity(client, approver, vouch):
     assert (who(heir), who(renamed)) == (None, "approver")
 
 
-def test_a_session_cannot_attach_another_identity(approver, browser_of, vouch):
+def test_another_issuers_subject_of_the_same_name_is_another_person(client, approver, vouch):
+    client.get(vouch(client))
+    with provider_running() as other:
+        namesake = Client()
+        assert namesake.get(vouch(namesake, issuer=other, email="stranger@example.com")).status_code == 403
+        assert "another identity" in namesake.get(vouch(namesake, issuer=other)).text and who(namesake) is None
+        unlink_sign_on(approver)
+        namesake.get(vouch(namesake, issuer=other))
+    assert (who(namesake), who(client)) == ("approver", None)
+
+
+def test_with_no_word_on_the_address_a_person_links_their_identity_from_inside(client, approver, vouch):
+    assert "link single sign-on on your account page" in client.get(vouch(client, email_verified=None)).text
+    sign_in(client, "approver")
+    assert reverse("link_sign_on") in client.get(reverse("account")).text
+    assert 'name="process" value="connect"' in client.get(reverse("link_sign_on")).text
+    assert client.get(vouch(client, query="?process=connect", email_verified=None)).url == reverse("account")
+    later, other = Client(), Client()
+    later.get(vouch(later, email_verified=None))
+    other.get(vouch(other, "2", email_verified=None))
+    assert (who(later), who(other)) == ("approver", None)
+    assert client.get(vouch(client, "2", query="?process=connect")).status_code == 403
+
+
+def test_linking_asks_for_the_password_again_after_a_while(client, approver, vouch):
+    sign_in(client, "approver")
+    with time_machine.travel(timedelta(minutes=10)):
+        assert client.get(reverse("link_sign_on")).url.startswith(reverse("account_reauthenticate"))
+
+
+def test_a_session_that_was_found_open_cannot_attach_an_identity(approver, browser_of, vouch):
     client = browser_of(approver)
     assert client.get(vouch(client, query="?process=connect", email="stranger@example.com")).status_code == 403
     assert not approver.socialaccount_set.exists()

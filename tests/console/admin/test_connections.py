@@ -6,6 +6,8 @@ from console.operations.connections import add_connection
 from engine import api
 from engine.core.errors import Conflict, Invalid
 from engine.models import Connection
+from tests.support.accounts import kept_in
+from tests.support.people import person
 
 SECRET = "sk_test_very_secret"
 
@@ -18,6 +20,24 @@ def stripe(panel, provider):
 
 def secret_now():
     return api.endpoint(Connection.objects.get()).secret
+
+
+def test_a_form_with_a_mistake_keeps_its_secret_for_that_browser_alone(panel, provider):
+    typed = {"name": "stripe", "provider": "stripe", "base_url": provider.url}
+    kept = kept_in(panel.post(Connection, **typed, secret=SECRET, concurrency=0))
+    kept = kept_in(panel.post(Connection, **typed, **kept, concurrency=-1))
+    assert "Enter it again" in type(panel)(person("other", "admin")).refusal(Connection, **typed, **kept)["secret"]
+    panel.save(Connection, **typed, **kept)
+    assert secret_now() == SECRET
+    panel.save(Connection.objects.get(), secret="sk_test_typed_over", **kept)
+    assert secret_now() == "sk_test_typed_over"
+
+
+def test_a_channel_with_a_mistake_keeps_its_address_and_secret(panel):
+    refused = panel.post(Channel, kind="webhook", url="https://example.com/hook", secret=SECRET)
+    assert "example.com/hook" not in refused.text
+    panel.save(Channel, name="audit", kind="webhook", **kept_in(refused))
+    assert api.decrypt_secret(Channel.objects.get().encrypted_secret) == SECRET
 
 
 def test_a_secret_is_encrypted_and_shown_nowhere(panel, stripe):

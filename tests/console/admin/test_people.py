@@ -1,11 +1,17 @@
 import pytest
 from django.contrib.auth.models import Group
+from django.test import Client
 
+from console.accounts.people import mail_password_link, password_link
 from console.accounts.tokens import issue_token
+from console.approvals.links import make_link, open_link
 from console.models.accounts import ApiToken, User
+from console.models.approvals import ApprovalRequest
 from console.models.outbox import Message
-from engine.models import PolicyRule
+from console.runs import commands
+from engine.models import Connection, PolicyRule
 from tests.support.accounts import choose_password, link_in, private_mail, sign_in, who
+from tests.support.flows import charge, customers, flow
 from tests.support.people import person
 
 NEWCOMER = {"username": "newcomer", "email": "Newcomer@example.com", "is_approver": True}
@@ -105,3 +111,28 @@ def test_an_id_too_long_for_the_database_is_refused_at_its_field(panel):
     assert "valid choice" in panel.refusal(User, **NEWCOMER, groups=["9" * 30])["groups"]
     assert "valid choice" in panel.refusal(Group, name="finance", members=["9" * 30])["members"]
     assert panel.trail() == []
+
+
+def test_turning_someone_on_again_revives_nothing_that_they_held(panel, client, settings):
+    settings.EMAIL_CONFIGURED = True
+    leaver = person("leaver", "approver", password="their own password")
+    Connection.objects.create(name="stripe", provider="stripe", base_url="https://example.com")
+    commands.start(person("author", "author"), flow(charge("{{ctx.rows}}")), {"rows": customers(1)})
+    client.force_login(leaver)
+    token, link = issue_token(leaver, "script"), password_link(leaver)
+    approval = make_link(ApprovalRequest.objects.get(), leaver).split("/")[-2]
+    mail_password_link(leaver)
+
+    def still_work():
+        answer = Client().get("/api/v1/runs/", headers={"Authorization": f"Bearer {token}"})
+        opened = Client().get(link).status_code == 302
+        return [who(client), answer.status_code == 200, opened, open_link(approval), private_mail(leaver.email)]
+
+    assert all(still_work())
+    panel.save(leaver, is_active=False)
+    panel.save(leaver, is_active=True)
+    assert not any(still_work())
+    leaver.refresh_from_db()
+    choose_password(client, password_link(leaver))
+    sign_in(client, "leaver")
+    assert who(client) == "leaver"
