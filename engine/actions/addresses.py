@@ -1,9 +1,12 @@
 """Which URLs lie under a connection's address. Nothing else can be called."""
 
+import ipaddress
 import re
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
+
+import idna
 
 from engine.actions.protocol import BadArgument
 
@@ -40,7 +43,36 @@ def parse_url(url: str, name: str = "url") -> Address:
         raise BadArgument(name, "it must not hold a user or password; those belong in the connection's secret")
     if _DOT_SEGMENT.search(unquote(unquote(parts.path))):
         raise BadArgument(name, 'it has "." or ".." as a part of its path')
-    return Address(parts.scheme, parts.hostname, _PORTS[parts.scheme] if port is None else port, *parts[2:4])
+    host = ascii_host(parts.hostname, name)
+    return Address(parts.scheme, host, _PORTS[parts.scheme] if port is None else port, *parts[2:4])
+
+
+def ascii_host(host: str, name: str) -> str:
+    """A host as DNS knows it. Python's own codec follows IDNA 2003, which turns straße into another domain, strasse."""
+    try:
+        return host.lower() if host.isascii() else idna.encode(host, uts46=True).decode()
+    except UnicodeError:
+        raise BadArgument(name, "its domain is not a valid international name") from None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def parse_proxy(url: str) -> tuple[Address, str]:
+    """A proxy's address, and the user that it names, if any."""
+    user, address = "", url
+    if found := re.fullmatch(r"(\w+://)(.*)@(.*)", url):
+        user, address = found[2], found[1] + found[3]
+    if ":" in user:
+        raise BadArgument("proxy", "options are not encrypted, so name only the user here, and give its password apart")
+    proxy = parse_url(address, "proxy")
+    if proxy.scheme != "http":
+        raise BadArgument("proxy", "it must start with http://")
+    return proxy, unquote(user)
 
 
 @lru_cache(maxsize=256)

@@ -7,6 +7,7 @@ import json
 import math
 import re
 import time
+from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 from engine.actions.protocol import Endpoint, Failed, RateLimited, Unknown, Unreached
 from engine.actions.secrets import hide, may_hold, safe_cause
 from engine.actions.transport import NotSent, Reply, TooLarge, TransportError
+from engine.core.data import dumps
 from engine.core.limits import NESTING
 from engine.core.values import read_float
 
@@ -25,9 +27,11 @@ _CHARSET = re.compile(r"charset=\"?([\w-]+)", re.IGNORECASE)
 
 class Verdict(Enum):
     DONE = auto()
+    ACCEPTED = auto()  # not done yet, and to be followed
     REFUSED = auto()  # for good: nothing happened, and asking again will not help
     NOT_STARTED = auto()  # try again
-    THROTTLED = auto()  # not started, and the whole connection should wait
+    PUT_OFF = auto()  # not started, and the provider asks for it later
+    THROTTLED = auto()  # the same, and the whole connection should wait
     IN_DOUBT = auto()
 
 
@@ -43,13 +47,15 @@ DONE = Meaning(Verdict.DONE, Verdict.DONE)
 BAD_ITEM = Meaning(Verdict.REFUSED, Verdict.REFUSED, items_fault=True)
 BAD_SETUP = Meaning(Verdict.REFUSED, Verdict.REFUSED)
 NOT_STARTED = Meaning(Verdict.NOT_STARTED, Verdict.NOT_STARTED)
+PUT_OFF = Meaning(Verdict.PUT_OFF, Verdict.PUT_OFF)
 THROTTLED = Meaning(Verdict.THROTTLED, Verdict.THROTTLED)
 INTERRUPTED = Meaning(Verdict.NOT_STARTED, Verdict.IN_DOUBT)
 UNCLEAR = Meaning(Verdict.REFUSED, Verdict.IN_DOUBT)
 
 # By status, and then by class of status, as RFC 9110 says to treat a status that one does not know.
 HTTP_STATUSES: dict[int | str, Meaning] = {
-    "2xx": DONE,
+    "2xx": DONE,  # unless the body says otherwise: see `fault_in`
+    202: Meaning(Verdict.NOT_STARTED, Verdict.ACCEPTED),
     "3xx": UNCLEAR,  # a server may redirect after doing the work, or instead of doing it
     307: BAD_SETUP,
     308: BAD_SETUP,
@@ -70,6 +76,45 @@ HTTP_STATUSES: dict[int | str, Meaning] = {
     501: UNCLEAR,
     505: UNCLEAR,
 }
+
+# By what an answer calls its error, in snake case. The first match decides.
+ERROR_WORDS: tuple[tuple[re.Pattern[str], Meaning], ...] = (
+    # Slack says of internal_error and fatal_error that part of the work may have been done.
+    (re.compile(r"(internal|fatal|server|unknown|unexpected)_?(error|failure)|^internal$|went_wrong"), INTERRUPTED),
+    (re.compile(r"(?<!invalid_)time_?out|timed_out|deadline_exceeded|(^|service_)unavailable"), INTERRUPTED),
+    (re.compile(r"rate_?limit|throttl|too_many_requests"), THROTTLED),
+    (re.compile(r"(^|_)(un)?auth(ed|entic|oriz|_|$)|api_?key|credential|token_(expired|revoked)"), BAD_SETUP),
+    (re.compile(r"expired_token|scope|permission|forbidden|access_denied|account_inactive|quota"), BAD_SETUP),
+    (re.compile(r"declin|not_found|insufficient_funds|expired_card|is_archived|bad_user_input"), BAD_ITEM),
+    (re.compile(r"invalid_(account|address|card|email|number|phone|recipient|user)"), BAD_ITEM),
+)
+
+# By the enhanced status (RFC 3463) of a 5xx, then by reply code (RFC 5321), then by its class.
+SMTP_REPLIES: dict[int | str, Meaning] = {
+    "2xx": DONE,
+    "4xx": PUT_OFF,
+    421: THROTTLED,  # the server is closing the session
+    "5xx": BAD_ITEM,  # only in answer to a recipient
+    503: BAD_SETUP,
+    530: BAD_SETUP,  # sign in first
+    "5.1.7": BAD_SETUP,  # these two are about the sender, though some servers keep them for the first recipient
+    "5.1.8": BAD_SETUP,
+    "5.7": BAD_SETUP,  # the server's policy, such as against relaying
+}
+
+_CODE_PATHS = (
+    *("error.decline_code", "error.code", "error", "error_code", "errorCode", "code", "error.type"),
+    *("errors.0.extensions.code", "errors.0.code", "errors.0.type", "0.errorCode"),
+)
+_MESSAGE_PATHS = ("error.message", "error", "message", "errors.0.message", "errors.0")
+_XML_PART_STATUS = re.compile(r"status>\s*HTTP/[\d.]+ +(\d{3})")
+
+
+class Fault(NamedTuple):
+    """What a body says went wrong, though its status is 2xx."""
+
+    meaning: Meaning
+    code: str
 
 
 class Stop(Exception):
@@ -142,12 +187,11 @@ def value_at(value: Any, path: str) -> Any:
     return value
 
 
-def says_it_failed(body: Any) -> bool:
-    return isinstance(body, dict) and (body.get("ok") is False or body.get("success") is False)
-
-
 def retry_after_s(reply: Reply) -> float | None:
-    header = reply.headers.get("Retry-After", "")
+    return read_retry_after(reply.headers.get("Retry-After", ""))
+
+
+def read_retry_after(header: str) -> float | None:
     try:
         seconds = float(header)
     except ValueError:
@@ -174,6 +218,8 @@ def setback_of(meaning: Meaning, cause: str, *, writes: bool, code: str, wait_s:
             return Failed(cause, code=code, refused=meaning.items_fault)
         case Verdict.NOT_STARTED:
             return Unreached(cause, wait_s)
+        case Verdict.PUT_OFF:
+            return RateLimited(cause, wait_s, only_this_call=True)
         case Verdict.THROTTLED:
             return RateLimited(cause, wait_s)
     return Unknown(cause, retry_after_s=wait_s)
@@ -188,3 +234,132 @@ def setback_of_status(reply: Reply, cause: str, *, writes: bool, code: str = "")
     """For any status but 2xx. `code` is the provider's own word for the cause, if it gave one."""
     meaning = meaning_of_status(reply.status)
     return setback_of(meaning, cause, writes=writes, code=code or str(reply.status), wait_s=retry_after_s(reply))
+
+
+def setback_of_reply(endpoint: Endpoint, reply: Reply, *, writes: bool) -> Setback:
+    """For any status but 2xx. The body's code can say better than a 4xx: some services answer 400 to everything."""
+    code, meaning = code_in_text(text_of(reply), endpoint.secret), meaning_of_status(reply.status)
+    if 400 <= reply.status < 500:
+        meaning = meaning_of_refusal(meaning, code)
+    cause = describe(endpoint, reply)
+    return setback_of(meaning, cause, writes=writes, code=code or str(reply.status), wait_s=retry_after_s(reply))
+
+
+def meaning_of_refusal(meaning: Meaning, code: str) -> Meaning:
+    """Let an error code overrule a refusal. It can never turn doubt into failure, or put the blame on the item."""
+    worded = meaning_of_words(code)
+    return worded if worded and meaning.write is Verdict.REFUSED and not worded.items_fault else meaning
+
+
+def meaning_of_words(*texts: Any) -> Meaning | None:
+    words = [snake_case(text[:1000]) for text in texts if isinstance(text, str)]
+    return next((meaning for pattern, meaning in ERROR_WORDS if any(map(pattern.search, words))), None)
+
+
+def meaning_of_smtp(code: int, text: str, *, to_recipient: bool) -> Meaning:
+    enhanced = re.match(r"(5\.\d+)\.\d+", text) if code // 100 == 5 else None
+    keys: list[int | str] = [*(enhanced.group(0, 1) if enhanced else ()), code, f"{code // 100}xx"]
+    meaning = next((SMTP_REPLIES[key] for key in keys if key in SMTP_REPLIES), UNCLEAR)
+    return meaning if to_recipient else meaning._replace(items_fault=False)
+
+
+def snake_case(text: str) -> str:
+    return "_".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", text).lower()))
+
+
+def code_in(body: Any) -> str:
+    """The provider's own code for the error in a body, or nothing."""
+    codes = (value_at(body, path) for path in _CODE_PATHS)
+    texts = (str(code) for code in codes if isinstance(code, str | int) and not isinstance(code, bool))
+    return next((text for text in texts if re.fullmatch(r"[\w.:/-]{1,100}", text, re.ASCII)), "")
+
+
+def code_in_text(text: str, secret: str) -> str:
+    try:
+        return code_in(parse_json(text, secret))
+    except ValueError:
+        return ""
+
+
+def says_no(body: Any) -> bool:
+    return isinstance(body, dict) and (body.get("ok") is False or body.get("success") is False)
+
+
+def fault_of_no(body: Any, otherwise: Meaning = BAD_SETUP) -> Fault:
+    """Sort a body that says that the call failed, by the reason that it gives."""
+    code = code_in(body)
+    return Fault(meaning_of_words(code, *(value_at(body, path) for path in _MESSAGE_PATHS)) or otherwise, code)
+
+
+def fault_in(body: Any, status: int, *, writes: bool) -> Fault | None:
+    """Find the failure in the body of a 2xx answer, if there is one."""
+    if status == 207:
+        statuses = [int(found) for found in _XML_PART_STATUS.findall(body)] if isinstance(body, str) else []
+        statuses += _part_statuses(body)
+        if any(part >= 300 for part in statuses) or (writes and not statuses) or _reports_errors(body):
+            return Fault(UNCLEAR, code_in(body))
+    if writes and _has_failed_part(body):
+        return Fault(UNCLEAR, code_in(body))
+    if says_no(body):
+        return fault_of_no(body)
+    if isinstance(body, dict) and body.keys() <= {"data", "errors", "extensions"} and (fault := _graphql_fault(body)):
+        return fault
+    # A record that is read may have a field named "error" like any other.
+    return Fault(UNCLEAR, code_in(body)) if writes and _reports_errors(body) else None
+
+
+def _graphql_fault(body: dict[str, Any]) -> Fault | None:
+    """With no `data` the request was refused before it ran. With any, even null, it ran and may have done part."""
+    errors, data = body.get("errors"), body.get("data")
+    if errors and isinstance(errors, list):
+        never_ran = "data" not in body and all(map(_is_request_error, errors))
+        fault = fault_of_no(body, BAD_SETUP if never_ran else UNCLEAR)
+        return fault if never_ran else fault._replace(meaning=fault.meaning._replace(write=Verdict.IN_DOUBT))
+    # By Shopify's convention a mutation lists what it refused beside what it made.
+    results = list(data.values()) if isinstance(data, dict) else []
+    if refusals := next(filter(None, (value_at(result, "userErrors") for result in results)), None):
+        made_nothing = len(results) == 1 and not any(value for key, value in results[0].items() if key != "userErrors")
+        return Fault(BAD_ITEM if made_nothing and len(results[0]) > 1 else UNCLEAR, code_in({"errors": refusals}))
+    return None
+
+
+def _is_request_error(error: Any) -> bool:
+    """Tell GraphQL's from another API's list of the rows that failed, where the rest may have been written."""
+    return isinstance(error, dict) and "path" not in error and ("locations" in error or "extensions" in error)
+
+
+def _reports_errors(body: Any) -> bool:
+    if not isinstance(body, dict):
+        return False
+    is_record = "id" in body and "jsonrpc" not in body
+    errs = body.get("error") or str(body.get("status")).lower() in ("error", "fail", "failed", "failure")
+    return bool(body.get("errors") or body.get("hasErrors") or (errs and not is_record))
+
+
+def _has_failed_part(body: Any) -> bool:
+    """Look through the results of a batch: a list of them, or Microsoft Graph's `responses`."""
+    if isinstance(body, dict) and body.keys() == {"responses"}:
+        return any(status >= 300 for status in _part_statuses(body))
+    parts = body.get("results") if isinstance(body, dict) else body
+    return isinstance(parts, list) and any(map(says_no, parts))
+
+
+def _part_statuses(value: Any, *, is_part: bool = False) -> Iterator[int]:
+    if isinstance(value, list):
+        for part in value:
+            yield from _part_statuses(part, is_part=True)
+    elif isinstance(value, dict):
+        for key, field in value.items():
+            named = is_part and snake_case(key) in ("status", "status_code", "http_status", "http_status_code", "code")
+            if named and (found := re.fullmatch(r"(?:HTTP/\S+ )?([1-5]\d\d)(?: .*)?", str(field))):
+                yield int(found[1])
+            elif key != "body":
+                yield from _part_statuses(field)
+        if is_part and (says_no(value) or value.get("error") or _reports_errors(value)):
+            yield 400
+
+
+def setback_of_fault(endpoint: Endpoint, fault: Fault, body: Any, status: int, *, writes: bool) -> Setback:
+    how = "may have failed, in whole or in part" if writes and fault.meaning.write is Verdict.IN_DOUBT else "failed"
+    cause = f"{endpoint.name} says that the call {how}: {safe_cause(dumps(body), endpoint.secret)}"
+    return setback_of(fault.meaning, cause, writes=writes, code=fault.code or str(status))

@@ -2,7 +2,9 @@
 
 import smtplib
 import ssl
+from dataclasses import replace
 
+from engine.actions.answers import Setback, meaning_of_smtp, setback_of
 from engine.actions.arguments import refuse_others
 from engine.actions.mail_message import RECIPIENT_FIELDS, Mailbox, check_message, compose, read_mailbox, recipients
 from engine.actions.protocol import (
@@ -14,6 +16,7 @@ from engine.actions.protocol import (
     Failed,
     Outcome,
     Provider,
+    RateLimited,
     Succeeded,
     Unknown,
     Unreached,
@@ -22,8 +25,6 @@ from engine.actions.secrets import safe_cause
 from engine.actions.smtp import Session, read_server
 from engine.actions.transport import network_cause
 from engine.core.data import Json
-
-_CLOSING = 421
 
 
 class SendEmail(Action):
@@ -66,7 +67,7 @@ class SendEmail(Action):
             message_id = f"<{call.key}@{sender.address.partition('@')[2]}>"
             message, session = compose(call.args, sender, message_id), Session(endpoint)
         except BadArgument as error:
-            return Failed(str(error))
+            return Failed(str(error), code="bad_argument")
         try:
             with session.opened():
                 return _deliver(endpoint, session, sender, recipients(call.args), message, message_id)
@@ -94,24 +95,32 @@ def _deliver(
     code, words = session.mail(sender.address)
     if code != 250:
         raise smtplib.SMTPSenderRefused(code, words, sender.address)
-    accepted, refused = [], {}
+    accepted, refusals = [], dict[str, Failed]()
     for address in addresses:
         code, words = session.rcpt(address)
-        if code in (250, 251):
+        if 200 <= code < 300:
             accepted.append(address)
-        elif code == _CLOSING:
-            raise smtplib.SMTPResponseException(code, words)
-        else:
-            refused[address] = _said(endpoint, code, words)
+            continue
+        refusal = _setback(_said(endpoint, code, words), code, words, to_recipient=True)
+        if not isinstance(refusal, Failed):
+            # The whole message waits: once the others had it, it could not be sent again for this one.
+            cause = f"{endpoint.name} put off {address}: {refusal.cause}"
+            return replace(refusal, cause=cause) if isinstance(refusal, RateLimited) else Unreached(cause)
+        refusals[address] = refusal
+    refused = {address: refusal.cause for address, refusal in refusals.items()}
     if not accepted:
         reasons = "; ".join(f"{address}: {reason}" for address, reason in refused.items())
-        passing = any(reason.startswith("4") for reason in refused.values())
-        return Failed(safe_cause(f"{endpoint.name} refused every recipient. {reasons}", ""), may_pass=passing)
+        cause = safe_cause(f"{endpoint.name} refused every recipient. {reasons}", "")
+        return replace(min(refusals.values(), key=lambda refusal: refusal.refused), cause=cause)
     code, words = session.data(message)
     if 200 <= code < 300:
         return Succeeded({"message_id": message_id, "accepted": accepted, "refused": refused}, count=len(accepted))
-    cause = f"{endpoint.name} answered the message with {_said(endpoint, code, words)}"
-    return Failed(cause, may_pass=code < 500) if 400 <= code < 600 else Unknown(cause)
+    return _setback(f"{endpoint.name} answered the message with {_said(endpoint, code, words)}", code, words)
+
+
+def _setback(cause: str, code: int, words: bytes | str, *, to_recipient: bool = False) -> Setback:
+    text = words if isinstance(words, str) else words.decode(errors="replace")
+    return setback_of(meaning_of_smtp(code, text, to_recipient=to_recipient), cause, writes=True, code=str(code))
 
 
 def _said(endpoint: Endpoint, code: int, words: bytes | str) -> str:
@@ -130,13 +139,15 @@ def _cause(endpoint: Endpoint, error: Exception) -> str:
     return str(error) if isinstance(error, smtplib.SMTPException) else f"{network_cause(error)}."
 
 
-def _turned_away(endpoint: Endpoint, error: Exception) -> Failed | Unreached:
+def _turned_away(endpoint: Endpoint, error: Exception) -> Setback:
     """For anything before the message's last line, without which a server delivers nothing."""
     cause = f"{endpoint.name} took no message: {_cause(endpoint, error)}"
-    if isinstance(error, smtplib.SMTPResponseException):
-        return Unreached(cause) if 400 <= error.smtp_code < 500 else Failed(cause)
+    if isinstance(error, smtplib.SMTPResponseException) and 400 <= error.smtp_code < 600:
+        return _setback(cause, error.smtp_code, error.smtp_error)
     lasting = isinstance(error, smtplib.SMTPException | ssl.SSLCertVerificationError | UnicodeError)
-    return Failed(cause) if lasting and not isinstance(error, smtplib.SMTPServerDisconnected) else Unreached(cause)
+    if lasting and not isinstance(error, smtplib.SMTPServerDisconnected):
+        return Failed(cause, code="bad_connection")
+    return Unreached(cause)
 
 
 class EmailProvider(Provider):

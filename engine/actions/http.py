@@ -1,10 +1,13 @@
 """The provider `http`: the actions behind `http` nodes."""
 
+from typing import Any
 from urllib.parse import parse_qs
 
-from engine.actions.addresses import check_path, join_path, parse_base, parse_url
-from engine.actions.answers import Stop, describe, says_it_failed
+from engine.actions.accepted import follow_location, is_accepted, outcome_of_accepted
+from engine.actions.addresses import check_path, join_path, parse_base, parse_proxy, parse_url
+from engine.actions.answers import Stop
 from engine.actions.arguments import optional_object, optional_text, refuse_others, whole_number
+from engine.actions.oauth import check_oauth
 from engine.actions.paging import Paging, read_pages
 from engine.actions.protocol import (
     Action,
@@ -17,6 +20,7 @@ from engine.actions.protocol import (
     Outcome,
     Provider,
     Succeeded,
+    Unknown,
 )
 from engine.actions.requests import Request, accepted_body, check_header_name, encode_headers, perform, with_query
 from engine.core.data import Json, dumps
@@ -80,13 +84,16 @@ class HttpAction(Action):
             request = self._request(endpoint, call.args)
             if self.method == "GET" and (paging := Paging.from_json(call.args.get("paging"))):
                 return Succeeded(read_pages(endpoint, request, paging))
-            _, reply = perform(endpoint, request)
+            url, reply = perform(endpoint, request)
             body = accepted_body(endpoint, reply, writes=self.writes)
         except BadArgument as error:
-            return Failed(str(error))
+            return Failed(str(error), code="bad_argument")
         except Stop as stop:
             return stop.outcome
-        return Failed(describe(endpoint, reply)) if says_it_failed(body) else Succeeded(body)
+        return outcome_of_accepted(endpoint, url, reply, body) if is_accepted(reply.status) else Succeeded(body)
+
+    def follow(self, endpoint: Endpoint, call: Call, result: Any) -> Succeeded | Failed | Unknown | None:
+        return follow_location(endpoint, call, result)
 
     def _request(self, endpoint: Endpoint, args: Json) -> Request:
         url = optional_text(args, "url") or join_path(endpoint.base_url, optional_text(args, "path"))
@@ -110,7 +117,7 @@ class HttpProvider(Provider):
 
     def check_options(self, options: Json) -> None:
         texts = ("auth_header", "auth_scheme", "ca_file", "proxy", "probe_path")
-        refuse_others(options, (*texts, "headers", "max_response_bytes"))
+        refuse_others(options, (*texts, "headers", "max_response_bytes", "oauth"))
         for name in texts:
             if not isinstance(options.get(name, ""), str) or not options.get(name, "").isprintable():
                 raise BadArgument(name, "it must be one line of text")
@@ -118,21 +125,22 @@ class HttpProvider(Provider):
         encode_headers(optional_object(options, "headers"))
         check_path(options.get("probe_path", ""), "probe_path")
         whole_number(options, "max_response_bytes", 1)
-        if "proxy" in options and parse_url(options["proxy"], "proxy").scheme != "http":
-            raise BadArgument("proxy", "it must start with http://")
+        if "proxy" in options:
+            parse_proxy(options["proxy"])
+        if "oauth" in options:
+            check_oauth(options)
 
     def probe(self, endpoint: Endpoint) -> Succeeded | Failed:
         path = endpoint.options.get("probe_path", "")
         try:
             _, reply = perform(endpoint, Request("GET", join_path(endpoint.base_url, path)))
+            if reply.status in (404, 405) and not path:  # many APIs have nothing at their root
+                said = f"{endpoint.name} answered {reply.status} at its address, which does not show that it is right."
+                return Failed(f"{said} Set the option probe_path to a path that the secret may read.")
+            accepted_body(endpoint, reply, writes=False)
         except (BadArgument, Stop) as error:
             return Failed(str(error))
-        if reply.status < 300:
-            return Succeeded(f"{endpoint.name} answered {reply.status}.")
-        if reply.status in (404, 405) and not path:  # many APIs have nothing at their root
-            advice = "To test the secret too, set the option probe_path."
-            return Succeeded(f"{endpoint.name} can be reached, and answered {reply.status} at its address. {advice}")
-        return Failed(describe(endpoint, reply))
+        return Succeeded(f"{endpoint.name} answered {reply.status}.")
 
 
 PROVIDER = HttpProvider("http", tuple(map(HttpAction, METHODS)))

@@ -9,6 +9,7 @@ from email.policy import compat32
 from email.utils import formataddr, formatdate
 from typing import Any, NamedTuple
 
+from engine.actions.addresses import ascii_host
 from engine.actions.arguments import optional_text, required_text, sendable_text
 from engine.actions.protocol import Arguments, BadArgument
 from engine.core.values import shown
@@ -35,12 +36,9 @@ def one_line(text: str, name: str) -> str:
 def read_mailbox(value: Any, name: str) -> Mailbox:
     text = one_line(sendable_text(value, name), name).strip()
     found = len(text) < 500 and (_BARE.fullmatch(text) or _NAMED.fullmatch(text))
-    try:
-        domain = found["domain"].encode("idna").decode().lower() if found else ""
-    except UnicodeError:
-        domain = ""
-    if not found or not domain:
+    if not found or max(map(len, found["domain"].split("."))) > 63:
         raise BadArgument(name, f"{shown(text)} is not one e-mail address; several go in a list")
+    domain = ascii_host(found["domain"], name)
     return Mailbox(found.groupdict().get("name", "").strip().strip('"'), f"{found['local']}@{domain}")
 
 

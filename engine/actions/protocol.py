@@ -207,8 +207,8 @@ class Action(ABC):
         """Find what became of a call in doubt, writing nothing. `Failed` needs proof; None means no telling."""
         return None
 
-    def follow(self, endpoint: Endpoint, call: Call, result: Any) -> Succeeded | Settling | Failed | None:
-        """Read how a settling effect now stands. None means that the provider did not say."""
+    def follow(self, endpoint: Endpoint, call: Call, result: Any) -> Succeeded | Settling | Failed | Unknown | None:
+        """Read how a settling effect now stands. None: the provider did not say. `Unknown`: it never will."""
         return None
 
     def retrieve(self, endpoint: Endpoint, call: Call, record_id: str) -> Succeeded | Settling | Failed | None:

@@ -1,6 +1,5 @@
 """Builds and sends a request on a connection: its query, its headers, its credential, and redirects of reads."""
 
-import base64
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,11 +7,23 @@ from typing import Any
 from urllib.parse import quote, urlencode, urljoin
 
 from engine.actions.addresses import is_under
-from engine.actions.answers import Stop, body_of, describe, setback_of_error, setback_of_status, text_of
+from engine.actions.answers import (
+    Stop,
+    Verdict,
+    body_of,
+    fault_in,
+    meaning_of_status,
+    setback_of_error,
+    setback_of_fault,
+    setback_of_reply,
+    text_of,
+)
 from engine.actions.arguments import sendable_text
+from engine.actions.credentials import unpack
+from engine.actions.oauth import access_token
 from engine.actions.protocol import Arguments, BadArgument, Endpoint, Failed
-from engine.actions.secrets import hide, safe_cause
-from engine.actions.transport import Reply, TransportError, deadline_of, exchange
+from engine.actions.secrets import hide, hide_in_bytes, safe_cause
+from engine.actions.transport import Reply, TransportError, basic_credential, deadline_of, exchange
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _MOST_REDIRECTS = 5
@@ -70,43 +81,58 @@ def encode_headers(headers: Arguments, place: str = "headers") -> dict[str, str]
 
 
 def header_safe_secret(endpoint: Endpoint) -> str:
-    secret = endpoint.secret.strip()
+    secret = unpack(endpoint.secret).secret.strip()
     if not (secret.isascii() and secret.isprintable()):
-        raise Stop(Failed(f"The secret of {endpoint.name} holds a character that a header cannot carry."))
+        cause = f"The secret of {endpoint.name} holds a character that a header cannot carry."
+        raise Stop(Failed(cause, code="bad_secret"))
     return secret
 
 
-def _connection_headers(endpoint: Endpoint) -> dict[str, str]:
+def _connection_headers(endpoint: Endpoint, token: str) -> dict[str, str]:
     headers = encode_headers(endpoint.options.get("headers", {}), "options.headers")
-    if endpoint.secret:
+    if secret := token or unpack(endpoint.secret).secret:
         name = check_header_name(endpoint.options.get("auth_header", "Authorization"), "options.auth_header")
         scheme = endpoint.options.get("auth_scheme", "Bearer" if name == "authorization" else "")
-        if scheme.lower() == "basic":
-            credential = base64.b64encode(endpoint.secret.strip().encode()).decode()
-        else:
-            credential = header_safe_secret(endpoint)
+        basic = scheme.lower() == "basic"
+        credential = token or (basic_credential(secret.strip()) if basic else header_safe_secret(endpoint))
         headers[name] = f"{scheme} {credential}".strip()
     return headers
+
+
+def _exchange(endpoint: Endpoint, request: Request, deadline: float, token: str = "") -> Reply:
+    usual = {"accept": "application/json, */*;q=0.5", "accept-encoding": "gzip", "user-agent": "Planpin"}
+    headers = {**usual, **request.headers, **_connection_headers(endpoint, token)}
+    repeatable = request.idempotent or not request.writes
+    try:
+        reply = exchange(
+            endpoint, request.method, request.url, headers, request.body, deadline=deadline, repeatable=repeatable
+        )
+    except TransportError as error:
+        raise Stop(setback_of_error(error, writes=request.writes)) from None
+    return replace(reply, body=hide_in_bytes(reply.body, token)) if token else reply
+
+
+def _signed_in_exchange(endpoint: Endpoint, request: Request, deadline: float) -> Reply:
+    """A token can be revoked before its time. A 401 proves that nothing was done, so a new token gets one try."""
+    if "oauth" not in endpoint.options:
+        return _exchange(endpoint, request, deadline)
+    token = access_token(endpoint, deadline)
+    reply = _exchange(endpoint, request, deadline, token)
+    if reply.status == 401 and (renewed := access_token(endpoint, deadline, rejected=token)) != token:
+        return _exchange(endpoint, request, deadline, renewed)
+    return reply
 
 
 def perform(endpoint: Endpoint, request: Request) -> tuple[str, Reply]:
     """The last URL and its answer, whatever the status. A write is sent once: its redirect is never followed."""
     deadline = deadline_of(endpoint)
-    usual = {"accept": "application/json, */*;q=0.5", "accept-encoding": "gzip", "user-agent": "Planpin"}
-    headers = {**usual, **request.headers, **_connection_headers(endpoint)}
-    repeatable = request.idempotent or not request.writes
     for _ in range(_MOST_REDIRECTS + 1):
-        try:
-            reply = exchange(
-                endpoint, request.method, request.url, headers, request.body, deadline=deadline, repeatable=repeatable
-            )
-        except TransportError as error:
-            raise Stop(setback_of_error(error, writes=request.writes)) from None
+        reply = _signed_in_exchange(endpoint, request, deadline)
         follows = not request.writes and request.method in ("GET", "HEAD")
         if not follows or reply.status not in _REDIRECTS or "Location" not in reply.headers:
             return request.url, reply
         request = replace(request, url=resolve_url(endpoint, request.url, reply.headers["Location"], "redirected to"))
-    raise Stop(Failed(f"{endpoint.name} redirected more than {_MOST_REDIRECTS} times."))
+    raise Stop(Failed(f"{endpoint.name} redirected more than {_MOST_REDIRECTS} times.", code=str(reply.status)))
 
 
 def resolve_url(endpoint: Endpoint, current: str, reference: str, did: str) -> str:
@@ -117,17 +143,27 @@ def resolve_url(endpoint: Endpoint, current: str, reference: str, did: str) -> s
         url = ""
     if not is_under(endpoint.base_url, url):
         shown = safe_cause(reference.partition("?")[0], endpoint.secret)
-        raise Stop(Failed(f"{endpoint.name} {did} {shown}, which is outside its address. It was not followed."))
+        cause = f"{endpoint.name} {did} {shown}, which is outside its address. It was not followed."
+        raise Stop(Failed(cause, code="outside_address"))
     return url
 
 
 def accepted_body(endpoint: Endpoint, reply: Reply, *, writes: bool) -> Any:
-    """The body of a 2xx answer. Any other status stops the call."""
-    if not 200 <= reply.status < 300:
-        raise Stop(setback_of_status(reply, describe(endpoint, reply), writes=writes))
+    """The body of an answer that says yes. Any other status, or a body that reports a failure, stops the call."""
+    body = successful_body(endpoint, reply, writes=writes)
+    if fault := fault_in(body, reply.status, writes=writes):
+        raise Stop(setback_of_fault(endpoint, fault, body, reply.status, writes=writes))
+    return body
+
+
+def successful_body(endpoint: Endpoint, reply: Reply, *, writes: bool) -> Any:
+    """The body of an answer whose status says yes, whatever the body says."""
+    meaning = meaning_of_status(reply.status)
+    if (meaning.write if writes else meaning.read) not in (Verdict.DONE, Verdict.ACCEPTED):
+        raise Stop(setback_of_reply(endpoint, reply, writes=writes))
     try:
         return body_of(reply, endpoint.secret)
     except ValueError as error:
         if writes:  # the write happened, however badly its answer is written
             return hide(text_of(reply), endpoint.secret)
-        raise Stop(Failed(f"The answer from {endpoint.name} cannot be read: {error}.")) from None
+        raise Stop(Failed(f"The answer from {endpoint.name} cannot be read: {error}.", code="unreadable")) from None

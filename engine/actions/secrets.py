@@ -27,7 +27,8 @@ def forms_of(secret: str) -> tuple[str, ...]:
     parts = {secret.strip()}
     if isinstance(fields := credential_of(secret), dict):
         parts |= {part for name, part in texts_in(fields) if not _is_public(name.replace(".", "_"), part)}
-    elif ":" in secret:  # user:password, or a key with no password
+        secret = str(fields.get("secret", ""))
+    if ":" in secret:  # user:password, or a key with no password
         user, _, password = secret.strip().partition(":")
         parts.add(password or user)
     forms: set[str] = set()
@@ -62,6 +63,13 @@ def hide(value: Any, secret: str) -> Any:
     if isinstance(value, list):
         return [hide(item, secret) for item in value]
     return value
+
+
+def hide_in_bytes(data: bytes, secret: str) -> bytes:
+    for form in forms_of(secret):
+        for written in (form, form.replace("/", "\\/")):
+            data = data.replace(written.encode(), HIDDEN.encode())
+    return data
 
 
 def may_hold(json_text: str, secret: str) -> bool:

@@ -1,6 +1,5 @@
 """An SMTP session that ends at a deadline, and knows whether a message may have been handed over."""
 
-import ipaddress
 import smtplib
 import socket
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from engine.actions.addresses import ascii_host, is_loopback
 from engine.actions.protocol import BadArgument, Endpoint
 from engine.actions.transport import TimedReader, deadline_of, seconds_left, send_before, tls_context
 
@@ -31,16 +31,10 @@ def read_server(base_url: str) -> Server:
         raise BadArgument("address", "it must start with smtp://, smtp+tls:// or smtp+ssl:// and name a host")
     if parts.password is not None:
         raise BadArgument("address", "it must not hold a password; that belongs in the connection's secret")
-    if parts.username and parts.scheme == "smtp" and not _is_loopback(parts.hostname):
+    if parts.username and parts.scheme == "smtp" and not is_loopback(parts.hostname):
         raise BadArgument("address", "smtp:// would send the password in the clear; use smtp+tls:// or smtp+ssl://")
-    return Server(parts.scheme, parts.hostname, port or _PORTS[parts.scheme], unquote(parts.username or ""))
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    host = ascii_host(parts.hostname, "address")
+    return Server(parts.scheme, host, port or _PORTS[parts.scheme], unquote(parts.username or ""))
 
 
 class Session(smtplib.SMTP):

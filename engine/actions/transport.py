@@ -3,9 +3,11 @@
 It drives urllib3's connections directly: a pool would connect and send in one step, and hide which of them failed.
 """
 
+import base64
 import http.client
 import io
 import os
+import re
 import socket
 import ssl
 import time
@@ -14,14 +16,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError
 from urllib3.exceptions import TimeoutError as LibraryTimeout
 
-from engine.actions.addresses import parse_base, target_of
-from engine.actions.protocol import Endpoint
+from engine.actions.addresses import parse_base, parse_proxy, target_of
+from engine.actions.credentials import load_client_certificate, unpack
+from engine.actions.protocol import BadArgument, Endpoint
 from engine.core.limits import RESPONSE_BYTES
 
 _CHUNK_BYTES = 64 * 1024
@@ -30,6 +33,8 @@ _CHUNK_BYTES = 64 * 1024
 _IDLE_S = 30.0
 _IDLE_WHEN_UNREPEATABLE_S = 0.5
 _NETWORK_ERRORS = (OSError, HTTPError, http.client.HTTPException)
+# With TLS 1.3 these arrive after the client has begun to send, yet they end the handshake: the server read nothing.
+_CERTIFICATE_ALERT = re.compile(r"ALERT_(CERTIFICATE_\w+|BAD_CERTIFICATE|UNSUPPORTED_CERTIFICATE|UNKNOWN_CA)")
 
 
 class TransportError(Exception):
@@ -37,7 +42,7 @@ class TransportError(Exception):
 
 
 class NotSent(TransportError):
-    """No byte of the request left."""
+    """No byte of the request reached the server."""
 
 
 class NoAnswer(TransportError):
@@ -66,11 +71,25 @@ def deadline_of(endpoint: Endpoint) -> float:
     return time.monotonic() + endpoint.timeout_s
 
 
+def _root_of(error: BaseException) -> BaseException:
+    while isinstance(error, HTTPError) and (inner := error.__cause__ or error.__context__):
+        error = inner
+    return error
+
+
+def _refuses_certificate(error: BaseException) -> bool:
+    return isinstance(root := _root_of(error), ssl.SSLError) and bool(_CERTIFICATE_ALERT.search(str(root)))
+
+
 def network_cause(error: BaseException) -> str:
     """A few words on a network error. The error's own text may quote the request, so it is not used."""
-    root = error
-    while isinstance(root, HTTPError) and (inner := root.__cause__ or root.__context__):
-        root = inner
+    root = _root_of(error)
+    if isinstance(root, BadArgument):
+        return str(root)
+    if _refuses_certificate(root):
+        return "it asks for a client certificate that it trusts"
+    if refusal := re.match(r"Tunnel connection failed: (\d+)", str(root)):
+        return f"its proxy answered {refusal[1]}" + (", and wants a user and password" if refusal[1] == "407" else "")
     if isinstance(root, TimeoutError | LibraryTimeout):
         return "the time ran out"
     if isinstance(root, ssl.SSLCertVerificationError):
@@ -83,8 +102,15 @@ def network_cause(error: BaseException) -> str:
 
 
 @lru_cache(maxsize=16)
-def tls_context(ca_file: str | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=ca_file)
+def tls_context(ca_file: str | None, client_certificate: str = "") -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca_file)
+    if client_certificate:
+        load_client_certificate(context, client_certificate)
+    return context
+
+
+def basic_credential(user_and_password: str) -> str:
+    return base64.b64encode(user_and_password.encode()).decode()
 
 
 class TimedReader(io.RawIOBase):
@@ -117,6 +143,16 @@ def send_before(sock: socket.socket, data: bytes, deadline: float) -> None:
         rest = rest[sock.send(rest[:_CHUNK_BYTES]) :]
 
 
+class _FinalResponse(http.client.HTTPResponse):
+    """Skips every interim answer, such as 103 Early Hints. http.client skips only 100."""
+
+    def begin(self) -> None:
+        super().begin()
+        while self.status < 200:
+            self.headers = None  # type: ignore[assignment]
+            super().begin()
+
+
 class _Timed(HTTPConnection):
     deadline = 0.0
     idle_since = 0.0
@@ -125,19 +161,29 @@ class _Timed(HTTPConnection):
         send_before(self.sock, data, self.deadline)
 
     def response_class(self, sock: socket.socket, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        return http.client.HTTPResponse(TimedReader(sock, self.deadline), *args, **kwargs)  # type: ignore[arg-type]
+        return _FinalResponse(TimedReader(sock, self.deadline), *args, **kwargs)  # type: ignore[arg-type]
 
 
 class _TimedTls(_Timed, HTTPSConnection):
     pass
 
 
+class _Route(NamedTuple):
+    """All that decides how a socket is opened."""
+
+    base_url: str
+    ca_file: str | None
+    proxy: str | None
+    secret: str
+
+
 class _Pool:
     """The idle sockets of one connection. Threads share it through the deque's atomic operations."""
 
-    def __init__(self, base_url: str, size: int, ca_file: str | None, proxy: str | None) -> None:
-        self._address, self._size, self._ca_file = parse_base(base_url), size, ca_file
-        self._proxy = parse_base(proxy) if proxy else None
+    def __init__(self, route: _Route, size: int) -> None:
+        self._address, self._size, self._ca_file = parse_base(route.base_url), size, route.ca_file
+        self._proxy, self._proxy_user = parse_proxy(route.proxy) if route.proxy else (None, "")
+        self._credentials = unpack(route.secret)
         self._idle: deque[_Timed] = deque()
 
     def take(self, deadline: float, idle_s: float) -> _Timed:
@@ -162,11 +208,14 @@ class _Pool:
         hop, timeout = self._proxy or self._address, seconds_left(deadline)
         connection: _Timed
         if self._address.scheme == "https":
-            connection = _TimedTls(hop.host, hop.port, timeout=timeout, ssl_context=tls_context(self._ca_file))
+            context = tls_context(self._ca_file, self._credentials.client_certificate)
+            connection = _TimedTls(hop.host, hop.port, timeout=timeout, ssl_context=context)
         else:
             connection = _Timed(hop.host, hop.port, timeout=timeout)
         if self._proxy:
-            connection.set_tunnel(self._address.host, self._address.port)
+            credential = basic_credential(f"{self._proxy_user}:{self._credentials.proxy_password}")
+            headers = {"Proxy-Authorization": f"Basic {credential}"} if self._proxy_user else {}
+            connection.set_tunnel(self._address.host, self._address.port, headers)
         connection.deadline = deadline
         try:
             connection.connect()
@@ -182,9 +231,9 @@ class _Pool:
 
 
 @lru_cache(maxsize=128)
-def _pool(process: int, name: str, base_url: str, size: int, ca_file: str | None, proxy: str | None) -> _Pool:
+def _pool(process: int, name: str, route: _Route, size: int) -> _Pool:
     """Keyed by process as well, since a forked worker must not share its parent's sockets."""
-    return _Pool(base_url, size, ca_file, proxy)
+    return _Pool(route, size)
 
 
 def response_cap(endpoint: Endpoint) -> int:
@@ -203,8 +252,8 @@ def exchange(
 ) -> Reply:
     """Raises `NotSent` or `NoAnswer`, or `BadArgument` for a URL outside the connection's address."""
     target, cap = target_of(endpoint.base_url, url), response_cap(endpoint)
-    ca_file, proxy = endpoint.options.get("ca_file"), endpoint.options.get("proxy")
-    pool = _pool(os.getpid(), endpoint.name, endpoint.base_url, endpoint.concurrency, ca_file, proxy)
+    route = _Route(endpoint.base_url, endpoint.options.get("ca_file"), endpoint.options.get("proxy"), endpoint.secret)
+    pool = _pool(os.getpid(), endpoint.name, route, endpoint.concurrency)
     connection = None
     try:
         connection = pool.take(deadline, _IDLE_S if repeatable else _IDLE_WHEN_UNREPEATABLE_S)
@@ -219,6 +268,8 @@ def exchange(
             content = b"".join(_capped(response.stream(_CHUNK_BYTES), cap, endpoint.name))
     except BaseException as error:
         connection.close()
+        if _refuses_certificate(error):
+            raise NotSent(f"{endpoint.name} could not be reached: {network_cause(error)}.") from None
         if isinstance(error, (*_NETWORK_ERRORS, ValueError)):
             raise NoAnswer(f"No whole answer came from {endpoint.name}: {network_cause(error)}.") from None
         raise

@@ -1,16 +1,28 @@
 """The action that a definition describes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
+from engine.actions.accepted import follow_location, has_location, is_accepted, outcome_of_accepted
 from engine.actions.addresses import check_path, join_path
-from engine.actions.answers import Stop, says_it_failed, value_at
+from engine.actions.answers import (
+    BAD_ITEM,
+    Setback,
+    Stop,
+    code_in,
+    fault_in,
+    fault_of_no,
+    meaning_of_refusal,
+    setback_of_fault,
+    value_at,
+)
 from engine.actions.arguments import in_few_words, refuse_others
-from engine.actions.custom.definition import read_definition
+from engine.actions.custom.definition import Lookup, read_definition
 from engine.actions.custom.placeholders import EFFECT_KEY, fill, fill_path, names_in
-from engine.actions.paging import Paging, read_pages
+from engine.actions.paging import Paging, each_page, read_pages, refuse_first_page
 from engine.actions.pricing import declared_money
 from engine.actions.protocol import (
     Action,
@@ -24,7 +36,15 @@ from engine.actions.protocol import (
     Succeeded,
     Unknown,
 )
-from engine.actions.requests import Request, accepted_body, encode_fields, perform, with_query
+from engine.actions.requests import (
+    Request,
+    accepted_body,
+    encode_fields,
+    perform,
+    successful_body,
+    wire_text,
+    with_query,
+)
 from engine.actions.secrets import safe_cause
 from engine.core.data import Json, data_digest, dumps, printable
 from engine.core.sizes import Money
@@ -83,7 +103,8 @@ class CustomHttpAction(Action):
     def _request(self, base_url: str, call: Call) -> Request:
         spec, given = self._spec, self._values(call)
         values = given | {EFFECT_KEY: call.key}
-        path = fill_path(spec.path, values)
+        given = given | {name: _joined(given[name], by, name) for name, by in spec.joined.items() if name in given}
+        path = fill_path(spec.path, values | given)
         check_path(path)
         fields = {name: value for name, value in given.items() if name not in self._in_path} | fill(spec.fixed, values)
         has_body = spec.method not in ("GET", "DELETE")
@@ -98,28 +119,51 @@ class CustomHttpAction(Action):
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         try:
             request = self._request(endpoint.base_url, call)
-            body = _answer(endpoint, request, self._spec.paging)
+            return self._write(endpoint, request) if self.writes else self._read(endpoint, request)
         except BadArgument as error:
-            return Failed(str(error))
+            return Failed(str(error), code="bad_argument")
         except Stop as stop:
             return stop.outcome
-        if outcome := self._standing(endpoint, body):
-            return outcome
-        cause = f"The answer from {endpoint.name} says neither yes nor no: {safe_cause(dumps(body), endpoint.secret)}"
-        return Unknown(cause, resend=False) if self.writes else Failed(cause)
 
-    def _standing(self, endpoint: Endpoint, body: Any) -> Succeeded | Settling | Failed | None:
+    def _read(self, endpoint: Endpoint, request: Request) -> Outcome:
+        paging = Paging.from_json(self._spec.paging)
+        if paging and request.method == "GET":
+            body = read_pages(endpoint, request, paging)
+        else:
+            reply = perform(endpoint, request)[1]
+            body = accepted_body(endpoint, reply, writes=False)
+            if paging:
+                advice = 'Only a GET is paged. To read one page, set "paging" to false in the action\'s definition.'
+                refuse_first_page(endpoint, body, reply.headers, advice)
+        return self._standing(endpoint, body) or Failed(_undecided(endpoint, body), code="unreadable")
+
+    def _write(self, endpoint: Endpoint, request: Request) -> Outcome:
+        url, reply = perform(endpoint, request)
+        body = successful_body(endpoint, reply, writes=True)
+        outcome = self._standing(endpoint, body, reply.status)
+        if is_accepted(reply.status):
+            accepted = outcome_of_accepted(endpoint, url, reply, body)
+            if self._spec.success is None and isinstance(outcome, Succeeded):
+                return accepted
+            if outcome is None and isinstance(accepted, Settling):  # what the admin listed comes first
+                return accepted
+        return outcome or Unknown(_undecided(endpoint, body), resend=False)
+
+    def _standing(self, endpoint: Endpoint, body: Any, status: int = 200) -> Succeeded | Settling | Setback | None:
+        """What a body says of the call. A value that the admin did not list may be a "pending" they did not know of."""
         test = self._spec.success
         state = value_at(body, test.path) if test else None
         if test and _among(state, test.settling):
             return Settling(body)
-        refused = test and state is not None and _among(state, test.failed)
-        # Any other value that the admin did not list may be a "pending" that they did not know of.
-        denied = test and state is False and not _among(state, test.succeeded)
-        if refused or denied or says_it_failed(body):
+        if test and state is not None and _among(state, test.failed):
             # Only a value that the admin listed as final can end the doubt left by an earlier call.
-            said = safe_cause(dumps(body), endpoint.secret)
-            return Failed(f"{endpoint.name} says that the call failed: {said}", conclusive=bool(refused))
+            code = code_in(body) or in_few_words(state)
+            cause = f"{endpoint.name} says that the call failed: {safe_cause(dumps(body), endpoint.secret)}"
+            return Failed(cause, conclusive=True, code=code, refused=meaning_of_refusal(BAD_ITEM, code).items_fault)
+        denied = test and state is False and not _among(state, test.succeeded)
+        fault = fault_of_no(body) if denied else fault_in(body, status, writes=self.writes)
+        if fault:
+            return setback_of_fault(endpoint, fault, body, status, writes=self.writes)
         return Succeeded(body) if test is None or _among(state, test.succeeded) else None
 
     def look_up(self, endpoint: Endpoint, call: Call) -> Succeeded | Settling | Failed | None:
@@ -129,18 +173,19 @@ class CustomHttpAction(Action):
         try:
             url = with_query(join_path(endpoint.base_url, fill_path(lookup.path, values)), fill(lookup.query, values))
             wanted = fill(lookup.match, values)
-            body = _answer(endpoint, Request("GET", url), lookup.paging)
+            for record in _records(endpoint, Request("GET", url), lookup):
+                if all(value_at(record, path) == value for path, value in wanted.items()):
+                    return _if_final(self._standing(endpoint, record))
         except (BadArgument, Stop):
-            return None
-        found = value_at(body, lookup.items)
-        for record in found if isinstance(found, list) else [found]:
-            if all(value_at(record, path) == value for path, value in wanted.items()):
-                outcome = self._standing(endpoint, record)
-                return None if isinstance(outcome, Failed) and not outcome.conclusive else outcome
+            pass
         return None
 
-    def follow(self, endpoint: Endpoint, call: Call, result: Any) -> Succeeded | Settling | Failed | None:
-        return self.look_up(endpoint, call)
+    def follow(self, endpoint: Endpoint, call: Call, result: Any) -> Succeeded | Settling | Failed | Unknown | None:
+        if not has_location(result):
+            return self.look_up(endpoint, call)
+        if self._spec.success is None:
+            return follow_location(endpoint, call, result)
+        return follow_location(endpoint, call, result, lambda body: _if_final(self._standing(endpoint, body)))
 
     def undo(self, call: Call, result: Any) -> tuple[str, Json] | None:
         if self._spec.undo is None:
@@ -158,10 +203,32 @@ class CustomHttpAction(Action):
         return f"Look in the records of {endpoint.name} for a {spec.method} to {spec.path} {clue}."
 
 
-def _answer(endpoint: Endpoint, request: Request, paging: Any) -> Any:
-    if not request.writes and request.method == "GET" and (pager := Paging.from_json(paging)):
-        return read_pages(endpoint, request, pager)
-    return accepted_body(endpoint, perform(endpoint, request)[1], writes=request.writes)
+def _records(endpoint: Endpoint, request: Request, lookup: Lookup) -> Iterator[Any]:
+    """A lookup needs one record and not the whole list, so it reads no further than it must."""
+    for page in each_page(endpoint, request, Paging.from_json(lookup.paging) or Paging(max_pages=1)):
+        found = value_at(page.body, lookup.items)
+        yield from found if isinstance(found, list) else [found]
+
+
+def _if_final(outcome: Outcome | None) -> Succeeded | Settling | Failed | None:
+    """Keep only what speaks of the call itself, and not of the read that asked after it."""
+    speaks = outcome.conclusive if isinstance(outcome, Failed) else True
+    return outcome if speaks and isinstance(outcome, Succeeded | Settling | Failed) else None
+
+
+def _undecided(endpoint: Endpoint, body: Any) -> str:
+    return f"The answer from {endpoint.name} says neither yes nor no: {safe_cause(dumps(body), endpoint.secret)}"
+
+
+def _joined(value: Any, separator: str, name: str) -> Any:
+    """OpenAPI's `explode: false`: a list, or an object's names and values in turn, as one value."""
+    if not isinstance(value, list | dict):
+        return value
+    items = value if isinstance(value, list) else [part for pair in value.items() for part in pair]
+    texts = [wire_text(item, name) for item in items]
+    if not texts or any(separator in text for text in texts):
+        raise BadArgument(name, f'it needs at least one item, and none may hold "{separator}", which separates them')
+    return separator.join(texts)
 
 
 def _among(value: Any, listed: list[Any]) -> bool:

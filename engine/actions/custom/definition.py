@@ -75,6 +75,7 @@ class Definition(Strict):
     path: str
     arguments: Json = {"type": "object"}
     query: list[str] = []
+    joined: dict[str, Literal[",", " ", "|"]] = {}
     encoding: Literal["json", "form"] = "json"
     fixed: Json = {}
     claimed_class: ActionClass | None = Field(None, alias="class", strict=False)
@@ -156,6 +157,7 @@ def _name_mistakes(read: Definition) -> Iterator[tuple[str, str]]:
     lookup, price = read.lookup, read.price
     named: dict[str, list[Any]] = {
         "query": read.query,
+        "joined": list(read.joined),
         "count": [read.count],
         "recipient": [read.recipient],
         "price.argument": [price and price.argument.partition(".")[0]],

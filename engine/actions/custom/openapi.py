@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from engine.actions.answers import snake_case
 from engine.actions.custom.definition import ACTION_ID, read_definition
 from engine.actions.custom.openapi_schemas import Flattener, Undraftable, listed, resolve
 from engine.actions.pricing import declared_money, names_a_currency
@@ -16,6 +17,7 @@ from engine.core.errors import Invalid
 _METHODS = ("get", "post", "put", "patch", "delete")
 _MINOR_UNITS = re.compile(r"(?:cents|minor|minor_?units)$", re.IGNORECASE)
 _FACTOR = re.compile(r"quantity|qty|unit_?(?:price|amount|cost)|percent|(?:^|_)(?:per|each)_", re.IGNORECASE)
+_SEPARATORS = {"form": ",", "simple": ",", "spaceDelimited": " ", "pipeDelimited": "|"}
 _PAGING = re.compile(r"page|cursor|offset|after|next", re.IGNORECASE)
 
 
@@ -58,7 +60,7 @@ def draft_actions(document: Any, provider: str) -> Drafts:
 
 def _free_id(provider: str, operation_id: Any, fallback: str, taken: set[str]) -> str:
     name = operation_id if isinstance(operation_id, str) and re.match("[A-Za-z]", operation_id) else fallback
-    verb = "_".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()))[:90]
+    verb = snake_case(name)[:90]
     action_id, number = f"{provider}.{verb}", 1
     while action_id in taken:
         number += 1
@@ -68,7 +70,7 @@ def _free_id(provider: str, operation_id: Any, fallback: str, taken: set[str]) -
 
 def _draft(document: Json, path: str, method: str, item: Json) -> Json:
     operation, flattener = item[method], Flattener(document)
-    encoding, body = _body(document, operation, flattener)
+    encoding, body, joined = _body(document, operation, flattener)
     if body and method in ("get", "delete"):
         raise Undraftable(f"a custom {method.upper()} sends no body")
     properties, required, query, review = body.get("properties", {}), body.get("required", []), [], []
@@ -80,6 +82,7 @@ def _draft(document: Json, path: str, method: str, item: Json) -> Json:
             properties[name] = flattener.flatten(parameter.get("schema"), 1)
             required += [name] if place == "path" or parameter.get("required") is True else []
             query += [name] if place == "query" else []
+            joined |= _joining(name, properties[name], parameter, "form" if place == "query" else "simple")
         elif "idempoten" in name.lower():
             review.append(f'It takes the header {name}. Add "idempotency" once you know how long a key is remembered.')
         elif parameter.get("required") is True:
@@ -96,22 +99,35 @@ def _draft(document: Json, path: str, method: str, item: Json) -> Json:
         lists = [name for name, schema in properties.items() if schema.get("type") == "array"]
         review += [f'If "{name}" lists the records that one call touches, name it in "count".' for name in lists]
     elif pages := [name for name in query if _PAGING.search(name)]:
-        review.append(f'It may answer in pages ({", ".join(pages[:5])}). Only one is read until you add "paging".')
-    optional = {"query": query, "encoding": encoding, "review": review}
+        review.append(f'It may answer in pages ({", ".join(pages[:5])}). Add "paging" to read them all.')
+    optional = {"query": query, "joined": joined, "encoding": encoding, "review": review}
     return {key: value for key, value in (draft | optional).items() if value}
 
 
-def _body(document: Json, operation: Json, flattener: Flattener) -> tuple[str, Json]:
+def _joining(name: str, schema: Json, described: Json, usual_style: str) -> dict[str, str]:
+    """The separator of a list that is sent as one value. Only the style `form` repeats its key by default."""
+    style = str(described.get("style", usual_style))
+    explodes = described.get("explode", style == "form") is True and style != "simple"
+    may_be_many = schema.get("type") not in ("string", "integer", "number", "boolean", None) or "items" in schema
+    is_joined = style in _SEPARATORS and not explodes and (may_be_many or described.get("explode") is False)
+    return {name: _SEPARATORS[style]} if is_joined else {}
+
+
+def _body(document: Json, operation: Json, flattener: Flattener) -> tuple[str, Json, dict[str, str]]:
+    """The body's encoding, its schema, and the separators of a form's joined lists."""
     content = resolve(document, resolve(document, operation.get("requestBody")).get("content"))
     if not content:
-        return "", {}
+        return "", {}, {}
     for encoding, marker in (("", "json"), ("form", "x-www-form-urlencoded")):
         for media_type, described in content.items():
             if marker in media_type:
                 schema = flattener.flatten(resolve(document, described).get("schema"))
                 if "properties" not in schema:
                     raise Undraftable("its body is not an object with named fields")
-                return encoding, schema
+                fields, joined = resolve(document, resolve(document, described).get("encoding")), dict[str, str]()
+                for name in sorted(fields.keys() & schema["properties"].keys()) if encoding else ():
+                    joined |= _joining(name, schema["properties"][name], resolve(document, fields[name]), "form")
+                return encoding, schema, joined
     raise Undraftable(f"its body is {', '.join(content)}, and only JSON and forms can be sent")
 
 

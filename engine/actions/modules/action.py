@@ -3,12 +3,29 @@
 from pathlib import Path
 from typing import Any
 
+from engine.actions.accepted import is_accepted, only_accepted
 from engine.actions.addresses import parse_base
-from engine.actions.answers import Stop, says_it_failed
+from engine.actions.answers import (
+    NOT_STARTED,
+    UNCLEAR,
+    Stop,
+    Verdict,
+    code_in,
+    fault_in,
+    fault_of_no,
+    meaning_of_refusal,
+    meaning_of_status,
+    parse_json,
+    read_retry_after,
+    says_no,
+    setback_of,
+    setback_of_fault,
+)
 from engine.actions.arguments import in_few_words
 from engine.actions.modules.amounts import price_by_names
 from engine.actions.modules.launch import run_handler
 from engine.actions.modules.manifest import Command, Module
+from engine.actions.paging import refuse_first_page
 from engine.actions.pricing import unit_of
 from engine.actions.protocol import (
     Action,
@@ -19,10 +36,8 @@ from engine.actions.protocol import (
     Failed,
     Outcome,
     Provider,
-    RateLimited,
     Succeeded,
     Unknown,
-    Unreached,
 )
 from engine.actions.secrets import credential_of, safe_cause
 from engine.core.data import Json, data_digest, dumps
@@ -71,32 +86,70 @@ class ModuleAction(Action):
 
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         if not self._module.handler or self._folder is None:
-            return Failed(f"The module {self.module} was added without its handler, so it can only be planned.")
+            cause = f"The module {self.module} was added without its handler, so it can only be planned."
+            return Failed(cause, code="no_handler")
         try:
             report = run_handler(self._module, self._command, self._folder, endpoint, call)
+            result = report.get("result")
+            if "error" not in report and not says_no(result):
+                return self._success(endpoint, report)
         except Stop as stop:
             return stop.outcome
-        result = report.get("result")
-        if "error" not in report and not says_it_failed(result):
-            return Succeeded(result)
         said = report["error"] if "error" in report else f"it returned {dumps(result)}"
-        return self._setback(safe_cause(f"{self._command.id} failed: {said}", endpoint.secret), report)
+        return self._setback(endpoint, safe_cause(f"{self._command.id} failed: {said}", endpoint.secret), report)
 
-    def _setback(self, cause: str, report: Json) -> Outcome:
+    def _success(self, endpoint: Endpoint, report: Json) -> Outcome:
+        """Check a handler's success against its last write's answer: many handlers look only at the status."""
+        result, answer = report["result"], _last_answer(report, endpoint)
+        if not self.writes:
+            if fault := fault_in(result, 200, writes=False):
+                return setback_of_fault(endpoint, fault, result, 200, writes=False)
+            if self._command.override.paging is not False:
+                advice = f'To read one page, set "paging" to false in the overrides of {self._command.id}.'
+                refuse_first_page(endpoint, result, {}, advice)
+            return Succeeded(result)
+        status = (report["writes"] or [None])[-1] or 0
+        fault = fault_in(answer or result, status, writes=True) if 200 <= status < 300 else None
+        # A handler may take a plain no, such as "already a member", for success.
+        if fault and not (says_no(answer) and fault.meaning.write is Verdict.REFUSED):
+            return setback_of_fault(endpoint, fault._replace(meaning=UNCLEAR), answer or result, status, writes=True)
+        return (
+            only_accepted(endpoint, result, "its handler did not follow it")
+            if _left_at_202(report)
+            else Succeeded(result)
+        )
+
+    def _setback(self, endpoint: Endpoint, cause: str, report: Json) -> Outcome:
         """A handler cannot say whether it did anything before it failed, so this goes by what it sent."""
         writes: list[Any] = report["writes"] if self.writes else []
-        unrefused = [status for status in writes if status is None or not 400 <= status < 500]
+        status, answer = report["last_status"], _last_answer(report, endpoint) if report["last_wrote"] else None
+        code, wait_s = code_in(answer) or code_in(report.get("result")), read_retry_after(report["retry_after"])
+        if status in ("unreached", "lost"):
+            meaning = NOT_STARTED  # a write that was lost is among `writes`
+        elif status and status >= 300:
+            meaning = meaning_of_refusal(meaning_of_status(status), code)
+        else:
+            meaning = (fault_in(answer, status or 200, writes=True) or fault_of_no(report.get("result"))).meaning
         # A handler that returns a failure after its only write was answered has read that answer as a no.
         # If it made another request since, the failure may be about that one.
-        answered = len(writes) == 1 and 200 <= (writes[0] or 0) < 300 and report["last_wrote"]
-        read_as_no = answered and "error" not in report
-        if unrefused and not read_as_no:
-            return Unknown(f"{cause} (It had already sent a request that may have taken effect.)")
-        if report["last_status"] == 429:
-            return RateLimited(cause, report["retry_after_s"])
-        if report["last_status"] == "unreached":
-            return Unreached(cause)
-        return Failed(cause, may_pass=report["last_status"] == "lost" or (report["last_status"] or 0) >= 500)
+        read_as_no = len(writes) == 1 and report["last_wrote"] and "error" not in report and status != 207
+        harmless = (Verdict.REFUSED, Verdict.NOT_STARTED, Verdict.THROTTLED, *([Verdict.DONE] if read_as_no else []))
+        if any(sent is None or meaning_of_status(sent).write not in harmless for sent in writes):
+            return Unknown(f"{cause} (It had already sent a request that may have taken effect.)", retry_after_s=wait_s)
+        code = code or (str(status) if isinstance(status, int) and status >= 300 else "handler_failed")
+        return setback_of(meaning, cause, writes=self.writes and report["last_wrote"], code=code, wait_s=wait_s)
+
+
+def _last_answer(report: Json, endpoint: Endpoint) -> Any:
+    try:
+        return parse_json(report["last_answer"], endpoint.secret)
+    except ValueError:
+        return report["last_answer"]
+
+
+def _left_at_202(report: Json) -> bool:
+    status = report["last_status"]
+    return isinstance(status, int) and is_accepted(status)
 
 
 class ModuleProvider(Provider):

@@ -2,7 +2,8 @@
 
 It reads an order on standard input and writes a report on standard output: `result` or `error`; `writes`, the status
 of each request that could change something (null if it has none); and of the last request of any kind, `last_status`,
-`retry_after_s` and `last_wrote`.
+`retry_after` (the header) and `last_wrote`. `last_answer` is the start of the body that the last write got, if a
+helper sent it.
 """
 
 import fnmatch
@@ -25,6 +26,7 @@ from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
+_MOST_BYTES = 100_000
 _OTHER_WAYS_OUT = ("socket.connect", "socket.sendto", "subprocess.Popen", "os.system", "os.posix_spawn", "os.fork")
 
 
@@ -35,7 +37,8 @@ class Watch:
         self.hosts, self.harmless = hosts, False
         self.writes: list[int | None] = []
         self.last_status: int | str | None = None
-        self.retry_after_s: int | None = None
+        self.retry_after = ""
+        self.last_answer = ""
         self.last_wrote = False
         self._connecting = False
         self._awaited: dict[Any, int] = {}  # a connection, and the place of its request in `writes`
@@ -43,6 +46,7 @@ class Watch:
         for owner, name, wrapper in (
             (http.client.HTTPConnection, "connect", self._connect),
             (http.client.HTTPConnection, "getresponse", self._answer),
+            (http.client.HTTPResponse, "begin", _skip_interim),
         ):
             setattr(owner, name, _method(wrapper, getattr(owner, name)))
 
@@ -65,6 +69,7 @@ class Watch:
             if self.last_wrote and connection not in self._awaited:
                 self._awaited[connection] = len(self.writes)
                 self.writes.append(None)
+                self.last_answer = ""
         elif event in _OTHER_WAYS_OUT and not self._connecting:
             self.writes.append(None)
 
@@ -73,9 +78,20 @@ class Watch:
         response = getresponse(connection)
         if place is not None:
             self.writes[place] = response.status
-        wait = response.getheader("Retry-After", "")
-        self.last_status, self.retry_after_s = response.status, min(int(wait), 3600) if wait.isdecimal() else None
+        self.last_status, self.retry_after = response.status, response.getheader("Retry-After", "")
         return response
+
+    def read(self, body: bytes) -> bytes:
+        if self.last_wrote:
+            self.last_answer = body[:_MOST_BYTES].decode(errors="replace")
+        return body
+
+
+def _skip_interim(begin: Callable[[Any], None], response: Any) -> None:
+    begin(response)
+    while response.status < 200:
+        response.headers = None
+        begin(response)
 
 
 def _method(wrapper: Callable[[Any, Any], Any], original: Any) -> Callable[[Any], Any]:
@@ -142,9 +158,10 @@ class Helpers:
         request = urllib.request.Request(url, data, {"Accept": "application/json"} | (headers or {}), method=method)
         try:
             with urllib.request.urlopen(request, timeout=timeout) as response:
-                return response.status, response.read()
+                return response.status, self._watch.read(response.read())
         except urllib.error.HTTPError as error:
-            raise RuntimeError(f"HTTP {error.code}: {error.read(100_000).decode(errors='replace')}") from None
+            said = self._watch.read(error.read(_MOST_BYTES)).decode(errors="replace")
+            raise RuntimeError(f"HTTP {error.code}: {said}") from None
         except (OSError, http.client.HTTPException) as error:
             raise RuntimeError(f"network error: {error}") from None
 
@@ -215,12 +232,12 @@ def main() -> None:
     helpers = Helpers(order, watch)
     urllib.request.install_opener(urllib.request.build_opener(_SameOrigin, urllib.request.ProxyHandler({})))
     try:
-        outcome = json.dumps({"result": _call(order, helpers)}, default=str)
+        outcome = json.dumps({"result": _call(order, helpers), "last_answer": watch.last_answer}, default=str)
     except BaseException as error:
-        outcome = json.dumps({"error": f"{type(error).__name__}: {error}"})
+        outcome = json.dumps({"error": f"{type(error).__name__}: {error}", "last_answer": watch.last_answer})
     for token in helpers.tokens:
         outcome = outcome.replace(json.dumps(token)[1:-1], "[secret]") if len(token) > 5 else outcome
-    seen = {name: getattr(watch, name) for name in ("writes", "last_status", "retry_after_s", "last_wrote")}
+    seen = {name: getattr(watch, name) for name in ("writes", "last_status", "retry_after", "last_wrote")}
     json.dump(json.loads(outcome) | seen, output)
     output.flush()
     os._exit(0)  # threads that the handler left running end here

@@ -58,7 +58,8 @@ def run_handler(module: Module, command: Command, folder: Path, endpoint: Endpoi
             cause = f"{command.id} did not finish within {endpoint.timeout_s:g} s, and was stopped."
         else:
             cause = f"{command.id} ended with the exit status {status} and no result."
-        raise Stop(Failed(cause, may_pass=True) if command.action_class == "read" else Unknown(cause)) from None
+        reads = command.action_class == "read"
+        raise Stop(Failed(cause, may_pass=True, code="no_result") if reads else Unknown(cause)) from None
     return report
 
 

@@ -26,6 +26,7 @@ class Override(Strict):
     action_class: ActionClass | None = Field(None, alias="class", strict=False)
     price: Price | Literal[False] | None = None
     key_lifetime_s: float = Field(0, ge=0)
+    paging: Literal[False] | None = None  # false: one page of a list will do
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 import datetime
 import ipaddress
 import json
+import select
 import socket
 import ssl
 import threading
@@ -80,6 +81,18 @@ class ScriptedServer(ThreadingHTTPServer):
 
     def endpoint(self, path="", secret=SECRET, timeout_s=30, **options):
         return Endpoint("crm", "http", self.url + path, secret, options, timeout_s=timeout_s)
+
+    def tunnel_to(self, server):
+        """The reply with which a proxy grants a CONNECT."""
+
+        def tunnel(handler):
+            handler.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            with socket.create_connection(server.server_address) as far:
+                ends = {far: handler.connection, handler.connection: far}
+                while data := (ready := select.select(ends, [], [])[0][0]).recv(65536):
+                    ends[ready].sendall(data)
+
+        return tunnel
 
     def handle_error(self, *_):
         pass

@@ -82,6 +82,8 @@ def test_a_batch_is_priced_and_counted_by_its_items():
         ({"state": "queued"}, Settling),
         ({"state": "refused"}, Failed),
         ({"state": "booked", "ok": False}, Failed),
+        ({"state": "booked", "errors": [{"line": 2}]}, Unknown),
+        ({"ok": False, "error": "internal_error"}, Unknown),
         ({"state": "new"}, Unknown),
         ({}, Unknown),
     ],
@@ -105,6 +107,34 @@ def test_a_lookup_takes_only_this_effects_record_and_proves_no_absence(server):
     server.script = [(200, {"credits": [own | {"state": "refused"}]})]
     assert credit().follow(server.endpoint(), CALL, None).conclusive
     assert {seen.method for seen in server.seen} == {"GET"}
+
+
+def test_a_lookup_needs_only_the_page_that_has_its_record(server):
+    own = {"reference": "effect-1", "state": "booked"}
+    server.script = [(200, {"credits": [own], "total": 900})]
+    assert credit().look_up(server.endpoint(), CALL) == Succeeded(own)
+
+
+def test_a_listed_failure_is_the_items_own(server):
+    server.script = [(200, {"state": "refused"})]
+    outcome = credit().send(server.endpoint(), CALL)
+    assert (outcome.code, outcome.refused) == ("refused", True)
+
+
+def test_a_202_is_followed_and_judged_by_the_listed_values(server):
+    server.script = [(202, b"", {"Location": "/jobs/1"}), (200, {"state": "queued"}), (200, {"state": "booked"})]
+    result = credit().send(server.endpoint(), CALL).result
+    assert [credit().follow(server.endpoint(), CALL, result) for _ in range(2)] == [
+        None,
+        Succeeded({"state": "booked"}),
+    ]
+
+
+@pytest.mark.parametrize(("paging", "outcome"), [({}, Failed), ({"paging": False}, Succeeded)])
+def test_a_read_by_post_does_not_pass_its_first_page_for_the_list(server, paging, outcome):
+    server.script = [(200, {"data": {"orders": {"nodes": [1], "pageInfo": {"hasNextPage": True}}}})]
+    search = CustomHttpAction("crm.search", {"method": "POST", "path": "/graphql", "class": "read"} | paging)
+    assert type(search.send(server.endpoint(), Call("read", {}))) is outcome
 
 
 def test_a_custom_read_is_paged(server):

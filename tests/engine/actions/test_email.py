@@ -7,8 +7,10 @@ import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
+from engine.actions.addresses import parse_url
 from engine.actions.email import PROVIDER
-from engine.actions.protocol import BadArgument, Call, Endpoint, Failed, Succeeded, Unknown, Unreached
+from engine.actions.protocol import BadArgument, Call, Endpoint, Failed, RateLimited, Succeeded, Unknown, Unreached
+from engine.actions.smtp import read_server
 from tests.support.services import free_port
 
 [SEND] = PROVIDER.actions
@@ -119,14 +121,42 @@ def test_refused_recipients_are_named_and_not_counted(mailbox):
     assert outcome.result["accepted"] == mailbox.envelopes[0].rcpt_tos == ["customer@example.com"]
 
 
-@pytest.mark.parametrize(("reply", "may_pass"), [("550 No such user", False), ("450 Try later", True)])
-def test_with_every_recipient_refused_nothing_is_sent(mailbox, reply, may_pass):
+@pytest.mark.parametrize(
+    ("reply", "refused"),
+    [
+        ("550 No such user", True),
+        ("552 5.2.2 Mailbox full", True),
+        ("550 5.7.1 Relaying denied", False),
+        ("553 5.1.8 Bad sender", False),
+        ("530 Sign in first", False),
+    ],
+)
+def test_a_refusal_is_the_items_own_only_if_it_is_about_the_recipient(mailbox, reply, refused):
     mailbox.refusals = {"customer@example.com": reply}
     outcome = send(mailbox.endpoint())
-    assert outcome.may_pass is may_pass and reply in outcome.cause and mailbox.envelopes == []
+    assert (outcome.code, outcome.refused) == (reply[:3], refused)
+    assert reply in outcome.cause and mailbox.envelopes == []
 
 
-@pytest.mark.parametrize(("reply", "outcome"), [("drop", Unknown), ("silence", Unknown), ("554 Spam", Failed)])
+@pytest.mark.parametrize(("reply", "only_this_call"), [("450 4.7.1 Greylisted", True), ("421 Too busy", False)])
+def test_a_recipient_that_is_put_off_makes_the_whole_message_wait(mailbox, reply, only_this_call):
+    mailbox.refusals = {"later@example.com": reply}
+    outcome = send(mailbox.endpoint(), cc="later@example.com")
+    assert isinstance(outcome, RateLimited) and outcome.only_this_call is only_this_call and mailbox.envelopes == []
+
+
+@pytest.mark.parametrize(
+    ("domain", "sent"), [("straße.example", "xn--strae-oqa.example"), ("Bücher.example", "xn--bcher-kva.example")]
+)
+def test_an_international_domain_keeps_its_letters(mailbox, domain, sent):
+    send(mailbox.endpoint(), to=f"info@{domain}")
+    assert mailbox.envelopes[0].rcpt_tos == [f"info@{sent}"]
+    assert read_server(f"smtp://{domain}").host == parse_url(f"https://{domain}/").host == sent
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"), [("drop", Unknown), ("silence", Unknown), ("554 Spam", Failed), ("451 Later", RateLimited)]
+)
 def test_no_answer_after_the_message_is_a_doubt(mailbox, reply, outcome):
     mailbox.after_data = reply
     assert type(send(mailbox.endpoint(timeout_s=2 if reply == "silence" else 30))) is outcome
@@ -145,14 +175,16 @@ def test_it_signs_in_only_over_trusted_tls(new_mailbox, certificate, scheme, set
     def check(server, session, envelope, mechanism, given):
         return AuthResult(success=tuple(given) == (b"billing@example.com", b"right-word"), handled=False)
 
-    mailbox = new_mailbox(authenticator=check, auth_required=True, auth_require_tls=False, **{setting: certificate[0]})
+    strict = {"require_starttls": True} if scheme == "smtp+tls" else {"auth_require_tls": False}
+    mailbox = new_mailbox(authenticator=check, auth_required=True, **{setting: certificate[0]}, **strict)
     start = f"{scheme}://billing%40example.com@"
     assert "not trusted" in send(mailbox.endpoint(start, "right-word")).cause
     wrong = send(mailbox.endpoint(start, "wrong-word", ca_file=certificate[1]))
-    assert isinstance(wrong, Failed) and "wrong-word" not in wrong.cause
+    assert (wrong.code, wrong.refused) == ("535", False) and "wrong-word" not in wrong.cause
     assert isinstance(PROVIDER.probe(mailbox.endpoint(start, "right-word", ca_file=certificate[1])), Succeeded)
     assert mailbox.envelopes == []
     assert send(mailbox.endpoint(start, "right-word", ca_file=certificate[1])).count == 1
+    assert mailbox.message()["Subject"] == MESSAGE["subject"]
 
 
 def test_a_server_without_starttls_gets_no_message(mailbox):

@@ -1,6 +1,5 @@
 import base64
 import gzip
-import select
 import socket
 import time
 
@@ -134,13 +133,6 @@ def test_a_write_leaves_once_whatever_comes_back(server, method, reply, outcome)
     assert len(server.seen) == 1
 
 
-@pytest.mark.parametrize("body", [{"ok": False}, {"success": False, "error": "no"}])
-@pytest.mark.parametrize("method", ["GET", "POST"])
-def test_a_200_that_says_no_is_a_failure(server, method, body):
-    server.script = [(200, body)]
-    assert isinstance(send(server.endpoint(), method), Failed)
-
-
 def test_a_refused_connection_is_not_a_doubt(closed_port):
     outcome = send(Endpoint("crm", "http", f"http://127.0.0.1:{closed_port}"), "POST")
     assert outcome == Unreached("crm could not be reached: connection refused.")
@@ -240,15 +232,8 @@ def test_an_untrusted_certificate_gets_no_request(new_server, certificate):
 
 
 def test_only_the_connection_names_a_proxy(new_server, certificate, monkeypatch):
-    def tunnel(handler):
-        handler.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        with socket.create_connection(server.server_address) as far:
-            ends = {far: handler.connection, handler.connection: far}
-            while data := (ready := select.select(ends, [], [])[0][0]).recv(65536):
-                ends[ready].sendall(data)
-
     server, proxy = new_server(certificate[0]), new_server()
-    proxy.script = [tunnel]
+    proxy.script = [proxy.tunnel_to(server)]
     monkeypatch.setenv("HTTPS_PROXY", proxy.url)
     assert send(server.endpoint(ca_file=certificate[1])) == Succeeded({})
     assert proxy.seen == []
@@ -258,7 +243,7 @@ def test_only_the_connection_names_a_proxy(new_server, certificate, monkeypatch)
 
 @pytest.mark.parametrize(
     ("status", "options", "outcome"),
-    [(200, {}, Succeeded), (404, {}, Succeeded), (404, {"probe_path": "/me"}, Failed), (401, {}, Failed)],
+    [(200, {}, Succeeded), (404, {}, Failed), (404, {"probe_path": "/me"}, Failed), (401, {}, Failed)],
 )
 def test_a_probe_only_reads(server, status, options, outcome):
     server.script = [(status, {})]

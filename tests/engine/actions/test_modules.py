@@ -205,9 +205,15 @@ READ_BACK = "try: H['http_get_json'](BASE)\nexcept RuntimeError: return {'ok': F
         ("return {'ok': False}", [], Failed),
         (f"{POST}\nreturn {{'ok': False}}, None", [(200, {})], Failed),
         (POST, [(422, {})], Failed),
-        ("H['http_get_json'](BASE)", [(500, {})], Failed),
+        ("H['http_get_json'](BASE)", [(500, {})], Unreached),
         (POST, [(429, {})], RateLimited),
         (POST, [(500, {})], Unknown),
+        (POST, [(409, {})], Unknown),
+        (POST, [(200, {"data": None, "errors": [{"message": "No."}]})], Unknown),
+        (POST, [(207, [{"status": 201}, {"status": 422}])], Unknown),
+        (POST, [(200, {"ok": False, "error": "already_in_channel"})], Succeeded),
+        (POST, [lambda handler: handler.wfile.write(b"HTTP/1.1 103 X\r\n\r\nHTTP/1.1 204 X\r\n\r\n")], Succeeded),
+        (f"{POST}\nreturn {{'ok': False}}", [(200, {"ok": False, "error": "internal_error"})], Unknown),
         (POST, [(302, b"", {"Location": "/done"})], Unknown),
         (f"{POST}\n{POST}", [(200, {}), (429, {})], Unknown),
         (f"{POST}\nreturn inputs['missing']", [(200, {})], Unknown),
@@ -226,6 +232,21 @@ def test_a_failure_is_definite_only_if_no_write_may_have_landed(run, server, bod
     assert len(server.seen) == len(replies)
 
 
+def test_a_handlers_outcome_carries_what_the_provider_said(run, server):
+    server.script = [(402, {"error": {"code": "card_declined"}}), (503, {}, {"Retry-After": "7"}), (202, b"")]
+    declined = run(POST)
+    assert (declined.code, declined.refused) == ("card_declined", True)
+    assert run(POST).retry_after_s == 7
+    assert "accepted the call (202)" in run(POST).result["planpin_note"]
+
+
+@pytest.mark.parametrize(("override", "outcome"), [({}, Failed), ({"paging": False}, Succeeded)])
+def test_a_handlers_first_page_does_not_pass_for_the_list(server, tmp_path, override, outcome):
+    handler = "def shop_order_add(inputs, stamp): return {'rows': [1], 'has_more': True}"
+    read = action(ADD, handler, {"shop.order.add": {"class": "read"} | override}, tmp_path)
+    assert type(read.send(server.endpoint(), Call("key", {}))) is outcome
+
+
 def test_a_refused_connection_is_not_a_doubt(run, closed_port):
     assert isinstance(run(POST, base_url=f"http://127.0.0.1:{closed_port}"), Unreached)
 
@@ -237,7 +258,7 @@ def test_a_host_that_the_plan_did_not_show_is_not_called(run, server):
 
 def test_an_error_is_shown_without_the_secret(run):
     outcome = run("raise RuntimeError('refused ' + H['vault_get']('shop')['api_key'])")
-    assert outcome == Failed("shop.order.add failed: RuntimeError: refused [secret]")
+    assert outcome == Failed("shop.order.add failed: RuntimeError: refused [secret]", code="handler_failed")
 
 
 def test_a_handler_that_hangs_is_stopped(run):

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engine.actions.catalog import load_catalog
+from engine.actions.custom.action import CustomHttpAction
 from engine.actions.custom.openapi import draft_actions
 from engine.actions.protocol import ActionClass, Call
 from engine.core.errors import Invalid
@@ -117,6 +118,30 @@ def test_an_amount_that_the_service_may_multiply_is_not_taken_for_the_price(amou
     assert "price" not in definition and f"It may move money ({amount})" in definition["review"][0]
 
 
-def test_a_read_that_may_have_pages_says_that_only_one_is_read():
+def test_a_read_that_may_have_pages_says_so():
     definition = draft_of("get", {"parameters": [{"name": "cursor", "in": "query"}]})
-    assert "Only one is read" in definition["review"][0]
+    assert 'Add "paging"' in definition["review"][0]
+
+
+@pytest.mark.parametrize(
+    ("style", "value", "target"),
+    [
+        ({}, [1, 2], "/orders?ids=1&ids=2"),
+        ({"explode": False}, [1, 2], "/orders?ids=1%2C2"),
+        ({"explode": False}, {"a": 1}, "/orders?ids=a%2C1"),
+        ({"style": "pipeDelimited"}, [1, 2], "/orders?ids=1%7C2"),
+        ({"style": "spaceDelimited", "explode": True}, [1, 2], "/orders?ids=1&ids=2"),
+    ],
+)
+def test_a_list_is_sent_in_the_style_that_its_parameter_names(server, style, value, target):
+    schema = {"type": "array" if isinstance(value, list) else "object"}
+    definition = draft_of("delete", {"parameters": [{"name": "ids", "in": "query", "schema": schema} | style]})
+    CustomHttpAction("shop.remove", definition).send(server.endpoint(), Call("key", {"ids": value}))
+    assert server.seen[0].target == target
+
+
+@pytest.mark.parametrize("ids", [[], ["1,2"]])
+def test_a_joined_list_cannot_be_widened(server, ids):
+    definition = draft_of("delete", {"parameters": [{"name": "ids", "in": "query", "explode": False}]})
+    outcome = CustomHttpAction("shop.remove", definition).send(server.endpoint(), Call("key", {"ids": ids}))
+    assert outcome.code == "bad_argument" and server.seen == []

@@ -65,7 +65,7 @@ def test_a_pager_that_never_ends_stops_at_the_limit(server, monkeypatch):
 
 
 def test_a_cursor_that_repeats_stops(server):
-    server.script = lambda seen: (200, {"rows": [1], "meta": {"next": "same"}})
+    server.script = lambda seen: (200, {"rows": [{"id": 1}], "meta": {"next": "same"}})
     assert "circle" in read(server, paging=CURSOR).cause
 
 
@@ -75,6 +75,116 @@ def test_a_bad_later_page_fails_the_whole_read(server, second):
     assert isinstance(read(server, paging=CURSOR), Failed)
 
 
-def test_a_429_on_a_later_page_does_not_start_the_list_again(server):
-    server.script = [(200, {"rows": [1], "meta": {"next": 1}}), (429, {}, {"Retry-After": "0"}), (200, {"rows": [2]})]
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_wait_on_a_later_page_does_not_start_the_list_again(server, status):
+    wait = (status, {}, {"Retry-After": "0"})
+    server.script = [(200, {"rows": [1], "meta": {"next": 1}}), wait, (200, {"rows": [2]})]
     assert read(server, paging=CURSOR).result["rows"] == [1, 2]
+
+
+ROWS = [{"id": 1, "cents": 700}, {"id": 2, "cents": 300}]
+
+
+@pytest.mark.parametrize(
+    ("sign", "headers"),
+    [
+        ({"offset": "itr8Qx2/rec41"}, {}),  # Airtable
+        ({"done": False}, {}),
+        ({"response_metadata": {"next_cursor": "dGVhbQ"}}, {}),  # Slack
+        ({"paging": {"next": {"after": "51"}}}, {}),  # HubSpot
+        ({"cursor": "CAESBQ"}, {}),  # Square
+        ({"meta": {"cursors": {"before": None, "after": "PM1"}}}, {}),  # GoCardless
+        ({"links": [{"rel": "next", "href": "/api/rows?page=2"}]}, {}),  # PayPal
+        ({"_links": {"next": {"href": "/api/rows?page=2"}}}, {}),
+        ({"info": {"more_records": True}}, {}),  # Zoho
+        ({"next_page_uri": "/rows?Page=1"}, {}),  # Twilio
+        ({"NextToken": "abc"}, {}),
+        ({"LastEvaluatedKey": {"id": {"S": "2"}}}, {}),
+        ({"startAt": 0, "total": 3}, {}),  # Jira
+        ({"count": 2, "total_count": "3"}, {}),
+        ({"page": 1, "total_pages": 2}, {}),
+        ({"meta": {"current_page": 1, "last_page": 2}}, {}),
+        ({"id": "in_1", "lines": {"data": [1], "has_more": True}}, {}),
+        ({}, {"X-Total-Count": "3"}),
+        ({}, {"X-WP-TotalPages": "2"}),
+        ({}, {"X-Next-Page": "2"}),
+        ({}, {"Content-Range": "0-1/3"}),
+    ],
+)
+def test_any_sign_of_more_stops_the_read_and_names_the_option(server, sign, headers):
+    server.script = [(200, {"rows": ROWS} | sign, headers)]
+    outcome = read(server)
+    assert outcome.code == "more_pages" and "paging.by" in outcome.cause
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"total": 2, "offset": 0, "next": None},
+        {"total": 1000},  # the sum of the rows' cents
+        {"id": "order_1", "total": 1200, "next": "order_2", "done": False, "pages": 300},
+        {"cursor": "kept-for-later", "has_more": False},
+        {"response_metadata": {"next_cursor": ""}},
+        {"totalSize": 2, "done": True},
+        {"page": 3, "total_pages": 3, "total": 22},
+        {"offset": 20, "total": 22},
+    ],
+)
+def test_a_whole_list_or_a_record_is_not_taken_for_a_first_page(server, fields):
+    server.script = [(200, {"rows": ROWS} | fields)]
+    assert read(server) == Succeeded({"rows": ROWS} | fields)
+
+
+@pytest.mark.parametrize("field", ["@odata.nextLink", "nextRecordsUrl"])
+def test_the_links_of_odata_and_salesforce_are_followed_without_being_asked(server, field):
+    server.script = [(200, {"value": [1], "totalSize": 2, field: "/api/more"}), (200, {"value": [2], "totalSize": 2})]
+    assert read(server).result["value"] == [1, 2]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("says", [{}, {"total": 5}, {"total_pages": 3}, {"count": 2}])
+def test_paging_by_number_reads_every_page_wherever_the_numbers_start(server, first, says):
+    def page(seen):
+        start = (int(seen.query.get("p", first)) - first) * 2
+        past_end = start > 4 and says.keys() & {"total", "total_pages"}
+        return (404, {}) if past_end else (200, {"rows": [0, 1, 2, 3, 4][start : start + 2]} | says)
+
+    server.script = page
+    assert read(server, paging={"by": "page", "param": "p"}).result["rows"] == [0, 1, 2, 3, 4]
+
+
+def test_paging_by_offset_counts_the_rows_that_came(server):
+    server.script = [(200, [0, 1]), (200, [2]), (200, [3]), (200, [])]
+    assert read(server, paging={"by": "offset"}) == Succeeded([0, 1, 2, 3])
+    assert [seen.query.get("offset") for seen in server.seen] == [None, "2", "3", "4"]
+
+
+@pytest.mark.parametrize("by", ["page", "offset"])
+def test_a_parameter_that_the_server_ignores_does_not_end_the_list(server, by):
+    server.script = lambda seen: (200, ROWS)
+    assert "circle" in read(server, paging={"by": by}).cause
+
+
+def two_pages(server, first, second, **paging):
+    server.script = [(200, first, {"Link": "<?page=2>; rel=next"}), (200, second)]
+    return read(server, paging=paging)
+
+
+def test_a_row_that_shifts_onto_the_next_page_is_kept_once(server):
+    assert two_pages(server, ROWS, [ROWS[1], {"id": 3}]).result == [*ROWS, {"id": 3}]
+    assert two_pages(server, [{"no": 1, "v": 1}], [{"no": 1, "v": 2}], key="no").result == [{"no": 1, "v": 2}]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [([{"cents": 5}], [{"cents": 5}]), (ROWS, [ROWS[1] | {"cents": 1}]), ([ROWS[0], ROWS[0]], [ROWS[0]])],
+)
+def test_a_row_that_may_be_a_repeat_is_neither_dropped_nor_kept_unasked(server, first, second):
+    assert "paging.key" in two_pages(server, first, second).cause
+    assert two_pages(server, first, second, key=False).result == first + second
+
+
+def test_a_row_that_slips_between_two_pages_is_noticed_by_the_total(server):
+    pages = {"rows": [1, 2], "total": 4}, {"rows": [4], "total": 3}
+    assert two_pages(server, *pages).may_pass
+    assert two_pages(server, *pages, check_total=False).result["rows"] == [1, 2, 4]

@@ -1,0 +1,104 @@
+"""Follows a write that was answered 202 Accepted, at its `Location`, until the provider says how it ended."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from engine.actions.answers import (
+    Stop,
+    Verdict,
+    fault_in,
+    fault_of_no,
+    meaning_of_status,
+    setback_of_fault,
+    snake_case,
+    value_at,
+)
+from engine.actions.protocol import Call, Endpoint, Failed, Settling, Succeeded, Unknown
+from engine.actions.requests import Request, perform, resolve_url, successful_body
+from engine.actions.secrets import hide, safe_cause
+from engine.actions.transport import Reply
+from engine.core.data import dumps
+
+NOTE = "planpin_note"
+_LOCATION = "planpin_location"
+_LOCATION_HEADERS = ("Operation-Location", "Azure-AsyncOperation", "Location")
+# A Location may name a record that does not exist yet.
+_UNREADABLE_FOR_S = 600
+_WAITING = frozenset(
+    {"accepted", "created", "in_progress", "inprogress", "new", "not_started", "pending", "processing", "queued"}
+    | {"received", "running", "scheduled", "started", "submitted", "waiting", "working"}
+)
+_DONE = frozenset({"complete", "completed", "done", "finished", "ok", "succeeded", "success", "successful"})
+_FAILED = frozenset({"declined", "denied", "failed", "failure", "refused", "rejected"})
+_BROKEN_OFF = frozenset({"aborted", "canceled", "cancelled", "error"})
+
+
+def is_accepted(status: int) -> bool:
+    return meaning_of_status(status).write is Verdict.ACCEPTED
+
+
+def outcome_of_accepted(endpoint: Endpoint, url: str, reply: Reply, body: Any) -> Settling | Succeeded:
+    """`url` is where the write was sent."""
+    location = next((reply.headers[name] for name in _LOCATION_HEADERS if reply.headers.get(name)), None)
+    if location is None:
+        return only_accepted(endpoint, body, "gave no Location at which to follow it")
+    try:
+        location = resolve_url(endpoint, url, location, "named")
+    except Stop:
+        return only_accepted(endpoint, body, "gave a Location outside its address")
+    return Settling({_LOCATION: hide(location, endpoint.secret), "answer": body})
+
+
+def only_accepted(endpoint: Endpoint, body: Any, why: str) -> Succeeded:
+    """Many services say no more than 202 to any write, so it counts as sent. The result says what is not known."""
+    note = f"{endpoint.name} accepted the call (202) and {why}, so Planpin cannot say that it was carried out."
+    return Succeeded((body or {}) | {NOTE: note} if body is None or isinstance(body, dict) else body)
+
+
+def has_location(result: Any) -> bool:
+    return isinstance(value_at(result, _LOCATION), str)
+
+
+def follow_location(
+    endpoint: Endpoint,
+    call: Call,
+    result: Any,
+    judge: Callable[[Any], Succeeded | Settling | Failed | None] | None = None,
+) -> Succeeded | Failed | Unknown | None:
+    """Read the Location in a result of `outcome_of_accepted`. None means that the work goes on.
+
+    `judge` knows the provider's own words, and reads the body first.
+    """
+    try:
+        url, reply = perform(endpoint, Request("GET", result[_LOCATION]))
+        if is_accepted(reply.status):
+            return None
+        body = successful_body(endpoint, reply, writes=False)
+    except Stop as stop:
+        if isinstance(stop.outcome, Failed) and time.time() - call.first_sent_at > _UNREADABLE_FOR_S:
+            return Unknown(f"The call was accepted, but its Location cannot be read. {stop}", resend=False)
+        return None
+    if judge and (judged := judge(body)):
+        return None if isinstance(judged, Settling) else judged
+    state = _state_in(body)
+    if state in _WAITING:
+        return None
+    fault = fault_of_no(body) if state in _FAILED else fault_in(body, reply.status, writes=True)
+    if fault:
+        setback = setback_of_fault(endpoint, fault._replace(code=fault.code or state), body, reply.status, writes=True)
+        return setback if isinstance(setback, Failed) else Unknown(setback.cause, resend=False)
+    # A redirect leads from the job to the record that it made, whose state is the record's own affair.
+    if state in _DONE or (not judge and (not state or (url != result[_LOCATION] and state not in _BROKEN_OFF))):
+        first = result["answer"]
+        both = isinstance(first, dict) and isinstance(body, dict)
+        return Succeeded(first | body if both else first if body is None else body)
+    said = safe_cause(dumps(body), endpoint.secret)
+    return Unknown(f"{endpoint.name} accepted the call, and does not say that it is done: {said}", resend=False)
+
+
+def _state_in(body: Any) -> str:
+    if value_at(body, "done") is False:
+        return "running"
+    states = (value_at(body, path) for path in ("status", "state", "data.status", "job.status", "job_status.status"))
+    return snake_case(next((state for state in states if isinstance(state, str)), "")[:100])
