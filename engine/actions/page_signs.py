@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from engine.actions.answers import value_at
+
 # Names are compared in lower case, without punctuation.
 _TRUE_IF_MORE = re.compile(
     r"(has|is)?(more(data|items|pages|records|results|rows)?(available|incollection)?|next(page)?|truncated)"
@@ -98,7 +100,7 @@ class Signs:
 def is_sum_of(rows: list[Any], total: int) -> bool:
     """Is this `total` the sum of a column, and so no count of rows?"""
     columns = [name for name, value in rows[0].items() if _is_number(value)] if isinstance(rows[0], dict) else []
-    cells = ([row.get(name) if isinstance(row, dict) else None for row in rows] for name in columns if name != "id")
+    cells: Iterator[list[Any]] = ([value_at(row, name) for row in rows] for name in columns if name != "id")
     return any(all(map(_is_number, column)) and sum(column) == total for column in cells)
 
 

@@ -22,7 +22,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError
 from urllib3.exceptions import TimeoutError as LibraryTimeout
 
-from engine.actions.addresses import parse_base, parse_proxy, target_of
+from engine.actions.addresses import Address, parse_base, parse_proxy, target_of
 from engine.actions.credentials import load_client_certificate, unpack
 from engine.actions.protocol import BadArgument, Endpoint
 from engine.core.limits import RESPONSE_BYTES
@@ -182,6 +182,7 @@ class _Pool:
 
     def __init__(self, route: _Route, size: int) -> None:
         self._address, self._size, self._ca_file = parse_base(route.base_url), size, route.ca_file
+        self._proxy: Address | None
         self._proxy, self._proxy_user = parse_proxy(route.proxy) if route.proxy else (None, "")
         self._credentials = unpack(route.secret)
         self._idle: deque[_Timed] = deque()
