@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from console.demo.provider import PracticeProvider
+from tests.support.certificates import make_certificate
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -29,6 +30,11 @@ def engine(transactional_db, provider):
     from tests.support.engine import Engine
 
     return Engine(provider)
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    return make_certificate(tmp_path_factory.mktemp("tls"))
 
 
 @pytest.hookimpl(wrapper=True)

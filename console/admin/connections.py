@@ -1,5 +1,6 @@
 """Connections and channels. Their secrets can be written here, never read."""
 
+from dataclasses import replace
 from typing import Any
 
 from django import forms
@@ -12,11 +13,12 @@ from console.admin.panel import site
 from console.models.outbox import Channel
 from console.models.teams import Team
 from console.notifications.channels import set_target
-from console.operations.connections import check_connection, probe, provider_named
+from console.operations.connections import check_connection, check_credentials, probe, provider_named
 from console.teams.ownership import owner_of, set_owner
 from engine import api
+from engine.actions.credentials import PARTS, Credentials, unpack
 from engine.core.data import Json
-from engine.core.errors import Conflict
+from engine.core.errors import Conflict, Invalid, PlanpinError, Problem
 from engine.models import Connection
 
 
@@ -28,7 +30,9 @@ class ConnectionForm(RowForm):
     """It cannot name an environment variable: an admin could then send any of the server's to an address of theirs."""
 
     secret = secret_field("Secret", "An API key or a password. It is encrypted, and never shown again.")
-    forget_secret = forms.BooleanField(label="Remove the secret", required=False)
+    proxy_password = secret_field("Proxy's password", 'For the user that the option "proxy" names.')
+    client_certificate = secret_field("Client certificate", "Paste the certificate and its private key, both as PEM.")
+    forget_secret = forms.BooleanField(label="Remove the stored secrets", required=False)
     rate = forms.FloatField(
         required=False,
         min_value=0,
@@ -47,7 +51,8 @@ class ConnectionForm(RowForm):
         self.fields["base_url"].help_text = "Such as https://api.stripe.com. Workflows reach only what lies under it."
         if self.instance.pk:
             self.initial["team"] = owner_of(self.instance.name)
-            self.fields["secret"].help_text = "Leave it empty to keep what is there."
+            for part in PARTS:
+                self.fields[part].help_text += " Leave it empty to keep what is there."
         else:
             self.fields["name"].help_text = (
                 "What workflows call it; it cannot be changed. "
@@ -69,17 +74,38 @@ class ConnectionForm(RowForm):
         with problems_shown(self):
             if given["rate"] is None:
                 given["rate"] = provider_named(provider).default_rate
-            check_connection(
-                Connection(provider=provider, base_url=given["base_url"], options=given["options"], rate=given["rate"])
+            wanted = Connection(
+                provider=provider, base_url=given["base_url"], options=given["options"], rate=given["rate"]
             )
-        if self.errors:
-            return
-        moved = _route(given["base_url"], given["options"]) != _route(stored.base_url, stored.options)
-        if given["secret"] or given["forget_secret"]:
-            stored.encrypted_secret = api.encrypt_secret(given["secret"]) if given["secret"] else ""
+            check_connection(wanted)
+            self._set_secrets(wanted)
+
+    def _set_secrets(self, wanted: Connection) -> None:
+        """A part that is left empty is kept, but only for the address and options that it was given for."""
+        given, stored = self.cleaned_data, self.instance
+        typed = {part: given[part] for part in PARTS if given[part]}
+        kept = Credentials() if given["forget_secret"] else _stored_credentials(stored)
+        moved = _route(wanted.base_url, wanted.options) != _route(stored.base_url, stored.options)
+        if stored.secret_env and (moved or typed) and not ("secret" in typed or given["forget_secret"]):
+            raise Invalid(
+                [Problem("secret", f"It is in ${stored.secret_env}, which does not follow this change. Enter it.")]
+            )
+        if stale := [part for part in PARTS if moved and getattr(kept, part) and part not in typed]:
+            cause = "A secret does not follow a new address or new options. Enter it again."
+            raise Invalid(Problem(part, cause) for part in stale)
+        if typed or given["forget_secret"]:
+            credentials = replace(kept, **typed)
+            check_credentials(wanted, credentials)
+            stored.encrypted_secret = api.encrypt_secret(credentials.packed()) if typed else ""
             stored.secret_env = ""
-        elif moved and (stored.encrypted_secret or stored.secret_env):
-            self.add_error("secret", "A secret does not follow a new address or new options. Enter it again.")
+
+
+def _stored_credentials(connection: Connection) -> Credentials:
+    """Nothing if they can no longer be decrypted, so that an admin can replace them."""
+    try:
+        return unpack(api.decrypt_secret(connection.encrypted_secret) if connection.encrypted_secret else "")
+    except PlanpinError:
+        return Credentials()
 
 
 def _route(address: str, options: Json) -> tuple[str, Json]:
@@ -96,7 +122,7 @@ class Connections(Audited):
     verbs = {"test": "Test the saved connection"}
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
-        secret = ["secret_source", "secret", "forget_secret"] if obj else ["secret"]
+        secret = ["secret_source", *PARTS, "forget_secret"] if obj else PARTS
         return [
             (None, {"fields": ["name", "provider", "base_url", *secret, "team"]}),
             ("Pace", {"fields": ["rate", "concurrency", "timeout_s"]}),
@@ -115,7 +141,12 @@ class Connections(Audited):
     def secret_source(self, connection: Connection) -> str:
         if connection.secret_env:
             return f"from ${connection.secret_env}"
-        return "stored, encrypted" if connection.encrypted_secret else "none"
+        parts = [part.replace("_", " ") for part in PARTS[1:] if getattr(_stored_credentials(connection), part)]
+        return (
+            ", ".join(["stored", "encrypted", *(f"with a {part}" for part in parts)])
+            if connection.encrypted_secret
+            else "none"
+        )
 
     def test(self, request: HttpRequest, connection: Connection) -> str:
         works, sentence = probe(connection)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,6 +25,15 @@ def add(
     secret_stdin: Annotated[
         bool, typer.Option("--secret-stdin", help="Read the secret from standard input, and store it encrypted.")
     ] = False,
+    proxy_password_file: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, metavar="FILE", help="Holds its proxy's password.")
+    ] = None,
+    client_certificate: Annotated[
+        list[Path] | None,
+        typer.Option(
+            exists=True, dir_okay=False, metavar="FILE", help="Its certificate and key as PEM. Repeat it for two files."
+        ),
+    ] = None,
     rate: Annotated[
         float | None, typer.Option(min=0, metavar="N", help="Calls a second over all workers; 0 for no limit.")
     ] = None,
@@ -36,8 +46,14 @@ def add(
     open_database()
     from console.audit import trail
     from console.operations.connections import add_connection
+    from engine.actions.credentials import Credentials
     from engine.workflow.reader import read_json
 
+    if secret_env and (proxy_password_file or client_certificate):
+        parts = '{"secret": …, "proxy_password": …, "client_certificate": …}'
+        raise Invalid(f"With --secret-env, the variable holds every secret, as {parts}. Or use --secret-stdin.")
+    password = _text_of(proxy_password_file) if proxy_password_file else ""
+    secret = Credentials(secret, password, "\n".join(map(_text_of, client_certificate or ()))).packed()
     settings = read_json(os.fsencode(options), "--options", 1024 * 1024)
     if not isinstance(settings, dict):
         raise Invalid("--options must be a JSON object.")
@@ -64,6 +80,16 @@ def _read_secret() -> str:
     if not secret.strip():
         raise Invalid("--secret-stdin: standard input is empty.")
     return secret.strip()
+
+
+def _text_of(path: Path) -> str:
+    try:
+        text = path.read_text("utf-8-sig").strip()
+    except UnicodeError:
+        raise Invalid(f"{path} is not UTF-8 text. A certificate must be PEM, not DER or PKCS #12.") from None
+    if not text:
+        raise Invalid(f"{path} is empty.")
+    return text
 
 
 @app.command("list")

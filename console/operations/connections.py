@@ -11,8 +11,11 @@ from console.audit import trail
 from console.models.validation import check_model
 from console.teams.ownership import set_owner, team_named
 from engine import api
+from engine.actions.addresses import parse_proxy
+from engine.actions.credentials import Credentials, unpack
 from engine.actions.protocol import BadArgument, Failed, Provider, Succeeded
 from engine.actions.secrets import safe_cause
+from engine.actions.transport import tls_context
 from engine.core.data import Json
 from engine.core.errors import Conflict, Invalid, PlanpinError, Problem
 from engine.core.values import check_value
@@ -53,6 +56,7 @@ def add_connection(
     if concurrency is not None:
         connection.concurrency = concurrency
     check_connection(connection)
+    check_credentials(connection, unpack(secret))
     check_model(connection)
     try:
         with transaction.atomic():
@@ -85,6 +89,25 @@ def check_connection(connection: Connection) -> None:
         causes["rate"] = f"Give a number of calls a second, at least {_SLOWEST_RATE}, or 0 for no limit."
     if problems := [Problem(field, cause) for field, cause in causes.items() if cause]:
         raise Invalid(problems)
+
+
+def check_credentials(connection: Connection, credentials: Credentials) -> None:
+    """Refuse a proxy's password or a client certificate that this connection, already checked, could not use."""
+    proxy = connection.options.get("proxy")
+    try:
+        if (
+            credentials != Credentials(credentials.secret)
+            and not provider_named(connection.provider).takes_secret_parts
+        ):
+            raise BadArgument("provider", "it takes neither a proxy's password nor a client certificate")
+        if credentials.proxy_password and not (proxy and parse_proxy(proxy)[1]):
+            raise BadArgument("proxy_password", 'it needs the option "proxy" with a user, as in http://user@host:3128')
+        if credentials.client_certificate:
+            if not connection.base_url.lower().startswith("https://"):
+                raise BadArgument("client_certificate", "it needs an address that starts with https://")
+            tls_context(None, credentials.client_certificate)
+    except BadArgument as error:
+        raise Invalid([Problem(error.name, f"{error.cause[0].upper()}{error.cause[1:]}.")]) from None
 
 
 def is_variable_name(name: str) -> bool:

@@ -4,16 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from engine.actions.answers import (
-    Stop,
-    Verdict,
-    fault_in,
-    fault_of_no,
-    meaning_of_status,
-    setback_of_fault,
-    snake_case,
-    value_at,
-)
+from engine.actions.answers import Stop, Verdict, fault_in, fault_of_no, meaning_of_status, setback_of_fault, snake_case
+from engine.actions.bodies import value_at
 from engine.actions.protocol import Call, Endpoint, Failed, Settling, Succeeded, Unknown
 from engine.actions.requests import Request, perform, resolve_url, successful_body
 from engine.actions.secrets import hide, safe_cause

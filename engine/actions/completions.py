@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from engine.actions.answers import value_at
+from engine.actions.bodies import value_at
 from engine.core.data import Json, printable
 from engine.core.values import shown
 

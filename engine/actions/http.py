@@ -109,6 +109,8 @@ class HttpAction(Action):
 class HttpProvider(Provider):
     """Also stands for the provider of a custom action, whose connections take the same options."""
 
+    takes_secret_parts = True
+
     def __init__(self, name: str, actions: tuple[Action, ...] = ()) -> None:
         self.name, self.actions = name, actions
 

@@ -9,18 +9,9 @@ from functools import lru_cache
 from urllib.parse import quote, urlencode
 
 from engine.actions.addresses import is_loopback, parse_url
-from engine.actions.answers import (
-    Stop,
-    code_in_text,
-    meaning_of_status,
-    parse_json,
-    retry_after_s,
-    setback_of,
-    setback_of_error,
-    text_of,
-    value_at,
-)
+from engine.actions.answers import Stop, code_in_text, meaning_of_status, retry_after_s, setback_of, setback_of_error
 from engine.actions.arguments import optional_object, optional_text, refuse_others, required_text
+from engine.actions.bodies import parse_json, text_of, value_at
 from engine.actions.credentials import unpack
 from engine.actions.protocol import Arguments, BadArgument, Endpoint, Failed, Unreached
 from engine.actions.transport import Reply, TransportError, basic_credential, exchange

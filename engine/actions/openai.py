@@ -7,8 +7,9 @@ from decimal import Decimal
 from typing import Any
 
 from engine.actions.addresses import parse_base
-from engine.actions.answers import Stop, describe, parse_json, setback_of_status, text_of
+from engine.actions.answers import Stop, describe, setback_of_status
 from engine.actions.arguments import optional_object, refuse_others, required_text
+from engine.actions.bodies import parse_json, text_of
 from engine.actions.completions import read_completion
 from engine.actions.http import HttpProvider
 from engine.actions.protocol import (
@@ -175,6 +176,7 @@ def _check_price(price: Arguments, place: str) -> None:
 class OpenAiProvider(Provider):
     name = "openai"
     actions = (Chat(),)
+    takes_secret_parts = True
 
     def check_address(self, base_url: str) -> None:
         if parse_base(base_url).path.endswith("/chat/completions"):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from engine.actions.answers import value_at
+from engine.actions.bodies import value_at
 
 # Names are compared in lower case, without punctuation.
 _TRUE_IF_MORE = re.compile(

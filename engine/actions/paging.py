@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 from urllib.parse import parse_qsl, unquote_plus
 
-from engine.actions.answers import Stop, value_at
+from engine.actions.answers import Stop
 from engine.actions.arguments import optional_text, refuse_others, whole_number
+from engine.actions.bodies import value_at
 from engine.actions.page_signs import Field, Signs, is_sum_of
 from engine.actions.protocol import BadArgument, Endpoint, Failed, RateLimited, Unreached
 from engine.actions.requests import Request, accepted_body, perform, resolve_url, with_query

@@ -233,6 +233,7 @@ class Provider:
     name: str
     actions: tuple[Action, ...] = ()
     default_rate: float = 0  # calls a second; 0 for no limit
+    takes_secret_parts: bool = False  # it calls through `transport`, which uses a proxy's password and a certificate
 
     def check_address(self, base_url: str) -> None:
         """Raise `BadArgument` for an address that this provider cannot use."""

@@ -10,15 +10,14 @@ from engine.actions.addresses import is_under
 from engine.actions.answers import (
     Stop,
     Verdict,
-    body_of,
     fault_in,
     meaning_of_status,
     setback_of_error,
     setback_of_fault,
     setback_of_reply,
-    text_of,
 )
 from engine.actions.arguments import sendable_text
+from engine.actions.bodies import body_of, text_of
 from engine.actions.credentials import unpack
 from engine.actions.oauth import access_token
 from engine.actions.protocol import Arguments, BadArgument, Endpoint, Failed

@@ -17,9 +17,9 @@ from engine.actions.answers import (
     fault_of_no,
     meaning_of_refusal,
     setback_of_fault,
-    value_at,
 )
 from engine.actions.arguments import in_few_words, refuse_others
+from engine.actions.bodies import value_at
 from engine.actions.custom.definition import Lookup, read_definition
 from engine.actions.custom.placeholders import EFFECT_KEY, fill, fill_path, names_in
 from engine.actions.paging import Paging, each_page, read_pages, refuse_first_page

@@ -4,7 +4,7 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-from engine.actions.answers import value_at
+from engine.actions.bodies import value_at
 from engine.actions.protocol import BadArgument
 from engine.actions.requests import wire_text
 from engine.core.data import Json

@@ -15,13 +15,13 @@ from engine.actions.answers import (
     fault_of_no,
     meaning_of_refusal,
     meaning_of_status,
-    parse_json,
     read_retry_after,
     says_no,
     setback_of,
     setback_of_fault,
 )
 from engine.actions.arguments import in_few_words
+from engine.actions.bodies import parse_json
 from engine.actions.modules.amounts import price_by_names
 from engine.actions.modules.launch import run_handler
 from engine.actions.modules.manifest import Command, Module

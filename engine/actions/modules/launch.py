@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from engine.actions.addresses import parse_base
-from engine.actions.answers import Stop, parse_json
+from engine.actions.answers import Stop
+from engine.actions.bodies import parse_json
 from engine.actions.modules.manifest import Command, Module
 from engine.actions.protocol import Call, Endpoint, Failed, Unknown, Unreached
 from engine.actions.secrets import credential_of

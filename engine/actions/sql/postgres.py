@@ -13,7 +13,8 @@ import psycopg
 from psycopg.types.json import Jsonb, set_json_loads
 from psycopg.types.string import TextLoader
 
-from engine.actions.answers import Stop, parse_json
+from engine.actions.answers import Stop
+from engine.actions.bodies import parse_json
 from engine.actions.protocol import Endpoint, Failed, Unknown, Unreached
 from engine.actions.secrets import safe_cause
 from engine.actions.sql.database import Transaction, row_of, uncountable

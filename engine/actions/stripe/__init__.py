@@ -16,6 +16,7 @@ from engine.core.data import Json
 class StripeProvider(Provider):
     name = "stripe"
     actions = (Charge(), Refund(), *LISTS)
+    takes_secret_parts = True
     default_rate = 25  # Stripe's limit in a sandbox, and for any single endpoint
 
     def check_address(self, base_url: str) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 from urllib.parse import quote
 
 from engine.actions.addresses import check_path
-from engine.actions.answers import Setback, Stop, parse_json, retry_after_s, setback_of_error, setback_of_status
+from engine.actions.answers import Setback, Stop, retry_after_s, setback_of_error, setback_of_status
+from engine.actions.bodies import parse_json
 from engine.actions.paging import patiently
 from engine.actions.protocol import BadArgument, Endpoint, Failed, RateLimited, Unknown, Unreached
 from engine.actions.requests import header_safe_secret

@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from engine.actions.answers import Stop, value_at
+from engine.actions.answers import Stop
 from engine.actions.arguments import near_miss, optional_object, optional_text, sendable_text
+from engine.actions.bodies import value_at
 from engine.actions.pricing import money_from
 from engine.actions.protocol import (
     Action,

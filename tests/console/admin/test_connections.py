@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import pytest
 
 from console.models.audit import AuditEntry
 from console.models.outbox import Channel
 from console.operations.connections import add_connection
 from engine import api
+from engine.actions.credentials import Credentials, unpack
 from engine.core.errors import Conflict, Invalid
 from engine.models import Connection
 from tests.support.accounts import kept_in
@@ -139,3 +142,24 @@ def test_a_channels_address_and_secret_are_write_only(panel):
     for hidden in (SECRET, "private-path", channel.encrypted_url, channel.encrypted_secret):
         assert hidden not in seen
     assert panel.trail()[-1] == ("channel.changed", {"outcomes": {"from": True, "to": False}})
+
+
+BANK = {"name": "bank", "provider": "http", "base_url": "https://bank.example"}
+PROXY = '{"proxy": "http://user@proxy.example"}'
+
+
+def test_further_secrets_are_encrypted_kept_apart_and_do_not_follow_a_new_route(panel, certificate):
+    pasted = Path(certificate[1]).read_text().replace("\n", "")  # as a one-line box takes it
+    panel.save(Connection, **BANK, options=PROXY, secret=SECRET, proxy_password="proxy-word", client_certificate=pasted)
+    panel.save(Connection.objects.get(), secret="sk_test_another")
+    assert unpack(secret_now()) == Credentials("sk_test_another", "proxy-word", pasted)
+    bank = Connection.objects.get()
+    seen = panel.open(bank).text + str(panel.trail()) + str(Connection.objects.values().get())
+    assert "with a client certificate" in seen and "proxy-word" not in seen and pasted[-80:-40] not in seen
+    moved = panel.refusal(bank, base_url="https://other.example", secret=SECRET)
+    assert list(moved) == ["proxy_password", "client_certificate"]
+
+
+@pytest.mark.parametrize("mistake", [{"client_certificate": "not PEM"}, {"proxy_password": "with no proxy"}])
+def test_a_further_secret_that_cannot_be_used_is_refused(panel, mistake):
+    assert list(panel.refusal(Connection, **BANK | mistake)) == list(mistake)

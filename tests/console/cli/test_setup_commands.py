@@ -6,6 +6,7 @@ import pytest
 from console.models.accounts import ApiToken, User, digest_of
 from console.models.audit import AuditEntry
 from engine import api
+from engine.actions.credentials import unpack
 from engine.models import Connection, Runner
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -49,6 +50,17 @@ def test_a_secret_from_standard_input_is_stored_encrypted_and_never_shown(planpi
     connection = Connection.objects.get()
     assert (api.endpoint(connection).secret, connection.rate, connection.concurrency) == ("sk_test_hidden", 0, 3)
     assert "hidden" not in said + connection.encrypted_secret
+
+
+def test_a_client_certificate_and_a_proxys_password_join_the_secret(planpin, certificate, tmp_path):
+    (tmp_path / "word").write_text("proxy-word\n")
+    add = ["connection", "add", "bank", "--provider=http", "--base-url=https://bank.example"]
+    add += ['--options={"proxy": "http://user@proxy.example"}', "--proxy-password-file", tmp_path / "word"]
+    assert "PEM" in planpin(*add, "--client-certificate", tmp_path / "word", status=2).err
+    assert "variable holds" in planpin(*add, "--secret-env=BANK_KEY", status=2).err
+    planpin(*add, "--client-certificate", certificate[1], "--secret-stdin", stdin="the-key")
+    stored = unpack(api.endpoint(Connection.objects.get()).secret)
+    assert (stored.secret, stored.proxy_password) == ("the-key", "proxy-word") and "KEY" in stored.client_certificate
 
 
 @pytest.mark.parametrize("flags", [["--provider=strip"], ["--rate=-1"], ["--options=[]"], ["--base-url=nowhere"]])
