@@ -1,4 +1,4 @@
-"""What the two kinds of database have in common."""
+"""The transaction interface that PostgreSQL and SQLite implement, and rows as storable data."""
 
 import math
 from abc import ABC, abstractmethod

@@ -33,6 +33,7 @@ SELECT set_config('statement_timeout', $1, true), set_config('idle_in_transactio
        set_config('DateStyle', 'ISO', true), set_config('standard_conforming_strings', 'on', true)
 """
 # A statement's own row count leaves out its WITH clauses, triggers and cascades. These counters do not.
+# They in turn miss rows that another server holds, as on Citus, so the larger of the two figures counts.
 # DDL and TRUNCATE, wherever they are called from, show as writes to the catalog.
 _TOUCHED = """
 SELECT coalesce(sum(touched) FILTER (WHERE NOT catalog), 0)::bigint,
@@ -43,6 +44,7 @@ FROM (SELECT relnamespace = 'pg_catalog'::regnamespace AS catalog,
              + pg_catalog.pg_stat_get_xact_tuples_deleted(oid) AS touched
       FROM pg_catalog.pg_class WHERE relkind IN ('r', 'm')) AS tables
 """
+_CITUS = "SELECT 1 FROM pg_catalog.pg_extension WHERE extname = 'citus'"
 _FOREIGN_WRITES = """
 SELECT 1 FROM pg_catalog.pg_locks JOIN pg_catalog.pg_class ON pg_class.oid = relation
 WHERE pid = pg_catalog.pg_backend_pid() AND relkind = 'f' AND mode NOT IN ('AccessShareLock', 'RowShareLock')
@@ -120,6 +122,7 @@ class PostgresTransaction(Transaction):
             rows_before, catalog_before = self._touched()
             with self._connection.pipeline():  # the extended protocol, in which the server takes one statement only
                 self._cursor.execute(statement.text("$").encode(), list(map(_bound, values)))
+            reported = 0 if (self._cursor.statusmessage or "").startswith("SELECT") else self._cursor.rowcount
             columns = self._columns()
             returned = [row_of(columns, row) for row in self._cursor] if columns else []
             self._cursor.execute("SET CONSTRAINTS ALL IMMEDIATE")  # or deferred triggers would fire after the count
@@ -128,7 +131,9 @@ class PostgresTransaction(Transaction):
                 raise uncountable("changes the schema or truncates a table, perhaps through a trigger or a function")
             if self._cursor.execute(_FOREIGN_WRITES).fetchone():
                 raise uncountable("writes to a foreign table")
-        return rows - rows_before, returned
+            if statement.writes_in_with and self._cursor.execute(_CITUS).fetchone():
+                raise uncountable("writes in a WITH clause on Citus")
+        return max(rows - rows_before, reported), returned
 
     def _touched(self) -> tuple[int, int]:
         [(rows, catalog, counting)] = self._cursor.execute(_TOUCHED).fetchall()

@@ -18,6 +18,7 @@ from engine.core.data import Json, dumps
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _WRITING = {sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE}
+_PARAMETER = "planpin_"
 _STEPS_BETWEEN_CLOCK_READS = 10_000
 # SQLite does not count the rows that REPLACE deletes. The function of the same name is harmless.
 _GAP = r"(?:\s|/\*.*?\*/|--[^\n]*)"
@@ -57,8 +58,10 @@ class SqliteTransaction(Transaction):
 
     def _run(self, statement: Statement, values: Sequence[Any]) -> Iterator[Json]:
         self._connection.set_authorizer(self._authorize)
-        bound = [dumps(value) if isinstance(value, dict | list) else value for value in values]
-        cursor = self._connection.execute(statement.text("?"), bound)
+        # By name: bound by position, a placeholder that the plan missed would take another's value in silence.
+        plain = (dumps(value) if isinstance(value, dict | list) else value for value in values)
+        bound = {f"{_PARAMETER}{number}": value for number, value in enumerate(plain, 1)}
+        cursor = self._connection.execute(statement.text(f":{_PARAMETER}"), bound)
         columns = [column[0] for column in cursor.description or ()]
         for row in cursor:
             yield row_of(columns, row)

@@ -7,6 +7,7 @@ import pytest
 
 from engine.actions.protocol import BadArgument, Call, Endpoint, Exceeded, Failed, Succeeded, Unknown, Unreached
 from engine.actions.sql import PROVIDER
+from engine.actions.sql import postgres as postgres_module
 from engine.actions.sql.postgres import PostgresTransaction
 from tests.support.services import Postgres
 
@@ -130,6 +131,21 @@ def test_a_statement_that_cannot_be_counted_is_refused_in_the_plan(statement, wo
         EXECUTE.check({"statement": statement})
 
 
+@pytest.mark.parametrize("mark", ["?", "?1", "@id", "$id", "$1", "#id", ":1", "%s", "%(id)s"])
+@pytest.mark.parametrize("value", ["{}", "/* new */ {}", "1+{}", "coalesce({}, 0)", "case when id then {} end"])
+def test_a_placeholder_that_is_not_a_name_is_refused_in_the_plan(mark, value):
+    statement = f"UPDATE accounts SET balance = {value.format(mark)} WHERE id = :id"
+    with pytest.raises(BadArgument) as refusal:
+        EXECUTE.check({"statement": statement, "params": {"id": 1}})
+    assert refusal.value.cause == f"write a parameter as :name, not as {mark}"
+
+
+@pytest.mark.parametrize("value", ["0 <@id", "name LIKE 'a' ESCAPE ?", "CASE:id WHEN 1 THEN 2 END"])
+def test_sqlite_binds_no_placeholder_that_the_plan_missed(sqlite, value):
+    outcome = sqlite.execute(f"UPDATE accounts SET balance = {value} WHERE id = :id", params={"id": 1})
+    assert "binding" in outcome.cause.lower() and sqlite.contents() == sqlite.before
+
+
 def test_a_refused_statement_is_a_definite_failure(database):
     for outcome in (
         database.execute("INSERT INTO accounts (id) VALUES (4), (1)"),
@@ -203,6 +219,27 @@ class TestPostgres:
         assert list(row.values()) == [
             *("123456789012345678.90", "2024-02-29", "infinity", "nan", {"a": [1]}, ["0.10"], "\\x00ff", "7.00")
         ]
+
+    def test_operators_that_look_like_placeholders_are_left_alone(self, postgres):
+        statement = """SELECT groups ? 'a' AS has, groups?:key AS bound, (groups) ?| ARRAY['a'] AS any_of,
+            groups @? '$.a' AS path, groups<@groups AS within, 5 #4 = 1 AS xor, (ARRAY[1, 2])[:1] = '{1}' AS slice,
+            '?' = chr(63) AS "quoted?" FROM (SELECT '{"a": 1}'::jsonb AS groups) AS one"""
+        [row] = postgres.query(statement, params={"key": "a"}).result["rows"]
+        assert list(row.values()) == [True] * 8
+
+    def test_rows_that_only_the_statement_reports_count(self, postgres):
+        """As on Citus, the rows are not in this server's tables."""
+        postgres.run("""CREATE VIEW far AS SELECT * FROM accounts;
+            CREATE FUNCTION pass_on() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NEW; END $$;
+            CREATE TRIGGER passes INSTEAD OF UPDATE ON far FOR EACH ROW EXECUTE FUNCTION pass_on()""")
+        assert postgres.execute("UPDATE far SET name = 'new'", allowed=2) == Exceeded(3)
+        assert postgres.execute(f"WITH one AS ({RENAME_ONE}) SELECT * FROM notes", allowed=1).count == 1
+
+    def test_on_citus_a_with_clause_may_not_write(self, postgres, monkeypatch):
+        monkeypatch.setattr(postgres_module, "_CITUS", postgres_module._CITUS.replace("citus", "plpgsql"))
+        assert "Citus" in postgres.execute(f"WITH gone AS ( DELETE FROM notes) {RENAME_ONE}").cause
+        assert postgres.contents() == postgres.before
+        assert postgres.execute(f"WITH one AS (SELECT 1) {RENAME_ONE}").count == 1
 
     def test_a_with_clause_cannot_hide_rows(self, postgres):
         statement = f"WITH gone AS (DELETE FROM notes RETURNING 1) {RENAME_ONE}"
