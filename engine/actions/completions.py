@@ -18,8 +18,8 @@ def read_completion(body: Any) -> Json:
     given = value_at(body, "choices.0.message")
     if not isinstance(given, dict):
         raise ValueError(printable(str(value_at(body, "error.message") or "it has no message"), 300))
-    content, calls = given.get("content") or "", given.get("tool_calls") or []
-    refusal = given.get("refusal")
+    content: Any = given.get("content") or ""
+    calls, refusal = given.get("tool_calls") or [], given.get("refusal")
     if isinstance(content, list):
         content, refusal = _text_of(content, "text"), refusal or _text_of(content, "refusal")
     if not (isinstance(content, str) and isinstance(calls, list)):

@@ -26,6 +26,8 @@ def to_stripe(money: Money) -> int:
     amount, rest = divmod(money.minor * theirs, ours)
     if rest or amount <= 0:
         raise BadArgument("amount", f"Stripe cannot take this fraction of a {money.currency}")
+    if money.currency in _THREE_DECIMALS and amount % 10:
+        raise BadArgument("amount", f"Stripe takes {money.currency} in steps of 0.010, so its last decimal must be 0")
     return amount
 
 

@@ -1,5 +1,6 @@
 """Calls to Stripe, and what each of its refusals means."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -7,7 +8,18 @@ from typing import Any
 from urllib.parse import quote
 
 from engine.actions.addresses import check_path
-from engine.actions.answers import Setback, Stop, retry_after_s, setback_of_error, setback_of_status
+from engine.actions.answers import (
+    BAD_ITEM,
+    BAD_SETUP,
+    INTERRUPTED,
+    Meaning,
+    Setback,
+    Stop,
+    meaning_of_status,
+    retry_after_s,
+    setback_of,
+    setback_of_error,
+)
 from engine.actions.bodies import parse_json
 from engine.actions.paging import patiently
 from engine.actions.protocol import BadArgument, Endpoint, Failed, RateLimited, Unknown, Unreached
@@ -18,6 +30,13 @@ from engine.core.data import Json, printable
 from engine.core.values import shown
 
 PAGE_SIZE = 100
+# The codes, besides those of a card error, that are about this customer, payment or amount.
+_ITEMS_OWN = re.compile(
+    r"resource_missing|email_invalid|amount_too_(large|small)|card_declined"
+    r"|charge_(already_refunded|disputed|not_refundable)|refund_disputed_payment|bank_account_\w+"
+    r"|payment_intent_(authentication_failure|mandate_invalid|payment_attempt_failed)"
+    r"|payment_method_(bank_account_blocked|customer_decline|provider_decline|unexpected_state)"
+)
 
 
 class Refused(Stop):
@@ -91,10 +110,7 @@ class Stripe:
             raise Stop(Unknown(cause) if writes else Failed(cause, may_pass=True))
         refusal = body.get("error") if isinstance(body, dict) else None
         refusal = refusal if isinstance(refusal, dict) else {}
-        setback = _setback(reply, refusal, self._cause(reply, refusal), writes)
-        if isinstance(setback, Failed):
-            setback = replace(setback, code=printable(str(refusal.get("code") or reply.status), 100))
-        raise Refused(setback, refusal)
+        raise Refused(_setback(reply, refusal, self._cause(reply, refusal), writes), refusal)
 
     def _cause(self, reply: Reply, error: Json) -> str:
         if reply.status == 401:  # Stripe's own words quote both ends of the key
@@ -109,22 +125,34 @@ def _fresh_page(endpoint: Endpoint, kind: str, params: Json) -> Json:
 
 
 def _setback(reply: Reply, error: Json, cause: str, writes: bool) -> Setback:
-    advice, code = reply.headers.get("Stripe-Should-Retry"), error.get("code")
+    """Sort an answer by the common table, but for what Stripe says of its keys and of trying again."""
+    advice, code = reply.headers.get("Stripe-Should-Retry"), printable(str(error.get("code") or reply.status), 100)
+    wait_s = retry_after_s(reply)
     if code in ("idempotency_key_in_use", "lock_timeout"):
-        return RateLimited(cause, retry_after_s(reply), only_this_call=True)
-    if writes and (error.get("type") == "idempotency_error" or reply.status == 409):
+        return RateLimited(cause, wait_s, only_this_call=True)
+    if writes and error.get("type") == "idempotency_error":
         # An earlier call holds this key, perhaps with another default payment method, and may have moved money.
-        return Unknown(cause, resend=advice == "true" or (reply.status == 409 and advice != "false"))
-    if reply.status == 429 and advice == "false":
-        return Failed(cause)
-    if reply.status >= 500:
-        if writes:
-            return Unknown(cause, resend=advice != "false")
-        return Failed(cause, may_pass=True) if advice == "false" else Unreached(cause)
-    if 400 <= reply.status < 500 and reply.status != 429:
-        if advice == "true":
-            return RateLimited(cause, retry_after_s(reply), only_this_call=True)
-        # Only an answer that Stripe keeps under the key also speaks for an earlier call with that key.
-        kept = (reply.status == 402 and bool(error)) or reply.headers.get("Idempotent-Replayed") == "true"
-        return Failed(cause, conclusive=writes and kept)
-    return setback_of_status(reply, cause, writes=writes)
+        return Unknown(cause, resend=advice == "true")
+    setback = setback_of(_meaning(reply.status, error), cause, writes=writes, code=code, wait_s=wait_s)
+    match setback, advice:
+        case Failed(), "true":
+            return RateLimited(cause, wait_s, only_this_call=True)
+        case Failed(), _:
+            # Only an answer that Stripe keeps under the key also speaks for an earlier call with that key.
+            kept = (reply.status == 402 and bool(error)) or reply.headers.get("Idempotent-Replayed") == "true"
+            return replace(setback, conclusive=writes and kept)
+        case Unknown(), "false":
+            return replace(setback, resend=False)
+        case _, "false":
+            return Failed(cause, may_pass=isinstance(setback, Unreached), code=code)
+    return setback
+
+
+def _meaning(status: int, error: Json) -> Meaning:
+    """Stripe also answers 400 or 404 when the fault is the account's or the key's. No customer may be told of that."""
+    meaning = INTERRUPTED if status == 424 else meaning_of_status(status)  # 424: a system behind Stripe failed
+    if meaning == BAD_ITEM:
+        items_own = error.get("type") == "card_error" or _ITEMS_OWN.fullmatch(str(error.get("code")))
+        wrong_mode = "a similar object exists in" in str(error.get("message"))  # a test key for a live id, or so
+        return BAD_ITEM if items_own and not wrong_mode else BAD_SETUP
+    return meaning

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from engine.actions.bodies import value_at
 from engine.actions.stripe.amounts import from_stripe
 from engine.core.data import Json
 from engine.core.sizes import Money
@@ -17,3 +18,13 @@ def compact(made: Json, fields: Iterable[str]) -> Json:
     if money := money_of(made):
         kept |= {"amount_cents": money.minor, "currency": money.currency}
     return kept
+
+
+def split_of(made: Json) -> Json:
+    """The connected account that a payment was passed on to, and the platform's fee. An undo takes both back."""
+    split: Json = {}
+    if destination := value_at(made, "transfer_data.destination"):
+        split["destination"] = destination
+    if (fee := from_stripe(made.get("application_fee_amount"), made.get("currency"))) and fee.minor:
+        split["application_fee_cents"] = fee.minor
+    return split

@@ -17,6 +17,8 @@ _NEEDED_THE_CUSTOMER = {
     "code": "authentication_required",  # Stripe's word when it declines an off-session payment for the same reason
     "message": "It needed a step from the customer, so it was cancelled.",
 }
+# Without these flags the connected account keeps its transfer and the platform its fee.
+_TAKEN_BACK = {"destination": "reverse_transfer", "application_fee_cents": "refund_application_fee"}
 _REFUND_REASONS = ("duplicate", "fraudulent", "requested_by_customer")
 
 
@@ -61,7 +63,8 @@ class Charge(StripeWrite):
             default = (customer.get("invoice_settings") or {}).get("default_payment_method")
             default = default or customer.get("default_source")
             if not isinstance(default, str):
-                raise Stop(Failed(f"The customer {printable(params['customer'], 100)} has no default payment method."))
+                cause = f"The customer {printable(params['customer'], 100)} has no default payment method."
+                raise Stop(Failed(cause, code="no_payment_method", refused=True))
             added["payment_method"] = default
         return added
 
@@ -69,20 +72,31 @@ class Charge(StripeWrite):
         """Cancels a payment that waits for the customer. Until that has worked it could be paid, so it is in doubt."""
         if made.get("status") != _WAITS_FOR_CUSTOMER:
             return made
+        payment = printable(str(made.get("id")), 100)
         try:
-            cancelled = stripe.write(f"{self.kind}/{made.get('id')}/cancel", {}, f"{call.key}-cancel")
+            now = self._cancel(stripe, payment, f"{call.key}-cancel")
         except Stop as stop:
-            error = stop.error if isinstance(stop, Refused) else {}
-            current = error.get("payment_intent")
+            # A resend gets the same payment back under its key, and tries to cancel it again.
+            doubt = f"The payment {payment} waits for the customer, and can be paid until it is cancelled."
+            raise Stop(Unknown(f"{doubt} Planpin could not cancel it. {stop}")) from None
+        if now is None:
+            cause = f"The payment {payment} needed a step from the customer. It is unpaid, and was not found to cancel."
+            raise Stop(Failed(cause, conclusive=True, code=_NEEDED_THE_CUSTOMER["code"], refused=True))
+        return now | {"last_payment_error": _NEEDED_THE_CUSTOMER} if now.get("status") == "canceled" else now
+
+    def _cancel(self, stripe: Stripe, payment: str, key: str) -> Json | None:
+        """Return the payment as it stands afterwards. None if the server has nothing to cancel and shows it unpaid."""
+        try:
+            return stripe.write(f"{self.kind}/{payment}/cancel", {}, key)
+        except Refused as refused:
+            current = refused.error.get("payment_intent")
             if isinstance(current, dict) and current.get("status") != _WAITS_FOR_CUSTOMER:
                 return current
-            if error.get("code") == "resource_missing":  # nobody can pay what the provider no longer has
-                gone = f"The payment {made.get('id')} needed a step from the customer, and no longer exists."
-                raise Stop(Failed(printable(gone), conclusive=True, code=_NEEDED_THE_CUSTOMER["code"])) from None
-            # A resend gets the same payment back under its key, and tries to cancel it again.
-            doubt = f"The payment {made.get('id')} waits for the customer, and can be paid until it is cancelled."
-            raise Stop(Unknown(printable(f"{doubt} Planpin could not cancel it. {stop}"))) from None
-        return cancelled | {"last_payment_error": _NEEDED_THE_CUSTOMER}
+            if refused.error.get("code") != "resource_missing":
+                raise
+        # "Missing" does not say that it was not paid. Only a read does, and one that fails leaves the doubt.
+        current = stripe.read(self.kind, payment)
+        return None if current.get("status") == _WAITS_FOR_CUSTOMER else current
 
     def undo(self, call: Call, result: Any) -> tuple[str, Json] | None:
         if not isinstance(result, dict) or "id" not in result:
@@ -91,6 +105,7 @@ class Charge(StripeWrite):
         if money is None:
             return None
         refund = {"payment_intent": result["id"], "amount_cents": money.minor, "currency": money.currency}
+        refund |= {flag: True for field, flag in _TAKEN_BACK.items() if field in result}
         customer = _customer(result) or _customer(call.args)
         return Refund.id, refund | ({"customer": customer} if customer else {})
 
@@ -102,6 +117,7 @@ class Refund(StripeWrite):
     action_class = ActionClass.IRREVERSIBLE
     kind = "refunds"
     texts = ("payment_intent", "charge", "reason")
+    flags = tuple(_TAKEN_BACK.values())
     owners = ("payment_intent", "charge")
     schema = {
         "type": "object",
@@ -111,6 +127,8 @@ class Refund(StripeWrite):
             "charge": {"type": "string", "description": "In place of payment_intent: a charge's id."},
             "customer": {"type": "string", "description": "Whose payment it is."},
             "reason": {"enum": list(_REFUND_REASONS)},
+            "reverse_transfer": {"type": "boolean", "description": "Take it back from the connected account."},
+            "refund_application_fee": {"type": "boolean", "description": "Give back the platform's fee too."},
         },
     }
     settling = frozenset({"pending", "requires_action"})
@@ -150,6 +168,6 @@ class Refund(StripeWrite):
             cause = f"The payment {name} is not one of the customer {printable(customer, 100)}."
             raise Stop(Failed(cause, code="customer_mismatch", refused=True))
         if currency != money.currency:
-            payment = f"The payment {name} is in {printable(currency, 10)}"
-            raise Stop(Failed(f"{payment}, but the refund is in {money.currency}."))
+            cause = f"The payment {name} is in {printable(currency, 10)}, but the refund is in {money.currency}."
+            raise Stop(Failed(cause, code="currency_mismatch", refused=True))
         return {}

@@ -1,4 +1,4 @@
-"""What a charge and a refund share: one keyed write that can be looked up and followed."""
+"""The base of charges and refunds: one write with an idempotency key, which can be looked up and followed."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from engine.actions.answers import Stop
-from engine.actions.arguments import near_miss, optional_object, optional_text, sendable_text
+from engine.actions.arguments import kind_of, near_miss, optional_object, optional_text, sendable_text
 from engine.actions.bodies import value_at
 from engine.actions.pricing import money_from
 from engine.actions.protocol import (
@@ -25,7 +25,7 @@ from engine.actions.requests import wire_text
 from engine.actions.secrets import safe_cause
 from engine.actions.stripe.amounts import to_stripe
 from engine.actions.stripe.api import Stripe
-from engine.actions.stripe.objects import compact, money_of
+from engine.actions.stripe.objects import compact, money_of, split_of
 from engine.core.data import Json, printable
 from engine.core.money import format_money
 from engine.core.sizes import Money
@@ -57,6 +57,7 @@ class StripeWrite(Action):
     owners: tuple[str, ...]  # those of them that name whom it is about, and that a list can be filtered by
     settling: frozenset[str]
     failed: frozenset[str]
+    flags: tuple[str, ...] = ()  # arguments that are true or false
     may_bounce = False  # a success can still turn into a failure
 
     @cached_property
@@ -68,7 +69,7 @@ class StripeWrite(Action):
         for name in args:
             if name == "idempotency_key":
                 raise BadArgument(name, "Planpin sets it. To send a thing only once, give the node a once_key")
-            if name in _UNSUPPORTED or (name in _ALWAYS_TRUE and args[name] is not True):
+            if (name in _UNSUPPORTED and name not in self.flags) or (name in _ALWAYS_TRUE and args[name] is not True):
                 raise BadArgument(name, f"{self.id} does not support it")
             if name not in self._known and (near := near_miss(name, self._known, 0.88)) and near not in args:
                 raise BadArgument(name, f'there is no such argument; did you mean "{near}"?')
@@ -88,6 +89,11 @@ class StripeWrite(Action):
 
     def _params(self, args: Arguments) -> Json:
         params: Json = {name: text for name in self.texts if name in args and (text := optional_text(args, name))}
+        for name in self.flags:
+            if name in args and not isinstance(args[name], bool):
+                raise BadArgument(name, f"it must be true or false, not {kind_of(args[name])}")
+            if args.get(name):
+                params[name] = True
         metadata = optional_object(args, "metadata")
         if EFFECT_KEY in metadata:
             raise BadArgument(f"metadata.{EFFECT_KEY}", "Planpin sets it")
@@ -122,7 +128,10 @@ class StripeWrite(Action):
         except Stop as stop:
             return stop.outcome
         unread = f"Stripe answered with the status {made.get('status')!r}, which says neither yes nor no."
-        return self._standing(endpoint, made) or Unknown(safe_cause(unread, endpoint.secret), resend=False)
+        standing = self._standing(endpoint, made) or Unknown(safe_cause(unread, endpoint.secret), resend=False)
+        if isinstance(standing, Failed) and _is_unfinished(made):
+            return replace(standing, conclusive=False)  # as the answer to a resend, it ends no doubt
+        return standing
 
     def look_up(self, endpoint: Endpoint, call: Call) -> Succeeded | Settling | Failed | None:
         """Finding nothing proves nothing: the first call may still be on its way."""
@@ -131,7 +140,7 @@ class StripeWrite(Action):
             for page in Stripe(endpoint).pages(self.kind, filters | {"created": {"gte": _earliest(call)}}):
                 for made in page:
                     if _effect_of(made) == call.key:
-                        return self._standing(endpoint, made)
+                        return None if _is_unfinished(made) else self._standing(endpoint, made)
         except Stop:
             pass
         return None
@@ -156,8 +165,9 @@ class StripeWrite(Action):
         if not marked and (difference := self._difference(call, made)):
             return Failed(f"{name} is not this one: {difference}.")
         standing = self._standing(endpoint, made) or Failed(f"{name} has the status {shown(made.get('status'))}.")
-        # That somebody else's attempt failed says nothing of ours.
-        return replace(standing, conclusive=False) if isinstance(standing, Failed) and not marked else standing
+        if isinstance(standing, Failed) and (not marked or _is_unfinished(made)):
+            return Failed(standing.cause, code=standing.code)  # it shows no success, yet proves no failure of ours
+        return standing
 
     def _difference(self, call: Call, made: Json) -> str | None:
         """Say how a record that does not carry the call's key differs from the call."""
@@ -183,20 +193,29 @@ class StripeWrite(Action):
         if not isinstance(made.get("id"), str) or not isinstance(status, str):
             return None
         if status == "succeeded":
-            return Succeeded(compact(made, ("status", *self.owners)), money_of(made), may_bounce=self.may_bounce)
+            return Succeeded(
+                compact(made, ("status", *self.owners)) | split_of(made), money_of(made), may_bounce=self.may_bounce
+            )
         if status in self.settling:
             return Settling(compact(made, ("status", *self.owners)))
         if status in self.failed:
             error = made.get("last_payment_error") or {}
             reason = error.get("message") or made.get("failure_reason") or ""
             cause = f"The {self.noun[0]} {made['id']} did not go through: its status is {status}. {reason}"
-            code = error.get("code") or made.get("failure_reason") or status
-            return Failed(safe_cause(cause, endpoint.secret), conclusive=True, code=printable(str(code), 100))
+            code = printable(str(error.get("code") or made.get("failure_reason") or status), 100)
+            refused = status == "failed" or (bool(error) and error.get("type") != "api_error")
+            return Failed(safe_cause(cause, endpoint.secret), conclusive=True, code=code, refused=refused)
         return None
 
 
 def _effect_of(made: Json) -> Any:
     return value_at(made, f"metadata.{EFFECT_KEY}")
+
+
+def _is_unfinished(made: Json) -> bool:
+    """Tell a payment that was neither tried nor cancelled. Stripe may be at work on it, or finish it after a 500."""
+    declined = value_at(made, "last_payment_error.type") == "card_error"
+    return made.get("status") in ("requires_payment_method", "requires_confirmation") and not declined
 
 
 def _earliest(call: Call) -> int:

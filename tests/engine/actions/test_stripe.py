@@ -20,7 +20,9 @@ from engine.core.sizes import Money
 
 CHARGE, REFUND, LIST = map(load_catalog().get, ["stripe.charge_create", "stripe.refund_create", "stripe.charge_list"])
 WAITING = {"id": "pi_1", "status": "requires_action", "amount": 5000, "currency": "usd"}
-DECLINED = WAITING | {"status": "requires_payment_method", "last_payment_error": {"code": "expired_card"}}
+DECLINE = {"type": "card_error", "code": "expired_card"}
+DECLINED = WAITING | {"status": "requires_payment_method", "last_payment_error": DECLINE}
+TEST_KEY_FOR_LIVE_ID = "No such customer: 'cus_1'; a similar object exists in live mode, but a test mode key was used."
 
 
 @pytest.fixture
@@ -92,9 +94,10 @@ def test_amounts_are_converted_at_the_edge_and_undone_in_full(stripe, provider, 
     assert provider.charges[0]["amount"] == provider.refunds[0]["amount"] == wire
 
 
-def test_a_fraction_that_stripe_cannot_take_is_refused():
-    with pytest.raises(BadArgument, match="fraction of a MGA"):
-        charge(amount="5.20", currency="MGA")
+@pytest.mark.parametrize(("amount", "currency", "words"), [("5.20", "MGA", "of a MGA"), ("5.124", "KWD", "must be 0")])
+def test_a_fraction_that_stripe_cannot_take_is_refused(amount, currency, words):
+    with pytest.raises(BadArgument, match=words):
+        charge(amount=amount, currency=currency)
 
 
 @pytest.mark.parametrize("amount", [{}, {"amount": 0}, {"amount": ""}, {"amount_cents": None}, {"amount_cents": True}])
@@ -144,7 +147,9 @@ def test_a_customers_default_payment_method_is_looked_up(stripe, provider):
     provider.default_payment_methods = {"cus_1": "pm_default", "cus_2": None}
     CHARGE.send(stripe, charge(payment_method=None))
     outcome = CHARGE.send(stripe, charge("effect-2", customer="cus_2", payment_method=None))
-    assert outcome == Failed("The customer cus_2 has no default payment method.")
+    assert outcome == Failed(
+        "The customer cus_2 has no default payment method.", code="no_payment_method", refused=True
+    )
     assert [made["payment_method"] for made in provider.payments] == ["pm_default"]
 
 
@@ -198,11 +203,21 @@ def test_an_id_cannot_leave_its_place_in_the_path(server):
         (error(429, code="lock_timeout"), RateLimited("", only_this_call=True)),
         (error(429, {"Retry-After": "3"}, code="rate_limit"), RateLimited("", 3)),
         (error(400, {"Stripe-Should-Retry": "true"}), RateLimited("", only_this_call=True)),
-        (error(402, code="card_declined"), Failed("", conclusive=True, code="card_declined")),
+        (error(402, code="card_declined"), Failed("", conclusive=True, code="card_declined", refused=True)),
         (error(400, code="parameter_missing"), Failed("", code="parameter_missing")),
         (error(400, {"Idempotent-Replayed": "true"}), Failed("", conclusive=True, code="400")),
+        (error(408), Unknown("")),
+        (error(409), Unknown("")),
+        (error(424), Unknown("")),
+        (error(503, {"Retry-After": "3"}), Unknown("", retry_after_s=3)),
+        (error(429, {"Stripe-Should-Retry": "false"}), Failed("", code="429")),
+        (error(400, code="resource_missing"), Failed("", code="resource_missing", refused=True)),
+        (error(400, code="resource_missing", message=TEST_KEY_FOR_LIVE_ID), Failed("", code="resource_missing")),
+        (error(400, code="testmode_charges_only"), Failed("", code="testmode_charges_only")),
+        ((404, b"<html>"), Failed("", code="404")),
         (error(401), Failed("", code="401")),
-        ((200, DECLINED), Failed("", conclusive=True, code="expired_card")),
+        ((200, WAITING | {"status": "requires_confirmation"}), Failed("", code="requires_confirmation")),
+        ((200, DECLINED), Failed("", conclusive=True, code="expired_card", refused=True)),
     ],
 )
 def test_each_answer_has_its_meaning_and_the_sdk_never_resends(server, reply, outcome):
@@ -258,9 +273,63 @@ def test_a_payment_that_could_not_be_cancelled_is_in_doubt_until_it_is(server, c
     assert [seen.headers["Idempotency-Key"] for seen in server.seen] == ["effect-1", "effect-1-cancel"] * 2
 
 
-def test_a_waiting_payment_that_no_longer_exists_has_failed(server):
-    server.script = [(200, WAITING), error(404, code="resource_missing")]
-    assert CHARGE.send(server.endpoint(), charge()).conclusive
+@pytest.mark.parametrize(
+    ("read", "outcome"),
+    [
+        ((200, WAITING), Failed),
+        ((200, WAITING | {"status": "succeeded"}), Succeeded),
+        ((200, WAITING | {"status": "processing"}), Settling),
+        (error(404, code="resource_missing"), Unknown),
+        (error(500), Unknown),
+    ],
+)
+def test_a_payment_that_is_missing_when_cancelled_is_read_before_it_counts_as_failed(server, read, outcome):
+    server.script = [(200, WAITING), error(404, code="resource_missing"), read]
+    assert type(CHARGE.send(server.endpoint(), charge())) is outcome
+
+
+@pytest.mark.parametrize(
+    ("found", "has_failed"),
+    [
+        (WAITING | {"status": "requires_confirmation"}, False),
+        (WAITING | {"status": "requires_payment_method"}, False),
+        (DECLINED | {"last_payment_error": {"type": "api_error"}}, False),
+        (DECLINED, True),
+        (WAITING | {"status": "canceled"}, True),
+    ],
+)
+def test_a_payment_that_a_500_left_unfinished_is_still_in_doubt(server, found, has_failed):
+    ours = found | {"metadata": {"planpin_effect": "effect-1"}}
+    server.script = [(200, {"data": [ours]}), (200, ours)]
+    outcome = CHARGE.look_up(server.endpoint(), charge())
+    assert outcome.conclusive if has_failed else outcome is None
+    assert CHARGE.retrieve(server.endpoint(), charge(), "pi_1").conclusive == has_failed
+
+
+@pytest.mark.parametrize(
+    ("split", "flags"),
+    [
+        ({"transfer_data": None, "application_fee_amount": None}, []),
+        ({"transfer_data": {"destination": "acct_2"}, "application_fee_amount": 0}, ["reverse_transfer=true"]),
+        ({"application_fee_amount": 500}, ["refund_application_fee=true"]),
+        (
+            {"transfer_data": {"destination": "acct_2"}, "application_fee_amount": 500},
+            ["reverse_transfer=true", "refund_application_fee=true"],
+        ),
+    ],
+)
+def test_an_undo_takes_back_the_transfer_and_the_fee_and_a_plain_refund_does_not(server, split, flags):
+    server.script = lambda seen: (200, WAITING | {"status": "succeeded"} | split)
+    _, undo = CHARGE.undo(charge(), CHARGE.send(server.endpoint(), charge()).result)
+    for args, sent in (undo, flags), ({"payment_intent": "pi_1", "amount_cents": 5000}, []):
+        REFUND.send(server.endpoint(), call_of(REFUND, "undo-1", **args))
+        wire = ["payment_intent=pi_1", *sent, "metadata[planpin_effect]=undo-1", "amount=5000"]
+        assert server.seen[-1].body.decode().split("&") == wire
+
+
+def test_the_text_false_reverses_no_transfer():
+    with pytest.raises(BadArgument, match="true or false"):
+        call_of(REFUND, payment_intent="pi_1", amount_cents=5, reverse_transfer="false")
 
 
 def test_a_payment_that_is_found_waiting_for_the_customer_has_not_failed(server):
@@ -355,7 +424,7 @@ def test_a_refunds_recipient_is_the_payments_customer(stripe, provider):
 def test_a_refund_in_another_currency_than_its_payment_is_not_sent(stripe, provider):
     provider.add_payment("pi_old", 5000, "kwd")
     outcome = REFUND.send(stripe, call_of(REFUND, payment_intent="pi_old", amount_cents=5000))
-    assert outcome == Failed("The payment pi_old is in KWD, but the refund is in USD.")
+    assert (type(outcome), outcome.cause) == (Failed, "The payment pi_old is in KWD, but the refund is in USD.")
     assert provider.calls == 0
 
 
