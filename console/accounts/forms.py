@@ -5,7 +5,8 @@ from django import forms
 from django.contrib.auth.password_validation import validate_password
 
 from console.accounts.secret_field import SecretField
-from console.models.accounts import User
+from console.models.accounts import TOKEN_SCOPES, User
+from console.models.workflows import SavedWorkflow
 
 PASSWORD_HINT = "At least 12 characters, and not a common password."
 
@@ -30,6 +31,20 @@ class SetupForm(forms.Form):
 
 class TokenForm(forms.Form):
     name = forms.CharField(max_length=100, label="What is the token for?")
+    scopes = forms.MultipleChoiceField(
+        label="Narrow it to",
+        required=False,
+        choices=[(scope, f"{words.capitalize()} ({scope})") for scope, words in TOKEN_SCOPES.items()],
+        widget=forms.CheckboxSelectMultiple,
+        help_text="With nothing ticked here or below, it can do all that your roles allow.",
+    )
+    workflows = forms.MultipleChoiceField(
+        label="Let it start only these workflows",
+        required=False,
+        choices=lambda: list(SavedWorkflow.objects.order_by("name").values_list("name", "name")),
+        widget=forms.CheckboxSelectMultiple,
+    )
+    days = forms.IntegerField(label="Days until it expires", required=False, help_text="Empty is never.")
 
 
 class SignInForm(allauth_forms.LoginForm):  # type: ignore[misc]

@@ -22,6 +22,7 @@ from console.accounts.adapters import must_confirm
 from console.accounts.forms import SetupForm, TokenForm
 from console.accounts.throttle import throttled
 from console.accounts.tokens import issue_token, revoke_tokens
+from console.admin.forms import problems_shown
 from console.models.accounts import ROLES
 from engine.core.errors import PlanpinError
 
@@ -62,8 +63,9 @@ def account(request: HttpRequest) -> HttpResponse:
     form, new_token = TokenForm(request.POST or None), None
     if form.is_valid():
         # Shown in this answer and not after a redirect, which would mean storing it.
-        new_token = issue_token(user, form.cleaned_data["name"], by=user.username)
-        form = TokenForm()
+        with problems_shown(form):
+            new_token = issue_token(user, **form.cleaned_data, by=user.username)
+            form = TokenForm()
     factors = list(Authenticator.objects.filter(user=user).order_by("pk"))
     context = {
         "roles": [role for role in ROLES if role in user.roles],

@@ -156,10 +156,16 @@ def _set_members(group: Group, members: set[User], *, by: str) -> None:
 @admin.register(ApiToken, site=site)
 class Tokens(ReadOnly):
     about = "People make their own on their account page. You can revoke one, never read it."
-    shown = ("name", "user", "created_at", "last_used_at", "revoked_at")
-    list_display = shown
+    shown = ("name", "user", "created_at", "last_used_at", "expires_at", "revoked_at")
+    list_display = ("name", "user", "may", "last_used_at", "expires_at", "revoked_at")
     list_select_related = ["user"]
     verbs = {"revoke": "Revoke"}
+
+    def may(self, token: ApiToken) -> str:
+        return token.powers
+
+    def facts(self, row: ApiToken) -> list[tuple[str, str]]:
+        return [*super().facts(row), ("May", row.powers)]
 
     def verbs_for(self, row: ApiToken) -> list[str]:
         return [] if row.revoked_at else ["revoke"]

@@ -1,4 +1,4 @@
-"""What every endpoint shares: the role check, strict reading of bodies and queries, and its entry in the schema."""
+"""What every endpoint shares: checks of role and scope, strict reading of its input, and its entry in the schema."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
@@ -14,6 +14,7 @@ from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
+from console.api.scopes import check_scope
 from console.api.shapes import Error, Shape
 from console.approvals.errors import Forbidden
 from console.models.accounts import User
@@ -60,6 +61,8 @@ class Endpoint(APIView):
         role = self.posting_role if request.method == "POST" else "viewer"
         if not self.user.has_role(role):
             raise Forbidden(f"This needs the {role} role. An admin can give it to you.")
+        handler = getattr(self, str(request.method).lower(), None)
+        check_scope(request, getattr(handler, "call_name", ""), self.kwargs)
 
     @property
     def user(self) -> User:
@@ -99,7 +102,11 @@ def found(rows: QuerySet[M], noun: str, **lookup: object) -> M:
 
 
 def documented(name: str, answers: Any, *, status: Any = 200, takes: Any = None, **more: Any) -> Callable[[F], F]:
-    """The method's entry in the OpenAPI document. Its docstring is the description."""
-    return extend_schema(
-        operation_id=name, request=takes, responses={status: answers, "4XX": Error, "5XX": Error}, **more
-    )
+    """The method's entry in the OpenAPI document. Its docstring is the description, and `SCOPES` knows it by `name`."""
+    responses = {status: answers, "4XX": Error, "5XX": Error}
+
+    def document(method: F) -> F:
+        method.call_name = name  # type: ignore[attr-defined]
+        return extend_schema(operation_id=name, request=takes, responses=responses, **more)(method)
+
+    return document

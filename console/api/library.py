@@ -11,6 +11,7 @@ from rest_framework.response import Response
 from console.api import shapes
 from console.api.base import Endpoint, documented, found
 from console.api.paging import PageQuery, Pager, page_of
+from console.api.scopes import listed_versions
 from console.api.shapes import Shape, passed
 from console.workflows.saved import latest_versions, save_workflow
 from engine import api
@@ -63,7 +64,7 @@ class Workflows(Endpoint):
     @documented("list_workflows", page_of(WorkflowSummary), parameters=[PageQuery])
     def get(self, request: Request) -> Response:
         """The latest version of each saved workflow, by name."""
-        versions = latest_versions().annotate(name=F("workflow__name"))
+        versions = latest_versions().filter(listed_versions(request)).annotate(name=F("workflow__name"))
         return Pager(request, self.query(PageQuery)).through(versions, WorkflowSummary, "name")
 
     @documented("save_workflow", Workflow, status=201, takes=WorkflowBody)

@@ -11,6 +11,7 @@ from rest_framework.response import Response
 from console.api import shapes
 from console.api.base import Endpoint, StrictJSONParser, documented, found
 from console.api.paging import PageQuery, Pager, page_of
+from console.api.scopes import listed_runs
 from console.api.shapes import Shape, passed
 from console.api.submission import TAKES, read_submission
 from console.config.addresses import address_of
@@ -105,7 +106,7 @@ class Runs(Endpoint):
     def get(self, request: Request) -> Response:
         """Newest first."""
         pager = Pager(request, self.query(RunQuery))
-        runs = visible(models.Run.objects.filter(**pager.filters), self.user)
+        runs = visible(models.Run.objects.filter(listed_runs(request), **pager.filters), self.user)
         return pager.through(runs.prefetch_related("steps"), RunSummary, "-created_at")
 
     @documented(

@@ -45,12 +45,21 @@ def list_() -> None:
 
 
 @app.command()
-def token(name: Name) -> None:
-    """Print a new API token for a person."""
+def token(
+    name: Name,
+    scope: Annotated[
+        list[str] | None, typer.Option("--scope", metavar="SCOPE", help="Narrow it to read, submit, save or decide.")
+    ] = None,
+    workflow: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A saved workflow that it may start, and no other.")
+    ] = None,
+    expires: Annotated[int | None, typer.Option(metavar="DAYS", help="How long it lasts.")] = None,
+) -> None:
+    """Print a new API token for a person. Repeat --scope and --workflow for each."""
     user = _find_active(name)
     from console.accounts import tokens
 
-    print(tokens.issue_token(user, TOKEN_NAME))
+    print(tokens.issue_token(user, TOKEN_NAME, scopes=scope or (), workflows=workflow or (), days=expires))
 
 
 @app.command()

@@ -13,8 +13,16 @@ from django.db.models.functions import Lower
 from django.utils import timezone
 
 from engine.core.errors import Invalid
+from engine.models.fields import JsonText
 
 ROLES = ("viewer", "author", "approver", "admin")
+# What a token can be narrowed to, within its owner's roles.
+TOKEN_SCOPES = {
+    "read": "read everything",
+    "submit": "start runs and follow its owner's runs",
+    "save": "save workflows",
+    "decide": "decide requests",
+}
 
 
 def digest_of(secret: str) -> str:
@@ -119,6 +127,9 @@ class ApiToken(models.Model):
     created_at = models.DateTimeField("made", default=timezone.now)
     last_used_at = models.DateTimeField("last used", null=True, blank=True)
     revoked_at = models.DateTimeField("revoked", null=True, blank=True)
+    expires_at = models.DateTimeField("expires", null=True, blank=True)
+    scopes = JsonText(default=list, blank=True, help_text="With none, it has all of its owner's roles.")
+    workflows = JsonText(default=list, blank=True, help_text="The only saved workflows that it may start, if any.")
 
     class Meta:
         ordering = ["-id"]
@@ -126,6 +137,18 @@ class ApiToken(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+    @property
+    def powers(self) -> str:
+        """What it may do, in words that follow "may"."""
+        words = dict(TOKEN_SCOPES)
+        if self.workflows:
+            words["submit"] = f"start {', '.join(self.workflows)} and follow those runs"
+        return "; ".join(words[scope] for scope in self.scopes) or "do all that its owner's roles allow"
 
 
 class SetupLink(models.Model):

@@ -144,6 +144,32 @@ ROUTES = {
 }
 
 
+# What each narrowed token may do in the API. A route that is not here must refuse them all.
+# `submit` is the author's own, `one workflow` is theirs for "pay", and `elsewhere` is theirs for another workflow.
+# `colleague` has the scope submit and every role, but the run is not theirs.
+SUBMITTERS = {"submit", "one workflow", "elsewhere", "colleague"}
+OWN_RUN = {"read", "submit", "one workflow"}
+NARROWED = {
+    "POST plans/": {"submit", "colleague", "save"},
+    "GET runs/": {"read", *SUBMITTERS},
+    "POST runs/": {"submit", "colleague"},
+    **{f"GET runs/{{run_id}}/{part}": OWN_RUN for part in ("", "effects/", "events/", "attempts/", "receipt/")},
+    **{f"POST runs/{{run_id}}/{verb}/": {"submit"} for verb in commands.VERBS},
+    "GET approvals/": {"read", "decide"},
+    "GET approvals/{request_id}/": OWN_RUN | {"decide"},
+    "POST approvals/{request_id}/decisions/": {"decide"},
+    "GET standing-approvals/": {"read", "decide"},
+    "POST standing-approvals/": {"save"},
+    "GET standing-approvals/{standing_id}/": {"read", "decide"},
+    "POST standing-approvals/{standing_id}/decisions/": {"decide"},
+    "POST standing-approvals/{standing_id}/revoke/": {"decide"},
+    "GET workflows/": {"read", "save", *SUBMITTERS},
+    "POST workflows/": {"save"},
+    "GET workflows/{name}/": {"read", "save", *SUBMITTERS} - {"elsewhere"},
+    "GET actions/": {"read", "save", "submit", "colleague"},
+}
+
+
 def mounted(patterns=None, prefix="/"):
     """Each route, written as in ROUTES, with its view."""
     for entry in get_resolver().url_patterns if patterns is None else patterns:
@@ -300,6 +326,26 @@ def test_a_person_of_another_team_finds_no_trace_of_its_work_on_any_route(world)
             assert (status, writes) == (404, []), where
     assert client.get(reverse("status")).context["open_holds"] == client.get(reverse("overview")).context["open"] == 0
     assert "Private title" not in client.get(reverse("runs"), {"q": "Private"}).text
+
+
+def test_a_narrowed_token_opens_exactly_the_routes_of_its_scope(world):
+    author, colleague = User.objects.get(username="author"), person("colleague", *ROLES)
+    save_workflow("other", dumps(flow(charge("{{ctx.rows}}"))), by="author")
+    tokens = {scope: issue_token(colleague, scope, scopes=[scope]) for scope in ("read", "save", "decide")} | {
+        "submit": issue_token(author, "test", scopes=["submit"]),
+        "colleague": issue_token(colleague, "test", scopes=["submit"]),
+        "one workflow": issue_token(author, "test", workflows=["pay"]),
+        "elsewhere": issue_token(author, "test", workflows=["other"]),
+    }
+    opened = defaultdict(set)
+    for route, audiences in ROUTES.items():
+        for method, audience in zip(("GET", "POST"), audiences, strict=True):
+            for name, token in tokens.items() if is_api(route) and audience and audience != ANYONE else ():
+                answer, writes = visit(world, Client(), method, route, token)
+                assert answer.status_code < 500
+                if answer.status_code != 403 or writes:
+                    opened[f"{method} {route.removeprefix('/api/v1/')}"].add(name)
+    assert opened == NARROWED
 
 
 def test_a_session_opens_no_api_route_and_a_token_no_page(world):

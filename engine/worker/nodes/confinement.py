@@ -15,9 +15,9 @@ from engine.core.errors import PlanpinError
 
 from . import landlock
 
-_PROJECT = Path(engine.__file__).parent.parent
+_PROJECT = str(Path(engine.__file__).parent.parent)
 # Where the manual and the files in deploy/ keep settings and backups, and where PostgreSQL's client keeps passwords.
-_SECRET_PLACES = ("/etc/planpin.env", "/backups", "/run/secrets", "/run/credentials", ".env", _PROJECT / "deploy/.env")
+_SECRET_PLACES = ("/etc/planpin.env", "/backups", "/run/secrets", "/run/credentials", ".env", f"{_PROJECT}/deploy/.env")
 _SECRET_IN_HOME = (".pgpass", ".pg_service.conf", ".postgresql")
 _SYSTEM = ("/bin", "/boot", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/spool")
 _BROKER_PORTS = {"redis": 6379, "rediss": 6379, "amqp": 5672, "pyamqp": 5672, "amqps": 5671}
@@ -68,15 +68,17 @@ def _secrets() -> Iterator[str | Path]:
     if settings.PLANPIN_BACKUP_LIST.exists():
         yield from settings.PLANPIN_BACKUP_LIST.read_text().splitlines()
     yield from (*_SECRET_PLACES, *settings.PLANPIN_HIDE_FROM_RUNNERS)
-    yield from (Path("~", name).expanduser() for name in _SECRET_IN_HOME)
+    yield from (os.path.expanduser(f"~/{name}") for name in _SECRET_IN_HOME)
     yield from (os.environ.get(name, "") for name in ("PGPASSFILE", "PGSERVICEFILE", "PGSSLKEY"))
     yield from (database["OPTIONS"].get(name, "") for name in ("passfile", "sslkey"))
-    yield from (path for path in Path("/dev").iterdir() if path.is_block_device())  # root may read a whole disk
+    # Root may read a whole disk, even with no capability.
+    yield from (path for path in Path("/dev").iterdir() if os.path.exists(path) and path.is_block_device())
 
 
 def _code() -> Iterator[str | Path]:
     """What Planpin or its user will run later, unconfined."""
-    yield from (_PROJECT, sys.prefix, sys.base_prefix, *_SYSTEM, *Path.home().glob(".*"))
+    yield from (_PROJECT, sys.prefix, sys.base_prefix, *_SYSTEM)
+    yield from Path(os.path.expanduser("~")).glob(".*")
     # `python -m` searches the working folder. If that holds the data folder, no new file can be put in it anyway.
     yield from (path for path in (*sys.path, *os.get_exec_path()) if not settings.PLANPIN_HOME.is_relative_to(path))
 

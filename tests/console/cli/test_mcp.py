@@ -81,9 +81,11 @@ def test_a_small_refund_runs_unattended_and_a_large_one_waits_for_a_person(provi
         planpin.add_connection("practice-model", "openai", f"{provider.url}/v1")
         planpin.serve()
         sign_ahead(planpin, agent, approver)
+        narrowed = planpin.run("user", "token", "agent", "--scope", "submit", "--expires", "1").stdout.strip()
+        assert planpin.api("POST", "workflows/", narrowed, {})[0] == 403
 
         async def session():
-            environment = planpin.env | {"PLANPIN_TOKEN": agent}
+            environment = planpin.env | {"PLANPIN_TOKEN": narrowed}
             server = StdioServerParameters(command=PLANPIN[0], args=[*PLANPIN[1:], "mcp"], env=environment)
             async with Client(server) as client:
                 return await act_as_an_agent(client, provider)
