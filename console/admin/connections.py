@@ -86,10 +86,9 @@ class ConnectionForm(RowForm):
         typed = {part: given[part] for part in PARTS if given[part]}
         kept = Credentials() if given["forget_secret"] else _stored_credentials(stored)
         moved = _route(wanted.base_url, wanted.options) != _route(stored.base_url, stored.options)
-        if stored.secret_env and (moved or typed) and not ("secret" in typed or given["forget_secret"]):
-            raise Invalid(
-                [Problem("secret", f"It is in ${stored.secret_env}, which does not follow this change. Enter it.")]
-            )
+        is_opaque = stored.secret_env or (stored.encrypted_secret and kept == Credentials())
+        if is_opaque and (moved or typed) and not ("secret" in typed or given["forget_secret"]):
+            raise Invalid([Problem("secret", "The secret does not follow this change. Enter it again.")])
         if stale := [part for part in PARTS if moved and getattr(kept, part) and part not in typed]:
             cause = "A secret does not follow a new address or new options. Enter it again."
             raise Invalid(Problem(part, cause) for part in stale)

@@ -4,7 +4,16 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from engine.actions.answers import Stop, Verdict, fault_in, fault_of_no, meaning_of_status, setback_of_fault, snake_case
+from engine.actions.answers import (
+    BAD_ITEM,
+    BAD_SETUP,
+    Stop,
+    Verdict,
+    fault_in,
+    fault_of_no,
+    meaning_of_status,
+    snake_case,
+)
 from engine.actions.bodies import value_at
 from engine.actions.protocol import Call, Endpoint, Failed, Settling, Succeeded, Unknown
 from engine.actions.requests import Request, perform, resolve_url, successful_body
@@ -12,7 +21,7 @@ from engine.actions.secrets import hide, safe_cause
 from engine.actions.transport import Reply
 from engine.core.data import dumps
 
-NOTE = "planpin_note"
+_NOTE = "planpin_note"
 _LOCATION = "planpin_location"
 _LOCATION_HEADERS = ("Operation-Location", "Azure-AsyncOperation", "Location")
 # A Location may name a record that does not exist yet.
@@ -45,7 +54,7 @@ def outcome_of_accepted(endpoint: Endpoint, url: str, reply: Reply, body: Any) -
 def only_accepted(endpoint: Endpoint, body: Any, why: str) -> Succeeded:
     """Many services say no more than 202 to any write, so it counts as sent. The result says what is not known."""
     note = f"{endpoint.name} accepted the call (202) and {why}, so Planpin cannot say that it was carried out."
-    return Succeeded((body or {}) | {NOTE: note} if body is None or isinstance(body, dict) else body)
+    return Succeeded((body or {}) | {_NOTE: note} if body is None or isinstance(body, dict) else body)
 
 
 def has_location(result: Any) -> bool:
@@ -76,17 +85,29 @@ def follow_location(
     state = _state_in(body)
     if state in _WAITING:
         return None
-    fault = fault_of_no(body) if state in _FAILED else fault_in(body, reply.status, writes=True)
-    if fault:
-        setback = setback_of_fault(endpoint, fault._replace(code=fault.code or state), body, reply.status, writes=True)
-        return setback if isinstance(setback, Failed) else Unknown(setback.cause, resend=False)
+    said = safe_cause(dumps(body), endpoint.secret)
+    if state in _FAILED and _failed_whole(body):
+        fault = fault_of_no(body, BAD_SETUP if state.startswith("fail") else BAD_ITEM)
+        cause = f"{endpoint.name} accepted the call, and says that it then failed: {said}"
+        return Failed(cause, conclusive=True, code=fault.code or state, refused=fault.meaning.items_fault)
+    if fault := fault_in(body, reply.status, writes=True):
+        if fault.meaning.read is Verdict.THROTTLED:
+            return None
+        return Unknown(f"{endpoint.name} accepted the call, and then reported errors: {said}", resend=False)
     # A redirect leads from the job to the record that it made, whose state is the record's own affair.
-    if state in _DONE or (not judge and (not state or (url != result[_LOCATION] and state not in _BROKEN_OFF))):
+    if state in _DONE or (
+        not judge and (not state or (url != result[_LOCATION] and state not in _BROKEN_OFF | _FAILED))
+    ):
         first = result["answer"]
         both = isinstance(first, dict) and isinstance(body, dict)
         return Succeeded(first | body if both else first if body is None else body)
-    said = safe_cause(dumps(body), endpoint.secret)
     return Unknown(f"{endpoint.name} accepted the call, and does not say that it is done: {said}", resend=False)
+
+
+def _failed_whole(body: Any) -> bool:
+    """A job that lists its parts may have done some. An error about our key or rate is the read's, not the job's."""
+    has_parts = value_at(body, "errors") or value_at(body, "results")
+    return not has_parts and fault_of_no(body, BAD_ITEM).meaning.items_fault
 
 
 def _state_in(body: Any) -> str:

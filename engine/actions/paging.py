@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 from urllib.parse import parse_qsl, unquote_plus
 
-from engine.actions.answers import Stop
+from engine.actions.answers import Stop, snake_case
 from engine.actions.arguments import optional_text, refuse_others, whole_number
 from engine.actions.bodies import value_at
 from engine.actions.page_signs import Field, Signs, is_sum_of
@@ -29,6 +29,7 @@ _RELATION = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]*))', re.IGNORECASE)
 _NEXT_URL_FIELDS = ("@odata.nextLink", "odata.nextLink", "nextRecordsUrl")
 _COUNTED = ("page", "offset")
 _ID_FIELDS = ("id", "Id", "ID", "_id", "uuid", "gid", "sid")
+_KEY_NAME = re.compile(r"(^|_)(id|key|no|number|ref|reference|uuid)$")
 
 
 class Page(NamedTuple):
@@ -215,7 +216,7 @@ class _Rows:
         self._endpoint, self._key, self._path = endpoint, paging.key, _list_path(endpoint, paging, first)
         self._rows = _rows_at(endpoint, first.body, self._path)
         self._places: dict[str | int, int] = {}
-        self._ids_are_unique = True
+        self._ids_are_unique, self._likely_key = True, _likely_key(self._rows)
         self._remember(0)
 
     def add(self, page: Page) -> None:
@@ -242,6 +243,8 @@ class _Rows:
         found = value_at(row, self._key) if self._key else _id_of(row)
         if found is None and self._key:
             raise Stop(Failed(f'A row from {self._endpoint.name} has no "{self._key}" (paging.key).', code="bad_page"))
+        if found is None and self._likely_key and isinstance(row, dict):
+            found = row.get(self._likely_key)
         return hash(dumps(row)) if found is None else dumps(found)
 
     def _ambiguous(self, place: int) -> Stop:
@@ -255,6 +258,14 @@ class _Rows:
 
 def _id_of(row: Any) -> Any:
     return next((row[key] for key in _ID_FIELDS if row.get(key) is not None), None) if isinstance(row, dict) else None
+
+
+def _likely_key(rows: list[Any]) -> str:
+    """A field such as invoice_number that differs on every row. It shows a repeat even if the row has changed."""
+    if not rows or not all(isinstance(row, dict) for row in rows):
+        return ""
+    names = (name for name in rows[0] if _KEY_NAME.search(snake_case(name)))
+    return next((name for name in names if len({dumps(row.get(name)) for row in rows}) == len(rows)), "")
 
 
 def _check_total(endpoint: Endpoint, paging: Paging, first: Page, *, several_pages: bool) -> None:

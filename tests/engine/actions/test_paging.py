@@ -177,7 +177,12 @@ def test_a_row_that_shifts_onto_the_next_page_is_kept_once(server):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [([{"cents": 5}], [{"cents": 5}]), (ROWS, [ROWS[1] | {"cents": 1}]), ([ROWS[0], ROWS[0]], [ROWS[0]])],
+    [
+        ([{"cents": 5}], [{"cents": 5}]),
+        (ROWS, [ROWS[1] | {"cents": 1}]),
+        ([ROWS[0], ROWS[0]], [ROWS[0]]),
+        ([{"InvoiceID": "a", "seen": 1}], [{"InvoiceID": "a", "seen": 2}]),
+    ],
 )
 def test_a_row_that_may_be_a_repeat_is_neither_dropped_nor_kept_unasked(server, first, second):
     assert "paging.key" in two_pages(server, first, second).cause
