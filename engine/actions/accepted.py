@@ -87,9 +87,9 @@ def follow_location(
         return None
     said = safe_cause(dumps(body), endpoint.secret)
     if state in _FAILED and _failed_whole(body):
-        fault = fault_of_no(body, BAD_SETUP if state.startswith("fail") else BAD_ITEM)
+        failure = fault_of_no(body, BAD_SETUP if state.startswith("fail") else BAD_ITEM)
         cause = f"{endpoint.name} accepted the call, and says that it then failed: {said}"
-        return Failed(cause, conclusive=True, code=fault.code or state, refused=fault.meaning.items_fault)
+        return Failed(cause, conclusive=True, code=failure.code or state, refused=failure.meaning.items_fault)
     if fault := fault_in(body, reply.status, writes=True):
         if fault.meaning.read is Verdict.THROTTLED:
             return None

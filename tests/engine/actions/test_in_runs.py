@@ -105,3 +105,11 @@ def test_a_charge_that_may_still_be_paid_keeps_its_reservation_and_asks(engine, 
     engine.hold(run, "unknown_outcome")
     assert "can be paid until it is cancelled" in Effect.objects.get().error
     assert len({seen.headers["Idempotency-Key"] for seen in server.seen if seen.target == "/v1/payment_intents"}) == 1
+
+
+def test_an_accepted_write_is_sent_once_and_settles_when_its_job_ends(engine, server):
+    engine.connect("crm", "http", base_url=server.url)
+    server.script = [(202, b"", {"Location": "/jobs/1"}), (200, {"status": "running"}), (200, {"status": "done"})]
+    run = engine.run(flow(FETCH | {"method": "POST", "path": "/orders"}))
+    assert engine.work_ahead(run).state == "succeeded"
+    assert [seen.method for seen in server.seen] == ["POST", "GET", "GET"]
