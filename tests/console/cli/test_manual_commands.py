@@ -3,6 +3,7 @@
 import json
 import shlex
 from itertools import takewhile
+from pathlib import Path
 
 import pytest
 
@@ -37,7 +38,12 @@ def test_each_command_and_its_options_exist(planpin, command):
 
 @pytest.mark.django_db(transaction=True)
 @each([command for command in COMMANDS if command[1:2] == ["add"]])
-def test_each_command_that_adds_something_adds_it(planpin, command):
+def test_each_command_that_adds_something_adds_it(planpin, command, certificate, tmp_path, monkeypatch):
+    public, private = Path(certificate[1]).read_text().split("-----BEGIN PRIVATE")
+    files = {"client.crt": public, "client.key": f"-----BEGIN PRIVATE{private}", "proxy.txt": "a sample password"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
     manifest = json.loads((DOCS.parent / "console/demo/examples/helpdesk/module.json").read_text())
     Module.objects.create(module_id=manifest["id"], manifest=manifest, handler="")  # a how-to uploads this first
     planpin(*command, stdin="a sample secret")
