@@ -16,6 +16,7 @@ from console.admin.base import Audited
 from console.admin.forms import problems_shown, uploaded
 from console.admin.panel import site
 from console.audit import trail
+from console.operations.catalog import reasons_to_keep_action
 from engine.actions.custom.definition import read_definition
 from engine.actions.custom.openapi import draft_actions
 from engine.core.errors import Invalid
@@ -47,9 +48,7 @@ class CustomActions(Audited):
         return " ".join(action.definition.get("review", []))
 
     def reasons_to_keep(self, row: CustomAction) -> list[str]:
-        others = CustomAction.objects.exclude(pk=row.pk)
-        undone = [other for other in others if (other.definition.get("undo") or {}).get("action") == row.action_id]
-        return [f"It is the undo of {other}." for other in undone]
+        return reasons_to_keep_action(row)
 
     def get_urls(self) -> list[URLPattern]:
         importing = path("import/", site.admin_view(self.import_view), name="engine_customaction_import")

@@ -13,11 +13,10 @@ from console.admin.panel import site
 from console.models.outbox import Channel
 from console.models.teams import Team
 from console.notifications.channels import set_target
-from console.operations.connections import check_connection, check_credentials, probe, provider_named
+from console.operations.connections import check_connection, check_credentials, is_rerouted, probe, provider_named
 from console.teams.ownership import owner_of, set_owner
 from engine import api
 from engine.actions.credentials import PARTS, Credentials, unpack
-from engine.core.data import Json
 from engine.core.errors import Conflict, Invalid, PlanpinError, Problem
 from engine.models import Connection
 
@@ -85,7 +84,7 @@ class ConnectionForm(RowForm):
         given, stored = self.cleaned_data, self.instance
         typed = {part: given[part] for part in PARTS if given[part]}
         kept = Credentials() if given["forget_secret"] else _stored_credentials(stored)
-        moved = _route(wanted.base_url, wanted.options) != _route(stored.base_url, stored.options)
+        moved = is_rerouted(stored, wanted.base_url, wanted.options)
         is_opaque = stored.secret_env or (stored.encrypted_secret and kept == Credentials())
         if is_opaque and (moved or typed) and not ("secret" in typed or given["forget_secret"]):
             raise Invalid([Problem("secret", "The secret does not follow this change. Enter it again.")])
@@ -105,11 +104,6 @@ def _stored_credentials(connection: Connection) -> Credentials:
         return unpack(api.decrypt_secret(connection.encrypted_secret) if connection.encrypted_secret else "")
     except PlanpinError:
         return Credentials()
-
-
-def _route(address: str, options: Json) -> tuple[str, Json]:
-    """All that may decide where a secret goes. An option can name a proxy, so each counts unless known to be inert."""
-    return address, {name: value for name, value in options.items() if name != "prices"}
 
 
 @admin.register(Connection, site=site)

@@ -37,8 +37,6 @@ class SingleRow(Audited):
 class InstallationForm(RowForm):
     pin_lifetime_hours = forms.IntegerField(
         label="Pin lifetime, in hours",
-        min_value=1,
-        max_value=24 * 366,
         help_text="A run that still has writes to send after this long asks again.",
     )
     rates = JsonBox(

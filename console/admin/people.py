@@ -9,6 +9,7 @@ from django.contrib.auth.models import Group
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
+from console.accounts.groups import reasons_to_keep_group
 from console.accounts.people import end_access, mail_password_link, password_link
 from console.accounts.tokens import revoke_tokens
 from console.admin.base import Audited
@@ -17,10 +18,8 @@ from console.admin.panel import site
 from console.admin.readonly import ReadOnly
 from console.audit import trail
 from console.models.accounts import ROLES, ApiToken, User
-from console.models.approvals import Deadlines
 from engine.core.data import Json
 from engine.core.errors import Conflict
-from engine.models import PolicyRule
 
 ROLE_FIELDS = [f"is_{role}" for role in ROLES]
 
@@ -140,10 +139,7 @@ class Groups(Audited):
         super().delete_model(request, obj)
 
     def reasons_to_keep(self, row: Group) -> list[str]:
-        reasons = [f'The rule "{rule}" asks for this group.' for rule in PolicyRule.objects.filter(group=row.name)]
-        if Deadlines.get().escalate_to == row.name:
-            reasons.append("Requests that are left waiting go to this group.")
-        return reasons
+        return reasons_to_keep_group(row)
 
 
 def _set_members(group: Group, members: set[User], *, by: str) -> None:

@@ -11,18 +11,17 @@ from console.admin.base import Audited
 from console.admin.forms import RowForm, code_box, group_choices
 from console.admin.panel import site
 from console.admin.trial import Trial, try_rule
-from console.models.accounts import User
 from console.models.workflows import SavedWorkflow
 from console.templatetags.pages import money
 from engine import api
 from engine.core.limits import SIGNED_INTEGER
 from engine.core.money import currency_code, major_text, parse_amount
-from engine.models import Budget, Connection, PolicyRule
+from engine.models import Budget, PolicyRule
 
 
 class RuleForm(RowForm):
     when = forms.CharField(widget=code_box(3), help_text="A CEL expression over the facts listed below.")
-    quorum = forms.IntegerField(min_value=1, max_value=100, initial=1, help_text="How many people must approve.")
+    quorum = forms.IntegerField(min_value=1, initial=1, help_text="How many people must approve.")
     group = forms.ChoiceField(
         required=False, choices=lambda: group_choices("Any approver"), help_text="The group that they must be in."
     )
@@ -70,15 +69,6 @@ class BudgetForm(RowForm):
             return currency_code(given) if given else ""
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
-
-    def clean_target(self) -> str:
-        """A budget on a misspelt name would limit nothing. A workflow need not be saved, so it gets only a warning."""
-        scope, target = self.cleaned_data.get("scope"), str(self.cleaned_data["target"])
-        if scope == Budget.Scope.CONNECTION and not Connection.objects.filter(name=target).exists():
-            raise forms.ValidationError("There is no connection of this name.")
-        if scope == Budget.Scope.SUBMITTER and not User.objects.filter(username=target).exists():
-            raise forms.ValidationError("There is no user of this name.")
-        return target
 
     def clean_limit(self) -> int:
         if "currency" in self.errors:

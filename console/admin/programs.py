@@ -10,7 +10,6 @@ from django.http import HttpRequest
 from console.admin.base import Audited
 from console.admin.forms import JsonBox, RowForm, problems_shown, uploaded
 from console.admin.panel import site
-from console.operations.connections import is_variable_name
 from engine.actions.catalog import ModuleSource
 from engine.actions.modules.manifest import read_module
 from engine.core.errors import Invalid
@@ -22,9 +21,6 @@ class RunnerForm(RowForm):
     command = forms.CharField(help_text="The program and its arguments, quoted as in a shell. No shell runs it.")
     environment = forms.CharField(
         required=False, help_text="Names of the worker's variables that it may see, with spaces between them."
-    )
-    timeout_s = forms.IntegerField(
-        label="Time limit", min_value=1, max_value=7 * 86_400, initial=1800, help_text="Seconds for one attempt."
     )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -40,8 +36,6 @@ class RunnerForm(RowForm):
 
     def clean_environment(self) -> list[str]:
         names: list[str] = self.cleaned_data["environment"].replace(",", " ").split()
-        if not all(map(is_variable_name, names)):
-            raise forms.ValidationError("Give names alone, such as GIT_AUTHOR_NAME, with no values.")
         return names
 
 

@@ -17,6 +17,7 @@ from console.api.submission import TAKES, read_submission
 from console.config.addresses import address_of
 from console.models.accounts import User
 from console.runs import commands
+from console.runs.review import review_of
 from console.teams.access import visible
 from engine import api, models
 from engine.core.data import Json
@@ -83,19 +84,28 @@ def _idempotency_key(request: Request) -> str:
     return key or ""
 
 
+class PlanQuery(Shape):
+    review = serializers.BooleanField(default=False, help_text="Add who must approve it, and the budgets it draws on.")
+    name = serializers.CharField(
+        max_length=200, required=False, help_text="Plan a document as if saved under this name."
+    )
+
+
 class Plans(Endpoint):
     posting_role = "author"
     parser_classes = (StrictJSONParser, MultiPartParser)
 
-    @documented("plan", shapes.PLAN, takes=TAKES)
+    @documented("plan", shapes.REVIEWED_PLAN, takes=TAKES, parameters=[PlanQuery])
     def post(self, request: Request) -> Response:
         """Work out a plan. Nothing is stored and nothing outside is called."""
         submission = read_submission(request)
         if submission.look_first:
             raise Invalid("look_first: a plan calls nothing outside. Submit a run to look first.")
         document, name = commands.resolve(submission.workflow)
+        query = self.query(PlanQuery)
+        name = name or query.get("name", "")
         plan = commands.plan(self.user, document, submission.inputs, name)
-        return Response(plan.to_json())
+        return Response(plan.to_json() | ({"review": review_of(plan, self.user, name)} if query["review"] else {}))
 
 
 class Runs(Endpoint):

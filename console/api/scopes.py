@@ -62,6 +62,9 @@ SCOPES: dict[str, Mapping[str, Condition]] = {
     "list_workflows": {"read": _always, "save": _always, "submit": _always},  # filtered by `listed_versions`
     "read_workflow": {"read": _always, "save": _always, "submit": _its_workflow},
     "save_workflow": {"save": _always},
+    # A schedule starts runs and outlives a token, so no narrowed token may add, change or resume one.
+    **{call: {"read": _always} for call in ("list_schedules", "read_schedule")},
+    **{call: {"save": _always} for call in ("pause_schedule", "delete_schedule")},
     "list_actions": {"read": _always, "save": _always, "submit": _any_workflow},
 }
 

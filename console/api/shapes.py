@@ -52,6 +52,13 @@ PLAN = record(
     nodes=list_of(record(id=TEXT, action=TEXT, **{"class": TEXT}, **ESTIMATES)),
     **ESTIMATES,
 )
+_NAMES = list_of(TEXT)
+_APPROVAL = record(
+    quorum=WHOLE, groups=_NAMES, teams=_NAMES, proof=TEXT, deciders=_NAMES, warning=TEXT | {"nullable": True}
+)
+_BUDGET = record(name=TEXT, period=TEXT, currency=TEXT | {"nullable": True}, limit=WHOLE, left=WHOLE, wanted=WHOLE)
+_REVIEW = record(approval=_APPROVAL | {"nullable": True}, budgets=list_of(_BUDGET))
+REVIEWED_PLAN = PLAN | {"properties": PLAN["properties"] | {"review": _REVIEW}}
 
 
 class _Passed(serializers.Field[Any, Any, Any, Any]):

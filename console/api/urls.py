@@ -5,7 +5,7 @@ from django.urls import path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
 from console.accounts.access import public
-from console.api import approvals, history, library, runs, schema, standing
+from console.api import approvals, history, library, runs, schedules, schema, standing
 
 _VERBS = {
     "cancel": "Stop it for good. Calls in flight are followed to their end.",
@@ -14,6 +14,11 @@ _VERBS = {
     "reconcile": "Open a request about the calls that an ended run left in doubt. Nothing is sent.",
     "retry": "Make new effects for those that certainly failed.",
     "undo": "Start a run that compensates what succeeded. The answer is the new run.",
+}
+_SCHEDULE_VERBS = {
+    "pause": "Submit nothing until it is resumed.",
+    "resume": "Go on from its next time. Times that passed meanwhile never run.",
+    "delete": "Delete it. Its runs stay.",
 }
 
 
@@ -42,6 +47,12 @@ urlpatterns = [
     path("standing-approvals/<uuid:standing_id>/revoke/", standing.Revoke.as_view()),
     path("workflows/", library.Workflows.as_view()),
     path("workflows/<path:name>/", library.OneWorkflow.as_view()),
+    path("schedules/", schedules.Schedules.as_view()),
+    path("schedules/<uuid:schedule_id>/", schedules.OneSchedule.as_view()),
+    *(
+        path(f"schedules/<uuid:schedule_id>/{verb}/", schedules.acting(verb, text).as_view())
+        for verb, text in _SCHEDULE_VERBS.items()
+    ),
     path("actions/", library.Actions.as_view()),
     path("schema/", schema.serve),
     re_path("", nowhere),

@@ -47,9 +47,14 @@ def facts_of(thing: models.Model) -> Json:
     return {name: _shown(name, value) for name, value in values.items() if name not in _LEFT_OUT}
 
 
+def fingerprint(secret: Any) -> str:
+    """Shows whether a secret has changed, and nothing else of it."""
+    return "fingerprint " + salted_hmac("audit", dumps(secret), algorithm="sha256").hexdigest()[:12]
+
+
 def _shown(name: str, value: Any) -> Any:
     if name in _FINGERPRINTED and value:
-        return "fingerprint " + salted_hmac("audit", dumps(value), algorithm="sha256").hexdigest()[:12]
+        return fingerprint(value)
     return value if isinstance(value, str | int | float | list | dict | None) else str(value)
 
 

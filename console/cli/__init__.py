@@ -5,7 +5,20 @@ from typing import Annotated
 
 import typer
 
-from console.cli import connections, demo, keys, mcp, operations, people, plan, runners, serve, submit, verify
+from console.cli import (
+    configuration,
+    connections,
+    demo,
+    keys,
+    mcp,
+    operations,
+    people,
+    plan,
+    runners,
+    serve,
+    submit,
+    verify,
+)
 from console.cli.failures import explain
 from console.config.environment import variable
 
@@ -25,6 +38,8 @@ app.command()(submit.submit)
 app.command()(plan.schema)
 app.command()(mcp.mcp)
 app.command()(verify.verify)
+app.command()(configuration.apply)
+app.command()(configuration.export)
 app.command()(operations.doctor)
 app.command()(operations.backup)
 app.command()(operations.restore)

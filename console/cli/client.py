@@ -7,7 +7,7 @@ import urllib3
 
 from console.config import environment
 from engine.core.data import dumps
-from engine.core.errors import Conflict, Invalid, PlanpinError
+from engine.core.errors import Conflict, Invalid, PlanpinError, Problem
 
 # Planning a million rows happens inside the request.
 TIMEOUT = urllib3.Timeout(connect=10, read=900)
@@ -45,4 +45,6 @@ class Client:
         detail = answer.get("detail") if isinstance(answer, dict) else None
         if detail is None or response.status >= 500:
             raise NoAnswer(detail or f"{self.url} answered with status {response.status}, and not as Planpin's API.")
+        if response.status == 400 and answer.get("problems"):
+            raise Invalid(Problem(each["place"], each["cause"], each["node"]) for each in answer["problems"])
         raise {400: Invalid, 409: Conflict, 413: Invalid}.get(response.status, PlanpinError)(str(detail))

@@ -1,5 +1,6 @@
 """The options and files that `plan` and `submit` share."""
 
+import base64
 import json
 import math
 from collections.abc import Iterable, Mapping
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from engine.core import limits
+from engine.core.data import Json
 from engine.core.errors import Invalid, Problem
 
 Inputs = Annotated[
@@ -62,6 +64,16 @@ def split_inputs(pairs: Iterable[str] | None) -> tuple[dict[str, str], dict[str,
         else:
             texts[key] = value.removeprefix("@")
     return texts, files
+
+
+def request_inputs(document: Json, pairs: Iterable[str] | None, table_options: Json) -> Json:
+    """The inputs as the API takes them. Files go unread, so that the server's errors can name a spreadsheet's rows."""
+    texts, paths = split_inputs(pairs)
+    files = {
+        key: {"name": path.name, "base64": base64.b64encode(read_file(path)).decode(), "options": table_options}
+        for key, path in paths.items()
+    }
+    return {"inputs": values_of(texts, document)} | ({"files": files} if files else {})
 
 
 def values_of(texts: Mapping[str, str], document: Any = None) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Workflows as files: reading them, and planning them with no server."""
 
-from collections.abc import Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -56,7 +57,31 @@ def _module(path: Path) -> ModuleSource:
     return source
 
 
-class LocalPlanner:
+class FilePlanner(ABC):
+    notes: Sequence[str] = ()  # on how the inputs were read
+    review: Json | None = None  # what a server added to the latest plan
+
+    def plan(self, path: Path) -> Plan:
+        data = read_file(path, limits.WORKFLOW_BYTES)
+        return self._placed(path, data, read_document(data, str(path)))
+
+    def previous(self, path: Path) -> Plan:
+        """An earlier version of the workflow, planned with the same inputs, or a plan that `--json` printed."""
+        data = read_file(path, limits.WORKFLOW_BYTES)
+        document = read_document(data, str(path))
+        if isinstance(document, dict) and {"decision", "count", "spend"} <= document.keys():
+            return read_plan(data, str(path))
+        return self._placed(path, data, document)
+
+    def _placed(self, path: Path, data: bytes, document: Any) -> Plan:
+        with placed_in(path, data):
+            return self._plan(path, document)
+
+    @abstractmethod
+    def _plan(self, path: Path, document: Any) -> Plan: ...
+
+
+class LocalPlanner(FilePlanner):
     def __init__(self, pairs: Iterable[str] | None, table_options: Json, manifests: Iterable[Path]) -> None:
         self._texts, files = split_inputs(pairs)
         options = TableOptions.from_json(table_options)
@@ -66,20 +91,7 @@ class LocalPlanner:
             f"{files[key].name}: {note}" for key, value in self._read.items() for note in getattr(value, "notes", ())
         ]
 
-    def plan(self, path: Path) -> Plan:
-        data = read_file(path, limits.WORKFLOW_BYTES)
-        return self._plan(path, data, read_document(data, str(path)))
-
-    def previous(self, path: Path) -> Plan:
-        """An earlier version of the workflow, planned with the same inputs, or a plan that `--json` printed."""
-        data = read_file(path, limits.WORKFLOW_BYTES)
-        document = read_document(data, str(path))
-        if isinstance(document, dict) and {"decision", "count", "spend"} <= document.keys():
-            return read_plan(data, str(path))
-        return self._plan(path, data, document)
-
-    def _plan(self, path: Path, data: bytes, document: Any) -> Plan:
-        with placed_in(path, data):
-            workflow = parse(document, lambda name: beside(path, name))
-            inputs = resolve_inputs(workflow, values_of(self._texts, document) | self._read)
-            return make_plan(workflow, inputs, self._catalog).plan
+    def _plan(self, path: Path, document: Any) -> Plan:
+        workflow = parse(document, lambda name: beside(path, name))
+        inputs = resolve_inputs(workflow, values_of(self._texts, document) | self._read)
+        return make_plan(workflow, inputs, self._catalog).plan

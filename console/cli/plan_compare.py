@@ -15,7 +15,7 @@ from engine.workflow.reader import read_json
 def read_plan(data: bytes, name: str) -> Plan:
     document = read_json(data, name, limits.INPUT_BYTES)
     try:
-        plan = Plan.from_json(document)
+        plan = Plan.from_json({key: value for key, value in document.items() if key != "review"})
         size_words(plan.count, plan.spend)  # putting it into words shows that its figures are figures
         changes(plan, plan)
     except (AttributeError, LookupError, TypeError, ValueError):

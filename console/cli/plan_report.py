@@ -10,7 +10,8 @@ from rich.text import Text
 
 from console.cli.plan_compare import changes
 from engine.actions.protocol import ActionClass
-from engine.core.money import format_spend
+from engine.core.data import Json
+from engine.core.money import format_money, format_spend
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.wording import count_words, noun_of, size_words, spend_words
 
@@ -20,12 +21,13 @@ _DECISIONS = {
     "block": ("Blocked", "red"),
 }
 _CLASS_STYLES = {ActionClass.READ: "dim", ActionClass.COMPENSABLE: "yellow", ActionClass.IRREVERSIBLE: "red"}
+_PROOFS = {"sign_in": ["signed in"], "second_factor": ["with a second factor"]}
 _COLUMNS = ("Node", "Class", "Count", "Spend")
 NOTHING_SENT = "This is a plan. Nothing was sent."
 _MARKUP = re.compile(r"[\\`*\[\]<>|#~&$@]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def print_plan(plan: Plan, console: Console, *, previous: Plan | None = None) -> None:
+def print_plan(plan: Plan, console: Console, *, previous: Plan | None = None, review: Json | None = None) -> None:
     console.print(_text(plan.title, "bold"))
     console.print(_text(_headline(plan), "bold cyan"), soft_wrap=True)
     if plan.nodes:
@@ -41,7 +43,7 @@ def print_plan(plan: Plan, console: Console, *, previous: Plan | None = None) ->
             table.add_row(*cells, style="" if node.may_run else "dim")
         console.print()
         console.print(table)
-    for heading, style, sentences in _sections(plan, previous):
+    for heading, style, sentences in _sections(plan, previous, review or {}):
         console.print()
         console.print(_text(heading, f"bold {style}"))
         for sentence in sentences:
@@ -50,13 +52,13 @@ def print_plan(plan: Plan, console: Console, *, previous: Plan | None = None) ->
     console.print()
 
 
-def plan_markdown(plan: Plan, *, previous: Plan | None = None) -> str:
+def plan_markdown(plan: Plan, *, previous: Plan | None = None, review: Json | None = None) -> str:
     lines = [f"### {_escaped(plan.title)}", "", f"**{_escaped(_headline(plan))}**"]
     if plan.nodes:
         lines += ["", f"| {' | '.join(_COLUMNS)} |", "|---|---|--:|--:|"]
         for node in plan.nodes:
             lines.append(f"| {' | '.join('<br>'.join(map(_escaped, cell)) for cell in _cells(node))} |")
-    for heading, _, sentences in _sections(plan, previous):
+    for heading, _, sentences in _sections(plan, previous, review or {}):
         lines += ["", f"**{heading}**", "", *(f"- {_escaped(sentence)}" for sentence in sentences)]
     return "\n".join([*lines, "", NOTHING_SENT, ""])
 
@@ -94,12 +96,32 @@ def _cells(node: NodePlan) -> list[list[str]]:
     return [name, [node.action_class, *(["asks first"] if node.asks else [])], count, spend]
 
 
-def _sections(plan: Plan, previous: Plan | None) -> list[tuple[str, str, list[str]]]:
+def _sections(plan: Plan, previous: Plan | None, review: Json) -> list[tuple[str, str, list[str]]]:
     sections = [("Warnings", "yellow", list(plan.warnings)), ("Hosts", "blue", list(plan.hosts))]
     if previous is not None:
         sections.append(("Changes", "magenta", changes(previous, plan) or ["The blast radius is the same."]))
-    sections.append((*_DECISIONS[plan.decision], list(plan.reasons)))
+    sections.append(("Budgets", "blue", [_budget_text(budget) for budget in review.get("budgets", ())]))
+    sections.append((*_DECISIONS[plan.decision], [*plan.reasons, *_approval_texts(review.get("approval"))]))
     return [section for section in sections if section[2]]
+
+
+def _budget_text(budget: Json) -> str:
+    currency = budget["currency"]
+    wanted, left, limit = (
+        format_money(budget[key], currency) if currency else f"{budget[key]:,}" for key in ("wanted", "left", "limit")
+    )
+    rest = "is left" if currency else "writes are left"
+    text = f"{budget['name']} ({budget['period']}): this needs {wanted}, and {left} of {limit} {rest}."
+    return text + (" That is not enough." if budget["wanted"] > budget["left"] else "")
+
+
+def _approval_texts(approval: Json | None) -> list[str]:
+    if approval is None:
+        return []
+    who = [f"{approval['quorum']} {'approver' if approval['quorum'] == 1 else 'approvers'}"]
+    who += [f"in the {kind} {name}" for kind in ("team", "group") for name in approval[f"{kind}s"]]
+    who += _PROOFS.get(approval["proof"], ())
+    return [f"It needs {', '.join(who)}.", approval["warning"] or f"May sign: {', '.join(approval['deciders'])}."]
 
 
 def _visible(text: str) -> str:

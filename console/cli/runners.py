@@ -1,9 +1,8 @@
 """`planpin runner`"""
 
-import os
 import shlex
-import shutil
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -26,22 +25,16 @@ def add(
     trusted: Annotated[bool, typer.Option("--trusted", help="Start it unconfined.")] = False,
 ) -> None:
     """Register a runner."""
-    program = shutil.which(command[0])
-    if program is None:
-        raise Invalid(f'There is no program "{command[0]}" that this user can run.')
     open_database()
     from console.audit import trail
     from console.models.validation import check_model
-    from console.operations.connections import is_variable_name
+    from console.operations.catalog import full_command
     from engine import api
     from engine.models import Runner
 
-    if not all(map(is_variable_name, env or ())):
-        raise Invalid("--env takes the name of a variable, not its value.")
     if Runner.objects.filter(name=name).exists():
         raise Conflict(f'There is already a runner named "{name}".')
-    # A worker has a folder and a PATH of its own, so the program is stored by its full name.
-    command = [os.path.abspath(program), *command[1:]]
+    command = full_command(command, Path())
     runner = Runner(name=name, command=command, environment=env or [], action_class=action_class, trusted=trusted)
     runner.timeout_s = timeout or runner.timeout_s
     check_model(runner)

@@ -1,6 +1,5 @@
 """`planpin submit`"""
 
-import base64
 import json
 import shlex
 import sys
@@ -58,7 +57,7 @@ def submit(
         if not isinstance(document, dict):
             raise Invalid(f"{file}: A workflow is an object with a list of nodes.")
     body = {"workflow": file if saved else document, "look_first": look_first}
-    run = _start(client, body | _inputs(document, inputs, given.table_options(context)), key)
+    run = _start(client, body | given.request_inputs(document, inputs, given.table_options(context)), key)
 
     if not as_json:
         _print_plan(run)
@@ -81,16 +80,6 @@ def _start(client: "Client", body: Json, key: str) -> Json:
         raise PlanpinError(f"{error}\n{advice}") from None
     except KeyboardInterrupt:
         raise PlanpinError(f"Stopped, but the server may still make the run.\n{advice}") from None
-
-
-def _inputs(document: Json, pairs: list[str] | None, table_options: Json) -> Json:
-    """Files go unread, so that the server's errors can name a spreadsheet's rows."""
-    texts, paths = given.split_inputs(pairs)
-    files = {
-        key: {"name": path.name, "base64": base64.b64encode(given.read_file(path)).decode(), "options": table_options}
-        for key, path in paths.items()
-    }
-    return {"inputs": given.values_of(texts, document)} | ({"files": files} if files else {})
 
 
 def _print_plan(run: Json) -> None:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from urllib.parse import urlsplit
 
 from django.db import IntegrityError, transaction
@@ -20,6 +19,7 @@ from engine.core.data import Json
 from engine.core.errors import Conflict, Invalid, PlanpinError, Problem
 from engine.core.values import check_value
 from engine.models import Connection
+from engine.models.connections import is_variable_name
 from engine.planning.unpriced import MOVES_MONEY
 
 _SLOWEST_RATE = 0.001  # Near 0, the next call's time would lie beyond the calendar.
@@ -110,8 +110,10 @@ def check_credentials(connection: Connection, credentials: Credentials) -> None:
         raise Invalid([Problem(error.name, f"{error.cause[0].upper()}{error.cause[1:]}.")]) from None
 
 
-def is_variable_name(name: str) -> bool:
-    return re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) is not None
+def is_rerouted(stored: Connection, address: str, options: Json) -> bool:
+    """Whether its secret could go elsewhere. An option can name a proxy, so each counts unless known to be inert."""
+    inert = dict.fromkeys(("prices", MOVES_MONEY))
+    return (address, options | inert) != (stored.base_url, stored.options | inert)
 
 
 def _names_a_variable(text: str) -> bool:

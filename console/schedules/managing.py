@@ -8,11 +8,13 @@ from console.approvals.standing_match import Cover, cover_of
 from console.audit import trail
 from console.models.accounts import User
 from console.models.schedules import Schedule
+from console.models.validation import check_model
 from console.runs import commands
-from console.schedules.times import times_after
+from console.schedules.times import check_cron, times_after, zone_names
 from console.workflows.saved import latest_document
 from engine.core.data import data_digest
-from engine.core.errors import Conflict, Invalid
+from engine.core.errors import Conflict, Invalid, Problem
+from engine.core.values import shown, suggestion
 from engine.planning.plan import Plan
 from engine.workflow.parse import parse
 
@@ -37,25 +39,52 @@ def cover(schedule: Schedule) -> Cover:
 
 
 def save(schedule: Schedule, *, by: User) -> Plan:
-    """Plans it first, so that a mistake shows now and not at three in the morning."""
     _require(by, schedule, "edit")
+    return store(schedule, by=by.username)
+
+
+def store(schedule: Schedule, *, by: str, paused: bool | None = None) -> Plan:
+    """Check, plan and save it, so that a mistake shows now and not at three in the morning.
+
+    Unless `paused` says otherwise, one that is paused stays so.
+    """
+    _check(schedule)
     document, name = commands.resolve(schedule.workflow.name)
-    plan = commands.plan(by, document, schedule.inputs, name)
+    plan = commands.plan(schedule.owner, document, schedule.inputs, name)
     with transaction.atomic():
         before = Schedule.objects.select_for_update().filter(pk=schedule.pk).first()
         if before is None and not schedule._state.adding:
             raise Conflict("This schedule has been deleted.")
-        if before and (
-            before.next_at is None or (before.cron, before.time_zone) == (schedule.cron, schedule.time_zone)
-        ):
+        if paused or (paused is None and before and before.next_at is None):
+            schedule.next_at = None
+        elif before and before.next_at and (before.cron, before.time_zone) == (schedule.cron, schedule.time_zone):
             schedule.next_at = before.next_at
         else:
             _wind(schedule)
         schedule.save()
-        facts = {"workflow": name, "cron": schedule.cron, "time_zone": schedule.time_zone}
+        facts = {
+            "workflow": name,
+            "owner": schedule.owner.username,
+            "cron": schedule.cron,
+            "time_zone": schedule.time_zone,
+        }
         kind = "schedule.changed" if before else "schedule.added"
-        trail.record(by.username, kind, schedule.name, **facts, inputs=data_digest(schedule.inputs))
+        trail.record(by, kind, schedule.name, **facts, inputs=data_digest(schedule.inputs), paused=not schedule.next_at)
     return plan
+
+
+def _check(schedule: Schedule) -> None:
+    schedule.cron = " ".join(schedule.cron.split())
+    try:
+        check_cron(schedule.cron)
+    except ValueError as error:
+        raise Invalid([Problem("cron", str(error))]) from None
+    if schedule.time_zone not in zone_names():
+        advice = suggestion(schedule.time_zone, zone_names())
+        raise Invalid([Problem("time_zone", f"There is no time zone {shown(schedule.time_zone)}.{advice}")])
+    if not schedule.owner.has_role("author"):
+        raise Invalid([Problem("owner", f"{schedule.owner} is not an active author.")])
+    check_model(schedule, exclude=["inputs"])  # Django would take no inputs for missing ones
 
 
 @transaction.atomic

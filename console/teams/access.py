@@ -76,8 +76,11 @@ def connections_in(plan: Plan) -> set[str]:
 
 
 def teams_of(thing: Run | StandingApproval) -> Teams:
-    owned = Ownership.objects.filter(connection__in=thing.connections.values("connection"))
-    return frozenset(each.team for each in owned.select_related("team"))
+    return teams_owning(thing.connections.values_list("connection", flat=True))
+
+
+def teams_owning(connections: Iterable[str]) -> Teams:
+    return frozenset(each.team for each in Ownership.objects.filter(connection__in=connections).select_related("team"))
 
 
 def in_all(people: QuerySet[User], teams: Teams) -> QuerySet[User]:

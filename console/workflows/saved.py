@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
 
 from console.audit import trail
 from console.models.accounts import User
@@ -15,7 +16,8 @@ from console.teams.access import connections_in, hidden_from, require_use
 from engine import api
 from engine.core.data import Json, data_digest, printable
 from engine.core.errors import Conflict, Invalid, Problem
-from engine.models import Connection
+from engine.core.values import shown
+from engine.models import Connection, StandingApproval
 from engine.planning.planner import make_plan
 from engine.planning.systems import ConnectionFacts
 from engine.workflow.nodes import Workflow
@@ -28,6 +30,13 @@ _NAME = re.compile(r"\w(?:[\w ./-]{0,198}\w)?")
 def latest_document(name: str) -> Json | None:
     versions = WorkflowVersion.objects.filter(workflow__name=printable(name, 200)).order_by("-number")
     return versions.values_list("document", flat=True).first()
+
+
+def workflow_named(name: str) -> SavedWorkflow:
+    workflow = SavedWorkflow.objects.filter(name=printable(name, 200)).first()
+    if workflow is None:
+        raise Invalid([Problem("workflow", f"No workflow is saved as {shown(name)}.")])
+    return workflow
 
 
 def latest_versions() -> QuerySet[WorkflowVersion]:
@@ -73,6 +82,27 @@ def connections_used(document: Json | None) -> set[str]:
             workflow = parse(document, latest_document)
             return connections_in(make_plan(workflow, None, api.catalog(), connections=connections).plan)
     return set()
+
+
+def reasons_to_keep(workflow: SavedWorkflow) -> list[str]:
+    reasons = [f'The schedule "{schedule}" runs it.' for schedule in workflow.schedules.all()]
+    live = (StandingApproval.State.REQUESTED, StandingApproval.State.ACTIVE)
+    if StandingApproval.objects.filter(workflow_name=workflow.name, state__in=live, expires_at__gt=timezone.now()):
+        reasons.append("It has a standing approval. Revoke that first.")
+    others = latest_versions().exclude(workflow=workflow)
+    return reasons + [f'"{other.workflow}" includes it.' for other in others if workflow.name in _included(other)]
+
+
+def _included(version: WorkflowVersion) -> set[str]:
+    names = set()
+
+    def note(name: str) -> Json | None:
+        names.add(name)
+        return latest_document(name)
+
+    with suppress(Invalid):
+        parse(version.document, note)
+    return names
 
 
 def _require_teams(username: str, documents: list[Json]) -> None:

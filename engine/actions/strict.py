@@ -11,7 +11,13 @@ _CAUSES = {
     "extra_forbidden": "there is no such key",
     "missing": "it is required",
     "model_type": "it must be an object",
+    "dict_type": "it must be an object",
 }
+
+
+def cause_of(mistake: Any) -> str:
+    """One of pydantic's errors, as a sentence."""
+    return _CAUSES.get(mistake["type"], str(mistake["msg"]).removeprefix("Value error, ").rstrip(".")) + "."
 
 
 class Strict(BaseModel):
@@ -25,9 +31,6 @@ class Strict(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise Invalid(
-                Problem(
-                    join_place(place, ".".join(map(str, mistake["loc"]))),
-                    _CAUSES.get(mistake["type"], mistake["msg"].removeprefix("Value error, ").rstrip(".")) + ".",
-                )
+                Problem(join_place(place, ".".join(map(str, mistake["loc"]))), cause_of(mistake))
                 for mistake in error.errors()
             ) from None

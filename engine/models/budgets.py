@@ -1,9 +1,15 @@
 """Limits that many runs share."""
 
 from datetime import UTC, date, datetime
+from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils import timezone
+
+from engine.core.limits import SIGNED_INTEGER
+from engine.core.values import shown, suggestion
+from engine.signals import names_wanted
 
 
 class Budget(models.Model):
@@ -31,6 +37,18 @@ class Budget(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def clean(self) -> None:
+        """A budget on a misspelt name would limit nothing."""
+        kinds: dict[str, str] = {self.Scope.CONNECTION: "connections", self.Scope.SUBMITTER: "users"}
+        if self.target and (kind := kinds.get(self.scope)):
+            answers: list[tuple[object, Any]] = names_wanted.send(Budget)
+            known = [name for _, found in answers for name in found[kind]]
+            if self.target not in known:
+                cause = f"There is no {kind.removesuffix('s')} {shown(self.target)}.{suggestion(self.target, known)}"
+                raise ValidationError({"target": cause} if self._state.adding else cause)
+        if (self.limit or 0) > SIGNED_INTEGER:
+            raise ValidationError({"limit": f"A limit is {SIGNED_INTEGER:,} at most."})
 
     def period_start(self, moment: datetime) -> date:
         day = moment.astimezone(UTC).date()

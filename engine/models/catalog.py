@@ -6,9 +6,10 @@ from django.core.exceptions import ValidationError
 from django.db import models
 
 from engine.actions.protocol import ActionClass
-from engine.models.connections import Connection
+from engine.models.connections import Connection, is_variable_name
 from engine.models.fields import JsonText
 
+_LONGEST_ATTEMPT_S = 7 * 86_400
 _OWN_VARIABLES = ("PLANPIN_", "DATABASE_URL", "CELERY_BROKER_URL", "EMAIL_URL", "PGPASSWORD", "PGSSLPASSWORD")
 
 
@@ -54,6 +55,10 @@ class Runner(models.Model):
         return self.name
 
     def clean(self) -> None:
+        if not 1 <= (self.timeout_s or 0) <= _LONGEST_ATTEMPT_S:
+            raise ValidationError({"timeout_s": f"Give 1 to {_LONGEST_ATTEMPT_S:,} seconds."})
+        if not all(map(is_variable_name, self.environment)):
+            raise ValidationError({"environment": "Give names alone, such as GIT_AUTHOR_NAME, with no values."})
         if withheld := self.withheld():
             cause = f"{withheld[0]} is a connection's or Planpin's own. A runner may not see it."
             raise ValidationError({"environment": cause})

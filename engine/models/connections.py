@@ -1,9 +1,15 @@
 """Outside systems, and the pace that all workers together keep with each."""
 
+import re
+
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
 from engine.models.fields import JsonText
+
+
+def is_variable_name(name: str) -> bool:
+    return re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) is not None
 
 
 class Connection(models.Model):

@@ -1,11 +1,14 @@
 """Facts about the installation as a whole."""
 
+from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
 from engine.core.rates import Rates
 from engine.models.fields import JsonText, as_field_errors
+
+_LONGEST_PIN_HOURS = 24 * 366
 
 
 class Installation(models.Model):
@@ -36,6 +39,8 @@ class Installation(models.Model):
         return Rates(*cls.objects.values_list("base_currency", "rates").first() or ())
 
     def clean(self) -> None:
+        if not 1 <= self.pin_lifetime_hours <= _LONGEST_PIN_HOURS:
+            raise ValidationError({"pin_lifetime_hours": f"Give 1 to {_LONGEST_PIN_HOURS:,} hours."})
         with as_field_errors():
             read = Rates.read(self.base_currency, self.rates)
         self.base_currency, self.rates = read.base_currency, dict(read.rates)

@@ -3,6 +3,7 @@
 import uuid
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.core.validators import MinValueValidator
 from django.db import models
 from django.db.models import Q
@@ -13,6 +14,8 @@ from engine.models.installation import Installation
 from engine.planning.policy import Rule
 from engine.planning.rule_checks import Names, check_rule
 from engine.signals import names_wanted
+
+_LARGEST_QUORUM = 100
 
 
 class PolicyRule(models.Model):
@@ -47,6 +50,8 @@ class PolicyRule(models.Model):
 
     def clean(self) -> None:
         """A rule that is switched off is kept as it is, and is checked when it is switched on."""
+        if self.quorum > _LARGEST_QUORUM:
+            raise ValidationError({"quorum": f"A quorum is {_LARGEST_QUORUM} people at most."})
         if self.enabled and self.when and self.decision in self.Decision.values:
             with as_field_errors():
                 self.check_binds()

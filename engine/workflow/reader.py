@@ -4,7 +4,9 @@ import codecs
 import json
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from engine.core import limits
@@ -20,7 +22,7 @@ class _RepeatedKey(Exception):
 
 def read_document(data: bytes, name: str, limit: int = limits.WORKFLOW_BYTES) -> Any:
     """JSON or YAML, by the name's ending or else by the first character."""
-    text = _decode(data, name, limit)
+    text = read_text(data, name, limit)
     ending = name.rpartition(".")[2].lower()
     if ending == "json" or (ending not in ("yaml", "yml") and text.lstrip()[0] in "{["):
         return _checked(_json(text, name), name)
@@ -28,7 +30,7 @@ def read_document(data: bytes, name: str, limit: int = limits.WORKFLOW_BYTES) ->
 
 
 def read_json(data: bytes, name: str, limit: int) -> Any:
-    return _checked(_json(_decode(data, name, limit), name), name)
+    return _checked(_json(read_text(data, name, limit), name), name)
 
 
 def too_large(name: str, limit: int) -> Invalid:
@@ -36,7 +38,7 @@ def too_large(name: str, limit: int) -> Invalid:
     return Invalid([Problem(name, f"it is larger than the limit of {size}.")])
 
 
-def _decode(data: bytes, name: str, limit: int) -> str:
+def read_text(data: bytes, name: str, limit: int) -> str:
     if len(data) > limit:
         raise too_large(name, limit)
     encoding = json.detect_encoding(data)
@@ -90,7 +92,7 @@ def _checked(value: Any, name: str) -> Any:
 def with_lines(error: Invalid, data: bytes) -> Invalid:
     """The same mistakes, each with the line of the workflow's file that it is about, where that can be told."""
     try:
-        reader = YamlReader(_decode(data, "", limits.WORKFLOW_BYTES), "", keep_lines=True)
+        reader = YamlReader(read_text(data, "", limits.WORKFLOW_BYTES), "", keep_lines=True)
         document = reader.read()
     except Invalid:
         return error
@@ -117,7 +119,16 @@ def with_lines(error: Invalid, data: bytes) -> Invalid:
     return Invalid(replace(problem, line=problem.line or line_of(problem)) for problem in error.problems)
 
 
-def _deepest_line(reader: YamlReader, value: Any, steps: list[str | int]) -> int | None:
+def line_finder(data: bytes) -> Callable[[Sequence[str | int]], int | None]:
+    """A function that gives the line of a path of keys in a document, or of as much of the path as is there."""
+    try:
+        reader = YamlReader(read_text(data, "", limits.WORKFLOW_BYTES), "", keep_lines=True)
+        return partial(_deepest_line, reader, reader.read())
+    except Invalid:
+        return lambda _: None
+
+
+def _deepest_line(reader: YamlReader, value: Any, steps: Sequence[str | int]) -> int | None:
     line = None
     for step in steps:
         if (id(value), step) not in reader.lines:

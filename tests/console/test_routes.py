@@ -140,6 +140,11 @@ ROUTES = {
     "/api/v1/standing-approvals/{standing_id}/revoke/": (NO, AUTHOR | APPROVER | ADMIN),
     "/api/v1/workflows/": (MEMBERS, AUTHOR),
     "/api/v1/workflows/{name}/": (MEMBERS, NO),
+    "/api/v1/schedules/": (MEMBERS, AUTHOR),
+    "/api/v1/schedules/{schedule_id}/": (MEMBERS, AUTHOR),
+    "/api/v1/schedules/{schedule_id}/pause/": (NO, AUTHOR | APPROVER | ADMIN),
+    "/api/v1/schedules/{schedule_id}/resume/": (NO, AUTHOR),
+    "/api/v1/schedules/{schedule_id}/delete/": (NO, AUTHOR | ADMIN),
     "/api/v1/actions/": (MEMBERS, NO),
 }
 
@@ -166,6 +171,8 @@ NARROWED = {
     "GET workflows/": {"read", "save", *SUBMITTERS},
     "POST workflows/": {"save"},
     "GET workflows/{name}/": {"read", "save", *SUBMITTERS} - {"elsewhere"},
+    **{f"GET schedules/{part}": {"read"} for part in ("", "{schedule_id}/")},
+    **{f"POST schedules/{{schedule_id}}/{verb}/": {"save"} for verb in ("pause", "delete")},
     "GET actions/": {"read", "save", "submit", "colleague"},
 }
 

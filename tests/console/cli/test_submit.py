@@ -53,3 +53,22 @@ def test_a_saved_workflow_reads_its_inputs_as_its_file_would(planpin):
     run = Run.objects.get()
     assert (run.saved_name, run.stored("inputs")["order"]) == ("dues", "1042")
     assert "no such workflow" in planpin("submit", "fees", "--saved", status=1).err
+
+
+def test_a_plan_from_the_server_shows_its_policy_approvers_and_budgets_and_stores_nothing(planpin):
+    planpin("user", "add", "lead", "--email=lead@example.com", "--role=approver")
+    config = {
+        "workflows": {"dues": "w.json"},
+        "rules": {"dues": {"when": 'workflow == "dues"', "quorum": 2, "proof": "sign_in"}},
+        "budgets": {"monthly": {"connection": "stripe", "limit": "80.00", "currency": "USD", "period": "month"}},
+    }
+    Path("planpin.json").write_text(json.dumps(config))
+    planpin("apply", "planpin.json")
+    Path("before.json").write_text(planpin("plan", "w.json", "--server", "--json").out)
+    assert json.loads(Path("before.json").read_text())["review"]["approval"]["deciders"] == ["lead"]
+    said = planpin("plan", "w.json", "--server", "--name", "dues", "--markdown", "--compare", "before.json").out
+    assert "It needs 2 approvers, signed in." in said and "only 1 person may decide" in said
+    assert r"this needs \$100.00, and \$80.00 of \$80.00 is left. That is not enough" in said
+    Path("w.yaml").write_text("nodes:\n  - id: a\n    type: http\n    method: GET\n    path: /\n    connection: crm\n")
+    assert planpin("plan", "w.yaml", "--server", status=2).err.startswith('w.yaml:6: node "a", connection: there is no')
+    assert not Run.objects.exists()

@@ -61,7 +61,10 @@ def test_monthly_billing_runs_unattended_and_stops_in_a_month_that_is_too_large(
     until = timezone.now() + timedelta(days=365)
     asked = standing.request(people.author, saved.name, submitters=["author"], expires_at=until, **bounds)
     standing.decide(asked.pk, by=people.approver, decision="approve", digest=asked.digest, via="page", proof="sign_in")
-    managing.save(Schedule(workflow=saved, owner=people.author, cron="0 9 1 * *", time_zone="UTC"), by=people.author)
+    managing.save(
+        Schedule(name="Monthly", workflow=saved, owner=people.author, cron="0 9 1 * *", time_zone="UTC"),
+        by=people.author,
+    )
 
     def month(numbers):
         shop.executemany(
@@ -102,7 +105,7 @@ def test_the_examples_of_an_api_plan_and_its_action_is_sent(engine, client, serv
 @pytest.mark.processes
 @pytest.mark.parametrize(("price", "status", "spend"), [("25.00", 0, "$2,500.00"), ("250.00", 1, "$25,000.00")])
 def test_the_pull_request_check_fails_above_its_limit(tmp_path, price, status, spend):
-    (text,), (script,) = (examples("how-to/plan-in-a-pull-request.md", kind) for kind in ("yaml", "sh"))
+    (text,), (script, _) = (examples("how-to/plan-in-a-pull-request.md", kind) for kind in ("yaml", "sh"))
     (tmp_path / "workflows").mkdir()
     (tmp_path / "workflows/dues.yaml").write_text(text.replace("25.00", price))
     (tmp_path / "before.yaml").write_text(text)

@@ -1,0 +1,1 @@
+"""Configuration as code: `planpin apply` and `planpin export`."""

@@ -1,0 +1,42 @@
+"""What a plan would meet on this server: who must approve it, and the budgets that it draws on."""
+
+from console.approvals.eligibility import Panel
+from console.models.accounts import User
+from console.teams.access import connections_in, teams_owning
+from engine import api
+from engine.core.data import Json
+from engine.models import Hold, HoldKind, Installation, Run
+from engine.planning.plan import Plan
+from engine.planning.policy import evaluate, facts_of
+
+
+def review_of(plan: Plan, submitter: User, name: str) -> Json:
+    """`name` is the workflow's saved name, if it has one. It stores nothing."""
+    run = Run(submitter=submitter.username, workflow_name=name or plan.title, saved=bool(name))
+    shares = api.budget_shares(Hold(run=run, kind=HoldKind.PLAN, document={"plan": plan.to_json()}))
+    budgets = [
+        {
+            "name": share.budget.name,
+            "period": share.budget.period,
+            "currency": share.budget.currency or None,
+            "limit": share.budget.limit,
+            "left": max(share.budget.limit - share.used, 0),
+            "wanted": share.wanted,
+        }
+        for share in shares
+    ]
+    return {"approval": _approval(plan, run) if plan.decision == "require_human" else None, "budgets": budgets}
+
+
+def _approval(plan: Plan, run: Run) -> Json:
+    facts = facts_of(plan, submitter=run.submitter, workflow=run.saved_name)
+    verdict = evaluate(facts, api.rules(), Installation.exchange_rates())
+    panel = Panel.of(verdict.to_json(), [run.submitter], teams_owning(connections_in(plan)))
+    return {
+        "quorum": panel.quorum,
+        "groups": list(panel.groups),
+        "teams": sorted(team.name for team in panel.teams if team),
+        "proof": panel.proof,
+        "deciders": list(panel.deciders().values_list("username", flat=True)),
+        "warning": panel.shortfall(),
+    }
