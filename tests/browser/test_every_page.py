@@ -1,9 +1,12 @@
 """axe, the content security policy and the width of a phone, on every page of the console."""
 
+from datetime import timedelta
+
 import pytest
 from django.urls import reverse
+from django.utils import timezone
 
-from console.approvals import standing
+from console.approvals import deputies, standing
 from console.approvals.links import make_link
 from console.web.urls import urlpatterns
 from tests.support.deciding import approve, rule
@@ -14,6 +17,7 @@ pytestmark = pytest.mark.browser
 
 KINDS = ("unknown_plan", "checkpoint", "budget", "drift", "failures", "unknown_outcome", "judge", "blocked_task")
 DOWNLOADS = {"runs_export", "run_results", "run_receipt", "audit_export"}
+BUTTONS = {"end_delegation"}
 
 
 def test_no_page_has_a_violation_in_either_theme(engine, people, open_page, check_page):  # noqa: F811
@@ -25,12 +29,13 @@ def test_no_page_has_a_violation_in_either_theme(engine, people, open_page, chec
     active, asked = holds.standing("weekly"), holds.standing()
     standing.decide(active.pk, by=people.second, decision="approve", digest=active.digest, via="page", proof="sign_in")
     link = make_link(holds.overrun(), people.approver)
+    deputies.name(people.approver, people.second, timezone.now(), timezone.now() + timedelta(days=7))
     rule(quorum=2)
     narrowed = holds.plan(invoices(900, 1000, 1100, 1200, 90_000), name="A" * 120)
     approve(narrowed, people.second, comment="Not the last.", parts={"charge": {"exclude": [4]}})
 
     pages = [
-        *((name,) for name in ("overview", "queue", "runs", "audit", "standing_list", "standing_new")),
+        *((name,) for name in ("overview", "queue", "runs", "audit", "standing_list", "standing_new", "deputy")),
         *(("request", request.pk) for request in (*requests.values(), narrowed, done.holds.get())),
         *(("standing", each.pk) for each in (active, asked)),
         ("run", done.pk),
@@ -39,7 +44,7 @@ def test_no_page_has_a_violation_in_either_theme(engine, people, open_page, chec
         ("run_action", done.pk, "undo"),
         ("link", "unknown"),
     ]
-    assert {name for name, *_ in pages} | DOWNLOADS == {pattern.name for pattern in urlpatterns}
+    assert {name for name, *_ in pages} | DOWNLOADS | BUTTONS == {pattern.name for pattern in urlpatterns}
     urls = [reverse(name, args=args) for name, *args in pages]
     page.route("**/htmx-*.js", lambda route: route.fulfill(body=""))  # no poll redraws a page while axe reads it
     for url in [*urls, link, reverse("standing_new") + "?workflow=monthly", "/nowhere/"]:
