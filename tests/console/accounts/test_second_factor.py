@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from console.accounts.access import proof_of, step_up_url
-from console.accounts.people import add_user, password_link, remove_second_factors
+from console.accounts.people import add_user, end_sessions, password_link, remove_second_factors
 from console.models.audit import AuditEntry
 from tests.support.accounts import PASSWORD, choose_password, code_of, give_app, private_mail, sign_in, who
 
@@ -129,3 +129,11 @@ def test_removing_a_factor_ends_every_session_but_the_one_that_removed_it(approv
     other, own = signed_in_with(key), signed_in_with(key, 1)
     own.post(reverse("mfa_deactivate_totp"))
     assert (who(other), who(own), Authenticator.objects.count()) == (None, "approver", 0)
+
+
+def test_a_sign_in_that_waits_for_its_code_ends_with_the_sessions(client, approver):
+    key = give_app(approver)
+    sign_in(client, "approver")
+    end_sessions(approver)
+    give_code(client, code_of(key))
+    assert who(client) is None

@@ -101,6 +101,17 @@ def test_where_nothing_confines_a_runner_its_task_is_blocked_until_it_is_trusted
     assert outcomes(engine.work(engine.grant(run, "drift"))) == ["failed", "succeeded"]
 
 
+def test_a_kernel_that_closes_no_port_starts_no_runner_beside_a_database_with_no_password(
+    engine, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(landlock, "version", lambda: 2)
+    job = Job(tmp_path, "done")
+    add_runner()
+    engine.work(engine.grant(engine.submit(flow(task()), job=job.input), "plan"))
+    open_to_all = connection.vendor == "postgresql" and not connection.settings_dict["PASSWORD"]
+    assert len(job.given()) == (0 if open_to_all else 1)
+
+
 def test_a_pin_binds_a_confined_runner_by_its_command_variables_and_class_alone(engine, tmp_path):
     runner = add_runner(environment=["LANG"])
     run = engine.grant(engine.submit(flow(task()), job=Job(tmp_path).input), "plan")
