@@ -15,7 +15,7 @@ from engine.core.errors import Invalid, Problem
 
 Inputs = Annotated[
     list[str] | None,
-    typer.Option("--input", metavar="K=V", help="An input. K=@FILE reads JSON, YAML, CSV, TSV or xlsx."),
+    typer.Option("--input", metavar="K=V", help="An input. K=@FILE reads JSON, YAML, CSV or a workbook."),
 ]
 Decimal = Annotated[str, typer.Option(metavar="dot|comma", help="Tables: the decimal mark.")]
 Sheet = Annotated[str, typer.Option(metavar="NAME", help="Tables: the workbook's sheet.")]

@@ -1,7 +1,9 @@
 """Currency signs as people type them, and the currencies that each can mean."""
 
-from functools import cache
+import re
+from functools import cache, lru_cache
 
+from babel.core import get_global
 from babel.numbers import list_currencies
 
 _DOLLARS = (
@@ -48,6 +50,11 @@ _SIGNS = {
     **dict.fromkeys(["RS", "RS."], "INR PKR LKR NPR MUR"),
 }
 
+_NAMES = {"EURO": "€", "DOLLAR": "$", "POUND": "£", "STERLING": "£", "YEN": "¥", "RUPEE": "RS", "FRANKEN": "FR"}
+# Codes that are also words, first names or countries.
+_EVERYDAY_WORD = re.compile("ALL|AMD|BAM|BOB|COP|CUP|DOP|GEL|MAD|MKD|MOP|PEN|PHP|RON|RUB|SOS|TOP|TRY")
+_WORD = re.compile(r"\b[A-Z]{1,2}\$|[A-Z]?[a-z]+|[^\W\d_a-z]+(?![a-z])|[^\w\s]")
+
 
 @cache
 def iso_codes() -> frozenset[str]:
@@ -60,6 +67,28 @@ def currencies_of(sign: str) -> frozenset[str]:
     if key in _SIGNS:
         return frozenset(_SIGNS[key].split())
     return frozenset({key}) if len(key) == 3 and key in iso_codes() else frozenset()
+
+
+@lru_cache(maxsize=1024)
+def currencies_named(text: str) -> frozenset[str]:
+    """The currencies that free text names, such as `Amount (EUR)`, `amountEur`, `€` or `in Euro`.
+
+    A code that is also a word, such as TRY, counts only in brackets.
+    """
+    named: list[frozenset[str]] = []
+    for word in map(str.upper, _WORD.findall(text)):
+        if not word.isalpha() or word.removesuffix("S") in _NAMES:
+            named.append(currencies_of(_NAMES.get(word.removesuffix("S"), word)))
+        elif word in _codes_in_use() and (not _EVERYDAY_WORD.match(word) or f"({word})" in text.upper()):
+            named.append(frozenset({word}))
+    # "$" beside "CAD" is the Canadian dollar, and no other.
+    return frozenset().union(*(one for one in named if not any(frozenset() < other < one for other in named)))
+
+
+@cache
+def _codes_in_use() -> frozenset[str]:
+    histories = get_global("territory_currencies").values()
+    return frozenset(code for history in histories for code, _, ended, tender in history if tender and not ended)
 
 
 def with_sign(number: str, sign: str) -> str:

@@ -7,7 +7,7 @@ from decimal import MAX_PREC, Context, Decimal
 from typing import NamedTuple
 
 from engine.core.currency_signs import currencies_of, with_sign
-from engine.tables.table import Findings, Row, Stored, TableOptions, quoted
+from engine.tables.table import Findings, FormattedText, Row, Stored, TableOptions, quoted
 
 _AMOUNT_WORD = re.compile(
     "amounts?|amt|price|total|subtotal|sum|cost|fee|balance|gross"
@@ -19,11 +19,12 @@ _TEXT_WORD = re.compile(
 )
 _SIGN = r"(?i:kr|fr|rs)\.|[^\s\d+\-−(),.'’]{1,3}"  # the dot of "Rs.50" is the sign's, and that of "$.50" is not
 _SHAPE = re.compile(
-    rf"(?P<before>[-−(]?)\s*(?:(?P<prefix>{_SIGN})\s*)?(?P<inner>[-−(]?)"
+    rf"(?P<before>[-−(+]?)\s*(?:(?P<prefix>{_SIGN})\s*)?(?P<inner>[-−(+]?)"
     r"(?P<body>[0-9](?:[0-9.,'’\s]*[0-9])?|[.,][0-9]+)(?:[.,][-–—]{1,2})?"
     rf"(?P<close>\)?)\s*(?P<suffix>{_SIGN})?(?P<after>[-−)]?)"
 )
 _USUAL = re.compile(r"[0-9]{1,15}\.[0-9]{1,2}")  # most cells, and only a decimal dot can read them
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # as East Asian keyboards type ASCII
 _LONGEST = 60
 _EXACT = Context(prec=MAX_PREC)
 
@@ -56,12 +57,12 @@ def read_amount(cell: str) -> Amount | None:
     cell = cell.strip()
     if _USUAL.fullmatch(cell):
         return Amount("", cell, {"dot": cell})
-    if len(cell) > _LONGEST or not (shape := _SHAPE.fullmatch(cell)):
+    if len(cell) > _LONGEST or not (shape := _SHAPE.fullmatch(cell.translate(_FULL_WIDTH))):
         return None
     before, prefix, inner, body, close, suffix, after = shape.groups("")
-    minus = (before + inner + close + after).replace("−", "-")
+    polarity = (before + inner + close + after).replace("−", "-")
     sign = prefix or suffix
-    if minus not in ("", "-", "()") or (sign and not currencies_of(sign)):
+    if polarity not in ("", "+", "-", "()") or (sign and not currencies_of(sign)):
         return None
     if prefix and suffix:  # "$5.00 CAD": the narrower of the two
         narrow, wide = sorted((prefix, suffix), key=lambda one: len(currencies_of(one)))
@@ -73,7 +74,7 @@ def read_amount(cell: str) -> Amount | None:
         if number := pattern.fullmatch(body):
             whole, fraction = number["whole"], number["fraction"]
             digits = whole if whole.isdigit() else re.sub(r"\D", "", whole) or "0"
-            readings[mark] = ("-" if minus else "") + digits + (f".{fraction}" if fraction else "")
+            readings[mark] = ("" if polarity in ("", "+") else "-") + digits + (f".{fraction}" if fraction else "")
     return Amount(sign, body, readings) if readings else None
 
 
@@ -114,21 +115,20 @@ class _Column:
                 elif not self.named:
                     self.typed, self.holds_amounts = {}, False
                     return
-        if any(self.named or _looks_like_money(amount) for amount in self.typed.values()):
+        if any(self.named or type(cell) is FormattedText or _looks_like_money(self.typed[cell]) for cell in self.typed):
             self.holds_amounts = True
 
     def respell(self, mark: str | None, why: str, findings: Findings) -> None:
         spelled = {}
         for cell, amount in self.typed.items():
             if mark in amount.readings or not (mark or amount.ambiguous):
-                value = amount.readings[mark] if mark else next(iter(amount.readings.values()))
-                spelled[cell] = with_sign(value, amount.sign)
+                spelled[cell] = amount.readings[mark] if mark else next(iter(amount.readings.values()))
         for number, cells in self.rows:
             cell = cells[self.index]
             if type(cell) is Stored or cell not in self.typed:
                 continue
             if cell in spelled:
-                cells[self.index] = spelled[cell]
+                cells[self.index] = with_sign(spelled[cell], self.typed[cell].sign or getattr(cell, "sign", ""))
             else:
                 findings.problem(number, self._doubt(cell, mark, why), self.name)
 
@@ -144,7 +144,7 @@ class _Column:
 
 
 def _looks_like_money(amount: Amount) -> bool:
-    """Under a heading that says nothing. `555 123 456` and `2 CUP` do not."""
+    """Whether an amount is money even under a heading that says nothing. `555 123 456` and `2 CUP` do not."""
     has_cents = re.search(r",[0-9]{2}$|[^0-9][0-9]{3}\.[0-9]{2}$", amount.body)
     has_sign = amount.sign and (not amount.sign.isalpha() or not amount.body.isdigit())
     return bool(has_cents or has_sign or amount.ambiguous)

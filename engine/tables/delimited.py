@@ -7,9 +7,14 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from engine.tables.amounts import is_number
-from engine.tables.table import MOST_FILE_ROWS, Findings, Row, TableOptions
+import chardet
 
+from engine.tables.amounts import is_number
+from engine.tables.table import MOST_FILE_ROWS, Findings, Row, TableOptions, quoted
+
+# One-byte encodings cannot be told apart in a list of names, so the usual one is the only candidate among them.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "ascii"]
+_CODE_FENCE = re.compile(r"\A```\w*(?=[\r\n])|(?<=[\r\n])```\s*\Z")
 _HINT = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
 # On a tie the earlier one wins: a comma is the likeliest to be part of a cell.
 _SEPARATORS = "\t;|,"
@@ -17,9 +22,10 @@ _SAMPLE_CHARACTERS = 200_000
 _SAMPLE_ROWS = 200
 
 
-def read_rows(text: str, options: TableOptions, findings: Findings) -> list[Row]:
+def read_rows(data: bytes, options: TableOptions, findings: Findings) -> list[Row]:
     """The rows that hold anything. A `sep=` line is not counted, as a spreadsheet does not show it."""
-    text = text.removesuffix("\x1a")
+    text = _decode(data, options.encoding, findings).removesuffix("\x1a")
+    text = _CODE_FENCE.sub("", text) if text.startswith("```") else text
     if hint := _HINT.match(text):
         text, separator = text[hint.end() :], hint[1]
     else:
@@ -44,6 +50,22 @@ def read_rows(text: str, options: TableOptions, findings: Findings) -> list[Row]
         if len(rows) + len(findings.problems) > MOST_FILE_ROWS:
             raise findings.too_many_rows()
     return rows
+
+
+def _decode(data: bytes, encoding: str | None, findings: Findings) -> str:
+    way_out = "Save the file as CSV UTF-8, or name its encoding (--encoding)."
+    used = (
+        encoding or chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"] or "utf-8"
+    )
+    try:
+        text = data.decode(used).lstrip("\ufeff")
+    except UnicodeError as error:
+        row = data.count(b"\n", 0, error.start) + 1 if isinstance(error, UnicodeDecodeError) else None
+        raise findings.refusal(row, f"has bytes that are not {used}. {way_out}") from None
+    if used == "Windows-1252" and (letter := re.search(r"[^\0-\x7f]", text)):
+        sample = quoted(text[max(letter.start() - 10, 0) : letter.end() + 10])
+        findings.warnings.append(f"It was read as Windows-1252, which gives {sample}. Is that garbled? {way_out}")
+    return text
 
 
 def _records(text: str, separator: str, *, padded: bool) -> Iterator[tuple[int, list[str] | None]]:

@@ -1,111 +1,112 @@
-"""A workbook's numbers as text. The format matters: it alone says that 45000 is a date, or that 8.29 is euros."""
+"""Write a workbook's cell as text. Its number format matters: that alone says that 8.29 is euros, or 501 is 00501."""
 
+import math
 import re
 from collections.abc import Callable
-from datetime import datetime, timedelta
-from decimal import Context, Decimal, InvalidOperation
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cache
 
 from engine.core.currency_signs import currencies_of, with_sign
-from engine.tables.table import Stored
+from engine.tables.table import FormattedText, Stored
 
-BUILT_IN = {
-    **dict.fromkeys([2, 4, 7, 8, 39, 40, 43, 44], "0.00"),
-    **dict.fromkeys([9, 10], "0%"),
-    **dict.fromkeys([*range(14, 18), 22, *range(27, 37), *range(50, 59)], "yyyy-mm-dd"),
-    **dict.fromkeys([*range(18, 22), 45, 47], "hh:mm:ss"),
-    46: "[h]:mm:ss",
-}
-# A spreadsheet shows 15 digits. The rest of what it stores is binary noise: 19.99 is kept as 19.989999999999998.
-_SHOWN = Context(prec=15)
-_TOKEN = re.compile(r'"(?P<quoted>[^"]*)"|\\(?P<escaped>.)|\[\$(?P<sign>[^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].|(?P<code>.)')
+_TOKEN = re.compile(
+    r'"(?P<quoted>[^"]*)"|\\(?P<escaped>.)|\[\$(?P<sign>[^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].|(?i:general)'
+    r"|(?P<code>.)"
+)
 
 
-def writer_for(code: str, *, from_1904: bool) -> Callable[[str], str]:
-    """Turns a stored number into text. The result raises ValueError, with the cause, for one that it cannot."""
-    pattern, literal = _first_section(code)
-    if re.search(r"\[(h+|m+|s+)\]", code, re.IGNORECASE):
-        return _duration
+def cell_text(value: str | float | date | time | timedelta, code: str) -> str:
+    """`code` is the cell's number format. Raises ValueError, with the cause, for a value that cannot be trusted."""
+    if isinstance(value, str):
+        if "\0" in value:
+            raise ValueError("holds a NUL character. Remove it.")
+        sign = _sign(code) if code and value else ""
+        return FormattedText(value, sign) if sign and currencies_of(sign) else value
+    if isinstance(value, bool):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, int | float):
+        return _number_writer(code)(value)
+    if currencies_of(code[-3:]):
+        raise ValueError(f"has the format {code[-30:]}, whose letters read as a date. Put quotes around the currency.")
+    if isinstance(value, datetime):
+        return (value + timedelta(seconds=0.5)).isoformat(timespec="seconds").removesuffix("T00:00:00")
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, time):
+        value = datetime.combine(date.min, value) - datetime.min  # noqa: DTZ901
+    seconds = round(value.total_seconds())
+    minutes, second = divmod(abs(seconds), 60)
+    return f"{'-' if seconds < 0 else ''}{minutes // 60:02}:{minutes % 60:02}:{second:02}"
+
+
+@cache
+def _number_writer(code: str) -> Callable[[float], str]:
+    pattern, sign = _first_section(code)[0], _sign(code)
     if re.search("[ymdhs]", pattern, re.IGNORECASE):
-        has_date = bool(re.search("[yd]|mmm", pattern, re.IGNORECASE))
-        return lambda raw: _moment(raw, has_date=has_date, from_1904=from_1904)
+        return _refuse_date
     if "%" in pattern:
-        return lambda raw: f"{_decimal(raw).scaleb(2):f}%"
-    if re.fullmatch("0{2,}", pattern):
-        return lambda raw: _fill(code, pattern, raw)
+        return lambda number: f"{_shown(number).scaleb(2):f}%"
+    if re.fullmatch("0{2,}", pattern) and not currencies_of(sign):
+        return lambda number: _fill(code, pattern, number)
     decimals = 2 if ".00" in pattern else 0
-    sign = re.sub(r"[\s()+\-\u200e\u200f]", "", literal)
     if any(map(str.isalpha, sign)) and not currencies_of(sign):
         # It may be "kg" or "Euro". Kept as shown, it is refused as an amount and never taken for a bare one.
-        return lambda raw: f"{_plain(raw, decimals)} {sign}"
-    return lambda raw: Stored(with_sign(_plain(raw, decimals), sign))
+        return lambda number: f"{_plain(number, decimals)} {sign}"
+    return lambda number: Stored(with_sign(_plain(number, decimals), sign))
+
+
+def _refuse_date(_number: float) -> str:
+    raise ValueError("is formatted as a date but cannot be read as one. Correct the cell, or choose another format.")
+
+
+@cache
+def _sign(code: str) -> str:
+    return re.sub(r"[\s()+\-\u200e\u200f]", "", _first_section(code)[1])
 
 
 def _first_section(code: str) -> tuple[str, str]:
     """The codes and the literal text of the part of a format that positive numbers use."""
     pattern, literal = "", ""
-    for token in _TOKEN.finditer(re.sub("general", "#", code, flags=re.IGNORECASE)):
+    for token in _TOKEN.finditer(code):
         if token["code"] == ";":
             break
         if token["code"] and re.match(r"[0#?.,%@/:eymdhs]", token["code"], re.IGNORECASE):
             pattern += token["code"]
         else:
-            literal += token["quoted"] or token["escaped"] or token["sign"] or token["code"] or ""
+            literal += _literal(token)
     return pattern, literal
 
 
-def _decimal(raw: str) -> Decimal:
-    try:
-        number = _SHOWN.create_decimal(raw.strip())
-    except (InvalidOperation, ArithmeticError):
-        number = Decimal("NaN")
-    if not number.is_finite() or abs(number.adjusted()) > 308:
+def _literal(token: re.Match[str]) -> str:
+    return token[token.lastgroup] if token.lastgroup else ""
+
+
+def _shown(number: float) -> Decimal:
+    """The 15 digits that a spreadsheet shows. The rest is binary noise: 0.1 + 0.2 is kept as 0.30000000000000004."""
+    if not math.isfinite(number):
         raise ValueError("is stored as a number but is not one. Enter it again.")
-    return number.normalize(_SHOWN)
+    return Decimal(f"{number + 0.0:.15g}")
 
 
-def _plain(raw: str, decimals: int = 0) -> str:
-    if raw.isascii() and raw.isdigit() and (len(raw) <= 15 or raw[15:].strip("0")):
-        text = raw  # past 15 digits, a program wrote it in full
-    elif (number := _decimal(raw)).adjusted() >= 15:
+def _plain(number: float, decimals: int = 0) -> str:
+    shown = _shown(number)
+    if shown.adjusted() >= 15:
         raise ValueError(
             "is a number of more than 15 digits, and a spreadsheet keeps only 15."
             " Format the column as text and enter it again."
         )
-    else:
-        text = f"{number:f}"
-    whole, _, fraction = text.partition(".")
+    whole, _, fraction = f"{shown:f}".partition(".")
     return f"{whole}.{fraction:0<{decimals}}" if fraction or decimals else whole
 
 
-def _fill(code: str, pattern: str, raw: str) -> str:
+def _fill(code: str, pattern: str, number: float) -> str:
     """An id shown through a mask such as `00000` or `"INV-"000`."""
-    digits = _plain(raw)
+    digits = _plain(number)
     if not digits.isdigit():
         return Stored(digits)
     digits = digits.zfill(len(pattern))
     spare = len(digits) - len(pattern)
     places = iter([digits[: spare + 1], *digits[spare + 1 :]])
-    return "".join(
-        next(places)
-        if token["code"] == "0"
-        else token["quoted"] or token["escaped"] or token["sign"] or token["code"] or ""
-        for token in _TOKEN.finditer(code.partition(";")[0])
-    )
-
-
-def _duration(raw: str) -> str:
-    seconds = round(_decimal(raw) * 86_400)
-    minutes, second = divmod(abs(seconds), 60)
-    return f"{'-' if seconds < 0 else ''}{minutes // 60:02}:{minutes % 60:02}:{second:02}"
-
-
-def _moment(raw: str, *, has_date: bool, from_1904: bool) -> str:
-    days = _decimal(raw)
-    if not has_date and days < 1:
-        return _duration(raw)
-    if not 0 <= days < 2_950_000:
-        raise ValueError("is formatted as a date but is not one. Correct the cell or its format.")
-    # The 1900 system counts a 29 February 1900 that never was.
-    start = "1904-01-01" if from_1904 else "1899-12-30" if days >= 61 else "1899-12-31"
-    moment = datetime.fromisoformat(start) + timedelta(seconds=round(days * 86_400))
-    return moment.isoformat().removesuffix("T00:00:00")
+    tokens = _TOKEN.finditer(code.partition(";")[0])
+    return "".join(next(places) if token["code"] == "0" else _literal(token) for token in tokens)

@@ -13,8 +13,8 @@ from engine.tables.table import TableOptions, quoted
 from engine.workflow.reader import read_document
 
 _DOCUMENTS = (".json", ".yaml", ".yml")
-_TABLES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm")
-_OTHER_SHEETS = (".ods", ".xlsb", ".numbers")
+_TABLES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".ods")
+_OTHER_SHEETS = (".xlsb", ".numbers")
 _OPENS_AS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 _NOTHING_SAID = TableOptions()
 

@@ -1,14 +1,15 @@
-"""Which row is the header, what the columns are called, and whether every row fits them."""
+"""Find the header row, name the columns, and check that every row fits them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from engine.core.currency_signs import currencies_named
 from engine.tables.amounts import is_number
 from engine.tables.table import Findings, Row, TableOptions, column_letters, column_name, quoted, rows_text
 
 _MOST_TITLES = 20
-_DATA = re.compile(r"\S+@\S+\.\w+|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?")
+_DATA = re.compile(r"(?P<address>\S+@\S+\.\w+)|(?P<date>\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?)")
 _SAY_WHICH = "Add a row of column names, or say which row holds them (--header-row)."
 
 
@@ -22,7 +23,7 @@ def find_header(rows: Sequence[Row], options: TableOptions, findings: Findings) 
             raise findings.refusal(options.header_row, "was given as the header row, but it is empty or left out.")
     else:
         index = _likely_header(rows, findings)
-        if value := next(filter(_is_data, _filled(rows[index])), None):
+        if value := _data_in_header(rows[index], rows[index + 1 : index + 6]):
             cause = f"should hold the column names, but {quoted(value)} looks like data. {_SAY_WHICH}"
             raise findings.refusal(rows[index].number, cause)
     if index:
@@ -33,12 +34,26 @@ def find_header(rows: Sequence[Row], options: TableOptions, findings: Findings) 
     return index
 
 
+def _data_in_header(header: Row, below: Sequence[Row]) -> str | None:
+    """A cell which shows that the row is data. A date or a year may be a heading, if the rows below are unlike it."""
+    columns = [
+        (cell, _kind(cell), {_kind(row.cells[at]) for row in below if "".join(row.cells[at : at + 1]).strip()})
+        for at, cell in enumerate(header.cells)
+        if cell.strip()
+    ]
+    if any(not kind and kinds and None not in kinds for _, kind, kinds in columns):
+        return None  # a word stands over numbers, dates or addresses
+    return next((cell for cell, kind, kinds in columns if kind and (kind != "date" or kinds <= {kind})), None)
+
+
 def _likely_header(rows: Sequence[Row], findings: Findings) -> int:
     index = next((index for index, row in enumerate(rows[:_MOST_TITLES]) if not _may_be_title(row)), None)
+    if index is not None and _names_groups(rows[index : index + 3]):
+        index += 1
     if index == 0:
         return 0
     if index is None:  # one column, or no header
-        if len(rows) > 2 and rows[1].number > rows[0].number + 1 and not _is_data(_filled(rows[1])[0]):
+        if len(rows) > 2 and rows[1].number > rows[0].number + 1 and not _kind(_filled(rows[1])[0]):
             raise findings.refusal(rows[0].number, f"may be a title or the name of the only column. {_SAY_WHICH}")
         return 0
     header, below = rows[index], rows[index + 1 : index + 50]
@@ -53,7 +68,15 @@ def _likely_header(rows: Sequence[Row], findings: Findings) -> int:
 
 def _may_be_title(row: Row) -> bool:
     filled = _filled(row)
-    return len(filled) == 1 or _is_label(row) or (len(filled) == 2 and _is_data(filled[1]))
+    return len(filled) == 1 or _is_label(row) or (len(filled) == 2 and bool(_kind(filled[1])))
+
+
+def _names_groups(rows: Sequence[Row]) -> bool:
+    """Whether the first of three rows has a few words that each span several headings of the second."""
+    if len(rows) < 3:
+        return False
+    groups, headings, values = map(_filled, rows)
+    return 2 * len(groups) <= len(headings) + 1 and not any(map(_kind, groups + headings)) and any(map(_kind, values))
 
 
 def _is_label(row: Row) -> bool:
@@ -61,12 +84,27 @@ def _is_label(row: Row) -> bool:
     return len(filled) == 2 and filled[0].endswith(":") and not filled[1].endswith(":")
 
 
-def _is_data(cell: str) -> bool:
-    return is_number(cell) or bool(_DATA.fullmatch(cell[:300]))
+def _kind(cell: str) -> str | None:
+    """Say whether a cell is a number, a date or an address. None for any other text."""
+    found = _DATA.fullmatch(cell.strip()[:300])
+    return "number" if is_number(cell) else found.lastgroup if found else None
 
 
 def _filled(row: Row) -> list[str]:
     return [text for cell in row.cells if (text := cell.strip())]
+
+
+def is_units_row(row: Row) -> bool:
+    """Whether a row holds nothing but currencies, such as `€` or `(EUR)`, and leaves its first cell empty."""
+    units = _filled(row)
+    return not "".join(row.cells[:1]).strip() and all(len(unit) < 8 and currencies_named(unit) for unit in units)
+
+
+def captions_of(columns: Mapping[str, int], titles: Sequence[Row], units: Row | None) -> dict[str, str]:
+    """For each column, its unit or else the text above the header."""
+    title = " ".join(cell for row in titles for cell in _filled(row))[:1000]
+    unit_cells = units.cells if units else []
+    return {name: "".join(unit_cells[index : index + 1]).strip() or title for name, index in columns.items()}
 
 
 def name_columns(header: Row, rows: Sequence[Row], findings: Findings) -> dict[str, int]:

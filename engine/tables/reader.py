@@ -1,15 +1,13 @@
-"""From a file's bytes to a table, or to every reason why it cannot be read without guessing."""
+"""Read a file as a table, or give every reason why it cannot be read without guessing."""
 
 from engine.core.limits import FAN_OUT_ITEMS, INPUT_BYTES
 from engine.tables import delimited, workbook
 from engine.tables.amounts import respell_amounts
-from engine.tables.decoding import decode
-from engine.tables.layout import even_rows, find_header, name_columns
+from engine.tables.layout import captions_of, even_rows, find_header, is_units_row, name_columns
 from engine.tables.suspects import check_rows
 from engine.tables.table import Findings, Row, Table, TableOptions, column_name, quoted, rows_text
 
 _OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old Excel file (xls) or a workbook with a password",
     b"%PDF-": "a PDF",
     b"\x1f\x8b": "compressed with gzip",
     b"<?xml": "XML",
@@ -22,16 +20,16 @@ def read_table(data: bytes, name: str, options: TableOptions) -> Table:
     findings = Findings(name)
     for start, kind in _OTHER_FORMATS.items():
         if data.startswith(start):
-            raise findings.refusal(None, f"is {kind}. Save it as CSV, or as xlsx with no password.")
-    is_text = not data.startswith(b"PK\x03\x04")
-    if is_text:
-        rows = delimited.read_rows(decode(data, options.encoding, findings), options, findings)
-    else:
-        rows = workbook.read_rows(data, options, findings)
+            raise findings.refusal(None, f"is {kind}. Save it as CSV or xlsx.")
+    is_text = not data.startswith(workbook.SIGNATURES)
+    rows = (delimited if is_text else workbook).read_rows(data, options, findings)
     rows = _without_skipped(rows, options, findings)
 
     top = find_header(rows, options, findings)
-    header, rows = rows[top], rows[top + 1 :]
+    titles, header, rows = rows[:top], rows[top], rows[top + 1 :]
+    units = rows.pop(0) if rows and rows[0].number not in options.keep_rows and is_units_row(rows[0]) else None
+    if units:
+        findings.notes.append(f"Row {units.number} names the columns' currencies, and is not data.")
     columns = name_columns(header, rows, findings)
     width = max(index for index, heading in enumerate(header.cells) if column_name(heading)) + 1
     if len(rows) > FAN_OUT_ITEMS:
@@ -55,7 +53,9 @@ def read_table(data: bytes, name: str, options: TableOptions) -> Table:
         row_numbers=[row.number for row in rows],
         columns=list(columns),
         amount_columns=amounts,
+        captions=captions_of(columns, titles, units),
         notes=findings.notes,
+        warnings=findings.warnings,
     )
 
 

@@ -1,4 +1,4 @@
-"""Rows and cells that read well but are probably not what they seem."""
+"""Find totals rows, repeated headers and ids that a spreadsheet has rounded."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,6 @@ _TOTAL = re.compile(
 )
 _MENTIONS_TOTAL = re.compile(r"tot|sum|som|gesamt|razem|итого|合|总")
 _ROUNDED_ID = re.compile(r"\d(?:[.,]\d+)?E\+(?:1[1-9]|[2-9]\d)")
-# Among fewer rows, a last amount that equals the sum of the others is an everyday coincidence.
 _ROWS_FOR_A_TELLING_SUM = 5
 
 
@@ -51,7 +50,7 @@ def check_rows(
 
 
 def _total_label(row: Row, columns: Mapping[str, int], *, last: bool) -> str | None:
-    """A customer may be called Total, but then the row has other text too."""
+    """The word that marks a totals row. A customer may be called Total, but then the row has other text too."""
     cells = [row.cells[index] for index in columns.values()]
     texts = [cell for cell in cells if cell.strip() and not is_number(cell)]
     if not texts or len(texts[0]) > 100 or not _TOTAL.fullmatch(texts[0]):
@@ -61,22 +60,38 @@ def _total_label(row: Row, columns: Mapping[str, int], *, last: bool) -> str | N
 
 
 def _summed_column(columns: Mapping[str, int], amounts: Sequence[str], rows: Sequence[Row]) -> str | None:
+    """The column in which the last row is the sum of the others, unless that row is a record like them."""
     *above, last = rows
-    lacks_a_cell = any(
-        not last.cells[index].strip() and all(row.cells[index].strip() for row in above) for index in columns.values()
-    )
-    if not above or (len(above) < _ROWS_FOR_A_TELLING_SUM and not lacks_a_cell):
+    full = [index for index in columns.values() if above and all(row.cells[index].strip() for row in above)]
+    labels = [index for name, index in columns.items() if index in full and name not in amounts]
+    alike = [
+        index for index in labels if _shape(last.cells[index]) in {_shape(row.cells[index]) for row in above[-50:]}
+    ]
+    leads_alike = bool(alike) and alike[0] == labels[0]
+    if any(_shape(last.cells[index]) == "id" for index in alike):
         return None
+    if leads_alike and _shape(last.cells[alike[0]]) == "number":
+        return None
+    lacks_a_cell = any(not last.cells[index].strip() for index in full)
     for name in amounts or (columns if lacks_a_cell else ()):
-        total = sum(totals_of([last.cells[columns[name]]]).values())
-        cells = [row.cells[columns[name]] for row in above]
-        if (
-            total
-            and (lacks_a_cell or last.cells[columns[name]] not in cells)
-            and total == sum(totals_of(cells).values())
-        ):
-            return name
+        own, cells = last.cells[columns[name]], [row.cells[columns[name]] for row in above]
+        # A few amounts, or a few prices that repeat, add up to another by chance. Many different ones do not.
+        telling = len(set(cells) if leads_alike else cells) >= _ROWS_FOR_A_TELLING_SUM and own not in cells
+        if telling or (lacks_a_cell and not leads_alike):
+            total = sum(totals_of([own]).values())
+            if total and total == sum(totals_of(cells).values()):
+                return name
     return None
+
+
+def _shape(cell: str) -> str:
+    """Sort a label roughly: `cus_7` and an address are ids, "Ann Lee" is `Aa Aa`, and "All together" is `Aa a`."""
+    words = cell.split()
+    if is_number(cell):
+        return "number"
+    if len(words) == 1 and re.search(r"[\d_@]", cell):
+        return "id"
+    return " ".join("Aa" if word[0].isupper() else "a" for word in words[:1] + words[1:][-1:])
 
 
 def _check_ids(row: Row, columns: Mapping[str, int], options: TableOptions, findings: Findings) -> None:

@@ -25,14 +25,18 @@ class Table(list[dict[str, str]]):
         row_numbers: Sequence[int] = (),
         columns: Sequence[str] = (),
         amount_columns: Sequence[str] = (),
+        captions: Mapping[str, str] | None = None,
         notes: Sequence[str] = (),
+        warnings: Sequence[str] = (),
     ) -> None:
         super().__init__(rows)
         self.source = source
         self.row_numbers = row_numbers  # as a spreadsheet counts them
         self.columns = columns
         self.amount_columns = amount_columns
-        self.notes = notes  # what was passed over or assumed, in sentences
+        self.captions = captions or {}  # by column: the titles above it and its unit, which may name a currency
+        self.notes = notes  # what was passed over, in sentences
+        self.warnings = warnings  # what was assumed; the plan repeats these, so that approvers see them
 
 
 class Row(NamedTuple):
@@ -44,6 +48,17 @@ class Stored(str):
     """A number that a workbook holds as a number, so its decimal mark is not in doubt."""
 
     __slots__ = ()
+
+
+class FormattedText(str):
+    """Text in a cell that is formatted as a currency. The sign counts if the text turns out to be an amount."""
+
+    sign: str
+
+    def __new__(cls, text: str, sign: str = "") -> Self:
+        cell = super().__new__(cls, text)
+        cell.sign = sign
+        return cell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,12 +92,13 @@ class TableOptions:
 
 
 class Findings:
-    """What a reading has to say: problems, which refuse the file, and notes, which go with the table."""
+    """What a reading has to say: problems refuse the file, and notes and warnings go with the table."""
 
     def __init__(self, source: str) -> None:
         self.source = source
         self.problems: list[Problem] = []
         self.notes: list[str] = []
+        self.warnings: list[str] = []
 
     def problem(self, row: int | None, cause: str, column: str = "") -> None:
         place = join_place(self.source, f"row {row}" if row else "", printable(column, 60))

@@ -1,171 +1,138 @@
-"""An xlsx file's parts: its sheets, shared text and number formats.
-
-Read with expat, because the libraries that are fast enough tell nothing of hidden rows, of formulas with no stored
-value or of the currency in a cell's format.
-"""
+"""Read one sheet of an xlsx, xls or ods workbook as rows of text."""
 
 import io
-import posixpath
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from functools import cache
-from xml.parsers import expat
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from python_calamine import CalamineSheet, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
+
+from engine.core.errors import Invalid
 from engine.core.limits import FAN_OUT_ITEMS, INPUT_BYTES
-from engine.tables.formats import BUILT_IN, writer_for
-from engine.tables.sheet import SheetReader, TooLarge, unescape
-from engine.tables.table import Findings, Row, TableOptions, quoted, rows_text
+from engine.tables.formats import cell_text
+from engine.tables.marks import Marks, read_marks
+from engine.tables.memory_cap import call_capped
+from engine.tables.table import MOST_FILE_ROWS, Findings, Row, TableOptions, column_letters, quoted, rows_text
 
-Attributes = dict[str, str]
-_DAMAGE = (zipfile.BadZipFile, zlib.error, expat.ExpatError, EOFError, LookupError, ValueError, RuntimeError, OSError)
-_LIMIT = f"{INPUT_BYTES // 2**20} MB"
+SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_MOST_NOTE_LINES = 30
 
 
 def read_rows(data: bytes, options: TableOptions, findings: Findings) -> list[Row]:
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            # zipfile never yields more than a part declares, so the declared sizes are a true bound.
+        rows, found = call_capped(read_sheet, data, options, findings.source)
+    except MemoryError:
+        raise _too_large(findings) from None
+    findings.problems += found.problems
+    findings.notes += found.notes
+    return rows
+
+
+def read_sheet(data: bytes, options: TableOptions, source: str) -> tuple[list[Row], Findings]:
+    findings = Findings(source)
+    with _damage_refused(findings):
+        if data.startswith(b"PK"):
+            archive = zipfile.ZipFile(io.BytesIO(data))
             if sum(part.file_size for part in archive.infolist()) > INPUT_BYTES:
-                raise TooLarge
-            book = _Workbook(archive)
-            sheet = book.read(_choose_sheet(book, options, findings))
-    except TooLarge:
-        cause = f"unpacks to more than {_LIMIT} or {FAN_OUT_ITEMS:,} rows, the limit for an input. Split the file."
-        raise findings.refusal(None, cause) from None
-    except _DAMAGE:
-        raise findings.refusal(None, "is damaged, or is not an xlsx workbook. Save it again as xlsx or CSV.") from None
-    hidden = [number for number in sheet.hidden if number not in options.skip_rows]
+                raise _too_large(findings)
+            if archive.testzip():  # calamine may stop short of a part's end, where its checksum is compared
+                raise zipfile.BadZipFile
+        sheet = _choose_sheet(CalamineWorkbook.from_filelike(io.BytesIO(data)), options, findings)
+        last_row, last_column = sheet.end or (0, 0)
+        marks = read_marks(data, sheet.name, last_row + 1, last_column + 1)
+    rows = _text_rows(sheet, marks, findings)
+
+    filled = {row.number for row in rows} | {row + 1 for row, _ in marks.faults}
+    hidden = sorted({row + 1 for row in marks.hidden_rows} & filled - options.skip_rows)
     left_out = set(hidden) if options.hidden_rows == "skip" else set()
     if hidden and options.hidden_rows:
         findings.notes.append(f"Hidden and {'left out' if left_out else 'read'}, as asked: {rows_text(hidden)}.")
     for number in () if options.hidden_rows else hidden:
         findings.problem(number, "is hidden or filtered out. Say whether it counts (--hidden-rows include or skip).")
-    for number, column, cause in sheet.bad_cells:
-        if number not in options.skip_rows and number not in left_out and number >= (options.header_row or 0):
-            findings.problem(number, cause, f"column {column}")
-    return [row for row in sheet.rows if row.number not in left_out]
+    for (row, column), cause in marks.faults.items():
+        if row + 1 not in options.skip_rows and row + 1 not in left_out and row + 1 >= (options.header_row or 0):
+            findings.problem(row + 1, cause, f"column {column_letters(column)}")
+    return [row for row in rows if row.number not in left_out], findings
 
 
-def _choose_sheet(book: "_Workbook", options: TableOptions, findings: Findings) -> str:
+@contextmanager
+def _damage_refused(findings: Findings) -> Iterator[None]:
+    try:
+        yield
+    except (Invalid, MemoryError, KeyboardInterrupt):
+        raise
+    except PasswordError:
+        raise findings.refusal(None, "has a password. Save a copy without one.") from None
+    except BaseException as error:  # each library fails in its own ways, and a panic in native code is no Exception
+        if "limit exceeded" in str(error):
+            raise _too_large(findings) from None
+        cause = "is damaged, or is not an xlsx, xls or ods workbook. Save it again as one of those, or as CSV."
+        raise findings.refusal(None, cause) from None
+
+
+def _too_large(findings: Findings) -> Invalid:
+    return findings.refusal(
+        None,
+        f"unpacks to more than {INPUT_BYTES >> 20} MB or {FAN_OUT_ITEMS:,} rows, the limit for an input."
+        " Split the file, or delete any stray cell far from the table.",
+    )
+
+
+def _choose_sheet(book: CalamineWorkbook, options: TableOptions, findings: Findings) -> CalamineSheet:
+    names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    hidden = {sheet.name for sheet in book.sheets_metadata if sheet.visible != SheetVisibleEnum.Visible}
     if options.sheet:
         wanted = options.sheet.strip().casefold()
-        names = [name for name in book.sheets if name.strip().casefold() == wanted]
-        if options.sheet not in book.sheets and len(names) != 1:
-            cause = f"has no sheet {quoted(options.sheet)}. Its sheets are {', '.join(map(quoted, book.sheets))}."
+        alike = [options.sheet] if options.sheet in names else [n for n in names if n.strip().casefold() == wanted]
+        if len(alike) != 1:
+            cause = f"has no sheet {quoted(options.sheet)}. Its sheets are {', '.join(map(quoted, names))}."
             raise findings.refusal(None, cause)
-        name = options.sheet if options.sheet in book.sheets else names[0]
+        chosen = book.get_sheet_by_name(alike[0])
     else:
-        names = list(book.sheets)
-        if len(names) > 1:
-            names = [name for name in names if book.read(name, glance=True).rows] or names[:1]
-        if len(names) > 1:
-            listed = ", ".join(quoted(name) + (" (hidden)" if name in book.hidden else "") for name in names)
-            raise findings.refusal(None, f"has {len(names)} sheets with data: {listed}. Say which to read (--sheet).")
-        name = names[0]
-    if len(book.sheets) > 1:
-        findings.notes.append(f"The sheet {quoted(name)} was read.")
-    return name
+        sheets = [book.get_sheet_by_name(name) for name in names]
+        filled = [sheet for sheet in sheets if sheet.start] or sheets[:1]
+        tables = [sheet for sheet in filled if not _holds_only_notes(sheet)]
+        if len(filled) > 1 and (len(tables) != 1 or tables[0].name in hidden):
+            listed = ", ".join(quoted(sheet.name) + (" (hidden)" if sheet.name in hidden else "") for sheet in filled)
+            raise findings.refusal(None, f"has {len(filled)} sheets with data: {listed}. Say which to read (--sheet).")
+        chosen = (tables or filled)[0]
+    if len(names) > 1:
+        findings.notes.append(f"The sheet {quoted(chosen.name)} was read.")
+    return chosen
 
 
-class _Workbook:
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self.archive = archive
-        main = next(path for kind, path in [*self._links("").values(), ("", "")] if kind in ("officeDocument", ""))
-        links = self._links(main)
-        parts = dict(links.values())
-        self.sheets: dict[str, str] = {}
-        self.hidden: set[str] = set()
-        from_1904 = False
-        for tag, attributes in self._elements(main):
-            if tag == "workbookPr":
-                from_1904 = attributes.get("date1904") in ("1", "true")
-            elif tag == "sheet":
-                kind, path = links[next((value for key, value in attributes.items() if key.endswith(":id")), "")]
-                if kind == "worksheet":
-                    self.sheets[attributes["name"]] = path
-                if attributes.get("state", "visible") != "visible":
-                    self.hidden.add(attributes["name"])
-        self.strings = self._strings(parts["sharedStrings"]) if "sharedStrings" in parts else []
-        codes = (self._format_codes(parts["styles"]) if "styles" in parts else []) or ["General"]
-        self.writer = cache(lambda style: writer_for(codes[int(style)], from_1904=from_1904))
-
-    def read(self, name: str, *, glance: bool = False) -> SheetReader:
-        """A `glance` stops soon after the first row that holds anything."""
-        sheet = SheetReader(self.strings, self.writer)
-        for _ in self._parse(self.sheets[name], sheet.start, sheet.end, sheet.text):
-            if glance and sheet.rows:
-                break
-        return sheet
-
-    def _parse(
-        self,
-        path: str,
-        start: Callable[[str, Attributes], None],
-        end: Callable[[str], None] | None = None,
-        text: Callable[[str], None] | None = None,
-    ) -> Iterator[None]:
-        """Feeds a part to the handlers, pausing after each chunk."""
-        parser = expat.ParserCreate()
-        parser.buffer_text = True
-        parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, text
-        parser.StartDoctypeDeclHandler = _refuse_entities
-        with self.archive.open(path) as part:
-            while chunk := part.read(1 << 18):
-                parser.Parse(chunk, False)
-                yield
-        parser.Parse(b"", True)
-
-    def _elements(self, path: str) -> Iterator[tuple[str, Attributes]]:
-        found: list[tuple[str, Attributes]] = []
-        for _ in self._parse(path, lambda tag, attributes: found.append((tag.rpartition(":")[2], attributes))):
-            yield from found
-            found.clear()
-        yield from found
-
-    def _links(self, path: str) -> dict[str, tuple[str, str]]:
-        """The kind and the path of each part that the part at `path` refers to, by id."""
-        folder, name = posixpath.split(path)
-        return {
-            link["Id"]: (
-                link["Type"].rpartition("/")[2],
-                posixpath.normpath(posixpath.join(folder, link["Target"])).lstrip("/"),
-            )
-            for tag, link in self._elements(posixpath.join(folder, "_rels", f"{name}.rels"))
-            if tag == "Relationship"
-        }
-
-    def _strings(self, path: str) -> list[str]:
-        strings: list[str] = []
-        pieces: list[str] = []
-        inside: set[str] = set()
-
-        def end(tag: str) -> None:
-            inside.discard(tag := tag.rpartition(":")[2])
-            if tag == "si":
-                strings.append(unescape("".join(pieces)))
-                pieces.clear()
-
-        def text(piece: str) -> None:
-            if "t" in inside and "rPh" not in inside:  # rPh is a guide to pronunciation
-                pieces.append(piece)
-
-        for _ in self._parse(path, lambda tag, _: inside.add(tag.rpartition(":")[2]), end, text):
-            pass
-        return strings
-
-    def _format_codes(self, path: str) -> list[str]:
-        """Each cell style's number format."""
-        formats, used, section = dict(BUILT_IN), [], ""
-        for tag, attributes in self._elements(path):
-            if tag in ("numFmts", "cellStyleXfs", "cellXfs", "dxfs"):
-                section = tag
-            elif (section, tag) == ("numFmts", "numFmt"):
-                formats[int(attributes["numFmtId"])] = attributes["formatCode"][:255]
-            elif (section, tag) == ("cellXfs", "xf"):
-                used.append(int(attributes.get("numFmtId", 0)))
-        return [formats.get(number, "General") for number in used]
+def _holds_only_notes(sheet: CalamineSheet) -> bool:
+    """Whether the sheet is a few sentences in one column, as a "Read me" is. A list of names or ids is not."""
+    if sheet.width != 1 or sheet.height > _MOST_NOTE_LINES:
+        return False
+    words = [len(str(line).split()) for (line,) in sheet.to_python() if line != ""]
+    return all(count > 2 for count in words) or sum(words) >= 5 * len(words)
 
 
-def _refuse_entities(*_: object) -> None:
-    raise ValueError("No workbook has a document type, and its entities could expand without end.")
+def _text_rows(sheet: CalamineSheet, marks: Marks, findings: Findings) -> list[Row]:
+    """The rows that hold anything. A cell that cannot be read joins the faults in `marks`."""
+    top, left = sheet.start or (0, 0)
+    if sheet.height * (left + sheet.width) * 8 > INPUT_BYTES:
+        raise _too_large(findings)
+    formats = [marks.formats[left + at] for at in range(sheet.width)]
+    rows, size = list[Row](), 0
+    for row, values in enumerate(sheet.to_python(), top):
+        cells = [""] * left
+        for value, format_of in zip(values, formats, strict=True):
+            place = row, len(cells)
+            try:
+                cells.append(marks.long_integers.get(place) or cell_text(value, format_of.get(row, "")))
+            except ValueError as error:
+                marks.faults[place] = str(error)
+                cells.append("")
+            if place in marks.faults:
+                cells[-1] = "?"  # so that the row is not also taken for a blank one, or for a total
+        text = "".join(cells)
+        size += len(text)  # a text that many cells share is in the file only once
+        if size > INPUT_BYTES or len(rows) > MOST_FILE_ROWS:
+            raise _too_large(findings)
+        if text.strip():
+            while not cells[-1]:
+                cells.pop()
+            rows.append(Row(row + 1, cells))
+    return rows

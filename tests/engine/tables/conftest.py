@@ -5,6 +5,13 @@ from engine.tables.reader import read_table
 from engine.tables.table import TableOptions
 
 
+@pytest.fixture(autouse=True)
+def in_this_process(request, monkeypatch):
+    """Starting a process for each workbook would take most of these tests' time."""
+    if not request.node.get_closest_marker("processes"):
+        monkeypatch.setattr("engine.tables.workbook.call_capped", lambda function, *args: function(*args))
+
+
 @pytest.fixture(scope="session")
 def read():
     def read(content, **options):

@@ -35,7 +35,7 @@ def test_a_request_carries_files_with_their_options():
         ({"rows": "text"}, "needs"),
         ({"rows": {"name": "a.csv", "base64": "é"}}, "not valid base64"),
         ({"rows": {"name": "a.csv", "base64": "", "decimal": "dot"}}, '"options"'),
-        ({"rows": {"name": "a.ods", "base64": ""}}, "Save it as xlsx or CSV"),
+        ({"rows": {"name": "a.xlsb", "base64": ""}}, "Save it as xlsx or CSV"),
     ],
 )
 def test_a_malformed_file_in_a_request_is_refused(files, cause):

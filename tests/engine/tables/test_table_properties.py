@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import sys
 from contextlib import suppress
 from decimal import Decimal
@@ -11,8 +12,11 @@ from hypothesis import strategies as st
 
 from engine.core.data import dumps
 from engine.core.errors import Invalid
-from engine.core.money import parse_amount
+from engine.core.money import major_text, parse_amount
 from engine.core.values import check_value
+from tests.support.flows import charge, flow
+from tests.support.plans import plan_of, refusal
+from tests.support.spreadsheets import WRITERS, Formatted
 from tests.support.workbooks import Cell, workbook
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
@@ -67,6 +71,34 @@ def test_amounts_are_read_right_or_refused_but_never_misread(read, amounts, plac
 def test_a_workbooks_binary_noise_never_changes_a_cent(read, minor):
     table = read(workbook([["id", "amount"], ["a", Cell(f"{minor / 100:.17g}")]]))
     assert parse_amount(table[0]["amount"], "USD") == minor
+
+
+@pytest.mark.parametrize("write", WRITERS)
+@settings(seeded, max_examples=40)
+@given(
+    amounts=st.lists(st.integers(1, 10**17) | cents, min_size=1, max_size=4),
+    currency=st.sampled_from([("", "USD"), ("€", "EUR"), ("£", "GBP"), ("CHF", "CHF"), ("JPY", "JPY"), ("KWD", "KWD")]),
+    as_text=st.booleans(),
+)
+def test_what_a_spreadsheet_library_writes_is_the_same_money_or_is_refused_by_row(
+    read, write, amounts, currency, as_text
+):
+    sign, code = currency
+    # A spreadsheet's number has 15 digits. A longer one is lost before it is saved, unless it is text.
+    amounts = [minor if as_text else int(f"{Decimal(f'{minor:.14e}'):f}".partition(".")[0]) for minor in amounts]
+    values = [(str if as_text else float)(major_text(minor, code)) for minor in amounts]
+    rows = [[f"cus_{at}", Formatted(value, sign) if sign else value] for at, value in enumerate(values)]
+    data = write([["customer", "amount"], *rows])
+    document = flow(charge("{{ctx.rows}}", args={"amount": "{{ctx.item.amount}}"}), currency=code)
+    try:
+        table = read(data, decimal="dot")
+        assert [parse_amount(row["amount"], code) for row in table] == amounts
+    except (Invalid, ValueError):
+        assert max(amounts) >= 10**15
+        assert re.search(r"row \d", refusal(lambda: plan_of(document, {"rows": read(data, decimal="dot")})))
+    else:
+        if sign:
+            assert "USD" in refusal(plan_of, document | {"currency": "USD"}, {"rows": table})
 
 
 @seeded

@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from tests.support.flows import flow, hook
+from tests.support.plans import plan_of
+
 CLEAN = 'payment,shop,amount\npi_1,Crêperie Süd,14.95\npi_2,"Oak, Ash & Co",2300.10\npi_3,Årstad,7.00\n'
 ROWS = [
     {"payment": "pi_1", "shop": "Crêperie Süd", "amount": "14.95"},
@@ -21,6 +24,9 @@ SAVINGS = {
     "hint": "sep=;\r\n" + SEMICOLONS,
     "title": "Refunds for May\n\n" + CLEAN,
     "padded title": "Refunds for May,,\nPrinted:,2027-05-03,\n,,\n" + CLEAN,
+    "group names": "Who,,What\n" + CLEAN,
+    "units": CLEAN.replace("pi_1", ",,$\npi_1"),
+    "code fence": f"```csv\n{CLEAN}```\n",
     "title with a comma": "Refunds, May\n" + SEMICOLONS,
     "blank rows": "\n" + CLEAN.replace("pi_2", "\n,,\n , ,\npi_2") + ",,\n\n",
     "header case": CLEAN.replace("payment,shop,amount", " Payment,SHOP ,Amount\u00a0"),
@@ -61,6 +67,8 @@ def test_a_table_is_plain_json_and_knows_its_rows_as_a_spreadsheet_counts_them(r
         ("($5.00)", "-$5.00"),
         ("5.00-", "-5.00"),
         ("−5", "-5"),
+        ("+50,00", "50.00"),
+        ("１９．９９", "19.99"),
         ("0,125", "0.125"),
         ("1,200,000", "1200000"),
         *((text, text) for text in ("€5 USD", "1,2,3", "12 34", "5k", "NaN", "TRUE", "(5", "1e3", "٣")),
@@ -169,8 +177,33 @@ def test_a_subtotal_with_no_label_is_named(refusal):
     assert "row 4" in refusal("id,amount\na,1\nb,2\n,3\nc,4\n")[0]
 
 
-def test_a_customer_called_total_and_a_chance_sum_are_data(read):
-    assert len(read("id,shop,amount\na,Total,10\nb,Total Wine,10\nc,x,20\n")) == 3
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,shop,amount\na,Total,10\nb,Total Wine,10\nc,x,20\n",
+        "id,amount,note\ncus_a,10,May\ncus_B7,10,June\ncus_c,20,\n",
+        "name,amount,note\nAnn Lee,10,May\nBo Ray,10,June\nCy Fox,20,\n",
+        "id,amount\n" + "".join(f"cus_{n},{n}\n" for n in (1, 2, 3, 4, 5, 15)),
+        "name,amount\nAnn,10\nBo,10\nCy,10\nDi,10\nEd,10\nFlo,50\n",
+    ],
+)
+def test_a_customer_called_total_and_a_chance_sum_are_data(read, text):
+    assert len(read(text)) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    ("label", "above"), [("All together", "cus_{}"), ("Yhteensä", "Shop"), ("All of it", "Ann Lee")]
+)
+def test_a_sum_under_an_unfamiliar_label_is_named(refusal, label, above):
+    rows = "".join(f"{above.format(n)},{n}\n" for n in range(1, 6))
+    assert "row 7" in refusal(f"who,amount\n{rows}{label},15\n")[0]
+
+
+@pytest.mark.parametrize(
+    "text", ["id,amount,01.05.2027\na,5,open\n", "id,amount,2027\na,5,6\n", "id,2027-05-01\na,5\n"]
+)
+def test_a_date_or_a_year_may_be_a_heading(read, text):
+    assert list(read(text)[0]) == text.splitlines()[0].split(",")
 
 
 @pytest.mark.parametrize(
@@ -196,16 +229,17 @@ def test_a_column_with_no_heading_is_named_by_its_letter(read):
 
 
 @pytest.mark.parametrize(("word", "encoding"), [("Москва", "cp1251"), ("Café", "mac-roman"), ("Wałęsa", "cp1250")])
-def test_an_encoding_that_would_garble_names_is_asked_about(read, refusal, word, encoding):
+def test_text_read_as_windows_1252_is_shown_in_the_plan_and_can_be_read_otherwise(read, word, encoding):
     data = f"id,shop\na,x\nb,{word}\n".encode(encoding)
-    (line,) = refusal(data)
-    assert "row 3" in line and "--encoding" in line
-    assert read(data, encoding=encoding)[1]["shop"] == word
+    plan = plan_of(flow(hook(body={})), {"rows": read(data)})
+    assert any(word.encode(encoding).decode("cp1252") in one and "--encoding" in one for one in plan.warnings)
+    named = read(data, encoding=encoding)
+    assert (named[1]["shop"], named.warnings) == (word, [])
 
 
-def test_broken_unicode_is_refused_by_row(refusal):
-    assert "row 3" in refusal("id\nSüd\n".encode() + b"S\xfcd\n")[0]
-    assert "row 2" in refusal("id\n\ud800x\n".encode("utf-16", "surrogatepass"))[0]
+def test_broken_unicode_is_refused(refusal):
+    assert "row 3" in refusal("id\nSüd\n".encode() + b"S\xfcd\n", encoding="utf-8")[0]
+    assert "--encoding" in refusal("id\n\ud800x\n".encode("utf-16", "surrogatepass"))[0]
 
 
 def test_a_header_alone_is_no_rows_and_an_empty_file_is_refused(read, refusal):
