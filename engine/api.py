@@ -21,7 +21,7 @@ from engine.ledger.pins import Approver, pin_json
 from engine.planning.terms import Ceiling, Part, Terms
 from engine.store.keys import decrypt_secret, encrypt_secret, prepare_keys, public_keys_pem, rotate_key
 from engine.store.receipts import receipt_lines
-from engine.store.registry import catalog, endpoint, rules, solo
+from engine.store.registry import catalog, endpoint, plan_here, rules, solo
 from engine.worker.nodes.confinement import CannotConfine, describe_confinement
 from engine.worker.pool import WorkerPool, work_until_idle
 
@@ -52,6 +52,7 @@ __all__ = [
     "pin_json",
     "places_to_look",
     "plan",
+    "plan_here",
     "prepare_keys",
     "preview",
     "public_keys_pem",

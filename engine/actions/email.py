@@ -33,6 +33,7 @@ class SendEmail(Action):
     summary = "Send one e-mail. Each recipient counts."
     noun = ("e-mail", "e-mails")
     recipient_arguments = RECIPIENT_FIELDS
+    html_arguments = ("html",)
     schema = {
         "type": "object",
         "properties": {

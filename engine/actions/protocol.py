@@ -149,6 +149,7 @@ class Action(ABC):
     hosts: tuple[str, ...] = ()  # hosts that it calls besides its connection's
     literal_arguments: tuple[str, ...] = ()  # must be the author's own text in the workflow, with no template
     recipient_arguments: tuple[str, ...] = ()  # each names one thing that it counts, or is a list of them
+    html_arguments: tuple[str, ...] = ()  # are HTML, so a value that a template puts in is escaped
     unit_is_stated: bool = False  # an admin has said in which unit its price is, so `amount` is not ambiguous
     notes: tuple[str, ...] = ()  # sentences for the plan, whatever the arguments
     module: str = ""  # the id of the module that defines it, if one does
@@ -175,6 +176,10 @@ class Action(ABC):
 
     def check(self, args: Arguments) -> None:  # noqa: B027
         """Refuse arguments that could never be sent."""
+
+    def ignores(self, name: str) -> bool:
+        """Whether an argument of this name is dropped. A row that serves as `args` may have it; an author may not."""
+        return False
 
     def count(self, args: Arguments) -> int:
         return 1

@@ -1,5 +1,7 @@
-"""Rendering a call's arguments, with the care that amounts and addresses need."""
+"""Render a call's arguments, with the care that amounts, addresses and HTML need."""
 
+import html
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -7,8 +9,11 @@ from engine.actions.http import HttpAction
 from engine.actions.protocol import Action
 from engine.core.errors import Invalid, Problem
 from engine.core.values import shown
-from engine.workflow.paths import Path, as_authored, split
-from engine.workflow.templates import Binder, Bound, Scope, joined
+from engine.workflow.nodes import CallNode
+from engine.workflow.paths import INPUTS_NODE, TEMPLATE, Path, as_authored, is_item, paths_in, split
+from engine.workflow.templates import Binder, Bound, Record, Scope, joined
+
+Escape = Callable[[str], str]
 
 _ADDRESSES = ("args.path", "args.url")
 
@@ -22,17 +27,58 @@ def is_http(action: Action) -> bool:
 
 
 class ArgumentBinder(Binder):
-    def __init__(self, action: Action, scope: Scope, *, fan_out: bool) -> None:
-        super().__init__(scope, fan_out=fan_out)
+    def __init__(self, node: CallNode, action: Action, scope: Scope) -> None:
+        super().__init__(scope, fan_out=node.for_each is not None)
+        self.node = node
         self.action = action
+        self._html = [f"args.{name}" for name in action.html_arguments]
 
     def needs(self, where: str) -> bool:
         # To some providers no amount means the whole amount.
         return where in ("args", "once_key") or (self.action.writes and is_amount(where.rpartition(".")[2]))
 
     def bind(self, value: Any, where: str) -> Bound:
-        if where not in _ADDRESSES or not isinstance(value, str) or not is_http(self.action):
-            return super().bind(value, where)
+        if isinstance(value, str) and where in _ADDRESSES and is_http(self.action):
+            return self._address(value, where)
+        if isinstance(value, str) and self._html and where in ("args", *self._html):
+            return self._with_html(value, where)
+        return super().bind(value, where)
+
+    def escape_for(self, path: Path, where: str, text: str) -> Escape | None:
+        """How the value at `path` is escaped when it is put into `text`, which stands at `where`."""
+        if where in self._html:
+            return None if TEMPLATE.fullmatch(text) and self._is_authored(path) else html.escape
+        return _percent_encode if where in _ADDRESSES and is_http(self.action) else None
+
+    def _is_authored(self, path: Path) -> bool:
+        """Whether a value is a whole input or comes from the author's code, and so may be a page of markup."""
+        if self.fan_out and is_item(path):
+            return all(map(self._from_code, paths_in(self.node.for_each)))
+        whole_input = len(path) == (2 if path[0] == "ctx" else 4 if path[1].endswith(INPUTS_NODE) else 0)
+        return whole_input or self._from_code(path)
+
+    def _from_code(self, path: Path) -> bool:
+        record = self.scope.find(path[:2]) if path[0] == "nodes" else None
+        return isinstance(record, Record) and record.from_code
+
+    def _with_html(self, text: str, where: str) -> Bound:
+        parts = split(text)
+        if len(parts) != 1 or isinstance(parts[0], str):
+            return joined([self._html_piece(part, where) for part in parts], where)
+        value_of = super().bind(text, where)
+        if self._is_authored(parts[0]):
+            return value_of
+        if where != "args":
+            return lambda item: _as_html(value_of(item))
+        return lambda item: _with_escaped(value_of(item), self.action.html_arguments)
+
+    def _html_piece(self, part: str | Path, where: str) -> Bound:
+        if isinstance(part, str):
+            return lambda _item: part
+        text_of = self.text_at(part, where)
+        return lambda item: html.escape(text_of(item))
+
+    def _address(self, value: str, where: str) -> Bound:
         pieces, in_query = [], False
         for index, part in enumerate(split(value)):
             if isinstance(part, str):
@@ -61,3 +107,15 @@ class ArgumentBinder(Binder):
                 raise Invalid([Problem(where, f"{as_authored(path)} holds a lone surrogate.")]) from None
 
         return encode
+
+
+def _percent_encode(text: str) -> str:
+    return quote(text, safe="", errors="replace")
+
+
+def _as_html(value: Any) -> Any:
+    return html.escape(value) if isinstance(value, str) else value
+
+
+def _with_escaped(args: Any, names: tuple[str, ...]) -> Any:
+    return args | {name: _as_html(args[name]) for name in names if name in args} if isinstance(args, dict) else args

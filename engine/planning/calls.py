@@ -79,7 +79,7 @@ class CallEstimate:
         self.warnings: list[str] = []
         self._tally = _Tally()
         self._cautions = Cautions(node, action)
-        self._binder = ArgumentBinder(action, scope, fan_out=node.for_each is not None)
+        self._binder = ArgumentBinder(node, action, scope)
         self._problems: list[Problem] = []
         self._may_move_money = may_move_money(action, options)
         self._unpriced: list[str] = []

@@ -1,8 +1,7 @@
-"""Paths that find nothing, and inputs that nothing reads. Either can skip a step unnoticed."""
+"""Report paths that find nothing, and inputs that nothing reads. Either can skip a step unnoticed."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from engine.core.data import Json
 from engine.core.errors import Problem
@@ -10,7 +9,7 @@ from engine.core.values import at_node, nearest, shown, suggestion
 from engine.planning.warnings import SLIP
 from engine.workflow.conditions import tested
 from engine.workflow.nodes import Node, Workflow
-from engine.workflow.paths import MISSING, TEMPLATE, Path, as_authored, is_item, paths_in, written
+from engine.workflow.paths import MISSING, Path, as_authored, is_item, paths_in, written
 from engine.workflow.templates import Scope
 from engine.workflow.unknown import NotKnown
 
@@ -34,10 +33,8 @@ def check_inputs(workflow: Workflow, inputs: Json) -> tuple[list[Problem], list[
     for name in [name for name in unread if name not in declared][:_MOST_NAMED]:
         if near := nearest(name, declared, SLIP):
             warnings.append(f"The input {shown(name)} is not used. Did you mean {shown(near)}?")
-    for node in workflow.nodes:
-        paths = paths_in(node.cond) if isinstance(node.cond, str) and TEMPLATE.fullmatch(node.cond) else []
-        if paths and paths[0][0] == "ctx" and len(paths[0]) == 2 and _reads_as_no(value := inputs.get(paths[0][1])):
-            warnings.append(f'Node "{node.id}": Its condition is the text {shown(value)}, which counts as true.')
+    for value in inputs.values():
+        warnings += [f"{value.source}: {sentence}" for sentence in getattr(value, "warnings", ())]
     return problems, warnings
 
 
@@ -54,7 +51,3 @@ def absent_fields(node: Node, scope: Scope, *, runs: bool) -> Iterator[str]:
 def _paths(node: Node) -> list[Path]:
     paths = paths_in([tested(node.cond), *(getattr(node, name, None) for name in _TEMPLATED)])
     return [path for path in dict.fromkeys(paths) if not is_item(path)]
-
-
-def _reads_as_no(value: Any) -> bool:
-    return isinstance(value, str) and value.strip().lower() in ("false", "no", "off", "0")

@@ -1,4 +1,4 @@
-"""From a node and its list to rendered, priced calls. The plan and the run both price through here."""
+"""Render and price the calls that a node makes for its list. The plan and the run both price through here."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,6 +10,8 @@ from engine.core.errors import Invalid, Problem
 from engine.core.values import at_node, in_node, is_whole, item_place, shown
 from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.plan import Item
+from engine.planning.rendered_size import RenderedSize
+from engine.planning.stated_currencies import StatedCurrencies
 from engine.workflow.nodes import CallNode
 from engine.workflow.paths import MISSING, as_authored, split
 from engine.workflow.templates import Scope, render
@@ -45,13 +47,25 @@ def list_for(node: CallNode, scope: Scope) -> Sequence[Any]:
 
 
 def items(
-    node: CallNode, action: Action, scope: Scope, currency: str, rows: Sequence[Any], start: int = 0
+    node: CallNode,
+    action: Action,
+    scope: Scope,
+    currency: str,
+    rows: Sequence[Any],
+    start: int = 0,
+    *,
+    used_bytes: int = 0,
 ) -> Iterator[Item | Problem]:
-    """An item, or what is wrong with it, for each row from `start` that is not null."""
+    """Yield an item, or what is wrong with it, for each row from `start` that is not null.
+
+    `used_bytes` is the size of the arguments that the run has stored so far. If these rows would take it past the
+    limit, `Invalid` is raised before any is rendered.
+    """
     positions = [position for position in range(start, len(rows)) if rows[position] is not None]
     if not positions:
         return
-    binder = ArgumentBinder(action, scope, fan_out=node.for_each is not None)
+    binder = ArgumentBinder(node, action, scope)
+    RenderedSize(used_bytes).add(node, binder, [rows[position] for position in positions])
     try:
         args_of, key_of = binder.bind(node.args, "args"), binder.bind(node.once_key, "once_key")
     except Invalid as error:
@@ -59,6 +73,7 @@ def items(
         return
     currency = node.currency or currency
     limits_hosts = is_http(action) and node.capabilities.egress_hosts is not None
+    stated = None
     for position in positions:
         try:
             args = args_of(rows[position])
@@ -68,6 +83,9 @@ def items(
             if limits_hosts:
                 _check_host(node, args)
             money, units = action.price(args, currency), action.count(args)
+            if money:
+                stated = StatedCurrencies.for_call(node, rows) if stated is None else stated
+                stated.check(rows[position], money.currency)
             once_key = None if node.once_key is None else _once_key(key_of(rows[position]))
             yield Item(position, args, units, money, action.recipient(args), once_key)
         except (BadArgument, Invalid) as error:

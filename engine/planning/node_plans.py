@@ -1,5 +1,6 @@
 """The plan of each node that calls outside."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -16,8 +17,12 @@ from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.autonomy import agent_bounds, model_calls, model_cost
 from engine.planning.calls import CallEstimate, class_of, has_price
 from engine.planning.input_checks import absent_fields
+from engine.planning.items import list_for
 from engine.planning.partial_eval import PartialEval
 from engine.planning.plan import UNKNOWN, Estimate, NodePlan
+from engine.planning.rendered_size import RenderedSize
+from engine.planning.stated_currencies import currency_conflicts
+from engine.planning.stray_keys import stray_arguments
 from engine.planning.systems import Systems, action_of, tools_of
 from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.workflow.nodes import AgentNode, CallNode, JudgedNode, ModelNode, Node, TaskNode, WaitNode, Workflow
@@ -38,6 +43,31 @@ class NodePlanner:
         self.sight = sight
         self.systems = systems
         self.warnings: list[str] = []
+
+    def check_size(self) -> None:
+        """Refuse a run whose known arguments are past the limit, before any node's are rendered."""
+        size = RenderedSize()
+        for node in self.workflow.nodes:
+            if isinstance(node, CallNode) and (action := self._action_if_any(node)):
+                rows = [row for row in self._known_rows(node) if row is not None]
+                size.add(node, ArgumentBinder(node, action, self.sight.scope(node)), rows)
+
+    def slips(self, node: Node, planned: NodePlan | None, inputs: Json) -> Iterator[Problem]:
+        """Mistakes that keep a run from being submitted, and do not stop one that exists."""
+        if isinstance(node, CallNode) and (action := self._action_if_any(node)):
+            yield from stray_arguments(node, action)
+            if planned:
+                yield from currency_conflicts(self.workflow, inputs, node, planned, self._known_rows(node))
+
+    def _action_if_any(self, node: CallNode) -> Action | None:
+        with suppress(Invalid):  # `plan` reports it
+            return action_of(node, self.workflow, self.catalog)
+        return None
+
+    def _known_rows(self, node: CallNode) -> Sequence[Any]:
+        with suppress(NotKnown, Invalid):
+            return () if node.id in self.sight.skipped else list_for(node, self.sight.scope(node))
+        return ()
 
     def plan(self, node: Node) -> NodePlan | None:
         runs = node.id not in self.sight.skipped
@@ -167,7 +197,7 @@ def _blank(node: Node, action: str, action_class: ActionClass, noun: tuple[str, 
 
 def _known_url(node: CallNode, action: Action, scope: Scope) -> str | None:
     """The node's url, or as much of its start as is known, if that takes in the whole host."""
-    binder = ArgumentBinder(action, scope, fan_out=node.for_each is not None)
+    binder = ArgumentBinder(node, action, scope)
     with suppress(NotKnown, Invalid):
         return str(binder.bind(node.args["url"], "args.url")(NOTHING_KNOWN))
     start = ""

@@ -46,20 +46,37 @@ def make_plan(
     skipped: Collection[str] = (),
     warnings: Iterable[str] = (),
 ) -> Planned:
-    """`inputs` are resolved ones, or None if none is known. `outputs` and `skipped` are of nodes that have run."""
+    """`inputs` are resolved ones, or None if none is known. `outputs` and `skipped` are of nodes that have run.
+
+    With `outputs` the run exists already, so it is not held to checks that may be newer than it is.
+    """
     inputs = None if inputs is None else {**workflow.context, **inputs}
     sight, systems = PartialEval(inputs, outputs or {}, skipped), Systems(connections, runners)
     planner = NodePlanner(workflow, catalog, sight, systems)
     problems, doubts = ([], []) if inputs is None else check_inputs(workflow, inputs)
     problems += _old_modules(workflow, catalog)
-    nodes = []
+    is_new = outputs is None
+    problems += workflow.stray_keys if is_new else ()
+    unvisited = {}
     for node in workflow.nodes:
         try:
             sight.visit(node)
-            if planned := planner.plan(node):
+        except Invalid as error:
+            unvisited[node.id] = error.problems
+    planner.check_size()
+    nodes = []
+    for node in workflow.nodes:
+        planned = None
+        try:
+            problems += unvisited.get(node.id, ())
+            if node.id not in unvisited and (planned := planner.plan(node)):
                 nodes.append(planned)
         except Invalid as error:
             problems += error.problems
+        if is_new:
+            named = {problem.place.replace("args.", "") for problem in problems if problem.node == node.id}
+            slips = planner.slips(node, planned, inputs or {})
+            problems += [slip for slip in slips if slip.place.replace("args.", "") not in named]
     if problems:
         raise Invalid(dict.fromkeys(problems))
     plan = Plan(

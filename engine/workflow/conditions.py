@@ -17,6 +17,11 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 _WORD = re.compile(r"[\w.@:/+-]+")
 _CONSTANTS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
+# A table has only text, and a spreadsheet writes its booleans in its user's language.
+_YES = "true yes y on wahr ja vrai oui verdadero verdadeiro vero sí si sim waar"
+_NO = "false no n f off null none nan n/a - falsch nein faux non falso não onwaar nee nej nie fałsz ложь нет"
+_FLAGS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+_ZERO = re.compile(r"[-+]?(0+[.,]?0*|[.,]0+)")
 _FORMS = 'Write one template, one comparison such as "{{nodes.a.n}} > 0", or {"ctx": KEY, "eq": VALUE}.'
 
 
@@ -26,7 +31,8 @@ def holds(cond: Any, scope: Scope) -> bool:
     if isinstance(cond, dict):
         return _same(render(tested(cond), scope, "cond"), cond["eq"])
     if TEMPLATE.fullmatch(cond.strip()):
-        return bool(render(cond.strip(), scope, "cond"))
+        value = render(cond.strip(), scope, "cond")
+        return _flag(value) is not False and bool(value.strip() if isinstance(value, str) else value)
     left, sign, right = _comparison(cond)
     return _compare(render(left, scope, "cond"), sign, render(right, scope, "cond"))
 
@@ -76,14 +82,24 @@ def _operand(text: str) -> Any:
     raise _refusal(f"{shown(text)} is not a template, a number or quoted text. {_FORMS}")
 
 
+def _flag(value: Any) -> bool | None:
+    """Read a boolean, or text that spells one. None for anything else."""
+    if not isinstance(value, str):
+        return value if isinstance(value, bool) else None
+    word = value.strip().lower()
+    return False if _ZERO.fullmatch(word) else True if word == "1" else _FLAGS.get(word)
+
+
 def _same(left: Any, right: Any) -> bool:
     return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
 
 def _compare(left: Any, sign: str, right: Any) -> bool:
-    """Text that reads as a number is compared as one, because every cell of a table is text."""
+    """Compare two values. Text that spells a number or a boolean counts as one, since a table's cells are text."""
     numbers = _number(left), _number(right)
     if sign in ("==", "!="):
+        if isinstance(left, bool) or isinstance(right, bool):
+            return (_flag(left) == _flag(right)) == (sign == "==")
         both_text = isinstance(left, str) and isinstance(right, str)
         equal = _same(left, right) if both_text or None in numbers else numbers[0] == numbers[1]
         return equal == (sign == "==")

@@ -1,4 +1,4 @@
-"""Checking an object against its table of keys, and keeping every mistake for one report."""
+"""Check an object against its table of keys, and keep every mistake for one report."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from engine.core.data import Json
 from engine.core.errors import Problem
 from engine.core.values import join_place, nearest, plain_name, shown, suggestion
-from engine.workflow.keys import CAPABILITIES, NODE_TYPES, Key
+from engine.workflow.keys import CAPABILITIES, NODE, NODE_TYPES, Key
 from engine.workflow.paths import inside
 
 _NEAR = 0.82
@@ -26,6 +26,10 @@ _PLACED_LIMITS = {"for_each", "for_each_max_size", "once_key", "budget", "judge"
 _PLACED_LIMITS |= {*(CAPABILITIES.keys or ()), *(NODE_TYPES["agent"]["budget"].keys or ())} - {"providers"}
 # Keys that decide whether, where or in what money moves, and that someone may write a level too high or too low.
 _PLACED_CHOICES = ("approval", "cond", "connection", "currency", "on_failure")
+_PLACED_KEYS = {*_PLACED_LIMITS, *_PLACED_CHOICES, *(NODE["retry"].keys or ()), "max_attempts", "on_cap", "parent"}
+# Keys whose own keys are the author's to choose, so only its place shows that one has slipped out.
+_OPEN_BLOCKS = ("args", "body", "query", "headers", "paging", "input_from", "inputs")
+_REMARK = re.compile(r"x[-_].*|_.*|description|notes?|comments?|remarks?|title|name|tags|risk|branch|position|x|y")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Report:
 
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    stray_keys: list[Problem] = field(default_factory=list)
     place: str = ""
     node: str | None = None
 
@@ -43,6 +48,9 @@ class Report:
     def add(self, where: str, cause: str) -> None:
         self.problems.append(Problem(join_place(self.place, where), cause, self.node))
 
+    def stray(self, where: str, cause: str) -> None:
+        self.stray_keys.append(Problem(join_place(self.place, where), cause, self.node))
+
     def warn(self, where: str, sentence: str) -> None:
         text = f"{join_place(self.place, where)}: {sentence}"
         self.warnings.append(text[0].upper() + text[1:] if self.place else text)
@@ -50,14 +58,18 @@ class Report:
 
 def read_fields(given: Json, keys: Mapping[str, Key], report: Report, where: str = "") -> Json:
     """The known keys whose values fit. A null counts as left out."""
-    fields = {}
+    fields, above = {}, ""
     for name, value in given.items():
         key, here = keys.get(name), inside(where, name[:60])
         if key and key.schema.get("type") == "integer" and type(value) is float and value.is_integer():
             value = int(value)  # some programs write every number with a point
         if key is None:
-            _check_unknown(name, given, keys, report, here)
-        elif value is None:
+            _check_unknown(name, given, keys, report, here, above)
+            continue
+        above = name
+        if name in ("input_from", "inputs") and isinstance(value, dict):
+            _check_inputs(value, str(given.get("code")), report, here)
+        if value is None:
             if name in _PLACED_LIMITS or name == "providers":
                 report.warn(here, "it is empty, so it limits nothing.")
         elif not key.fits(value):
@@ -77,15 +89,27 @@ def _hint(text: str, key: Key) -> str:
     return suggestion(text, key.schema.get("enum", ()))
 
 
-def _check_unknown(name: str, given: Json, keys: Mapping[str, Key], report: Report, where: str) -> None:
+def _check_unknown(name: str, given: Json, keys: Mapping[str, Key], report: Report, where: str, above: str) -> None:
+    """`above` is the last known key before this one."""
     if name in ("for_each", "once_key") and report.node:
         report.add(where, "only effect and http nodes may have it.")
     elif name not in _PLACED_LIMITS and (meant := _meant(plain_name(name), given, keys)):
         report.add(where, f"there is no such key, so it would be ignored. Did you mean {shown(meant)}?")
-    elif name in _PLACED_LIMITS or name.startswith(("max_", "limit")):
-        report.warn(where, "it limits nothing in this place, and is ignored.")
-    elif name in _PLACED_CHOICES:
+    elif name == "approval" and not report.node:  # RailCall's listings have it
         report.warn(where, "it means nothing in this place, and is ignored.")
+    elif name in _PLACED_KEYS:
+        report.stray(where, "it does nothing in this place. Check its indentation, or remove it.")
+    elif above in _OPEN_BLOCKS and not _REMARK.fullmatch(name):
+        report.stray(
+            where, f"a node has no such key. Indent it under {above}, or start its name with x- if it is a note."
+        )
+    elif name.startswith(("max_", "limit")):
+        report.warn(where, "it limits nothing in this place, and is ignored.")
+
+
+def _check_inputs(inputs: Json, code: str, report: Report, where: str) -> None:
+    if "cond" in inputs and "cond" not in code:
+        report.stray(inside(where, "cond"), "it is no condition in this place. Check its indentation, or rename it.")
 
 
 def _meant(plain: str, given: Json, keys: Mapping[str, Key]) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from engine.core.data import Json
+from engine.core.errors import Problem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +87,7 @@ class CallNode(Node):
     for_each_max_size: int | None = None
     once_key: str | None = None
     currency: str | None = None  # its own workflow's default, where that names one
+    other_keys: tuple[str, ...] = ()  # those that the format does not know
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,3 +153,4 @@ class Workflow:
     minimum_versions: tuple[tuple[str, str], ...] = ()  # module and version, those of sub-workflows too
     undo_on_failure: bool = False
     warnings: tuple[str, ...] = ()
+    stray_keys: tuple[Problem, ...] = ()  # the planner refuses these in a new run; a stored run must still parse

@@ -1,4 +1,4 @@
-"""From a document to a Workflow, with its sub-workflows inlined and every mistake named at once."""
+"""Parse a document into a Workflow, with its sub-workflows inlined and every mistake named at once."""
 
 import json
 from collections.abc import Callable
@@ -49,6 +49,7 @@ def parse(document: Any, saved: Saved | None = None) -> Workflow:
         minimum_versions=tuple(parser.minimum_versions),
         undo_on_failure=header.undo_on_failure,
         warnings=tuple(report.warnings),
+        stray_keys=tuple(report.stray_keys),
     )
 
 
@@ -176,6 +177,8 @@ class _Parser:
             self._ids.add(node_id)
             return {**given, "workflow": inlined}
         kind, specific = builder.specific(node_type)
+        if kind is CallNode:
+            specific["other_keys"] = tuple(name for name in given if name not in fields and given[name] is not None)
         if kind is CallNode and level.own_currency:
             specific["currency"] = level.currency
         if kind is AgentNode and level.own_currency:

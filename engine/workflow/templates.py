@@ -1,4 +1,4 @@
-"""Templates are expanded once, in the author's text only: a value that is put in is never read again."""
+"""Render templates. They are expanded once, in the author's text only: a value that is put in is never read again."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -9,7 +9,7 @@ from engine.core import limits
 from engine.core.data import Json
 from engine.core.errors import Invalid, Problem
 from engine.core.values import TOO_LARGE, LongNumber
-from engine.workflow.nodes import CallNode, Node
+from engine.workflow.nodes import CallNode, Node, TransformNode
 from engine.workflow.paths import MISSING, Path, as_authored, follow, inside, is_item, split
 from engine.workflow.unknown import NotKnown, Partial
 
@@ -45,15 +45,17 @@ class Scope:
 class Record(dict[str, Any]):
     """What a node leaves for later ones. `nodes.ID.output` reads `output`, even if a field has that name."""
 
-    def __init__(self, fields: Json, output: Any) -> None:
+    def __init__(self, fields: Json, output: Any, *, from_code: bool = False) -> None:
         super().__init__(fields)
         self.output = output
+        self.from_code = from_code  # the author's own Python made it
 
 
 def record_of(node: Node, output: Any) -> Any:
     fields = output if isinstance(output, dict) else {}
     if not isinstance(node, CallNode):
-        return Record({**fields, "output": output}, output)
+        from_code = isinstance(node, TransformNode) and node.code is not None
+        return Record({**fields, "output": output}, output, from_code=from_code)
     return Record({**fields, "_": output} if node.for_each is None else {"items": output}, output)
 
 

@@ -17,6 +17,7 @@ _CONSTANTS = {"": None, "~": None} | {
 }
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,3999}")
 _FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+([eE][+-]?[0-9]+)?")
+_UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 _ALIAS_BYTES = limits.WORKFLOW_BYTES
 _VALUE_BYTES = 8  # what a value weighs beside its text
@@ -48,11 +49,14 @@ class YamlReader:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             cause = f"this is not valid YAML: {error.problem}{f' ({error.context})' if error.context else ''}."
-            cause += syntax_advice(self._text, line)
+            cause += syntax_advice(self._text, line) or _advice(error, self._text, line)
             cause = TOO_DEEP if "nesting depth" in cause else cause  # libyaml looks ahead, so it may notice first
             raise Invalid([Problem(f"{self.name}, line {line}", cause, line=line)]) from None
         except yaml.YAMLError as error:
-            raise Invalid([Problem(self.name, f"this is not valid YAML: {str(error).splitlines()[0]}.")]) from None
+            odd = _UNPRINTABLE.search(self._text)
+            line = self._text.count("\n", 0, odd.start() if odd else 0) + 1
+            cause = f"this is not valid YAML: {str(error).splitlines()[0]}. Remove that character."
+            raise Invalid([Problem(f"{self.name}, line {line}", cause, line=line)]) from None
         if not documents:
             raise Invalid([Problem(self.name, "the file holds nothing but comments.")])
         return documents[0]
@@ -120,6 +124,26 @@ class YamlReader:
     def _refusal(self, event: Any, cause: str) -> Invalid:
         line = event.start_mark.line + 1
         return Invalid([Problem(f"{self.name}, line {line}", cause, line=line)])
+
+
+def _advice(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
+    """Say what to do about a syntax error, which the parser describes only in its own terms."""
+    said = f"{error.problem} {error.context}"
+    start = error.context_mark.line + 1 if error.context_mark else line
+    here = text.split("\n", line)[:line][-1]
+    if "escape" in said or "hexdecimal" in said:
+        return " Double each backslash, or use single quotes."
+    if "quoted scalar" in said:
+        return f" Close the quotation mark that opens on line {start}."
+    if "flow" in said:
+        return f" Close the bracket that opens on line {start}, and put quotes around a template or other text in it."
+    if "simple key" in said:
+        return f" Line {start} needs a colon and a space after its key."
+    if "any token" in said or "alias" in said or "anchor" in said or re.search(r": +(\S.*: |[{\"'])", here):
+        return " Put the whole value in quotes."
+    return (
+        " Line it up with the keys that it belongs beside, and check that the line above has a space after its colon."
+    )
 
 
 def repeated_key(key: str) -> str:

@@ -84,8 +84,10 @@ class StripeWrite(Action):
         return next((text for name in self.owners if (text := optional_text(args, name))), "")
 
     def warnings(self, args: Arguments, money: Money | None) -> list[str]:
-        unsent = (name for name in args if name not in self._known and name not in _ALWAYS_TRUE)
-        return [f'The argument "{name}" is not sent to Stripe.' for name in unsent]
+        return [f'The argument "{name}" is not sent to Stripe.' for name in args if self.ignores(name)]
+
+    def ignores(self, name: str) -> bool:
+        return name not in self._known and name not in _ALWAYS_TRUE
 
     def _params(self, args: Arguments) -> Json:
         params: Json = {name: text for name in self.texts if name in args and (text := optional_text(args, name))}

@@ -15,14 +15,14 @@ from engine.tables.table import Table
 from engine.workflow.parse import parse
 from engine.workflow.templates import Scope
 from tests.support.flows import FETCH, charge, customers, flow
-from tests.support.plans import refusal
+from tests.support.plans import planned, refusal, transform
 
 
-def priced(node, rows, start=0, **top):
+def priced(node, rows, start=0, used_bytes=0, **top):
     workflow, scope = parse(flow(node, **top)), Scope({"rows": rows, "secret": "hidden"}, {})
     (node,) = workflow.nodes
     action = action_of(node, workflow, load_catalog())
-    return list(items(node, action, scope, workflow.currency, list_for(node, scope), start))
+    return list(items(node, action, scope, workflow.currency, list_for(node, scope), start, used_bytes=used_bytes))
 
 
 def request(**keys):
@@ -111,3 +111,38 @@ def test_a_url_from_data_must_be_on_an_allowed_host():
     allowed, refused = priced(request(url="{{ctx.item}}"), urls, capabilities={"egress_hosts": ["*.crm.test"]})
     assert allowed.args == {"url": urls[0]}
     assert "egress_hosts" in refused.cause
+
+
+def test_a_list_that_would_take_the_run_past_its_size_is_refused_before_its_first_item():
+    node, rows = request(path="/a", body="{{ctx.item}}"), ["x" * 1000] * 10
+    assert "limit of 4 GB" in refusal(priced, node, rows, used_bytes=limits.RUN_ARGUMENT_BYTES - 9000)
+    assert len(priced(node, rows, start=5, used_bytes=limits.RUN_ARGUMENT_BYTES - 9000)) == 5
+
+
+def test_a_fetched_row_in_another_currency_is_a_bad_row():
+    rows = [{"customer": "a", "due": {"cents": 5, "currency": code}} for code in ("usd", "eur")]
+    good, bad = priced(charge("{{ctx.rows}}", args={"amount_cents": "{{ctx.item.due.cents}}"}), rows)
+    assert good.money == (5, "USD") and "is in EUR" in bad.cause
+
+
+@pytest.mark.parametrize(
+    ("over", "html", "sent"),
+    [
+        ("{{ctx.rows}}", '<a title="{{ctx.item.html}}">', '<a title="&lt;b&gt;&quot;">'),
+        ("{{ctx.rows}}", "{{ctx.item.html}}", "&lt;b&gt;&quot;"),
+        ("{{ctx.rows}}", "{{ctx.rows.0.html}}", "&lt;b&gt;&quot;"),
+        ("{{ctx.rows}}", None, "&lt;b&gt;&quot;"),
+        ("{{nodes.letters.output}}", "<p>{{ctx.item.html}}", "<p>&lt;b&gt;&quot;"),
+        ("{{nodes.letters.output}}", "{{ctx.item.html}}", '<b>"'),
+        ("{{ctx.rows}}", "{{ctx.page}}", "<hr>"),
+    ],
+)
+def test_a_value_in_a_letters_html_is_text_unless_it_is_the_authors_whole_page(over, html, sent):
+    letter = {"to": "a@example.com", "subject": "Hello", "text": "<b>"}
+    node = {"id": "mail", "type": "effect", "action_id": "email.send", "for_each": over}
+    node["args"] = letter | {"html": html} if html else "{{ctx.item}}"
+    document = flow(transform("letters", "output = input", "{{ctx.rows}}"), node)
+    scope = planned(document, {"rows": [letter | {"html": '<b>"'}], "page": "<hr>"}).scope
+    call = parse(document).nodes[1]
+    (item,) = items(call, load_catalog().get("email.send"), scope, "USD", list_for(call, scope))
+    assert (item.args["html"], item.args["text"]) == (sent, "<b>")

@@ -117,7 +117,11 @@ def test_a_list_over_its_bound_is_shown_at_its_true_length():
 
 def test_duplicates_whole_amounts_and_the_actions_own_warnings_are_counted():
     rows = [*customers(3, amount="20"), *customers(2, amount="20")]
-    node = charge(ROWS, args=BY_ROW | {"note": "x"}, once_key="{{ctx.item.amount}}")
+    node = charge(
+        ROWS,
+        args={"amount": "{{ctx.item.amount}}", "customer": "", "payment_method": ""},
+        once_key="{{ctx.item.amount}}",
+    )
     plan = plan_of(flow(node), {"rows": rows})
     assert warned(plan, "2 rows are duplicates of an earlier row: item 4 repeats item 1")
     assert warned(plan, "4 rows are duplicates of an earlier row's once_key")
@@ -159,7 +163,6 @@ def test_a_condition_that_finds_nothing_never_skips_silently():
     check = transform("check", "output = {'ready': True}")
     assert warned(plan_of(flow(check, charge(ROWS, cond="{{nodes.check.redy}}"))), 'Did you mean "ready"?')
     assert warned(plan_of(flow(charge(ROWS, cond="{{ctx.live}}"))), "{{ctx.live}} is not among the inputs")
-    assert warned(plan_of(flow(FETCH | {"cond": "{{ctx.live}}"}), {"live": "false"}), "counts as true")
 
 
 def test_a_node_may_claim_a_stricter_class_but_not_a_milder_one():

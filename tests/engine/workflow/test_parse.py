@@ -126,25 +126,11 @@ def test_all_mistakes_are_named_at_once_and_each_only_once():
     assert places == ['node "fetch", type', 'node "charge", for_each_max_size', 'node "charge", parent', "node 3"]
 
 
-def test_other_keys_are_ignored_and_a_misplaced_limit_is_pointed_out():
-    workflow = parse(
-        flow(FETCH | {"risk": "low", "branch": "a", "max_spend_cents": 5}, trigger={}, outputs=[], concurrency=2)
-    )
-    assert workflow.warnings == ('Node "fetch", max_spend_cents: it limits nothing in this place, and is ignored.',)
-
-
-@pytest.mark.parametrize(
-    ("document", "place"),
-    [
-        (flow(FETCH, charge(currency="EUR")), 'Node "charge", currency'),
-        (flow(FETCH, charge(on_failure="undo")), 'Node "charge", on_failure'),
-        (flow(FETCH, charge(), connection="stripe-test"), "connection"),
-        (flow(FETCH, charge(), approval="require_human"), "approval"),
-        (flow(FETCH, charge(), cond="{{ctx.live}}"), "cond"),
-    ],
-)
-def test_a_key_that_steers_money_is_pointed_out_where_it_does_nothing(document, place):
-    assert parse(document).warnings == (f"{place}: it means nothing in this place, and is ignored.",)
+def test_other_keys_are_ignored_and_a_listings_approval_is_pointed_out():
+    node = FETCH | {"risk": "low", "owner": "billing", "query": {}, "branch": "a", "x-ticket": 5}
+    workflow = parse(flow(node, trigger={}, outputs=[], concurrency=2, approval="require_human"))
+    assert workflow.warnings == ("approval: it means nothing in this place, and is ignored.",)
+    assert workflow.stray_keys == ()
 
 
 @pytest.mark.parametrize("approval", ["yes", "always", "manual", {"required": True}])

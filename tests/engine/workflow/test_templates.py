@@ -83,7 +83,11 @@ def test_each_kind_of_node_leaves_its_record():
     ("cond", "value", "expected"),
     [
         *[("{{ctx.v}}", value, False) for value in (False, None, "", 0, [], {})],
-        ("{{ctx.v}}", "false", True),
+        *[("{{ctx.v}}", text, False) for text in ("false", " FALSE", "No", "0", "0.00", "off", "FALSCH", " ")],
+        *[("{{ctx.v}}", text, True) for text in ("true", "yes", "1", "#billing", "0.01")],
+        ("{{ctx.v}} != false", "FALSE", False),
+        ("{{ctx.v}} == true", "TRUE", True),
+        ("{{ctx.v}} == true", "maybe", False),
         ("{{ctx.missing}}", 1, False),
         ({"ctx": "v", "eq": "false"}, "false", True),
         ({"ctx": "v", "eq": False}, "false", False),
