@@ -38,12 +38,13 @@ INVOICES = 120
 
 @dataclass(frozen=True)
 class Example:
-    """`prepare` is called with the saved name, once the workflow is saved."""
+    """`prepare` adds what the workflow needs to be saved. `use` is then called with its saved name."""
 
     file: str
     title: str
     summary: str
-    prepare: Callable[[World, str], None]
+    prepare: Callable[[World], None]
+    use: Callable[[str], None] | None = None
     sample: str = ""  # a file to upload
 
     @property
@@ -56,8 +57,10 @@ def seed(world: World) -> None:
         add_user(name, f"{name}@{DOMAIN}", [role], by="admin")
     add_connection("stripe", "stripe", world.provider.url, by="admin", secret="sk_practice", rate=0, concurrency=16)
     for example in EXAMPLES:
+        example.prepare(world)
         save_workflow(example.name, (FOLDER / example.file).read_text(encoding="utf-8"), by="author")
-        example.prepare(world, example.name)
+        if example.use:
+            example.use(example.name)
     # Mail about the setting-up would bury the one request that is still open.
     Message.objects.filter(kind=Message.Kind.NOTICE).delete()
 
@@ -81,27 +84,33 @@ def sign_ahead(name: str, ceilings: dict[str, Size], budget: Size) -> None:
     standing.decide(asked.pk, by=approver, decision="approve", digest=asked.digest, via="page", proof="sign_in")
 
 
-def _hold_the_story(world: World, name: str) -> None:
+def _serve_the_story(world: World) -> None:
     add_connection("crm", "http", world.provider.url, by="admin")
     world.provider.rows = [{"customer": f"cus_{n:05}", "card": "pm_card_visa"} for n in range(1, STORY_ROWS + 1)]
+
+
+def _hold_the_story(name: str) -> None:
     request = ApprovalRequest.objects.get(hold__run=commands.start(account("author"), name, {}))
     decide(request.pk, by=account("approver"), decision="approve", digest=request.digest, via="page", proof="sign_in")
     api.work_until_idle()
 
 
-def _make_payments_to_refund(world: World, name: str) -> None:
+def _make_payments_to_refund(world: World) -> None:
     add_connection("email", "email", world.mailbox.url, by="admin", rate=0, options={"from": f"billing@{DOMAIN}"})
     for row in csv.DictReader((FOLDER / "refunds.csv").read_text(encoding="utf-8").splitlines()):
         world.provider.add_payment(row["Payment"], 500_00)
 
 
-def _schedule_billing(world: World, name: str) -> None:
+def _make_invoices(world: World) -> None:
     path = world.folder / "billing.sqlite3"
     invoices = [(f"INV-{n:04}", f"cus_{n:05}", (9_00, 29_00, 99_00)[n % 3]) for n in range(1, INVOICES + 1)]
     with closing(sqlite3.connect(path)) as billing, billing:
         billing.execute("CREATE TABLE invoices (number TEXT PRIMARY KEY, customer, card, amount_cents, payment)")
         billing.executemany("INSERT INTO invoices VALUES (?, ?, 'pm_card_visa', ?, NULL)", invoices)
     add_connection("billing", "sql", f"sqlite:///{path.as_uri().removeprefix('file://')}", by="admin", concurrency=1)
+
+
+def _schedule_billing(name: str) -> None:
     sign_ahead(name, {"charge": Size(200, {"USD": 8_000_00}), "record": Size(200)}, Size(800, {"USD": 16_000_00}))
     cron, zone = "0 6 1 * *", "UTC"
     Schedule.objects.create(
@@ -114,7 +123,7 @@ def _schedule_billing(world: World, name: str) -> None:
     )
 
 
-def _install_the_module(world: World, name: str) -> None:
+def _install_the_module(world: World) -> None:
     manifest = json.loads((FOLDER / "helpdesk/module.json").read_bytes())
     handler = (FOLDER / "helpdesk/handlers/handler.py").read_text(encoding="utf-8")
     Module.objects.create(module_id=manifest["id"], manifest=manifest, handler=handler)
@@ -122,8 +131,7 @@ def _install_the_module(world: World, name: str) -> None:
     add_connection("helpdesk", "helpdesk", world.provider.url, by="admin", secret=secret)
 
 
-def _connect_the_agent(world: World, name: str) -> None:
-    support_agent.connect(world)
+def _approve_the_agent(name: str) -> None:
     sign_ahead(name, support_agent.CEILINGS, support_agent.BUDGET)
 
 
@@ -133,6 +141,7 @@ EXAMPLES = (
         "One charge turns out to be 10,000",
         "It was approved as one $50 charge, and its list came back with 10,000 rows. Nothing has been charged. "
         "As the approver, grant all of it, or the first few as a canary, or reject it.",
+        _serve_the_story,
         _hold_the_story,
     ),
     Example(
@@ -148,9 +157,12 @@ EXAMPLES = (
         "Monthly billing from a database, unattended",
         f"It charges {INVOICES} open invoices in a SQLite database and marks them as paid. It has a schedule and a "
         "standing approval, so a run within those bounds asks nobody.",
+        _make_invoices,
         _schedule_billing,
     ),
-    Example("support-agent.yaml", support_agent.TITLE, support_agent.SUMMARY, _connect_the_agent),
+    Example(
+        "support-agent.yaml", support_agent.TITLE, support_agent.SUMMARY, support_agent.connect, _approve_the_agent
+    ),
     Example(
         "tag-tickets.json",
         "A workflow that uses a module",

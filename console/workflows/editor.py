@@ -19,7 +19,6 @@ from console.workflows.saved import latest_document, read_workflow, save_workflo
 from engine import api
 from engine.core.data import Json
 from engine.core.errors import Conflict, Invalid
-from engine.planning.planner import make_plan
 from engine.workflow.reader import read_document, with_lines
 
 STARTER = """\
@@ -112,7 +111,7 @@ def _outcome(request: HttpRequest, draft: Draft) -> dict[str, Any]:
     submitter, name = signed_in(request).username, draft.name
     try:
         if needed:
-            plan = make_plan(workflow, None, api.catalog(), submitter=submitter, name=name, rules=api.rules()).plan
+            plan = api.plan_here(workflow, None, submitter=submitter, name=name).plan
         else:
             plan = api.plan(document, inputs, submitter=submitter, name=name, saved=latest_document)
     except Invalid as error:

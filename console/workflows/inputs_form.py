@@ -110,6 +110,8 @@ class Entry:
         if kind == "text":
             return None if not text and self.wanted.required else self.text
         if not text:
+            if kind == "number" and self.wanted.default is not None:
+                raise Invalid(f"Enter a number. The default is {as_typed(self.wanted.default)}.")
             return None
         if kind == "choice":
             if self.text not in self.choices:

@@ -113,7 +113,7 @@ def _require_teams(username: str, documents: list[Json]) -> None:
 
 
 def save_workflow(name: str, text: str, *, by: str, based_on: int | None = None) -> WorkflowVersion:
-    """Adds a version, unless the text is the latest one's.
+    """Add a version, unless the text is the latest one's. It goes live at once, so it must have a plan.
 
     `based_on` is the version that the author began from, 0 for a new name. If another has been saved since, Conflict.
     """
@@ -122,6 +122,10 @@ def save_workflow(name: str, text: str, *, by: str, based_on: int | None = None)
         raise Invalid([Problem("name", cause)])
     text = text.replace("\r\n", "\n")
     document, workflow = read_workflow(text, name)
+    try:
+        api.plan_here(workflow, None, submitter=by, name=name)
+    except Invalid as error:
+        raise with_lines(error, text.encode()) from None
     with transaction.atomic():
         saved, _ = SavedWorkflow.objects.select_for_update().get_or_create(name=name)
         latest = saved.versions.order_by("-number").first()

@@ -19,7 +19,7 @@ def people(engine, client):
     return people
 
 
-def test_saving_adds_a_version_only_when_the_text_differs(db):
+def test_saving_adds_a_version_only_when_the_text_differs(engine):
     texts = [STARTER, STARTER.replace("\n", "\r\n"), EUROS]
     assert [save_workflow("refunds", text, by="author").number for text in texts] == [1, 1, 2]
     assert (latest_document("refunds")["currency"], latest_document("other\0")) == ("EUR", None)
@@ -30,6 +30,22 @@ def test_a_bad_name_or_workflow_is_not_saved(db, name, text):
     with pytest.raises(Invalid):
         save_workflow(name, text, by="author")
     assert not WorkflowVersion.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("refund_create", "refund_craete"),
+        ("type: effect", "type: effect\n    connection: strpe"),
+        ("      amount:", "    amount:"),
+        ('"{{ctx.item.amount}}"', '"1.005"'),
+    ],
+)
+def test_a_version_that_cannot_be_planned_does_not_go_live(engine, right, wrong):
+    save_workflow("refunds", STARTER, by="author")
+    with pytest.raises(Invalid) as refused:
+        save_workflow("refunds", STARTER.replace(right, wrong), by="author")
+    assert refused.value.problems[0].line and WorkflowVersion.objects.count() == 1
 
 
 def test_a_workflow_cannot_be_saved_inside_itself(db):

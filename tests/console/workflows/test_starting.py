@@ -122,6 +122,14 @@ def test_each_input_arrives_as_the_type_that_the_workflow_declares(form_for):
     assert Run.objects.get().source.inputs == expected
 
 
+def test_a_cleared_number_is_an_error_and_not_its_default(form_for):
+    page = form_for(
+        flow(charge("{{ctx.rows}}", args={"amount_cents": "{{ctx.fee}}"}), context={"fee": 900, "rows": []})
+    )
+    cleared = page.post("check").post("start", {"text.fee": " "})
+    assert cleared.answer.status_code == 400 and "Enter a number" in cleared.text and not Run.objects.exists()
+
+
 def test_a_pasted_workflow_can_look_first(people, client, engine):
     engine.provider.rows = customers(3)
     pasted = {"text": dumps(flow(FETCH, charge()))}
