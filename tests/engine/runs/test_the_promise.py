@@ -30,6 +30,8 @@ def random_workflow(dice):
             "currency": dice.choice(["usd", "{{ctx.item.currency}}"]),
             "description": f"node_{number}",
         }
+        if args["amount_cents"] != 300:  # a row's amount goes only in the row's currency
+            args["currency"] = "{{ctx.item.currency}}"
         source = dice.choice(["{{nodes.fetch.rows}}", "{{ctx.rows}}"])
         extra = dice.choice([{}, {}, {}, {"approval": "require_human"}, {"cond": "{{nodes.fetch.rows}}"}])
         nodes.append(charge(source, dice.choice([None, 1, 4, 20]), args, id=f"node_{number}", **extra))
