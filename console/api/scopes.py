@@ -54,6 +54,8 @@ SCOPES: dict[str, Mapping[str, Condition]] = {
     "list_approvals": _READ_TO_DECIDE,
     "read_approval": _READ_TO_DECIDE | _READ_A_RUN,
     "decide": {"decide": _always},
+    "list_comments": _READ_TO_DECIDE | _READ_A_RUN,
+    "add_comment": {"decide": _always, "submit": _its_run},
     "list_standing_approvals": _READ_TO_DECIDE,
     "read_standing_approval": _READ_TO_DECIDE,
     "request_standing_approval": {"save": _always},

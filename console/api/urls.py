@@ -5,7 +5,7 @@ from django.urls import path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
 from console.accounts.access import public
-from console.api import approvals, history, library, runs, schedules, schema, standing
+from console.api import approvals, comments, history, library, runs, schedules, schema, standing
 
 _VERBS = {
     "cancel": "Stop it for good. Calls in flight are followed to their end.",
@@ -41,6 +41,7 @@ urlpatterns = [
     path("approvals/", approvals.Approvals.as_view()),
     path("approvals/<uuid:request_id>/", approvals.OneApproval.as_view()),
     path("approvals/<uuid:request_id>/decisions/", approvals.Decisions.as_view()),
+    path("approvals/<uuid:request_id>/comments/", comments.Comments.as_view()),
     path("standing-approvals/", standing.Standings.as_view()),
     path("standing-approvals/<uuid:standing_id>/", standing.OneStanding.as_view()),
     path("standing-approvals/<uuid:standing_id>/decisions/", standing.StandingDecisions.as_view()),

@@ -66,24 +66,28 @@ def lock_request(request: ApprovalRequest) -> ApprovalRequest:
 def checked_comment(decision: str, comment: str) -> str:
     if decision not in Signature.Choice.values:
         raise Invalid('decision: must be "approve" or "reject".')
-    comment = comment.replace("\r\n", "\n")  # a browser counts a line break as one character and sends two
-    if len(comment) > COMMENT_LENGTH:
-        raise Invalid(f"comment: has {len(comment):,} characters and may have {COMMENT_LENGTH:,}.")
-    return printable(comment.strip(), COMMENT_LENGTH)
+    return checked_text("comment", comment)
+
+
+def checked_text(place: str, text: str) -> str:
+    text = text.replace("\r\n", "\n")  # a browser counts a line break as one character and sends two
+    if len(text) > COMMENT_LENGTH:
+        raise Invalid(f"{place}: has {len(text):,} characters and may have {COMMENT_LENGTH:,}.")
+    return printable(text.strip(), COMMENT_LENGTH)
 
 
 def _lapsed(request: ApprovalRequest) -> bool:
     return timezone.now() >= request.expires_at
 
 
-def _require_open(request: ApprovalRequest) -> None:
+def require_open(request: ApprovalRequest) -> None:
     if not request.is_open:
         raise Conflict(f"This request is closed. {outcome_text(request.hold)}.")
 
 
 def _check(request: ApprovalRequest, by: User, digest: str) -> None:
     panel_of(request).admit(by)
-    _require_open(request)
+    require_open(request)
     if digest == request.digest:
         return
     if request.proposed_by:
@@ -98,7 +102,7 @@ def _preview(request: ApprovalRequest, terms: api.Terms | None) -> api.Grant:
     except (Invalid, Conflict):
         # A rival who closed the request meanwhile has moved its items: that is the cause to report.
         request.hold.refresh_from_db()
-        _require_open(request)
+        require_open(request)
         raise
 
 

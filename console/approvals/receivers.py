@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from console.approvals import notify
 from console.models.accounts import User
-from console.models.approvals import ApprovalRequest, Deadlines, Decision, Delegation, Link
+from console.models.approvals import ApprovalRequest, Comment, Deadlines, Decision, Delegation, Link
 from console.models.outbox import Message
 from console.models.teams import Ownership, Team
 from engine.models import Hold, Installation, PolicyRule, Run
@@ -51,6 +51,7 @@ def erase_run(run: Run, **_: object) -> None:
     """Who decided what stays. What they wrote goes, with the mail that quotes it and the links that show it."""
     requests = ApprovalRequest.objects.filter(hold__run=run)
     Decision.objects.filter(request__in=requests).update(comment="")
+    Comment.objects.filter(request__in=requests).delete()
     Link.objects.filter(request__in=requests).delete()
     Message.objects.filter(request__in=requests).delete()
     Message.objects.filter(run=run).delete()

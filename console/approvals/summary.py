@@ -11,7 +11,7 @@ from console.approvals.wording import (
     noun_of,
     size_text,
 )
-from console.models.approvals import ApprovalRequest
+from console.models.approvals import ApprovalRequest, Comment
 from console.notifications.notices import Notice
 from engine.core.data import Json
 from engine.core.money import format_spend
@@ -35,6 +35,16 @@ def request_notice(request: ApprovalRequest, occasion: str, url: str) -> Notice:
     facts = [("Workflow", hold.run.title), ("Asked by", hold.run.submitter), *_sizes(hold), *_signing(request)]
     subject = f"{_OCCASIONS[occasion]}: {heading} ({hold.run.title})"
     return Notice(subject, heading, paragraphs, facts, url, "Review and decide")
+
+
+def comment_notice(comment: Comment, url: str) -> Notice:
+    """The frame of the mail that quotes a question or an answer."""
+    hold, writer = comment.request.hold, comment.user.username
+    asks = writer != hold.run.submitter
+    heading = f"{writer} has a question" if asks else f"{writer} has written about their request"
+    facts = [("Request", headline(hold)), ("Workflow", hold.run.title)]
+    facts.append(("Expires", moment_text(comment.request.expires_at)))
+    return Notice(f"{heading} ({hold.run.title})", heading, [], facts, url, "Answer" if asks else "Review and decide")
 
 
 def narrowed(request: ApprovalRequest) -> bool:

@@ -147,6 +147,18 @@ class StandingDecision(Signature):
     standing = models.ForeignKey(StandingApproval, models.CASCADE, related_name="decisions")
 
 
+class Comment(models.Model):
+    """A question or an answer on a request."""
+
+    request = models.ForeignKey(ApprovalRequest, models.CASCADE, related_name="comments")
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    text = models.TextField()
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
+
+
 class Link(models.Model):
     """One person's way into one request. The token itself is only in their mail."""
 

@@ -46,6 +46,7 @@ class Message(models.Model):
     class Kind(models.TextChoices):
         ASK = "ask"  # worded, and given its personal link, as it is sent
         DIGEST = "digest"  # an ask past its reader's limit: it goes out in one mail with the others
+        COMMENT = "comment"  # a question or an answer; it too gets its personal link as it is sent
         NOTICE = "notice"
         PRIVATE = "private"  # its text is encrypted, and erased once it has gone
 

@@ -13,9 +13,10 @@ from django.core.mail import EmailMultiAlternatives, get_connection
 from django.core.mail.backends.base import BaseEmailBackend
 from django.template.loader import render_to_string
 
+from console.approvals.comments import may_comment
 from console.approvals.eligibility import yet_to_sign
 from console.approvals.links import make_link
-from console.approvals.summary import request_notice
+from console.approvals.summary import comment_notice, request_notice
 from console.config.addresses import address_of
 from console.config.logs import redact
 from console.models.accounts import User
@@ -112,6 +113,10 @@ def compose(messages: Sequence[Message]) -> EmailMultiAlternatives | None:
         notice = flatten(Notice(**first.content))
         return _rendered(first, reader, notice.subject, "notice", {"notice": notice})
 
+    if first.kind == Message.Kind.COMMENT:
+        request = visible(requests, reader).first()
+        return _comment(first, reader, request) if request and may_comment(request, reader) else None
+
     ordered = requests.select_related("hold__run").order_by("hold__opened_at")
     theirs = [request for request in ordered if yet_to_sign(request).filter(pk=reader.pk).exists()]
     asks = [_ask(request, reader, first.content["occasion"]) for request in theirs[:DIGEST_LISTS]]
@@ -124,6 +129,13 @@ def compose(messages: Sequence[Message]) -> EmailMultiAlternatives | None:
 
 def _ask(request: ApprovalRequest, reader: User, occasion: str) -> Notice:
     return flatten(request_notice(request, occasion, make_link(request, reader)))
+
+
+def _comment(message: Message, reader: User, request: ApprovalRequest) -> EmailMultiAlternatives:
+    comment = request.comments.get(pk=message.content["comment"])
+    notice = flatten(comment_notice(comment, make_link(request, reader) + "#questions"))
+    quoted = [one_line(line, 4000) for line in comment.text.splitlines()]
+    return _rendered(message, reader, notice.subject, "notice", {"notice": notice, "quoted": quoted, "personal": True})
 
 
 def _rendered(message: Message, reader: User, subject: str, template: str, context: Json) -> EmailMultiAlternatives:

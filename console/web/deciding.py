@@ -12,6 +12,7 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from console.accounts.access import proof_of, public, role_required, signed_in, step_up_url
 from console.accounts.throttle import throttled
+from console.approvals.comments import add_comment
 from console.approvals.decide import Proof, Via, decide
 from console.approvals.errors import Forbidden, NeedsProof
 from console.approvals.links import open_link
@@ -28,6 +29,8 @@ METHODS = ["GET", "HEAD", "POST"]
 PARTS = ("offer", "items", "insights")
 CHANGED = "Nothing is decided yet. You changed what this grants: read the button, then press it."
 KEPT = "Nothing is decided yet. What you typed is kept: read the button, then press it."
+UNSENT = "Nothing is decided yet. You typed a question and have not sent it: send it or clear it first."
+STALE = "This request has changed since you opened it. Read it again."
 LOST = "Nothing is decided yet, and any limits or comment that you typed were not kept. Enter them again first."
 
 
@@ -74,6 +77,7 @@ class Visit:
         target = request.headers.get("HX-Target")
         self.part = target if target in PARTS else None
         self.typed: QueryDict = request.POST
+        self.question: dict[str, str] = {}  # what became of one that was just posted
 
     def answer(self, approval: ApprovalRequest) -> HttpResponse:
         page, posted = self._page(approval), self.request.POST
@@ -84,6 +88,10 @@ class Visit:
         current = approval.is_open and posted.get("digest") == approval.digest
         if current:
             page.take(posted)
+        if "send_question" in posted:
+            return self._send_question(page, current)
+        if current and posted.get("decision") == "approve" and posted.get("question", "").strip():
+            return self._show(page, UNSENT)
         if current and self._owes_a_reason(page):
             return self._show(page, asks_why=True)
         if "decision" in posted:
@@ -94,7 +102,17 @@ class Visit:
             return self._show(page)
         if self.part:
             return HttpResponseClientRefresh()
-        return self._show(page, "This request has changed since you opened it. Read it again.", 409)
+        return self._show(page, STALE, 409)
+
+    def _send_question(self, page: RequestPage, current: bool) -> HttpResponse:
+        """The answer is the page itself, not a redirect, so that limits which were typed stay in the form."""
+        try:
+            add_comment(page.approval, by=self.reader, text=self.typed.get("question", ""))
+        except (Invalid, Conflict, Forbidden) as error:
+            self.question = {"problem": f"It was not sent. {str(error).replace('text:', 'It', 1)}"}
+            return self._show(page, "" if page.approval.is_open else self.question["problem"], status_of(error))
+        self.question = {"sent": "yes", "text": ""}
+        return self._show(page, "" if current else STALE)
 
     def _owes_a_reason(self, page: RequestPage) -> bool:
         """A rejection is asked once for its reason. Not by link: that page must work when it is posted as it stands."""
@@ -154,6 +172,7 @@ class Visit:
             "asks_why": asks_why,
             "by_link": self.via == "link",
             "comment": self.typed.get("comment", ""),
+            "question": {"text": self.typed.get("question", ""), **self.question},
         }
         name = self.part or ("open" if page.approval.is_open else "closed")
         return render(self.request, f"requests/{name}.html", context, status=status)
