@@ -20,6 +20,7 @@ from console.models.approvals import Link
 from console.models.outbox import Message
 from console.models.validation import check_model
 from console.notifications.notices import queue_mail
+from console.slack.accounts import unlink as unlink_slack
 from engine.core.errors import Conflict
 
 
@@ -65,11 +66,12 @@ def end_sessions(user: User) -> None:
 
 @transaction.atomic
 def end_access(user: User, *, by: str) -> None:
-    """End every session, token and link that the person holds, so that making them active again revives none."""
+    """End the person's sessions, tokens, mailed links and Slack link, so that making them active again revives none."""
     end_sessions(user)
     User.objects.filter(pk=user.pk).update(link_epoch=F("link_epoch") + 1)
     revoke_tokens(user.tokens.all(), by=by)
     Link.objects.filter(user=user).delete()
+    unlink_slack(user, by=by)
     Message.objects.filter(kind=Message.Kind.PRIVATE, address=user.email, state=Message.State.WAITING).delete()
 
 

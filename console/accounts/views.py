@@ -24,6 +24,7 @@ from console.accounts.throttle import throttled
 from console.accounts.tokens import issue_token, revoke_tokens
 from console.admin.forms import problems_shown
 from console.models.accounts import ROLES
+from console.models.outbox import Channel
 from engine.core.errors import PlanpinError
 
 
@@ -76,6 +77,7 @@ def account(request: HttpRequest) -> HttpResponse:
         "passkeys": [factor for factor in factors if factor.type == "webauthn"],
         "codes": next((factor for factor in factors if factor.type == "recovery_codes"), None),
         "sso_name": settings.SSO_NAME,
+        "has_slack": user.is_approver and Channel.objects.filter(kind=Channel.Kind.SLACK).exists(),
         "sso_linked": SocialAccount.objects.filter(user=user).exists(),
     }
     return render(request, "account/account.html", context)

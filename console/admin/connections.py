@@ -149,8 +149,10 @@ class Connections(Audited):
 
 
 class ChannelForm(RowForm):
-    url = secret_field("Address", "An Apprise address, or a webhook's URL. Leave it empty to keep what is there.")
-    secret = secret_field("Signing secret", "For a webhook. Leave it empty to keep what is there.")
+    url = secret_field(
+        "Address", "An Apprise address, slack://BOT_TOKEN/CHANNEL_ID or a webhook's URL. Leave it empty to keep it."
+    )
+    secret = secret_field("Signing secret", "For Slack or a webhook. Leave it empty to keep what is there.")
 
     def clean(self) -> None:
         super().clean()

@@ -1,4 +1,4 @@
-"""The one way to decide a request, behind the page, the mailed link, the API and the admin panel."""
+"""The one way to decide a request, behind the page, the mailed link, Slack, the API and the admin panel."""
 
 from typing import Literal
 from uuid import UUID
@@ -15,7 +15,7 @@ from engine import api
 from engine.core.data import data_digest, printable
 from engine.core.errors import Conflict, Invalid
 
-Via = Literal["page", "link", "api", "admin"]
+Via = Literal["page", "link", "api", "admin", "slack"]
 Proof = Literal["link", "sign_in", "second_factor"]
 
 COMMENT_LENGTH = 2000
@@ -38,14 +38,14 @@ def decide(
     """
     comment = checked_comment(decision, comment)
     request = ApprovalRequest.objects.select_related("hold__run").get(pk=request_id)
-    _check(request, by, digest)
+    check_decider(request, by, digest)
     grant = None
     if decision == Signature.Choice.APPROVE and not _lapsed(request):
         grant = _preview(request, terms)  # it may read a million items, so it comes before the lock
 
     with transaction.atomic():
         request = lock_request(request)
-        _check(request, by, digest)
+        check_decider(request, by, digest)
         if not _lapsed(request):
             made = Decision(
                 request=request, user=by, decision=decision, seen_digest=digest, comment=comment, via=via, proof=proof
@@ -85,7 +85,8 @@ def require_open(request: ApprovalRequest) -> None:
         raise Conflict(f"This request is closed. {outcome_text(request.hold)}.")
 
 
-def _check(request: ApprovalRequest, by: User, digest: str) -> None:
+def check_decider(request: ApprovalRequest, by: User, digest: str) -> None:
+    """Raise unless this person may decide the request now, as they saw it."""
     panel_of(request).admit(by)
     require_open(request)
     if digest == request.digest:

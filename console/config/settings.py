@@ -16,6 +16,7 @@ PLANPIN_URL = environment.public_url()
 PLANPIN_LEASE_SECONDS = environment.lease_seconds()
 PLANPIN_PRACTICE = False  # No variable turns it on: only console/demo/settings.py does.
 PLANPIN_METRICS_TOKEN = variable("PLANPIN_METRICS_TOKEN")
+PLANPIN_SLACK_API = variable("PLANPIN_SLACK_API") or "https://slack.com/api/"
 PLANPIN_BACKUP_LIST = PLANPIN_HOME / "planpin.backups"  # where each backup was written, a line each
 PLANPIN_HIDE_FROM_RUNNERS = variable("PLANPIN_HIDE_FROM_RUNNERS").split(os.pathsep)
 PLANPIN_TRUSTED_PROXY = environment.trusted_proxy()

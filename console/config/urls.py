@@ -7,6 +7,7 @@ urlpatterns = [
     path("", include("console.accounts.urls")),
     path("", include("console.workflows.urls")),
     path("", include("console.operations.urls")),
+    path("", include("console.slack.urls")),
     path("admin/", site.urls),
     path("api/v1/", include("console.api.urls")),
     path("practice/", include("console.demo.urls")),

@@ -53,10 +53,10 @@ class Runner(Strict):
 
 
 class Channel(Strict):
-    kind: Literal["apprise", "webhook"]
+    kind: Literal["apprise", "slack", "webhook"]
     url: str | None = optional("Its address, if that is no secret. With neither this nor url_env it is kept.")
     url_env: str | None = optional("The variable that holds its address while the file is applied.")
-    secret_env: str | None = optional("The variable that holds a webhook's signing secret while the file is applied.")
+    secret_env: str | None = optional("The variable that holds its signing secret while the file is applied.")
     team: str | None = optional("The team whose runs it hears of.")
     outcomes: bool | None = optional("Also tell it how requests and runs end. By default, true.")
     enabled: bool | None = None

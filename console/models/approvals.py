@@ -115,6 +115,7 @@ class Signature(models.Model):
         LINK = "link"
         API = "api", "API"
         ADMIN = "admin"
+        SLACK = "slack"
 
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="%(class)ss")
     on_behalf_of = models.ForeignKey(

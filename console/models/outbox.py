@@ -18,6 +18,7 @@ class Channel(models.Model):
 
     class Kind(models.TextChoices):
         APPRISE = "apprise", "Chat, through Apprise"
+        SLACK = "slack", "Slack, with buttons that decide"
         WEBHOOK = "webhook", "Signed webhook"
 
     name = models.CharField(max_length=100, unique=True)

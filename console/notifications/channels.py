@@ -1,4 +1,4 @@
-"""Chat through Apprise, and signed webhooks. A channel's address is itself a secret, so no error repeats it."""
+"""Send to channels: Apprise, Slack and signed webhooks. A channel's address is a secret, so no error repeats it."""
 
 import hashlib
 import hmac
@@ -11,25 +11,30 @@ import urllib3
 from console.models.outbox import Channel, Message
 from console.notifications.errors import Undeliverable, Unreachable
 from console.notifications.mail import TIMEOUT_SECONDS, flatten
-from console.notifications.notices import Notice
+from console.notifications.notices import Notice, inert
+from console.slack import client, posts
 from engine import api
 from engine.core.data import dumps
 from engine.core.errors import Invalid
 
 SHORTEST_SECRET = 16
-# Chat services read these as mentions and as links with a label, and users' text must stay text.
-_INERT = str.maketrans({"<": "‹", ">": "›", "[": "(", "]": ")", "@": "＠"})
 
 
 def set_target(channel: Channel, url: str, secret: str = "") -> None:
     """Check and encrypt a channel's address and signing secret, without saving. An empty one keeps the old."""
     stored = channel.encrypted_url and api.decrypt_secret(channel.encrypted_url)
     url = url.strip() or stored
+    lacks_secret = (secret or not channel.encrypted_secret) and len(secret.strip()) < SHORTEST_SECRET
     if channel.kind == Channel.Kind.WEBHOOK:
         if not _is_web_address(url):
             raise Invalid("A webhook needs an address that starts with https:// or http://.")
-        if (secret or not channel.encrypted_secret) and len(secret) < SHORTEST_SECRET:
+        if lacks_secret:
             raise Invalid(f"A webhook needs a signing secret of at least {SHORTEST_SECRET} characters.")
+    elif channel.kind == Channel.Kind.SLACK:
+        if not client.ADDRESS.fullmatch(url):
+            raise Invalid("Slack needs the address slack://BOT_TOKEN/CHANNEL_ID, as in slack://xoxb-…/C0123456789.")
+        if lacks_secret:
+            raise Invalid("Slack needs the app's signing secret, from its Basic Information page.")
     else:
         import apprise
 
@@ -46,6 +51,9 @@ def send(messages: Sequence[Message]) -> bool:
     channel = message.channel
     if channel is None or not channel.enabled or (message.request and not message.request.is_open):
         return False
+    if channel.kind == Channel.Kind.SLACK:
+        posts.send(channel, message)
+        return True
     notice = flatten(Notice(**message.content["notice"]))
     if channel.kind == Channel.Kind.WEBHOOK:
         _post(channel, message, notice)
@@ -69,8 +77,8 @@ def _chat(channel: Channel, notice: Notice) -> None:
     chat = apprise.Apprise()
     if not chat.add(api.decrypt_secret(channel.encrypted_url)):
         raise Undeliverable("Apprise does not accept the channel's address.")
-    body = "\n".join(lines).translate(_INERT) + f"\n{notice.url}"
-    if not chat.notify(body=body, title=notice.subject.translate(_INERT), body_format=apprise.NotifyFormat.TEXT):
+    body = inert("\n".join(lines)) + f"\n{notice.url}"
+    if not chat.notify(body=body, title=inert(notice.subject), body_format=apprise.NotifyFormat.TEXT):
         raise Unreachable("The chat service could not be reached, or refused the message.")
 
 

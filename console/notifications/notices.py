@@ -11,6 +11,8 @@ from engine import api
 from engine.core.data import Json
 from engine.models import Run
 
+_INERT = str.maketrans({"<": "‹", ">": "›", "[": "(", "]": ")", "@": "＠"})
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -22,6 +24,11 @@ class Notice:
     facts: list[tuple[str, str]] = field(default_factory=list)
     url: str = ""
     button: str = ""
+
+
+def inert(text: str) -> str:
+    """Replace the characters that chat services read as mentions and as links with a label."""
+    return text.translate(_INERT)
 
 
 def notify(

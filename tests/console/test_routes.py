@@ -72,6 +72,8 @@ ROUTES = {
     "/account/passkeys/{pk}/remove/": (MEMBERS, MEMBERS),
     "/account/recovery-codes/": (MEMBERS, NO),
     "/account/recovery-codes/new/": (MEMBERS, MEMBERS),
+    "/account/slack/": (APPROVER, APPROVER),
+    "/slack/": (NO, set()),  # only Slack's signature opens it
     # Requests and runs
     "/": (MEMBERS, NO),
     "/queue/": (MEMBERS, NO),

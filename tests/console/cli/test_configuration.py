@@ -82,6 +82,15 @@ def test_each_change_is_printed_and_audited_once_and_applying_again_changes_noth
     assert not validator.is_valid({"rules": {"large": {"when": "true", "qourum": 2}}})
 
 
+def test_a_slack_channel_is_carried_without_its_token(apply, planpin, monkeypatch):
+    monkeypatch.setenv("CHAT_URL", "slack://xoxb-hidden/C100")
+    said = apply({"channels": {"chat": {"kind": "slack", "url_env": "CHAT_URL", "secret_env": "CHAT_SECRET"}}}).out
+    exported = planpin("export").out
+    assert "kind: slack" in exported and "hidden" not in said + exported
+    assert apply(exported).out == "Nothing to change.\n"
+    assert api.decrypt_secret(Channel.objects.get().encrypted_url) == "slack://xoxb-hidden/C100"
+
+
 def test_a_change_shows_as_a_diff_and_what_an_entry_leaves_out_goes_back_to_its_default(apply):
     apply(WHOLE)
     said = apply({"rules": {"large": {"when": "total > 5000", "quorum": 2}}}).out

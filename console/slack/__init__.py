@@ -1,0 +1,1 @@
+"""Deciding requests inside Slack."""
