@@ -102,9 +102,9 @@ class Panel:
             return self.deciders()
         return self.deciders(self._seats(counted)).exclude(pk__in=[signature.user_id for signature in counted])
 
-    def waits_for_others(self, user: User, counted: Collection[Signature]) -> bool:
-        """Their seat is filled, and they can do no more."""
-        return 0 < len(counted) < self.quorum and self.signature_for(user, counted) is not None
+    def waits_for_others(self, user: User, counted: Collection[Signature]) -> Signature | None:
+        """The approval that has filled their seat, if the quorum still lacks others."""
+        return self.signature_for(user, counted) if 0 < len(counted) < self.quorum else None
 
     def shortfall(self) -> str | None:
         available = self.members().count()

@@ -1,7 +1,7 @@
 """Bring the database in line with a configuration file, all or nothing, and describe it in the same form."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import unified_diff
 from functools import partial
@@ -47,29 +47,23 @@ def apply(source: Source, *, prune: bool = False, dry_run: bool = False) -> list
     """A dry run does the same work and rolls it back, so it finds every mistake that the real one would."""
     lock_installation()
     unsound = {mistake.path[:2] for mistake in _unsound()}
-    wanted = source.sections | (
-        {SETTINGS.key: {"": source.sections[SETTINGS.key]}} if SETTINGS.key in source.sections else {}
-    )
+    wanted = {key: {"": given} if key == SETTINGS.key else given for key, given in source.sections.items()}
     named = [section for section in SECTIONS if section.key in wanted]
     changes: list[Change] = []
     for section in named:
-        rows = section.rows()
-        entries = wanted[section.key].items()
-        changes += _run(
-            source,
-            section,
-            {name: partial(_store, source, section, name, entry, rows.get(name)) for name, entry in entries},
-        )
+        rows, entries = section.rows(), wanted[section.key]
+        steps = {name: partial(_store, source, section, name, entries[name], rows.get(name)) for name in entries}
+        changes += _run(source, section, steps)
     for section in reversed(named) if prune else ():
         extra = {name: row for name, row in section.rows().items() if name not in wanted[section.key]}
         changes += _run(source, section, {name: partial(_remove, section, name, row) for name, row in extra.items()})
-    if broken := [mistake for mistake in _unsound() if mistake.path[:2] not in unsound]:
+    if changes and (broken := [mistake for mistake in _unsound() if mistake.path[:2] not in unsound]):
         raise source.invalid(Mistake(path, f"These changes would break it. {cause}") for path, cause in broken)
     transaction.set_rollback(dry_run)
     return changes
 
 
-def _run(source: Source, section: Section, steps: dict[str, Step]) -> list[Change]:
+def _run(source: Source, section: Section, steps: Mapping[str, Step]) -> list[Change]:
     """Take a section's steps, each in a savepoint. One that fails is tried again, since it may need a later one."""
     changes: list[Change] = []
     while steps:

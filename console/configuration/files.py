@@ -52,6 +52,8 @@ def _mistake(error: Any) -> Mistake:
         cause += " The file holds no secret: name its variable in secret_env."
     elif error["type"] == "extra_forbidden":
         cause += suggestion(path[-1], _known_keys())
+    elif error["type"] == "string_type" and isinstance(error["input"], int | float):
+        cause = "it must be text. Put quotes around it."
     return Mistake(path, cause)
 
 

@@ -8,7 +8,7 @@ from django.http import QueryDict
 
 from console.approvals import eligibility, wording
 from console.models.accounts import User
-from console.models.approvals import ApprovalRequest, Decision
+from console.models.approvals import ApprovalRequest, Decision, Signature
 from console.web import request_summary
 from console.web.failures import Cause, causes_of
 from console.web.graph import Graph
@@ -62,7 +62,7 @@ class Doubt(NamedTuple):
 
 class People(NamedTuple):
     why_not: str | None  # why the reader may not decide
-    signed: bool  # the reader has signed, and it waits for others
+    signed: Signature | None  # what fills the reader's seat, while it waits for others
     yet_to_sign: list[str]
     shortfall: str | None
 

@@ -1,5 +1,6 @@
 """Limits that many runs share."""
 
+from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -42,7 +43,7 @@ class Budget(models.Model):
         """A budget on a misspelt name would limit nothing."""
         kinds: dict[str, str] = {self.Scope.CONNECTION: "connections", self.Scope.SUBMITTER: "users"}
         if self.target and (kind := kinds.get(self.scope)):
-            answers: list[tuple[object, Any]] = names_wanted.send(Budget)
+            answers: Sequence[tuple[object, Any]] = names_wanted.send(Budget)
             known = [name for _, found in answers for name in found[kind]]
             if self.target not in known:
                 cause = f"There is no {kind.removesuffix('s')} {shown(self.target)}.{suggestion(self.target, known)}"

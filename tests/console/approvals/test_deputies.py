@@ -63,7 +63,7 @@ def test_a_deputy_decides_only_within_the_period_and_what_they_signed_stays(peop
 
 
 @pytest.mark.parametrize("deputy_first", [True, False])
-def test_an_approver_and_their_deputy_count_once(people, lead, other_lead, deputy_first):
+def test_an_approver_and_their_deputy_count_once(people, lead, other_lead, deputy_first, client):
     rule(group="finance", quorum=2)
     name(lead, people.second)
     request = planned(people.author)
@@ -72,6 +72,9 @@ def test_an_approver_and_their_deputy_count_once(people, lead, other_lead, deput
     with pytest.raises(Conflict, match="count once"):
         approve(reread(request), then)
     assert list(eligibility.yet_to_sign(reread(request))) == [other_lead] and not eligibility.waiting_for(then)
+    client.force_login(then)
+    said = "Your deputy, second, has signed for you." if deputy_first else "lead has signed, so no deputy is needed."
+    assert said in client.get(reverse("request", args=[request.pk])).text
 
 
 def test_someone_who_stands_in_for_several_or_may_decide_anyway_counts_once(people, lead, other_lead):

@@ -130,6 +130,7 @@ MISTAKES = [
     ("rules:\n  a:\n    when: 'true'\n    quorum: 101", "7: rules.a.quorum: A quorum is 100"),
     ("rules:\n  a:\n    when: cuont > 1", "6: rules.a.when: "),
     ("rules:\n  a: {when: 'true'}\n  a: {when: 'false'}", "line 6: the key"),
+    ("rules:\n  a: {when: true}", "5: rules.a.when: it must be text. Put quotes"),
     ("rules: [a]", "4: rules: it must be an object"),
     ("settings:\n  pin_lifetime_hours: 0", "5: settings.pin_lifetime_hours: Give 1 to"),
     ("settings:\n  rates: {EUR: free}", "5: settings.rates: "),
