@@ -8,24 +8,29 @@ from engine.admission.standing import (
     standing_changes,
     standing_verdict,
 )
-from engine.commands.controls import cancel, pause, reconcile, resume, set_halted
+from engine.admission.undo import undo
+from engine.commands.available import available_commands
+from engine.commands.cancel import cancel
 from engine.commands.erase import erasable, erase
 from engine.commands.grant import expire, grant, refuse
+from engine.commands.pause import pause, resume, set_halted
 from engine.commands.preview import Grant, preview
+from engine.commands.reconcile import reconcile
 from engine.commands.retry import retry
 from engine.commands.submit import plan, submit
-from engine.commands.undo import undo
 from engine.ledger.budgets import BudgetShare, budget_shares, budget_used
 from engine.ledger.holds import lock_hold, record_decision
-from engine.ledger.pins import Approver, pin_json
-from engine.planning.terms import Ceiling, Part, Terms
+from engine.ledger.pins import Approver
+from engine.planning.terms import Ceiling, Part, Terms, Word
 from engine.store.keys import decrypt_secret, encrypt_secret, prepare_keys, public_keys_pem, rotate_key
+from engine.store.pins import pin_json
 from engine.store.receipts import receipt_lines
 from engine.store.registry import catalog, endpoint, plan_here, rules, solo
 from engine.worker.nodes.confinement import CannotConfine, describe_confinement
-from engine.worker.pool import WorkerPool, work_until_idle
+from engine.worker.pool import SLOTS, WorkerPool, work_until_idle
 
 __all__ = [
+    "SLOTS",
     "Approver",
     "BudgetShare",
     "CannotConfine",
@@ -33,7 +38,9 @@ __all__ = [
     "Grant",
     "Part",
     "Terms",
+    "Word",
     "WorkerPool",
+    "available_commands",
     "budget_shares",
     "budget_used",
     "cancel",

@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from console.admin.base import Audited
 from console.admin.forms import JsonBox, RowForm, problems_shown, uploaded
 from console.admin.panel import site
-from engine.actions.catalog import ModuleSource
+from engine.actions.modules import ModuleSource
 from engine.actions.modules.manifest import read_module
 from engine.core.errors import Invalid
 from engine.models import Module, Runner

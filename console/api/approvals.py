@@ -107,7 +107,11 @@ class TermsDecisionBody(shapes.DecisionBody):
     limit = passed(_PART["limit"], required=False, help_text="On an overrun or a checkpoint.")
     exclude = passed(_PART["exclude"], required=False, help_text="Item indexes, from 0.")
     rest = passed(_PART["rest"], required=False)
-    outcomes = passed(shapes.by_name(shapes.one_of(*OUTCOMES)), required=False, help_text="By effect id.")
+    outcomes = passed(
+        shapes.by_name({"oneOf": [shapes.one_of(*OUTCOMES), shapes.record(happened=shapes.TEXT)]}),
+        required=False,
+        help_text="By effect id.",
+    )
 
 
 def _requests(user: User) -> QuerySet[ApprovalRequest]:

@@ -16,6 +16,7 @@ from console.api.shapes import Shape, passed
 from console.models.accounts import User
 from console.teams.access import visible
 from engine import api, models
+from engine.models.effects import SKIP_REASONS
 
 JSON_LINES = "application/x-ndjson"
 # Their attempts are at the step. Those at its effects are the single calls inside one of them.
@@ -25,9 +26,12 @@ _TRIED_AS_A_WHOLE = ("model", "agent", "task")
 class Effect(Shape):
     id = serializers.CharField(source="key", help_text="Also its idempotency key.")
     node = serializers.CharField(source="step.node")
-    index = serializers.IntegerField(help_text="Its place in the node's list, from 0.")
+    index = serializers.IntegerField(help_text="Its place in the list that first had it, from 0.")
     action = serializers.CharField()
     state = serializers.ChoiceField(models.EffectState.values)
+    reason = serializers.ChoiceField(
+        [str(reason) for reason in SKIP_REASONS], source="skip_reason", allow_null=True, help_text="Why it was skipped."
+    )
     recipient = serializers.CharField()
     count = serializers.IntegerField(source="units")
     spend = serializers.SerializerMethodField(help_text="Its price.")

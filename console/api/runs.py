@@ -20,6 +20,7 @@ from console.runs import commands
 from console.runs.review import review_of
 from console.teams.access import visible
 from engine import api, models
+from engine.core import limits
 from engine.core.data import Json
 from engine.core.errors import Invalid
 
@@ -50,6 +51,8 @@ class Run(RunSummary):
     plan = serializers.SerializerMethodField()
     pins = serializers.SerializerMethodField()
     open_request = serializers.SerializerMethodField()
+    round = serializers.IntegerField(help_text="From 1. Each retry begins the next.")
+    commands = serializers.SerializerMethodField(help_text="The commands that the run allows now.")
 
     @extend_schema_field(shapes.PLAN)
     def get_plan(self, run: models.Run) -> Json:
@@ -59,6 +62,9 @@ class Run(RunSummary):
     @extend_schema_field(shapes.list_of(shapes.OBJECT))
     def get_pins(self, run: models.Run) -> list[Json]:
         return [api.pin_json(pin) for pin in run.pins.all()]
+
+    def get_commands(self, run: models.Run) -> list[str]:
+        return api.available_commands(run)
 
     def get_open_request(self, run: models.Run) -> UUID | None:
         return run.holds.filter(state=models.HoldState.OPEN).values_list("pk", flat=True).first()
@@ -137,11 +143,21 @@ class OneRun(Endpoint):
         return Response(_run_json(self.user, run_id))
 
 
-def acting(verb: str, description: str) -> type[Endpoint]:
+class RetryBody(Shape):
+    only = serializers.DictField(
+        child=serializers.ListField(child=serializers.IntegerField(min_value=0, max_value=limits.NODE_ITEMS)),
+        required=False,
+        help_text="The indexes of the failed items to retry, by node. By default, every failure.",
+    )
+    recheck = serializers.BooleanField(required=False, help_text="False does without fresh reads.")
+
+
+def acting(verb: str, description: str, takes: type[Shape] | None = None) -> type[Endpoint]:
     class Act(Endpoint):
-        @documented(f"{verb}_run", Run, description=description)
+        @documented(f"{verb}_run", Run, description=description, takes=takes)
         def post(self, request: Request, run_id: UUID) -> Response:
-            run = commands.act(self.user, found(visible(models.Run.objects.all(), self.user), "run", pk=run_id), verb)
+            run = found(visible(models.Run.objects.all(), self.user), "run", pk=run_id)
+            run = commands.act(self.user, run, verb, **(self.body(takes) if takes else {}))
             return Response(_run_json(self.user, run.pk))
 
     return Act

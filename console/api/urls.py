@@ -12,8 +12,8 @@ _VERBS = {
     "pause": "Send nothing more until it is resumed.",
     "resume": "Go on after a pause.",
     "reconcile": "Open a request about the calls that an ended run left in doubt. Nothing is sent.",
-    "retry": "Make new effects for those that certainly failed.",
-    "undo": "Start a run that compensates what succeeded. The answer is the new run.",
+    "retry": "Begin the next round, which sends what certainly failed and finishes its work. A worker does the rest.",
+    "undo": "Start a run that compensates what succeeded. The answer is the new run, which a worker then plans.",
 }
 _SCHEDULE_VERBS = {
     "pause": "Submit nothing until it is resumed.",
@@ -33,7 +33,13 @@ urlpatterns = [
     path("plans/", runs.Plans.as_view()),
     path("runs/", runs.Runs.as_view()),
     path("runs/<uuid:run_id>/", runs.OneRun.as_view()),
-    *(path(f"runs/<uuid:run_id>/{verb}/", runs.acting(verb, text).as_view()) for verb, text in _VERBS.items()),
+    *(
+        path(
+            f"runs/<uuid:run_id>/{verb}/",
+            runs.acting(verb, text, runs.RetryBody if verb == "retry" else None).as_view(),
+        )
+        for verb, text in _VERBS.items()
+    ),
     path("runs/<uuid:run_id>/effects/", history.Effects.as_view()),
     path("runs/<uuid:run_id>/events/", history.Events.as_view()),
     path("runs/<uuid:run_id>/attempts/", history.Attempts.as_view()),

@@ -11,7 +11,7 @@ from django.db.models import Q
 
 from console.approvals.eligibility import deciders, shortfall, yet_to_sign
 from console.approvals.summary import narrowed, request_notice
-from console.approvals.wording import headline, moment_text, noun_of, outcome_text, reconciles, size_text
+from console.approvals.wording import headline, moment_text, noun_of, outcome_text, size_text
 from console.config.addresses import address_of
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Deadlines, Decision
@@ -78,7 +78,7 @@ def request_closed(request: ApprovalRequest) -> None:
     if hold.state in (HoldState.REJECTED, HoldState.EXPIRED):
         paragraphs.append(
             "The run stays as it ended, and these calls stay in doubt."
-            if reconciles(hold)
+            if hold.is_reconciliation
             else "The run ends here, and nothing that was waiting for this approval is sent."
         )
     heading = f"{hold.get_state_display()}: {what}"

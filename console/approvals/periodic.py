@@ -56,7 +56,7 @@ def _attend(seen: ApprovalRequest) -> None:
 def _verdict_now(request: ApprovalRequest) -> Json | None:
     terms = api.Terms.from_json(request.terms)
     if request.hold.kind == HoldKind.UNKNOWN_OUTCOME:  # a preview needs outcomes, and any give the same verdict
-        terms = api.Terms(outcomes=dict.fromkeys(request.hold.document["details"]["effects"], "unsent"))
+        terms = api.Terms(outcomes=dict.fromkeys(request.hold.doubts, api.Word("unsent")))
     try:
         return api.preview(request.hold, terms).verdict.to_json()
     except (Invalid, Conflict):

@@ -17,6 +17,7 @@ from engine.core.data import Json
 from engine.core.money import format_spend
 from engine.core.sizes import Size
 from engine.models import Hold, HoldKind
+from engine.models.holds import DriftDetails
 
 LISTED = 10
 _OCCASIONS = {"opened": "Approval needed", "changed": "Changed, and needs your approval", "reminder": "Still waiting"}
@@ -64,7 +65,7 @@ def _sizes(hold: Hold) -> Iterator[tuple[str, str]]:
         yield "Written so far", size_text(document["sent"], noun) if Size.from_json(document["sent"]) else "Nothing"
     if document["largest"]:
         yield "Largest item", format_spend(document["largest"])
-    for change in document["details"].get("changes", [])[:LISTED]:
+    for change in details.changes[:LISTED] if isinstance(details := hold.details, DriftDetails) else ():
         if change not in document["reason"]:
             yield "Changed", change
     if document["forced"]:

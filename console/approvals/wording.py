@@ -29,20 +29,14 @@ def noun_of(hold: Hold) -> Sequence[str]:
     return hold.document.get("noun") or WRITES
 
 
-def reconciles(hold: Hold) -> bool:
-    """It asks about the doubt that its run had already ended with, so no answer sends or ends anything."""
-    return "asked_by" in hold.document["details"]
-
-
 def headline(hold: Hold) -> str:
     """What is at stake, in the few words that open a page or a mail."""
     document, noun = hold.document, noun_of(hold)
-    details = document.get("details", {})
     match hold.kind:
         case HoldKind.PLAN:
             return sentence_case(estimate_text(document["plan"]["count"], document["plan"]["spend"], noun))
         case HoldKind.UNKNOWN_OUTCOME:
-            return f"{count_text(len(details['effects']), noun)} with an unknown outcome"
+            return f"{count_text(len(hold.doubts), noun)} with an unknown outcome"
         case HoldKind.JUDGE:
             return "An output that its judge did not accept"
         case HoldKind.BLOCKED_TASK:

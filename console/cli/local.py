@@ -9,7 +9,8 @@ from typing import Any
 
 from console.cli.inputs import read_document_at, read_file, split_inputs, values_of
 from console.cli.plan_compare import read_plan
-from engine.actions.catalog import ModuleSource, load_catalog
+from engine.actions.catalog import load_catalog
+from engine.actions.modules import ModuleSource
 from engine.actions.modules.manifest import read_module
 from engine.core import limits
 from engine.core.data import Json

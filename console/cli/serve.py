@@ -11,7 +11,7 @@ import typer
 
 from console.config.environment import DEFAULT_PORT, LOOPBACK_HOSTS, variable
 from console.config.startup import await_database
-from console.process.shutdown import end_on_next_signal, stop_on_signals
+from console.process.shutdown import stop_on_signals
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,9 @@ def serve(
         server.serve_until_stopped(listener)
 
 
-def worker() -> None:
+def worker(
+    concurrency: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="How many runs at a time.")] = 8,
+) -> None:
     """Run a Celery worker that also sweeps the database."""
     stop_on_signals()
     await_database()
@@ -57,19 +59,16 @@ def worker() -> None:
     from django.conf import settings
     from django.db import connection
 
+    from console.process.wakeups import Publisher
     from console.process.worker import working
 
     connection.close()
-    with working() as crew:
+    with working(concurrency, Publisher().nudge if settings.CELERY_BROKER_URL else None) as pool:
         if not settings.CELERY_BROKER_URL:
             log.info("The worker has started. With no CELERY_BROKER_URL it finds runs by its sweep alone.")
             threading.Event().wait()
 
         from console.config.celery import consume
-        from engine import tasks
 
-        tasks.crews.append(crew)
         log.info("The worker has started.")
-        status = consume()
-        end_on_next_signal()  # Celery leaves its own handlers behind, which would swallow it
-        raise typer.Exit(status)
+        raise typer.Exit(consume(pool, concurrency))

@@ -14,41 +14,43 @@ BACKLOG = 1000
 
 
 def publish(run_id: UUID) -> None:
-    from console.config.celery import app
+    from console.config.celery import ADVANCE, app
 
     with app.producer_or_acquire() as producer:
         producer.connection.ensure_connection(max_retries=0)
-        app.send_task("planpin.advance", [str(run_id)], producer=producer, retry=False, ignore_result=True)
+        app.send_task(ADVANCE, [str(run_id)], producer=producer, retry=False, ignore_result=True)
 
 
 class Publisher:
-    """Drops what it cannot send: the run is due in the database, and a worker's sweep finds it."""
+    """Queues a slice for each run that is due. What it cannot send it drops: a worker's sweep finds the run."""
 
     def __init__(self, send: Callable[[UUID], None] = publish) -> None:
         self._send = send
         self._waiting: queue.Queue[UUID] = queue.Queue(BACKLOG)
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
+        self._reachable = True
 
-    def nudge(self, run_id: UUID, **_: Any) -> None:
+    def nudge(self, run_id: UUID, **_: Any) -> bool:
+        """Queue a slice. Returns whether the broker took the last message."""
         with self._starting:
             if not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(target=self._drain, name="nudges", daemon=True)
                 self._thread.start()
         with contextlib.suppress(queue.Full):
             self._waiting.put_nowait(run_id)
+        return self._reachable
 
     def _drain(self) -> None:
-        reachable = True
         while True:
             run_id = self._waiting.get()
             try:
                 self._send(run_id)
             except Exception as error:
-                if reachable:
+                if self._reachable:
                     log.warning("The broker does not answer, so workers find runs by their sweep: %s", error)
-                reachable = False
+                self._reachable = False
             else:
-                if not reachable:
+                if not self._reachable:
                     log.info("The broker answers again.")
-                reachable = True
+                self._reachable = True

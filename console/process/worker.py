@@ -1,25 +1,26 @@
-"""What makes a process a worker: a crew for the runs, and the console's chores."""
+"""What makes a process a worker: a pool for the runs, and the console's periodic jobs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from uuid import UUID
 
 from console.approvals.periodic import run_due
 from console.notifications.outbox import deliver_due, post_due
-from console.process.periodic import Chores
+from console.process.periodic import PeriodicJobs
 from console.schedules.firing import fire_due
-from engine.api import WorkerPool
+from engine.api import SLOTS, WorkerPool
 
 
 @contextmanager
-def working() -> Iterator[WorkerPool]:
-    """Leaving waits for the calls in flight."""
-    crew, chores = WorkerPool(), Chores([deliver_due, post_due, run_due, fire_due])
-    crew.start()
-    chores.start()
+def working(slots: int = SLOTS, publish: Callable[[UUID], bool] | None = None) -> Iterator[WorkerPool]:
+    """Work for as long as the block lasts. Leaving it waits for the calls in flight."""
+    pool, jobs = WorkerPool(slots, publish), PeriodicJobs([deliver_due, post_due, run_due, fire_due])
+    pool.start()
+    jobs.start()
     try:
-        yield crew
+        yield pool
     finally:
         try:
-            crew.stop()
+            pool.stop()
         finally:
-            chores.stop()
+            jobs.stop()

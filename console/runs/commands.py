@@ -1,6 +1,7 @@
 """Who may start a run and who may act on one, for pages and the API alike."""
 
 from collections.abc import Callable
+from typing import Any
 
 from console.approvals.errors import Forbidden
 from console.models.accounts import User
@@ -77,10 +78,10 @@ def why_not(user: User, run: Run, verb: str) -> str | None:
     return f"Only the run's submitter, an approver or an admin may {verb} it."
 
 
-def act(user: User, run: Run, verb: str) -> Run:
-    """Returns the run, or for an undo the new one. Call it outside any transaction."""
+def act(user: User, run: Run, verb: str, **terms: Any) -> Run:
+    """Give a run a command, outside any transaction. Returns the run, or for an undo the new one."""
     if verb not in VERBS:
         raise Invalid(f"A run can be told to {', '.join(VERBS)}; not to {printable(verb, 40)}.")
     if reason := why_not(user, run, verb):
         raise Forbidden(reason)
-    return VERBS[verb](run.pk, by=user.username)
+    return VERBS[verb](run.pk, by=user.username, **terms)

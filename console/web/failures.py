@@ -23,11 +23,6 @@ def _calls(steps: Iterable[Step]) -> list[int]:
     return [step.pk for step in steps if step.is_call]
 
 
-def has_failed_calls(steps: Iterable[Step]) -> bool:
-    """What a retry would send again. Reads count too, though a run's tally leaves them out."""
-    return Effect.objects.filter(step__in=_calls(steps), state=EffectState.FAILED, superseded=False).exists()
-
-
 def causes_of(steps: Sequence[Step]) -> list[Cause]:
     by_id = {step.pk: step for step in steps}
     troubled = Effect.objects.filter(step__in=list(by_id), state__in=TROUBLE, superseded=False)

@@ -13,11 +13,11 @@ from engine.core.errors import Invalid
 from engine.core.money import format_spend
 from engine.core.sizes import Size
 from engine.models import Hold, HoldKind, Run, Step, StepState
+from engine.models.runs import UNDER_WAY
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.wording import count_words, spend_words
 from engine.workflow.parse import parse
 
-UNDER_WAY = (StepState.FREEZING, StepState.ACTIVE)
 LINE_LENGTH = 38
 
 

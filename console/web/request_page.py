@@ -58,6 +58,7 @@ class Doubt(NamedTuple):
     effect: Effect
     where_to_look: str
     outcome: str
+    record: str
 
 
 class People(NamedTuple):
@@ -138,17 +139,17 @@ class RequestPage:
     @cached_property
     def doubts(self) -> list[Doubt]:
         assert self.hold.step is not None
-        keys = set(self.document["details"]["effects"])
+        keys = set(self.hold.doubts)
         unknown = self.hold.step.effects.filter(state=EffectState.UNKNOWN).order_by("index")
         effects = [effect for effect in unknown if effect.key in keys]
         return [
-            Doubt(effect, place, self.form.outcomes.get(effect.key, ""))
+            Doubt(effect, place, *self.form.outcomes.get(effect.key, api.Word("")))
             for effect, place in zip(effects, api.places_to_look(self.hold.step, effects), strict=True)
         ]
 
     @property
     def reconciles(self) -> bool:
-        return wording.reconciles(self.hold)
+        return self.hold.is_reconciliation
 
     # Its lists
 
@@ -246,7 +247,7 @@ class RequestPage:
             return 0
         if self.reconciles:
             return 0 if terms.outcomes else 1
-        return len(set(self.document["details"]["effects"]) - set(terms.outcomes))
+        return len(set(self.hold.doubts) - set(terms.outcomes))
 
     def _offer(self, size: Size, terms: Terms, seal: str, verdict: Json) -> Offer:
         about = (self.hold, self.plan, size, terms)

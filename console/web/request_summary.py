@@ -8,6 +8,7 @@ from engine.actions.protocol import ActionClass
 from engine.core.money import format_money
 from engine.core.sizes import Size, max_spend
 from engine.models import Hold, HoldKind
+from engine.models.holds import BudgetDetails
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.terms import Terms
 from engine.planning.wording import size_words
@@ -85,22 +86,22 @@ def node_estimate(node: NodePlan) -> str:
 
 def button_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
     """Exactly what a yes grants."""
-    noun, details = noun_of(hold), hold.document["details"]
+    noun, details = noun_of(hold), hold.details
     granted = size_text(size, noun)
     match hold.kind:
         case HoldKind.PLAN if not size:
             return "Approve the start, with no writes yet" if plan.count.value != 0 else "Approve this run"
         case HoldKind.PLAN if any(not node.frozen for node in nodes_in_question(hold, plan)):
             return f"Approve {'' if plan.count.kind == plan.spend.kind == 'exact' else 'at most '}{granted}"
-        case HoldKind.BUDGET:
-            amount, code = details["amount"], details["currency"]
+        case HoldKind.BUDGET if isinstance(details, BudgetDetails):
+            amount, code = details.amount, details.currency
             return f"Approve {format_money(amount, code) if code else count_text(amount)} over the budget"
         case HoldKind.DRIFT:
             return f"Approve {granted} as things now stand" if size else "Approve as things now stand"
         case HoldKind.FAILURES:
             return f"Go on with {granted}"
         case HoldKind.UNKNOWN_OUTCOME:
-            said = list(terms.outcomes.values())
+            said = [word.outcome for word in terms.outcomes.values()]
             parts = [f"{said.count(outcome):,} {words}" for outcome, words in OUTCOME_WORDS.items() if outcome in said]
             return f"Confirm: {', '.join(parts)}" if parts else "Confirm"
         case HoldKind.JUDGE:

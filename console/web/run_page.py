@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 from django_htmx.http import HTMX_STOP_POLLING
@@ -16,25 +16,27 @@ from console.models.accounts import User
 from console.runs import commands
 from console.teams.access import visible
 from console.web.exports import csv_download, download
-from console.web.failures import causes_of, has_failed_calls
+from console.web.failures import causes_of
 from console.web.graph_labels import outline_of, picture, plan_of
-from console.web.items import ItemQuery, current_items, page_of
+from console.web.items import ItemQuery, current_items, page_of, whole_number
 from console.web.lists import is_poll, render_live
 from console.web.progress import Progress, rate_of, size_of, uses_of
 from console.web.timeline import timeline_of
 from engine import api
+from engine.core.data import Json
 from engine.core.errors import Conflict, Invalid
 from engine.core.money import major_text
-from engine.models import EffectState, HoldState, Run, RunState, Step
+from engine.models import Effect, EffectState, Run, RunState, Step
 from engine.planning.wording import noun_of
 from engine.workflow.templates import as_text
 
 RESULT_COLUMNS = (
     *("node", "item", "effect", "action", "state", "recipient", "amount", "currency"),
-    *("sent", "error", "arguments", "result"),
+    *("sent", "error", "arguments", "result", "reason"),
 )
 RESULT_CHUNK = 1_000
 PINS_SHOWN = 10
+FAILURES_SHOWN = 200
 
 
 class Verb(NamedTuple):
@@ -47,8 +49,8 @@ VERBS = {
     "resume": Verb("Resume"),
     "retry": Verb(
         "Retry the failures",
-        "Items that certainly failed are sent again as new effects, within the pin. Nothing that succeeded, or whose "
-        "outcome is unknown, is sent again.",
+        "Items that certainly failed are sent again, within the approval, and go on through the rest of the workflow. "
+        "Nothing is sent that succeeded, is in doubt, or was paid in another step.",
     ),
     "reconcile": Verb(
         "Settle what is in doubt",
@@ -72,18 +74,9 @@ def _get_run(request: HttpRequest, run_id: UUID) -> Run:
     return get_object_or_404(visible(Run.objects.prefetch_related("steps"), signed_in(request)), pk=run_id)
 
 
-def _offered(user: User, run: Run, *, asking: bool) -> dict[str, Verb]:
-    """The verbs worth a button. The engine has the last word on each."""
-    tally, over = run.tally, run.ended and not asking and not run.erased_at
-    fits = {
-        "pause": run.state == RunState.RUNNING and not run.stop,
-        "resume": run.state == RunState.PAUSED,
-        "retry": over and run.state in (RunState.PARTIAL, RunState.FAILED) and has_failed_calls(run.steps.all()),
-        "reconcile": over and tally["unknown"] > 0,
-        "undo": over and tally["succeeded"] > 0 and not run.undoes_id,
-        "cancel": not run.ending,
-    }
-    return {name: verb for name, verb in VERBS.items() if fits[name] and not commands.why_not(user, run, name)}
+def _offered(user: User, run: Run) -> dict[str, Verb]:
+    allowed = api.available_commands(run)
+    return {name: verb for name, verb in VERBS.items() if name in allowed and not commands.why_not(user, run, name)}
 
 
 @role_required("viewer")
@@ -91,9 +84,10 @@ def _offered(user: User, run: Run, *, asking: bool) -> dict[str, Verb]:
 def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
     run = _get_run(request, run_id)
     steps, plan, tally = list(run.steps.all()), plan_of(run), run.tally
-    hold = run.holds.filter(state=HoldState.OPEN).first()
+    hold = run.open_hold
     pins = list(run.pins.order_by("-number")[:PINS_SHOWN])
-    at_rest = run.ended and not (hold or tally[EffectState.SENDING] or tally[EffectState.SETTLING] or run.due_at)
+    followed = run.due_at and run.due_at not in [step.bounce_check_at for step in steps]
+    at_rest = run.ended and not (hold or tally[EffectState.SENDING] or tally[EffectState.SETTLING] or followed)
     context = {
         "run": run,
         "steps": steps,
@@ -107,7 +101,7 @@ def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
         "graph": picture(outline_of(run), plan, steps, hold),
         "timeline": timeline_of(run),
         "undos": run.undos.order_by("created_at"),
-        "verbs": _offered(signed_in(request), run, asking=hold is not None),
+        "verbs": _offered(signed_in(request), run),
         "at_rest": at_rest,
     }
     response = render_live(request, "runs/run.html", context)
@@ -125,12 +119,30 @@ def run_action(request: HttpRequest, run_id: UUID, verb: str) -> HttpResponse:
     if reason := commands.why_not(user, run, verb):
         raise PermissionDenied(reason)
     if request.method != "POST":
-        return render(request, "runs/run_action.html", {"run": run, "name": verb, "verb": VERBS[verb]})
+        if verb not in api.available_commands(run):
+            return redirect("run", run.pk)
+        failures = _failures(run) if verb == "retry" else []
+        return render(
+            request, "runs/run_action.html", {"run": run, "name": verb, "verb": VERBS[verb], "failures": failures}
+        )
     try:
-        run = commands.act(user, run, verb)
+        run = commands.act(user, run, verb, **(_retry_terms(run, request.POST) if verb == "retry" else {}))
     except (Conflict, Invalid) as error:
         messages.error(request, str(error))
     return redirect("run", run.pk)
+
+
+def _failures(run: Run) -> list[Effect]:
+    calls = [step for step in run.steps.all() if step.is_call]
+    failed = Effect.objects.filter(step__in=calls, state=EffectState.FAILED, superseded=False).select_related("step")
+    return list(failed.defer("args", "result", "step__output").order_by("step__position", "index")[:FAILURES_SHOWN])
+
+
+def _retry_terms(run: Run, form: QueryDict) -> Json:
+    """Read the retry form. With no item ticked, every failure is retried."""
+    ticked = {step.node: form.getlist(f"only-{step.position}") for step in run.steps.all()}
+    only = {node: [whole_number(text) or 0 for text in texts] for node, texts in ticked.items() if texts}
+    return {"only": only or None, "recheck": "as-recorded" not in form}
 
 
 @role_required("viewer")
@@ -164,6 +176,7 @@ def _results(steps: Sequence[Step]) -> Iterator[list[object]]:
                 yield [
                     *(step.node, effect.index + 1, effect.key, effect.action, effect.state, effect.recipient),
                     *(amount, effect.currency, effect.sent_at, effect.error, as_text(effect.args), result),
+                    effect.skip_reason,
                 ]
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from django.http import QueryDict
 
 from console.web.items import whole_number
-from engine.core.data import Json
+from engine.core.data import Json, printable
 from engine.core.errors import Invalid, Problem
 from engine.core.money import currency_code, major_text, parse_amount
 from engine.core.sizes import Size
 from engine.models import Hold, HoldKind, Step
 from engine.planning.plan import NodePlan, Plan
-from engine.planning.terms import OUTCOMES, Ceiling, Part, Terms
+from engine.planning.terms import OUTCOMES, Ceiling, Part, Terms, Word
 
 LIST_KINDS = (HoldKind.OVERRUN, HoldKind.CHECKPOINT)
 ASK = Ceiling(count=0)
@@ -182,8 +182,12 @@ class TermsForm:
     def take(self, data: QueryDict) -> None:
         for limit in (*self.lists, *self.open):
             limit.take(data)
-        said = {key: data.get(f"outcome-{key}", "") for key in self._hold.document["details"].get("effects", ())}
-        self.outcomes = {key: outcome for key, outcome in said.items() if outcome in OUTCOMES}
+        said = {key: data.get(f"outcome-{key}", "") for key in self._hold.doubts}
+        self.outcomes = {
+            key: Word(outcome, printable(data.get(f"record-{key}", "").strip(), 255) if outcome == "happened" else "")
+            for key, outcome in said.items()
+            if outcome in OUTCOMES
+        }
 
     def terms(self) -> Terms:
         terms = self._read()

@@ -74,6 +74,10 @@ def _entry(
             return entry(f"{by} asked for an undo")
         case ["run", "reconcile"]:
             return entry(f"{by} asked to settle what is in doubt")
+        case ["run", "bounced"]:
+            return entry(f"A write of {node} that had succeeded has since failed", tone="bad")
+        case ["effects", "skipped"]:
+            return entry(f"{data['count']:,} of {node} will not be sent. {data['why']}")
         case ["run", "recovered"]:
             return entry("A worker stopped, and the run was taken over")
         case ["run", "ended"]:

@@ -5,29 +5,20 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
-from importlib.metadata import entry_points
+from functools import lru_cache
 from pathlib import Path
 
+from engine.actions.entry_points import installed_providers
+from engine.actions.modules import ModuleSource
 from engine.actions.protocol import Action, Provider
 from engine.core.data import Json, dumps, printable
 from engine.core.errors import Invalid
 
 logger = logging.getLogger(__name__)
 
-ENTRY_POINT_GROUP = "planpin.providers"
-
 
 class UnknownAction(LookupError):
     """Its text is written for the author, with near matches."""
-
-
-@dataclass(frozen=True)
-class ModuleSource:
-    manifest: Json
-    handler: str = ""
-    overrides: Json = field(default_factory=dict)
 
 
 class Catalog:
@@ -89,25 +80,6 @@ class Catalog:
         near = [match for name in spellings[:2] for match in difflib.get_close_matches(name[:200], self._spelled, 6)]
         ids = list(dict.fromkeys(action.id for match in near for action in self._spelled[match]))
         return f" Did you mean {' or '.join(ids[:3])}?" if ids else ""
-
-
-@cache
-def installed_providers() -> tuple[Provider, ...]:
-    """Planpin's own come first, so that a plug-in cannot take the place of one of their actions."""
-    found = []
-    points = entry_points(group=ENTRY_POINT_GROUP)
-    for point in sorted(points, key=lambda point: (not point.module.startswith("engine."), point.name)):
-        try:
-            provider = point.load()
-            if not isinstance(provider, Provider):
-                raise TypeError(f"{point.value} is not an instance of Provider")
-            if strays := [action.id for action in provider.actions if action.provider != provider.name]:
-                raise TypeError(f"{', '.join(strays)} must name {provider.name} as provider")
-        except Exception as error:
-            logger.warning("The provider %s was left out: %s", point.name, error)
-        else:
-            found.append(provider)
-    return tuple(found)
 
 
 def load_catalog(

@@ -2,25 +2,54 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
+from django.db import transaction
+
+from engine.admission.holds import verdict_at
 from engine.core.data import Json, data_digest
 from engine.core.sizes import Size, max_spend
+from engine.ledger.effects import discard_steps
 from engine.ledger.ending import end_run
-from engine.ledger.holds import open_hold, verdict_at
+from engine.ledger.holds import open_hold
 from engine.ledger.pins import seal_pin
-from engine.ledger.runs import update_run, wake
+from engine.ledger.runs import start_run, wake
 from engine.models import HoldKind, Run, RunState, Step
 from engine.planning.allowances import Allowance, ranges_through, total_of
 from engine.planning.grants import planned_allowance, within_limit
-from engine.planning.plan import NodePlan, Plan
+from engine.planning.plan import Estimate, NodePlan, Plan
 from engine.planning.policy import evaluate, facts_of
 from engine.planning.terms import Ceiling
 from engine.store.registry import rules
+from engine.workflow.nodes import CallNode, Node, TransformNode, Workflow
 
 
 def estimate_of(plan: Plan) -> Json:
     stated = plan.to_json()
     return {"count": stated["count"], "spend": stated["spend"]}
+
+
+def ends_the_look(plan: Plan, node: Node) -> bool:
+    """Whether looking first stops here: a read after a write may depend on it, and a model's call costs money."""
+    planned = plan.node(node.id)
+    return not (isinstance(node, TransformNode) or (isinstance(node, CallNode) and planned and not planned.writes))
+
+
+def may_look(workflow: Workflow, plan: Plan, *, submitter: str, name: str) -> bool:
+    """Whether there is something to see first, and policy would let those reads run by themselves."""
+    leading = list(takewhile(lambda node: not ends_the_look(plan, node), workflow.nodes))
+    reads = tuple(planned for node in leading if (planned := plan.node(node.id)))
+    if plan.decision != "require_human" or not reads or len(leading) == len(workflow.nodes):
+        return False
+    alone = replace(plan, nodes=reads, count=Estimate("exact", 0), spend=Estimate("exact", {}))
+    return evaluate(facts_of(alone, submitter=submitter, workflow=name), rules()).decision == "auto_approve"
+
+
+def discard_draft(run: Run) -> None:
+    """Delete a run whose submission failed or was cut off."""
+    if Run.with_drafts.filter(pk=run.pk, state=RunState.DRAFT).exists():
+        discard_steps(run, transaction.atomic)
+        Run.with_drafts.filter(pk=run.pk).delete()
 
 
 def frozen_lists(steps: Sequence[Step]) -> Json:
@@ -49,13 +78,12 @@ def pin_subject(run: Run, plan: Json, bindings: Json) -> Json:
     }
 
 
-def start(run: Run) -> None:
-    update_run(run, state=RunState.RUNNING)
-    wake(run)
+def steps_for(run: Run, workflow: Workflow) -> list[Step]:
+    return [Step(run=run, position=n, node=node.id, type=node.type) for n, node in enumerate(workflow.nodes)]
 
 
 def put_to_policy(run: Run, plan: Plan, steps: Sequence[Step], bindings: Json) -> None:
-    """The caller holds the run's lock."""
+    """Reject the run, seal its pin or open its request, as its plan says."""
     lists = frozen_lists(steps)
     allowances = within_limit(plan_allowances(plan, lists, {}), plan.max_spend)
     if plan.decision == "block":
@@ -64,7 +92,7 @@ def put_to_policy(run: Run, plan: Plan, steps: Sequence[Step], bindings: Json) -
     elif plan.decision == "auto_approve":
         rule = evaluate(facts_of(plan, submitter=run.submitter, workflow=run.saved_name), rules()).rule
         seal_pin(run, pin_subject(run, plan.to_json(), bindings), allowances, basis="policy", rule=rule)
-        start(run)
+        start_run(run)
     else:
         open_hold(run, None, _document(run, plan, lists, bindings))
 

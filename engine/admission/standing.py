@@ -8,11 +8,11 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
+from engine.admission.holds import require_quorum, verdict_at
 from engine.admission.plans import frozen_lists, pin_subject, plan_allowances
 from engine.core.data import Json, data_digest, printable
 from engine.core.errors import Conflict, Invalid, Problem
 from engine.core.sizes import Size, max_spend
-from engine.ledger.holds import require_quorum, verdict_at
 from engine.ledger.pins import Approver, seal_pin
 from engine.ledger.runs import lock_run, update_run, wake
 from engine.models import Budget, PolicyRule, Run, StandingApproval, Step

@@ -4,14 +4,14 @@ import uuid
 from datetime import datetime
 
 from django.db import transaction
-from django.db.models import Case, Exists, OuterRef, QuerySet, TextField, Value, When
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, TextField, Value, When
 from django.utils import timezone
 
 from engine.core.data import Json
 from engine.core.errors import Conflict
 from engine.ledger.effects import SKIP_CHUNK
 from engine.ledger.runs import append_event, lock_run, update_run
-from engine.models import Attempt, Effect, EffectState, Event, HoldKind, Run, RunSource
+from engine.models import Attempt, Effect, EffectState, Event, HoldKind, Run, RunSource, Step
 from engine.models.runs import ENDED
 from engine.signals import run_erased
 
@@ -19,27 +19,30 @@ _ERASED = "Erased."
 
 
 def erasable(before: datetime) -> QuerySet[Run]:
-    """Runs that ended before then and have no call still open, which would need its arguments."""
-    still_open = Effect.objects.filter(step__run=OuterRef("pk"), state__in=[EffectState.SETTLING, EffectState.UNKNOWN])
-    ended = Run.objects.filter(state__in=ENDED, ended_at__lt=before, due_at=None)
+    """Find the runs that ended before then and have no call still open, which would need its arguments."""
+    open_states = [EffectState.PENDING, EffectState.SENDING, EffectState.SETTLING, EffectState.UNKNOWN]
+    still_open = Effect.objects.filter(step__run=OuterRef("pk"), state__in=open_states)
+    only_watched = Exists(Step.objects.filter(run=OuterRef("pk"), bounce_check_at=OuterRef("due_at")))
+    ended = Run.objects.filter(Q(due_at=None) | only_watched, state__in=ENDED, ended_at__lt=before)
     return ended.filter(~Exists(still_open), ~Exists(Event.objects.filter(run=OuterRef("pk"), kind="run.erased")))
 
 
 def erase(run_id: uuid.UUID, *, by: str) -> None:
-    """In short transactions. If it is cut off, the run is still erasable and a second call finishes the work."""
+    """Erase a run's data, in short transactions. If that is cut off, a second call finishes the work."""
     with transaction.atomic():
         run = lock_run(run_id)
         if not erasable(timezone.now()).filter(pk=run_id).exists():
             raise Conflict("Only a run that has ended, with no call still open, can be erased, and only once.")
-        update_run(run, erased_at=timezone.now())  # from here on it can be neither retried nor undone
-    for step in run.steps.all():
+        update_run(run, erased_at=timezone.now(), due_at=None)  # from here on it can be neither retried nor undone
+    steps = Step.with_rechecks.filter(run=run)
+    for step in steps:
         for start in range(0, step.list_length, SKIP_CHUNK):
             effects = step.effects.filter(index__gte=start, index__lt=start + SKIP_CHUNK)
-            effects.update(args={}, result=None, recipient="", error=_blanked())
+            effects.update(args={}, result=None, recipient="", item="", error=_blanked())
         Attempt.objects.filter(step=step).exclude(error="", data=None).update(error=_blanked(), data=None)
     with transaction.atomic():
         run = lock_run(run_id)
-        run.steps.update(output=None, constants=None, error=_blanked())
+        steps.update(output=None, bounce_check_at=None, constants=None, error=_blanked())
         plan = run.stored("plan")
         RunSource.objects.filter(run=run).update(plan=_outline(plan), workflow={"nodes": []}, inputs={})
         for hold in run.holds.all():

@@ -1,25 +1,28 @@
-"""Closing a hold with a yes or a no. Who may give either is the console's question; what follows is settled here."""
+"""Approve, reject or expire a hold. The console decides who may; this applies what follows."""
 
 from collections.abc import Sequence
 
 from django.db import transaction
 
-from engine.admission.doubt import followed_doubt, resume_doubt, settle_by_word
-from engine.admission.plans import start
+from engine.admission.doubt import being_checked, resume_doubt
+from engine.admission.holds import GRANTS_ITEMS, require_quorum, verdict_at
+from engine.commands.outcomes import settle_by_word
 from engine.commands.preview import Grant
 from engine.core.data import Json, printable
 from engine.core.errors import Conflict
-from engine.ledger.effects import skip_pending
-from engine.ledger.ending import end_as_asked, has_effects
-from engine.ledger.holds import GRANTS_ITEMS, close_hold, lock_hold, require_quorum, verdict_at
-from engine.ledger.pins import Approver, seal_pin, verified_pin
-from engine.ledger.runs import update_run, wake
-from engine.models import EffectState, Hold, HoldKind, HoldState, RunState, Step, Stop
+from engine.ledger.effects import leave_to_a_person, skip_pending
+from engine.ledger.ending import end_as_asked
+from engine.ledger.holds import close_hold, lock_hold
+from engine.ledger.pins import Approver, seal_pin
+from engine.ledger.runs import move_run, start_run, update_run, wake
+from engine.models import EffectState, Hold, HoldKind, HoldState, Reason, Run, RunState, Step, Stop
+from engine.models.holds import BudgetDetails
 from engine.planning.allowances import Allowance
 from engine.planning.plan import Plan
 from engine.store.crash_points import crash_point
+from engine.store.frozen import CHUNK
+from engine.store.pins import verified_pin
 from engine.store.registry import binding_of
-from engine.worker.gate import LEFT_OUT
 
 
 @transaction.atomic
@@ -37,51 +40,59 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
         seal_pin(
             run, subject, granted.allowances, basis="people", approvals=approvals, hold=fresh.digest, rule=verdict.rule
         )
+    for node, indexes in granted.left_out.items():
+        _leave_out(run, run.steps.get(node=node), sorted(indexes))
     if step := fresh.step:
+        step.refresh_from_db(fields=["tally", "left_out"])
         if fresh.kind == HoldKind.FAILURES:
-            Step.objects.filter(pk=step.pk).update(recent="")
+            Step.with_rechecks.filter(pk=step.pk).update(recent="")
         elif fresh.kind == HoldKind.UNKNOWN_OUTCOME:
-            settle_by_word(run, plan, step, granted.terms.outcomes, approvers[0].name)
+            settle_by_word(run, plan, step, granted.terms.outcomes, granted.records, approvers[0].name)
         elif fresh.kind in GRANTS_ITEMS and step.type != "agent":
             _withhold(step, granted.allowances[step.node])
         elif fresh.kind in GRANTS_ITEMS and granted.size.to_json() != seen["requested"]:
-            step.left_out += skip_pending(run, step, step.effects.filter(writes=True), LEFT_OUT)
-            step.save(update_fields=["left_out"])
+            skip_pending(run, step, step.effects.filter(writes=True), Reason.LEFT_OUT)
     if run.ended:  # it was reconciled, and stays as it ended
         wake(run)
     else:
         resume_doubt(run)
-        start(run)
+        start_run(run)
     crash_point("before", "grant")
     hold.refresh_from_db()
 
 
 def _next_subject(hold: Hold, plan: Plan) -> Json | None:
-    """What the next pin binds, for the holds whose approval seals one."""
+    """Work out what the next pin binds, for the holds whose approval seals one."""
     seen = hold.document
     if hold.kind == HoldKind.PLAN:
         return dict(seen["subject"])
     if hold.kind not in (*GRANTS_ITEMS, HoldKind.BUDGET, HoldKind.DRIFT):
         return None
     subject = verified_pin(hold.run).subject
-    if hold.kind == HoldKind.BUDGET:
-        budget, amount = str(seen["details"]["budget"]), seen["details"]["amount"]
+    if isinstance(details := hold.details, BudgetDetails):
+        budget, amount = str(details.budget), details.amount
         subject["budgets"] = subject["budgets"] | {budget: hold.run.over_budgets.get(budget, 0) + amount}
     elif hold.kind == HoldKind.DRIFT:
         for node in plan.nodes:
             for action, name in node.uses.items():
                 if binding_of(subject, action, name) != binding_of(seen["bindings"], action, name):
                     # A key means nothing to another account, and a lookup there proves nothing: only a person can tell.
-                    followed_doubt(hold.run).filter(step__node=node.id, action=action).update(due_at=None)
+                    leave_to_a_person(being_checked(hold.run).filter(step__node=node.id, action=action))
         subject |= seen["bindings"] | {"standing": None}
     return subject
 
 
+def _leave_out(run: Run, step: Step, indexes: Sequence[int]) -> None:
+    """Skip the excluded items now, so that no later request or round brings them back."""
+    for start in range(0, len(indexes), CHUNK):
+        skip_pending(run, step, step.effects.filter(index__in=indexes[start : start + CHUNK]), Reason.LEFT_OUT)
+
+
 def _withhold(step: Step, allowance: Allowance) -> None:
-    """An item that was waiting to be tried again, and is not in the grant, is no longer due."""
+    """Take the due time from items that were waiting to be tried again, and are not in the grant."""
     due = step.effects.filter(state=EffectState.PENDING, due_at__isnull=False)
     withheld = [index for index in due.values_list("index", flat=True) if not allowance.covers(index)]
-    due.filter(index__in=withheld).update(due_at=None)
+    due.filter(index__in=withheld).update(due_at=None, reason="")
 
 
 @transaction.atomic
@@ -106,8 +117,8 @@ def _stop(refused: Hold, why: str) -> None:
     run = refused.run
     if not run.ending:
         update_run(run, stop=Stop.REJECT, error=printable(why, 50_000))
-    if refused.kind != HoldKind.UNKNOWN_OUTCOME and has_effects(run, EffectState.UNKNOWN):
-        update_run(run, state=RunState.RUNNING)  # its doubt is looked up, or put to a person, before it ends
+    if refused.kind != HoldKind.UNKNOWN_OUTCOME and run.tally[EffectState.UNKNOWN]:
+        move_run(run, RunState.RUNNING)  # its doubt is looked up, or put to a person, before it ends
         resume_doubt(run)
     else:
         end_as_asked(run)

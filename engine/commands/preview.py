@@ -4,13 +4,13 @@ import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from engine.admission.holds import GRANTS_ITEMS, refuse_if_blocked, verdict_at
 from engine.admission.plans import plan_allowances
+from engine.commands.outcomes import Records, check_words, read_records
 from engine.core.data import Json, data_digest
 from engine.core.errors import Conflict, Invalid
 from engine.core.money import format_money
 from engine.core.sizes import Size, max_spend
-from engine.ledger.holds import GRANTS_ITEMS, refuse_if_blocked, verdict_at
-from engine.ledger.pins import refusing_a_broken_seal, verified_pin
 from engine.models import EffectState, Hold, HoldKind, Step
 from engine.planning.allowances import Allowance, ranges_through, total_of
 from engine.planning.grants import Priced, Selection, refuse, select, within_limit
@@ -19,13 +19,14 @@ from engine.planning.policy import Verdict
 from engine.planning.terms import Ceiling, Part, Terms
 from engine.store import bulk
 from engine.store.frozen import CHUNK
+from engine.store.pins import refusing_a_broken_seal, verified_pin
 
 _PRICE = ("index", "units", "amount", "currency")
 
 
 @dataclass(frozen=True)
 class Grant:
-    """`digest` names the set that is granted, however the terms were worded. `size` is that set; `total`, the run."""
+    """A yes, worked out. `digest` names the granted set however it was worded; `size` is that set, `total` the run."""
 
     hold_id: uuid.UUID
     terms: Terms
@@ -34,6 +35,8 @@ class Grant:
     total: Size
     verdict: Verdict
     allowances: Mapping[str, Allowance]
+    left_out: Mapping[str, frozenset[int]]
+    records: Records
 
 
 def preview(hold: Hold, terms: Terms) -> Grant:
@@ -55,8 +58,13 @@ def preview(hold: Hold, terms: Terms) -> Grant:
     verdict = verdict_at(plan, total, submitter=run.submitter, workflow=run.saved_name)
     refuse_if_blocked(verdict)
     granted = {node: allowance.to_json() for node, allowance in allowances.items()}
-    digest = data_digest([hold.digest, granted, size.to_json(), dict(terms.outcomes)])
-    return Grant(hold.id, terms, digest, size, total, verdict, allowances)
+    parts = {hold.step.node: terms.part} if hold.step and terms.part else terms.parts
+    left_out = {node: part.exclude for node, part in parts.items() if part.exclude}
+    # With `rest: ask`, the allowance does not tell an item that is left out from one that waits.
+    apart = [[node, sorted(left_out[node])] for node in sorted(left_out) if allowances[node].rest == "ask"]
+    digest = data_digest([hold.digest, granted, size.to_json(), terms.to_json().get("outcomes", {}), *apart])
+    records = read_records(hold.step, terms.outcomes) if hold.step else {}
+    return Grant(hold.id, terms, digest, size, total, verdict, allowances, left_out, records)
 
 
 def _check_terms_apply(hold: Hold, terms: Terms) -> None:
@@ -64,20 +72,7 @@ def _check_terms_apply(hold: Hold, terms: Terms) -> None:
         raise Invalid("ceilings and parts apply only to a plan.")
     if terms.part and hold.kind not in GRANTS_ITEMS:
         raise Invalid("limit, exclude and rest apply only to an overrun or a checkpoint; on a plan, use parts.")
-    if hold.kind != HoldKind.UNKNOWN_OUTCOME:
-        if terms.outcomes:
-            raise Invalid("outcomes apply only to a request about unknown outcomes.")
-        return
-    details = hold.document["details"]
-    if strange := sorted(set(terms.outcomes) - set(details["effects"])):
-        raise Invalid(f"outcomes: the effect {strange[0]} is not in this request.")
-    missing = [effect for effect in details["effects"] if effect not in terms.outcomes]
-    if hold.run.ended and not terms.outcomes:  # nothing waits for the others, so nobody has to guess at them
-        raise Invalid("outcomes: say what became of at least one effect. The others stay in doubt.")
-    if missing and not hold.run.ended:
-        raise Invalid(f"outcomes: say what became of each effect. {len(missing):,} have none, such as {missing[0]}.")
-    if "resend" in terms.outcomes.values() and not details["may_resend"]:
-        raise Invalid("outcomes: the run was cancelled or rejected, or has ended, so nothing can be sent again.")
+    check_words(hold, terms.outcomes)
 
 
 def _select(step: Step, whole: Size, part: Part) -> Selection | None:
@@ -93,7 +88,7 @@ def _waiting(step: Step) -> Iterator[Priced]:
 
 
 def _condensed(step: Step, whole: Size, part: Part) -> Iterator[Priced]:
-    """With no limit only the excluded items need reading. All the others stand in as one, at the last one's place."""
+    """Read only the excluded items, as is enough with no limit. The others stand in as one, at the last's place."""
     pending, excluded = step.effects.filter(state=EffectState.PENDING, writes=True), sorted(part.exclude)
     for start in range(0, len(excluded), CHUNK):
         for item in map(Priced._make, bulk.select(pending.filter(index__in=excluded[start : start + CHUNK]), _PRICE)):

@@ -1,6 +1,6 @@
-"""From a workflow and its inputs to a run. It is stored as a draft that nobody sees until all of it is there."""
+"""Submit a workflow and its inputs. The run is stored as a draft that nobody sees until all of it is there."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -10,19 +10,17 @@ from django.db.models import Q
 from django.utils import timezone
 
 from engine.admission.freezing import freeze_known
-from engine.admission.plans import estimate_of, pin_subject, put_to_policy, start
+from engine.admission.plans import discard_draft, estimate_of, may_look, pin_subject, put_to_policy, steps_for
 from engine.admission.standing import seal_under_standing
 from engine.core.data import Json, data_digest, printable
 from engine.core.errors import Conflict, Invalid
-from engine.ledger.effects import SKIP_CHUNK
 from engine.ledger.pins import seal_pin
-from engine.ledger.runs import append_event, lock_run, update_run
-from engine.models import Effect, Run, RunSource, RunState, Step
+from engine.ledger.runs import append_event, lock_run, start_run, update_run
+from engine.models import Run, RunSource, RunState, Step
 from engine.planning.plan import Plan
 from engine.store.crash_points import crash_point
 from engine.store.keys import master_key
 from engine.store.registry import Setup, plan_here
-from engine.worker.look_first import may_look
 from engine.workflow.inputs import resolve_inputs
 from engine.workflow.nodes import Workflow
 from engine.workflow.parse import Saved, parse
@@ -31,10 +29,10 @@ _DRAFT_LIFETIME = timedelta(hours=1)
 
 
 def plan(document: Any, inputs: Json, *, submitter: str = "", name: str = "", saved: Saved | None = None) -> Plan:
-    """What `submit` would put to policy. It stores nothing."""
+    """Work out what `submit` would put to policy. It stores nothing."""
     workflow = parse(document, saved)
     inputs = resolve_inputs(workflow, inputs)
-    run = draft(workflow, inputs, submitter, name)
+    run = _draft(workflow, inputs, submitter, name)
     return plan_here(workflow, inputs, submitter=submitter, name=run.saved_name, warnings=_repeats(run, inputs)).plan
 
 
@@ -48,20 +46,20 @@ def submit(
     idempotency_key: str = "",
     look_first: bool = False,
 ) -> Run:
-    """The same `idempotency_key` from the same submitter gives the same run. Call it outside any transaction."""
+    """Plan and store a run, outside any transaction. One submitter's `idempotency_key` always gives one run."""
     if len(idempotency_key) > 255 or not idempotency_key.isprintable():
         raise Invalid("An idempotency key is printable text of at most 255 characters.")
     workflow = parse(document, saved)
     resolved = resolve_inputs(workflow, inputs)
-    run = draft(workflow, resolved, submitter, name)
+    run = _draft(workflow, resolved, submitter, name)
     if not idempotency_key:
-        return create(run, workflow, resolved, look_first=look_first)
+        return _create(run, workflow, resolved, look_first)
     # A saved workflow goes by its name, so that a repeat still matches after the workflow has been edited.
     run.request_digest = data_digest([name or document, inputs, look_first])
     rivals = Run.objects.filter(submitter=submitter, idempotency_key=idempotency_key)
     if not rivals.exists():
         try:
-            return create(run, workflow, resolved, look_first=look_first, idempotency_key=idempotency_key)
+            return _create(run, workflow, resolved, look_first, idempotency_key)
         except IntegrityError:
             if not rivals.exists():
                 raise
@@ -71,7 +69,7 @@ def submit(
     return first
 
 
-def draft(workflow: Workflow, inputs: Json, submitter: str, name: str) -> Run:
+def _draft(workflow: Workflow, inputs: Json, submitter: str, name: str) -> Run:
     return Run(
         title=printable(workflow.title, 200),
         workflow_name=printable(name or workflow.title, 200),
@@ -95,36 +93,24 @@ def _repeats(run: Run, inputs: Json) -> list[str]:
     ]
 
 
-def create(
-    run: Run,
-    workflow: Workflow,
-    inputs: Json,
-    *,
-    look_first: bool = False,
-    idempotency_key: str = "",
-    warnings: Sequence[str] = (),
-    first: Callable[[], None] = lambda: None,
-) -> Run:
-    """`first` runs at the start of the transaction that makes the run visible, and may raise to prevent it."""
-    warnings = [*warnings, *_repeats(run, inputs)]
-    planned = plan_here(workflow, inputs, submitter=run.submitter, name=run.saved_name, warnings=warnings)
+def _create(run: Run, workflow: Workflow, inputs: Json, look_first: bool, idempotency_key: str = "") -> Run:
+    planned = plan_here(workflow, inputs, submitter=run.submitter, name=run.saved_name, warnings=_repeats(run, inputs))
     made, setup = planned.plan, Setup(planned.plan)
     if unset := setup.unset_secrets():
         raise Invalid(" ".join(unset))
     run.estimate = estimate_of(made)
     run.looking = look_first and may_look(workflow, made, submitter=run.submitter, name=run.saved_name)
-    steps = [Step(run=run, position=n, node=node.id, type=node.type) for n, node in enumerate(workflow.nodes)]
+    steps = steps_for(run, workflow)
     try:
         with transaction.atomic():
             run.save(force_insert=True)
             RunSource.objects.create(run=run, plan=made.to_json(), workflow=workflow.document, inputs=inputs)
             Step.objects.bulk_create(steps)
-            append_event(run, "run.submitted", by=run.submitter, undoes=run.undoes_id and str(run.undoes_id))
+            append_event(run, "run.submitted", by=run.submitter, undoes=None)
         if not run.looking and made.decision != "block":
             freeze_known(master_key(), workflow, planned, steps, setup.catalog, lambda: _locked(run))
         bindings = setup.bindings()
         with transaction.atomic():
-            first()
             run = lock_run(run.id)
             update_run(run, idempotency_key=idempotency_key, due_at=None)
             _open(run, made, steps, bindings)
@@ -144,19 +130,9 @@ def _locked(run: Run) -> Iterator[Run]:
 
 def _open(run: Run, made: Plan, steps: Sequence[Step], bindings: Json) -> None:
     if made.decision == "require_human" and seal_under_standing(run, made, steps, bindings):
-        update_run(run, looking=False)
-        start(run)
+        start_run(run, looking=False)
     elif run.looking:
         seal_pin(run, pin_subject(run, made.to_json(), bindings), {}, basis="policy")
-        start(run)
+        start_run(run)
     else:
         put_to_policy(run, made, steps, bindings)
-
-
-def discard_draft(run: Run) -> None:
-    """A draft has sent nothing, and nothing refers to its effects, so they go without the ORM loading each."""
-    if Run.with_drafts.filter(pk=run.pk, state=RunState.DRAFT).exists():
-        effects = Effect.objects.filter(step__in=Step.objects.filter(run_id=run.pk))
-        while Effect.objects.filter(id__in=effects.values("id")[:SKIP_CHUNK])._raw_delete(effects.db):
-            pass
-        Run.with_drafts.filter(pk=run.pk).delete()

@@ -7,12 +7,12 @@ from typing import Any
 Json = dict[str, Any]
 
 dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-_sorted_dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=True).encode
+sorted_dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=True).encode
 
 
 def data_digest(value: object) -> str:
     """Names a value whatever the order of its keys. Signed documents hold this in place of users' data."""
-    return hashlib.sha256(_sorted_dumps(value).encode()).hexdigest()
+    return hashlib.sha256(sorted_dumps(value).encode()).hexdigest()
 
 
 def printable(text: str, limit: int = 2000) -> str:

@@ -1,35 +1,53 @@
-"""The meter: the one place where effects change state, together with everything that must agree with them."""
+"""Adding effects and changing their states, together with the meter, budgets, `once_key`s and events."""
 
+import json
 from collections import Counter, defaultdict
-from datetime import datetime
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime, timedelta
 from functools import cache
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from django.db.models import QuerySet, Value
 from django.utils import timezone
 
-from engine.core.data import dumps, printable
+from engine.actions.protocol import Succeeded
+from engine.core.data import data_digest, dumps, printable
 from engine.core.errors import BrokenSeal
 from engine.core.sizes import Size, add_spend
+from engine.ledger import states
 from engine.ledger.budgets import Budgets
 from engine.ledger.runs import append_event, appending_event
-from engine.models import Attempt, Effect, EffectState, OnceKey, Run, Step
+from engine.models import Attempt, Budget, Effect, EffectState, OnceKey, Reason, Run, Step
+from engine.models.effects import METERED
+from engine.planning.gate import SpendLimit
 from engine.store import bulk, rows
-from engine.store.frozen import Figures, FrozenEffect
+from engine.store.frozen import INSERTED_COLUMNS, Figures, FrozenEffect
+from engine.store.once_keys import Owner, owners_of
+from engine.store.pins import VerifiedPin
 
-# The states in which a write counts against its allowance and its budgets.
-METERED = frozenset({EffectState.SENDING, EffectState.SETTLING, EffectState.UNKNOWN, EffectState.SUCCEEDED})
-
-_COLUMNS = ("state", "due_at", "sent_at", "send_by", "booked", "error", "result")
+SKIP_CHUNK = 20_000
+FIRST_BOUNCE_CHECK = timedelta(days=1)
+_COLUMNS = ("state", "reason", "due_at", "sent_at", "send_by", "booked", "error", "error_code", "result")
 _ATTEMPT_COLUMNS = ("step_id", "effect_id", "outcome", "budget", "at", "error")
 _INLINE_RESULT = 1_000_000
 
 
-class Meter:
-    """Gathers one transaction's moves for one step. `save` writes them with one meter update and one event."""
+class Refusal(NamedTuple):
+    """Why there is no reservation. After `once_key` the effect has been skipped, failed or told to wait."""
 
-    def __init__(self, run: Run, step: Step, pin: int, budgets: Budgets) -> None:
-        self.run, self.step, self.pin, self.budgets = run, step, pin, budgets
+    by: Literal["pin", "budget", "once_key"]
+    budget: Budget | None = None
+
+
+class Meter:
+    """Gathers one transaction's moves for one step. `save` writes them with one meter update and one event.
+
+    Without a pin and budgets it serves only for moves that neither take a reservation nor give one back.
+    """
+
+    def __init__(self, run: Run, step: Step, pin: VerifiedPin | None = None, budgets: Budgets | None = None) -> None:
+        self.run, self.step, self.pin, self.budgets = run, step, pin, budgets or Budgets(run, [], {})
         self.now = timezone.now()
         self.count, self.spend = step.used.count, Counter(step.used.spend)
         self._spent: Counter[str] = Counter()
@@ -37,27 +55,100 @@ class Meter:
         self._rows: list[bulk.Row] = []
         self._attempts: list[bulk.Row] = []
         self._large_results: dict[int, str] = {}
-        self._freed_once_keys: list[int] = []
+        self._owners: dict[str, Owner | None] = {}
+        self._taken_keys: list[bulk.Row] = []
+        self._freed_keys: list[int] = []
         self._moves: defaultdict[str, list[list[Any]]] = defaultdict(list)
         self._moment = cache(bulk.moment)
 
-    @classmethod
-    def without_budgets(cls, run: Run, step: Step) -> "Meter":
-        """For moves that neither take a reservation nor give one back."""
-        return cls(run, step, run.pins.count(), Budgets(run, [], {}))
+    def read_once_keys(self, effects: Iterable[FrozenEffect]) -> None:
+        """Read the owners of these effects' keys in one query. Rivals take turns at the connection's lock."""
+        if digests := {each.once_key for each in effects if each.once_key and each.once_key not in self._owners}:
+            self._owners |= dict.fromkeys(digests) | owners_of(digests)
 
-    def move(
+    def reserve(
+        self, effect: FrozenEffect, limit: SpendLimit, *, at_least: int | None = None, result: Any = None
+    ) -> Refusal | None:
+        """Mark an effect as sending, if its `once_key`, the pin and every budget allow. No call leaves another way.
+
+        One that is in doubt or settling has its reservation already. One whose count shows only as it runs needs room
+        for `at_least` that many, and reserves all the count that is left.
+        """
+        fresh, booked = effect.state == EffectState.PENDING, None
+        if fresh and effect.once_key and self._turn_away(effect):
+            return Refusal("once_key")
+        if fresh and effect.writes:
+            if not self._fits_pin(effect, effect.units if at_least is None else at_least, limit):
+                return Refusal("pin")
+            needed = effect.price if at_least is None else Size(at_least, effect.price.spend)
+            if self.budgets.locked and (budget := self.budgets.lacking(needed)):
+                return Refusal("budget", budget)
+            if at_least is not None and self.pin:
+                left = [self.budgets.left(budget) for budget in self.budgets.locked if not budget.currency]
+                booked = Size(min([self.pin.allowance(self.step.node).size.count - self.count, *left]), needed.spend)
+        if fresh and effect.once_key and self._owners[effect.once_key] is None:
+            owner = self._owners[effect.once_key] = Owner(effect.id, _args_digest(effect), "sending", self.run.id)
+            self._taken_keys.append((effect.once_key, effect.id, owner.args_digest))
+        self._apply(effect, EffectState.SENDING, result=result, booked=booked)
+        return None
+
+    def _fits_pin(self, effect: FrozenEffect, count: int, limit: SpendLimit) -> bool:
+        if self.pin is None or self.now >= self.pin.expires_at:
+            return False
+        allowance, currency, amount = self.pin.allowance(self.step.node), effect.currency, effect.amount
+        if not allowance.covers(effect.index) or self.count + count > allowance.size.count:
+            return False
+        if not amount:
+            return True
+        hard = limit.left(currency, self.spend)
+        return (
+            self.spend[currency] + amount <= allowance.size.spend.get(currency, 0)
+            and (allowance.largest is None or amount <= allowance.largest.get(currency, 0))
+            and (hard is None or amount <= hard)
+        )
+
+    def _turn_away(self, effect: FrozenEffect) -> bool:
+        self.read_once_keys([effect])
+        owner = self._owners[effect.once_key]
+        if owner is None or owner.effect_id == effect.id:
+            return False
+        if owner.state == EffectState.SUCCEEDED:
+            state, reason, error = _after_its_key_was_sent(effect, owner, self.run)
+            self._apply(effect, state, reason=reason, error=error)
+        else:
+            wait = timedelta(seconds=0.5 if owner.state == EffectState.SENDING else 5)
+            self._apply(effect, EffectState.PENDING, reason=Reason.KEY_IN_USE, due_at=self.now + wait)
+        return True
+
+    def move(self, effect: FrozenEffect, state: str, **facts: Any) -> None:
+        """Apply any of an effect's transitions but the one to sending. `facts` are the keywords of `_apply`."""
+        if state == EffectState.SENDING:
+            raise states.IllegalTransition("only a reservation marks an effect as sending")
+        self._apply(effect, state, **facts)
+
+    def succeed(self, effect: FrozenEffect, success: Succeeded) -> None:
+        """Record a success. The provider's own figures win over the price, higher or lower."""
+        booked, money, count = None, success.booked, success.count
+        if effect.booked is not None or count is not None or money not in (None, (effect.amount, effect.currency)):
+            spend = effect.price.spend if money is None else {money.currency: money.minor} if money.minor > 0 else {}
+            booked = Size(effect.units if count is None else count, spend)
+        reason = Reason.MAY_BOUNCE if success.may_bounce else ""
+        self._apply(effect, EffectState.SUCCEEDED, reason=reason, result=success.result, booked=booked)
+
+    def _apply(
         self,
         effect: FrozenEffect,
         state: str,
         *,
+        reason: str = "",
         due_at: datetime | None = None,
         error: str = "",
+        code: str = "",
         result: Any = None,
-        booked: Size | None = None,
+        booked: Size | None = None,  # replaces the effect's price for as long as it is metered
     ) -> None:
-        """`booked` replaces the effect's price for as long as it is metered."""
         was, before = effect.state, effect.figures
+        states.check(states.EFFECT, was, state)
         if state in METERED:
             effect.sent_at = effect.sent_at or self.now
             if booked is not None:
@@ -69,23 +160,27 @@ class Meter:
             if state == EffectState.PENDING:
                 effect.sent_at = effect.send_by = None
             if effect.once_key and was in METERED:
-                self._freed_once_keys.append(effect.id)
-        effect.state = state
+                self._freed_keys.append(effect.id)
+        if reason == Reason.MAY_BOUNCE and was != state:
+            self.step.bounce_check_at = self.step.bounce_check_at or self.now + FIRST_BOUNCE_CHECK
+        effect.state, effect.reason = state, reason
         text = None if result is None else _result_text(result)
         if text and len(text) > _INLINE_RESULT:
             self._large_results[effect.id], text = text, None
         times = self._moment(due_at), self._moment(effect.sent_at), self._moment(effect.send_by)
         size = None if effect.booked is None else dumps(effect.booked.to_json())
-        self._rows.append((effect.id, was, state, *times, size, error and printable(error), text))
+        error, code = error and printable(error), code and printable(code, 100)
+        self._rows.append((effect.id, was, state, reason, *times, size, error, code, text))
 
     def _account(self, effect: FrozenEffect, was: str, before: Figures, state: str) -> None:
         after = _, amount, currency = effect.figures
         if was != state:
             self._tally[was] -= 1
             self._tally[state] += 1
-            self._moves[state].append([effect.index, effect.generation, *after])
-        if state == EffectState.SUCCEEDED:
-            self._spent[currency] += amount
+            bounced = was == EffectState.SUCCEEDED
+            self._moves["bounced" if bounced else state].append([effect.index, effect.generation, *after])
+            if bounced or state == EffectState.SUCCEEDED:
+                self._spent[currency] += -amount if bounced else amount
         if before != after or (was in METERED) != (state in METERED):
             if was in METERED:
                 self._book(effect, before, -1)
@@ -109,47 +204,89 @@ class Meter:
         step = self.step
         step.tally, step.spent = dict(+self._tally), add_spend(step.spent, self._spent)
         step.metered = Size(self.count, dict(+self.spend)).to_json()
-        also = [rows.saving(step, "tally", "spent", "metered", "recent")]
+        also = [rows.saving(step, "tally", "spent", "metered", "recent", "bounce_check_at")]
         if self._attempts:
             also.append(bulk.inserting(Attempt, _ATTEMPT_COLUMNS, self._attempts))
+        if self._taken_keys:
+            also.append(bulk.inserting(OnceKey, ("digest", "effect_id", "args_digest"), self._taken_keys))
         if self._moves:
-            moved = {"node": step.node, "pin": self.pin, "moves": dict(self._moves)}
+            pin = self.pin.number if self.pin else self.run.pins.count()
+            moved = {"node": step.node, "pin": pin, "moves": dict(self._moves)}
             also += appending_event(self.run, "effects.moved", self.now, moved)
         effects, *_ = rows.run(bulk.transition(Effect, _COLUMNS, self._rows), *also)
         if effects.changed != len(self._rows):
             raise BrokenSeal(f'effects of node "{step.node}" were changed from outside the engine')
         for effect_id, text in self._large_results.items():
             Effect.objects.filter(id=effect_id).update(result=Value(text))
-        if self._freed_once_keys:
-            OnceKey.objects.filter(effect_id__in=self._freed_once_keys).delete()
+        if self._freed_keys:
+            OnceKey.objects.filter(effect_id__in=self._freed_keys).delete()
         self.budgets.save()
 
 
+def _args_digest(effect: FrozenEffect) -> str:
+    return data_digest(json.loads(effect.args))
+
+
+def _after_its_key_was_sent(effect: FrozenEffect, owner: Owner, run: Run) -> tuple[str, str, str]:
+    where = "this run" if owner.run_id == run.id else f"run {owner.run_id}"
+    if owner.args_digest == _args_digest(effect):
+        return EffectState.SKIPPED, Reason.ALREADY_SENT, f"Its once_key was already sent by {where}."
+    return EffectState.FAILED, "", f"Its once_key was sent by {where} with other arguments."
+
+
 def _result_text(result: Any) -> str:
-    """A success is recorded even when its result is not JSON."""
     try:
         return dumps(result)
-    except (TypeError, ValueError, RecursionError):
+    except (TypeError, ValueError, RecursionError):  # a success is recorded all the same
         return dumps({"unreadable": printable(repr(result))})
 
 
-SKIP_CHUNK = 20_000
+def add_effects(run: Run, step: Step, effects: Sequence[FrozenEffect]) -> None:
+    """Store new effects: pending, or skipped if they have a reason. A later generation supersedes its forerunner."""
+    change, owners = Counter[str](), owners_of(effect.once_key for effect in effects)
+    if renewed := [effect.index for effect in effects if effect.generation]:
+        earlier = step.effects.filter(index__in=renewed, superseded=False)
+        change.subtract(state for (state,) in bulk.select(earlier.filter(writes=True), ["state"]))
+        earlier.update(superseded=True)  # the database refuses this for one that was sent
+    for effect in effects:
+        if effect.reason:
+            effect.state, effect.error = EffectState.SKIPPED, effect.error or str(Reason(effect.reason).label)
+        elif (owner := owners.get(effect.once_key)) and owner.state == EffectState.SUCCEEDED:
+            effect.state, effect.reason, effect.error = _after_its_key_was_sent(effect, owner, run)
+        change[effect.state] += effect.writes
+    bulk.insert(Effect, INSERTED_COLUMNS, [effect.as_new_row(step) for effect in effects])
+    _retally(step, change)
 
 
-def skip_pending(run: Run, step: Step, effects: QuerySet[Effect], why: str) -> int:
+def skip_pending(run: Run, step: Step, effects: QuerySet[Effect], reason: Reason, why: str = "") -> int:
     """Skip one chunk of pending effects, which hold no reservation. Returns how many: fewer than a chunk is all."""
-    chunk = effects.filter(state=EffectState.PENDING).order_by("index").values("id")[:SKIP_CHUNK]
-    found = bulk.select(Effect.objects.filter(id__in=chunk), ["writes"])
+    chunk = Effect.objects.filter(id__in=effects.filter(state=EffectState.PENDING).order_by("index")[:SKIP_CHUNK])
+    found, why = bulk.select(chunk, ["writes"]), why or str(reason.label)
     if found:
-        Effect.objects.filter(id__in=chunk).update(state=EffectState.SKIPPED, due_at=None, error=why)
+        chunk.update(state=EffectState.SKIPPED, reason=reason, due_at=None, error=why)
     if writes := sum(bool(writes) for (writes,) in found):
-        retally(step, {EffectState.PENDING: -writes, EffectState.SKIPPED: writes})
-        append_event(run, "effects.skipped", node=step.node, count=writes, why=why)
+        step.left_out += writes if reason == Reason.LEFT_OUT else 0
+        _retally(step, Counter({EffectState.PENDING: -writes, EffectState.SKIPPED: writes}))
+        append_event(run, "effects.skipped", node=step.node, count=writes, reason=str(reason), why=why)
     return len(found)
 
 
-def retally(step: Step, changes: dict[str, int]) -> None:
-    tally = Counter[str](step.tally)
-    tally.update(changes)
-    step.tally = dict(+tally)
-    step.save(update_fields=["tally"])
+def leave_to_a_person(effects: QuerySet[Effect]) -> None:
+    """Stop resending and looking up those of these effects that are in doubt."""
+    effects.filter(state=EffectState.UNKNOWN).update(reason=Reason.NEEDS_PERSON, due_at=None)
+
+
+def discard_steps(run: Run, commit: Callable[[], AbstractContextManager[object]]) -> None:
+    """Delete the steps and effects of a run that has no pin, and so has sent nothing."""
+    while True:
+        with commit():  # nothing refers to these effects, so they go without the ORM loading each
+            chunk = Effect.objects.filter(id__in=run.effects.filter(sent_at=None).values("id")[:SKIP_CHUNK])
+            if not chunk._raw_delete(chunk.db):
+                run.steps.all().delete()
+                return
+
+
+def _retally(step: Step, change: Counter[str]) -> None:
+    change.update(step.tally)
+    step.tally = dict(+change)
+    rows.run(rows.saving(step, "tally", "left_out"))

@@ -1,7 +1,7 @@
 from engine.models.budgets import Budget, BudgetUse
 from engine.models.catalog import CustomAction, Module, Runner
 from engine.models.connections import Connection, Pace
-from engine.models.effects import Attempt, AttemptOutcome, Effect, EffectState, OnceKey
+from engine.models.effects import Attempt, AttemptOutcome, Effect, EffectState, OnceKey, Reason
 from engine.models.holds import Hold, HoldKind, HoldState, Pin
 from engine.models.installation import Installation, SigningKey, Worker
 from engine.models.policy import PolicyRule, StandingApproval
@@ -26,6 +26,7 @@ __all__ = [
     "Pace",
     "Pin",
     "PolicyRule",
+    "Reason",
     "Run",
     "RunSource",
     "RunState",

@@ -1,6 +1,7 @@
 """Calls to the outside world, and every try at them."""
 
 import uuid
+from enum import StrEnum
 
 from django.db import models
 from django.db.models import Q
@@ -20,21 +21,46 @@ class EffectState(models.TextChoices):
     SKIPPED = "skipped"
 
 
-def effect_key(run_id: uuid.UUID, step_position: int, index: int, generation: int) -> str:
-    """An effect's public id and idempotency key. It is derived, so a run restored from a backup replays it."""
-    return f"{run_id.hex}-{step_position}-{index}-{generation}"
+# The states in which a write counts against its allowance and its budgets.
+METERED = (EffectState.SENDING, EffectState.SETTLING, EffectState.UNKNOWN, EffectState.SUCCEEDED)
+
+
+class Reason(models.TextChoices):
+    """Why an effect is in its state."""
+
+    LEFT_OUT = "left_out", "An approver left it out."
+    ALREADY_SENT = "already_sent", "Its once_key was already sent."
+    NOT_REACHED = "not_reached", "The run did not come to it."
+    NO_LONGER_WANTED = "no_longer_wanted", "The workflow's data no longer asks for it."
+    MADE_UP_FOR = "made_up_for", "Another step moved money for the same item or recipient."
+    KEY_IN_USE = "key_in_use", "It waits for another call with the same once_key."
+    CHECKING = "checking", "The engine will resend it or look it up."
+    NEEDS_PERSON = "needs_person", "Only a person can tell whether it happened."
+    BY_WORD = "by_word", "A person said that it happened."
+    MAY_BOUNCE = "may_bounce", "The provider can still take it back."
+
+
+SKIP_REASONS = (Reason.LEFT_OUT, Reason.ALREADY_SENT, Reason.NOT_REACHED, Reason.NO_LONGER_WANTED, Reason.MADE_UP_FOR)
+
+
+def effect_key(run_id: uuid.UUID, step_position: int, name: str | int, generation: int) -> str:
+    """Derive an effect's public id and idempotency key, so that a run restored from a backup replays it."""
+    return f"{run_id.hex}-{step_position}-{name}-{generation}"
 
 
 class Effect(models.Model):
-    """A write holds a reservation exactly while it is sending, settling or unknown.
-
-    An unknown effect with a due time is still the engine's to settle; without one it waits for a person.
-    """
+    """One call with its final arguments. A retry never reopens one: it adds the next generation."""
 
     step = models.ForeignKey("Step", models.CASCADE, related_name="effects", db_index=False)
-    index = models.PositiveIntegerField(help_text="Its place in the node's list, from 0.")
-    generation = models.PositiveIntegerField(default=0, help_text="Each retry by a person makes the next one.")
+    index = models.PositiveIntegerField(help_text="Its number in the node: its place in the list that first had it.")
+    generation = models.PositiveIntegerField(default=0)
     superseded = models.BooleanField(default=False)
+    round = models.PositiveIntegerField(default=1)
+    position = models.PositiveIntegerField(null=True, blank=True, help_text="Its place in the latest round's list.")
+    identity = models.CharField(
+        max_length=32, blank=True, help_text="Its content and occurrence. Effects of format 1 go by their index."
+    )
+    item = models.CharField(max_length=16, blank=True, help_text="A digest of the row that it was made for.")
     action = models.CharField(max_length=200)
     writes = models.BooleanField()
     units = models.PositiveBigIntegerField(default=1, help_text="What it adds to the node's count.")
@@ -45,11 +71,13 @@ class Effect(models.Model):
     seal = models.CharField(max_length=32)
 
     state = models.CharField(max_length=10, choices=EffectState, default=EffectState.PENDING)
+    reason = models.CharField(max_length=20, choices=Reason, blank=True)
     due_at = models.DateTimeField(null=True, blank=True)
     sent_at = models.DateTimeField(null=True, blank=True, help_text="When its reservation was taken.")
     send_by = models.DateTimeField(null=True, blank=True)
     booked = JsonText(null=True, blank=True, help_text="The provider's size, where it differs from the price.")
     error = models.TextField(blank=True)
+    error_code = models.CharField(max_length=100, blank=True)
 
     args = JsonText()
     result = JsonText(null=True, blank=True)
@@ -61,18 +89,43 @@ class Effect(models.Model):
             models.Index(fields=["step", "due_at"], condition=Q(due_at__isnull=False), name="effect_due"),
             models.Index(fields=["step"], condition=Q(state="unknown"), name="effect_in_doubt"),
         ]
-        constraints = [models.UniqueConstraint(fields=["step", "index", "generation"], name="one_effect_for_a_key")]
+        constraints = [
+            models.UniqueConstraint(fields=["step", "index", "generation"], name="one_effect_for_a_key"),
+            models.CheckConstraint(
+                name="an_effect_has_what_its_state_needs",
+                condition=Q(state=EffectState.SENDING, reason="", sent_at__isnull=False, due_at=None)
+                | Q(
+                    state=EffectState.SUCCEEDED,
+                    reason__in=["", Reason.BY_WORD, Reason.MAY_BOUNCE],
+                    sent_at__isnull=False,
+                )
+                | Q(state=EffectState.PENDING, reason__in=["", Reason.KEY_IN_USE], sent_at=None)
+                | Q(state=EffectState.SETTLING, reason="", sent_at__isnull=False)
+                | Q(state=EffectState.UNKNOWN, reason=Reason.CHECKING, sent_at__isnull=False, due_at__isnull=False)
+                | Q(state=EffectState.UNKNOWN, reason=Reason.NEEDS_PERSON, sent_at__isnull=False, due_at=None)
+                | Q(state=EffectState.FAILED, reason="", due_at=None)
+                | Q(state=EffectState.SKIPPED, reason__in=SKIP_REASONS, due_at=None),
+            ),
+            models.CheckConstraint(
+                name="only_an_unsent_effect_is_superseded",
+                condition=Q(superseded=False) | Q(state__in=[EffectState.FAILED, EffectState.SKIPPED]),
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"{self.action}, item {self.index}"
 
     @property
     def key(self) -> str:
-        return effect_key(self.step.run_id, self.step.position, self.index, self.generation)
+        return effect_key(self.step.run_id, self.step.position, self.identity or self.index, self.generation)
 
     @property
     def money(self) -> Money | None:
         return Money(self.amount, self.currency) if self.currency else None
+
+    @property
+    def skip_reason(self) -> str | None:
+        return self.reason if self.state == EffectState.SKIPPED else None
 
 
 class AttemptOutcome(models.TextChoices):
@@ -82,6 +135,20 @@ class AttemptOutcome(models.TextChoices):
     RATE_LIMITED = "rate_limited"
     REJECTED = "rejected"
     PROTOCOL_VIOLATION = "protocol_violation"
+
+
+class Kind(StrEnum):
+    """The budgets of tries that an effect has. Each kind of failure draws on its own."""
+
+    FAILURE = "failure"
+    UNREACHED = "unreached"
+    RATE_LIMIT = "rate_limit"
+    LOST_ANSWER = "lost_answer"
+    NO_RESEND = "no_resend"  # the provider said that asking again will not help
+    CRASH = "crash"  # the worker died with this call alone in flight
+    SHARED_CRASH = "shared_crash"  # it died with several, so none is to blame yet
+    MEASURE = "measure"  # rolled back for touching too many records
+    PERSON = "person"  # a person settled its doubt, and every budget starts afresh
 
 
 class Attempt(models.Model):

@@ -1,6 +1,8 @@
 """Where a run stops for a person, and what that person signs."""
 
 import uuid
+from dataclasses import dataclass
+from typing import ClassVar
 
 from django.db import models
 from django.db.models import Q
@@ -29,8 +31,81 @@ class HoldState(models.TextChoices):
     CANCELLED = "cancelled"
 
 
+@dataclass(frozen=True)
+class Details:
+    """What one kind of hold adds to its document. Each kind has a subclass."""
+
+    kind: ClassVar[HoldKind]
+
+
+@dataclass(frozen=True)
+class PlanDetails(Details):
+    kind = HoldKind.PLAN
+
+
+@dataclass(frozen=True)
+class OverrunDetails(Details):
+    kind = HoldKind.OVERRUN
+
+
+@dataclass(frozen=True)
+class CheckpointDetails(Details):
+    kind = HoldKind.CHECKPOINT
+
+
+@dataclass(frozen=True)
+class BudgetDetails(Details):
+    kind = HoldKind.BUDGET
+    budget: int
+    name: str
+    currency: str
+    limit: int
+    used: int
+    amount: int  # by how much going on exceeds it
+
+
+@dataclass(frozen=True)
+class DriftDetails(Details):
+    kind = HoldKind.DRIFT
+    changes: list[str]
+
+
+@dataclass(frozen=True)
+class FailuresDetails(Details):
+    kind = HoldKind.FAILURES
+    failed: int
+    of: int
+
+
+@dataclass(frozen=True)
+class DoubtDetails(Details):
+    kind = HoldKind.UNKNOWN_OUTCOME
+    effects: list[str]
+    may_resend: bool
+    last_index: int = -1
+    asked_by: str = ""  # who asked to reconcile a run that had ended
+
+
+@dataclass(frozen=True)
+class JudgeDetails(Details):
+    kind = HoldKind.JUDGE
+    reason: str
+    attempts: int
+
+
+@dataclass(frozen=True)
+class BlockedDetails(Details):
+    kind = HoldKind.BLOCKED_TASK
+    cause: str
+    last_error: str
+    attempts: int
+
+
+_DETAILS: dict[str, type[Details]] = {details.kind: details for details in Details.__subclasses__()}
+
+
 class Hold(models.Model):
-    """`document` is frozen when the hold opens. It is what approvers see, and `digest` names it."""
+    """A stop for a person. `document` is frozen when it opens: it is what approvers see, and `digest` names it."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     run = models.ForeignKey("Run", models.CASCADE, related_name="holds")
@@ -50,14 +125,31 @@ class Hold(models.Model):
             models.Index(fields=["-opened_at"], name="hold_newest"),
             models.Index(fields=["-closed_at"], name="hold_last_closed"),
         ]
-        constraints = [models.UniqueConstraint(fields=["run"], condition=Q(state="open"), name="one_open_hold")]
+        constraints = [
+            models.UniqueConstraint(fields=["run"], condition=Q(state="open"), name="one_open_hold"),
+            models.CheckConstraint(condition=Q(state__in=HoldState.values), name="a_hold_has_a_known_state"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.get_kind_display()} ({self.id.hex[:8]})"
 
+    @property
+    def details(self) -> Details:
+        return _DETAILS[self.kind](**self.document["details"])
+
+    @property
+    def doubts(self) -> list[str]:
+        """The keys of the effects that it asks about."""
+        return details.effects if isinstance(details := self.details, DoubtDetails) else []
+
+    @property
+    def is_reconciliation(self) -> bool:
+        """Whether it asks about the doubt of a run that had already ended."""
+        return isinstance(details := self.details, DoubtDetails) and bool(details.asked_by)
+
 
 class Pin(models.Model):
-    """Never edited: an amendment is a new pin whose document names the digest of the last."""
+    """A signed approval. It is never edited: an amendment is a new pin whose document names the digest of the last."""
 
     run = models.ForeignKey("Run", models.CASCADE, related_name="pins", db_index=False)
     number = models.PositiveIntegerField()

@@ -9,8 +9,9 @@ from django.utils import timezone
 
 from engine.core.data import Json
 from engine.core.sizes import Size, add_spend
-from engine.models.effects import EffectState
+from engine.models.effects import METERED, Effect, EffectState
 from engine.models.fields import JsonText
+from engine.models.holds import Hold, HoldState
 
 
 class RunState(models.TextChoices):
@@ -58,7 +59,9 @@ class Run(models.Model):
 
     state = models.CharField(max_length=20, choices=RunState, default=RunState.DRAFT)
     stop = models.CharField(max_length=10, choices=Stop, blank=True)
-    looking = models.BooleanField(default=False, help_text="Its reads run before anyone is asked.")
+    looking = models.BooleanField(default=False, help_text="A worker has yet to make the plan that people will see.")
+    round = models.PositiveIntegerField(default=1, help_text="Each retry begins the next.")
+    retry_terms = JsonText(default=dict, help_text="What the latest retry asked for: `only` and `recheck`.")
     error = models.TextField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True, blank=True)
@@ -87,7 +90,12 @@ class Run(models.Model):
         constraints = [
             models.UniqueConstraint(
                 fields=["submitter", "idempotency_key"], condition=~Q(idempotency_key=""), name="one_run_for_a_key"
-            )
+            ),
+            models.CheckConstraint(
+                name="a_run_has_what_its_state_needs",
+                condition=Q(state__in=sorted(ENDED), ended_at__isnull=False, stop="")
+                | Q(state__in=sorted(set(RunState) - ENDED), ended_at=None),
+            ),
         ]
 
     def __str__(self) -> str:
@@ -111,6 +119,26 @@ class Run(models.Model):
     def ending(self) -> bool:
         """It has ended, or will once its calls are accounted for."""
         return self.ended or self.stop in (Stop.CANCEL, Stop.REJECT)
+
+    @property
+    def effects(self) -> models.QuerySet[Effect]:
+        return Effect.objects.filter(step__in=Step.with_rechecks.filter(run=self))
+
+    @property
+    def open_hold(self) -> Hold | None:
+        return self.holds.filter(state=HoldState.OPEN).first()
+
+    @property
+    def has_failed_calls(self) -> bool:
+        """Whether a read or a write of an `effect` or `http` node has failed, and no retry has replaced it."""
+        calls = [step for step in self.steps.all() if step.is_call and step.list_length]
+        return Effect.objects.filter(step__in=calls, state=EffectState.FAILED, superseded=False).exists()
+
+    @property
+    def has_written(self) -> bool:
+        """Whether a write has happened, or may have."""
+        tally = self.tally
+        return any(tally[state] for state in METERED)
 
     @property
     def spent(self) -> dict[str, int]:
@@ -144,6 +172,24 @@ class StepState(models.TextChoices):
     DONE = "done"
     SKIPPED = "skipped"
     FAILED = "failed"
+    STOPPED = "stopped"  # its run ended while it was under way
+
+
+UNDER_WAY = (StepState.FREEZING, StepState.ACTIVE)
+
+
+class Review(models.TextChoices):
+    """Why a person must see a step's list before a retry sends it."""
+
+    CHANGED = (
+        "changed",
+        "This step already dealt with something that the retry no longer asks for, "
+        "so what it would send now may be the same thing in other words.",
+    )
+    UNMATCHED = (
+        "unmatched",
+        "Fresh data no longer lists some items of an earlier step, and Planpin cannot tell which of these are theirs.",
+    )
 
 
 class StepsWithoutOutput(models.Manager["Step"]):
@@ -151,22 +197,33 @@ class StepsWithoutOutput(models.Manager["Step"]):
         return super().get_queryset().defer("output")
 
 
+class WorkflowSteps(StepsWithoutOutput):
+    def get_queryset(self) -> models.QuerySet["Step"]:
+        return super().get_queryset().filter(recheck=False)
+
+
 class Step(models.Model):
-    """One node of one run: where it stands, and its meter."""
+    """One node of one run: where it stands in the last round that came to it, and its meter over all rounds."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="steps", db_index=False)
     position = models.PositiveIntegerField()
     node = models.CharField(max_length=500)
     type = models.CharField(max_length=20)
+    round = models.PositiveIntegerField(default=1)
+    recheck = models.BooleanField(default=False, help_text="It runs a node again on fresh data, for its round alone.")
     state = models.CharField(max_length=10, choices=StepState, default=StepState.WAITING)
     error = models.TextField(blank=True)
     forced = models.BooleanField(default=False, help_text="Its judge never accepted its output.")
     started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
     wait_until = models.DateTimeField(null=True, blank=True)
+    bounce_check_at = models.DateTimeField(null=True, blank=True)
 
     frozen = models.BooleanField(default=False)
-    list_length = models.PositiveIntegerField(default=0, help_text="How much of its list has been stored.")
+    list_length = models.PositiveIntegerField(default=0, help_text="One more than the highest index of its effects.")
+    output_length = models.PositiveIntegerField(default=0, help_text="The length of the latest round's list.")
+    argument_bytes = models.PositiveBigIntegerField(default=0)
+    review = models.CharField(max_length=10, choices=Review, blank=True)
     list_digest = models.CharField(max_length=64, blank=True)
     constants = JsonText(null=True, blank=True, help_text="Digests of the arguments that all its items share.")
     gated_pin = models.PositiveIntegerField(default=0, help_text="The pin under which its demand last fitted.")
@@ -180,19 +237,27 @@ class Step(models.Model):
     output_seal = models.CharField(max_length=32, blank=True)
     output = JsonText(null=True, blank=True, help_text="For effect and http nodes it is in their effects.")
 
-    objects = StepsWithoutOutput()
+    objects = WorkflowSteps()
+    with_rechecks = StepsWithoutOutput()
 
     class Meta:
         ordering = ["position"]
-        base_manager_name = "objects"
-        constraints = [models.UniqueConstraint(fields=["run", "position"], name="one_step_for_a_node")]
+        base_manager_name = "with_rechecks"
+        constraints = [
+            models.UniqueConstraint(fields=["run", "position"], condition=Q(recheck=False), name="one_step_for_a_node"),
+            models.UniqueConstraint(fields=["run", "position", "round", "recheck"], name="one_recheck_in_a_round"),
+            models.CheckConstraint(condition=Q(state__in=StepState.values), name="a_step_has_a_known_state"),
+        ]
 
     def __str__(self) -> str:
         return self.node
 
+    def is_finished_in(self, round: int) -> bool:
+        return self.round == round and self.state in (StepState.DONE, StepState.SKIPPED)
+
     @property
     def is_call(self) -> bool:
-        """Its effects are its items, where those of a model, an agent or a task are tries at it."""
+        """Whether its effects are its items. Those of a model, an agent or a task are tries at it."""
         return self.type in ("effect", "http")
 
     @property

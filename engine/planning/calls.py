@@ -1,8 +1,9 @@
 """The estimate for an `effect` or `http` node."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any, TypeVar
 
 from engine.actions.protocol import Action, ActionClass, Arguments, BadArgument
@@ -12,7 +13,7 @@ from engine.core.sizes import Money, Spend, add_spend
 from engine.core.values import at_node, check_size, in_node, item_place, shown
 from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.items import item_problem, items, list_for
-from engine.planning.plan import UNKNOWN, Estimate, NodePlan
+from engine.planning.plan import UNKNOWN, Estimate, Item, NodePlan
 from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.planning.warnings import Cautions, ambiguous_amounts, column_slips
 from engine.workflow.nodes import CallNode
@@ -22,6 +23,7 @@ from engine.workflow.unknown import NOTHING_KNOWN, NotKnown, Partial
 
 T = TypeVar("T")
 _PROBLEMS_NAMED = 200
+_KEYS_AT_A_TIME = 500
 _FIELDS_NAMED = 5
 
 
@@ -77,6 +79,7 @@ class CallEstimate:
         self.scope = scope
         self.currency = node.currency or currency
         self.warnings: list[str] = []
+        self.sent_before: Callable[[Sequence[Item]], Collection[int]] = lambda chunk: ()
         self._tally = _Tally()
         self._cautions = Cautions(node, action)
         self._binder = ArgumentBinder(node, action, scope)
@@ -144,13 +147,19 @@ class CallEstimate:
         return sum(len(value) if isinstance(value, list) else 1 for value in values)
 
     def _price_all(self, rows: Sequence[Any]) -> bool:
-        for item in items(self.node, self.action, self.scope, self.currency, rows):
-            if isinstance(item, Problem):
-                self._problems.append(item)
-            else:
-                self._tally.add(item.units, item.money)
-                self._look_for_money(item.args, item.money)
-                self._cautions.see(item.args, item.money, item.once_key)
+        rendered, sent = items(self.node, self.action, self.scope, self.currency, rows), 0
+        while chunk := list(islice(rendered, 1 if self.node.once_key is None else _KEYS_AT_A_TIME)):
+            done = self.sent_before([item for item in chunk if isinstance(item, Item)]) if self.node.once_key else ()
+            sent += len(done)
+            for item in chunk:
+                if isinstance(item, Problem):
+                    self._problems.append(item)
+                elif item.position not in done:
+                    self._tally.add(item.units, item.money)
+                    self._look_for_money(item.args, item.money)
+                    self._cautions.see(item.args, item.money, item.once_key)
+        if sent:
+            self.warnings.append(f"{sent:,} of its items had their once_key sent before, and are not counted or sent.")
         return True
 
     def _price_what_is_known(self, rows: Sequence[Any] | None) -> None:

@@ -14,6 +14,7 @@ class Demand:
     largest: Spend = field(default_factory=dict)
     constants: Mapping[str, str] = field(default_factory=dict)  # digests of the arguments that all items share
     list_digest: str | None = None
+    needs_review: bool = False  # only a pin that names this very list will do
 
 
 class Excess(NamedTuple):
@@ -39,7 +40,7 @@ class SpendLimit:
 
 
 def gate(demand: Demand, allowance: Allowance, used: Size, limit: SpendLimit) -> tuple[Excess, ...]:
-    """Empty when the demand fits. A currency that nobody approved is allowed nothing."""
+    """List how a demand exceeds what is left of an allowance. A currency that nobody approved is allowed nothing."""
     if not demand.size:
         return ()
     left = allowance.size - used
@@ -52,6 +53,6 @@ def gate(demand: Demand, allowance: Allowance, used: Size, limit: SpendLimit) ->
             sizes.append(Excess("limit", code, hard, needed))
     excess = [size for size in sizes if size.needed > size.allowed]
     excess += [Excess("argument", name) for name, seen in allowance.known.items() if demand.constants.get(name) != seen]
-    if allowance.list_digest not in (None, demand.list_digest):
+    if allowance.list_digest != demand.list_digest and (allowance.list_digest is not None or demand.needs_review):
         excess.append(Excess("items"))
     return tuple(excess)

@@ -1,9 +1,10 @@
 """The plan of each node that calls outside."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from engine.actions.catalog import Catalog
@@ -19,7 +20,7 @@ from engine.planning.calls import CallEstimate, class_of, has_price
 from engine.planning.input_checks import absent_fields
 from engine.planning.items import list_for
 from engine.planning.partial_eval import PartialEval
-from engine.planning.plan import UNKNOWN, Estimate, NodePlan
+from engine.planning.plan import UNKNOWN, Estimate, Item, NodePlan
 from engine.planning.rendered_size import RenderedSize
 from engine.planning.stated_currencies import currency_conflicts
 from engine.planning.stray_keys import stray_arguments
@@ -31,13 +32,19 @@ from engine.workflow.templates import Scope, render
 from engine.workflow.unknown import NOTHING_KNOWN, NotKnown
 from engine.workflow.waits import wait_until
 
+# From an action, a connection and items to the positions of those whose once_key has been sent.
+SentBefore = Callable[[str, str, Sequence[Item]], Collection[int]]
+
 _CONDITIONS_NAMED = 10
 _NO_CALLS: Estimate[int] = Estimate("exact", 0)
 _NO_MONEY: Estimate[Spend] = Estimate("exact", {})
 
 
 class NodePlanner:
-    def __init__(self, workflow: Workflow, catalog: Catalog, sight: PartialEval, systems: Systems) -> None:
+    def __init__(
+        self, workflow: Workflow, catalog: Catalog, sight: PartialEval, systems: Systems, sent_before: SentBefore | None
+    ) -> None:
+        self.sent_before = sent_before
         self.workflow = workflow
         self.catalog = catalog
         self.sight = sight
@@ -111,6 +118,8 @@ class NodePlanner:
             problems += error.problems
         planned = _blank(node, action.id, class_of(node, action), action.noun, {action.id: connection})
         estimate = CallEstimate(node, action, scope, self.workflow.currency, self.systems.options(connection))
+        if self.sent_before:
+            estimate.sent_before = partial(self.sent_before, action.id, connection)
         try:
             planned = estimate.plan(planned) if runs else planned
         except Invalid as error:

@@ -14,7 +14,7 @@ from engine.core.money import format_money
 from engine.core.rates import NO_RATES, Rates
 from engine.core.sizes import add_spend
 from engine.planning.input_checks import check_inputs
-from engine.planning.node_plans import NodePlanner
+from engine.planning.node_plans import NodePlanner, SentBefore
 from engine.planning.partial_eval import PartialEval
 from engine.planning.plan import UNKNOWN, Estimate, Plan
 from engine.planning.policy import Rule, evaluate, facts_of
@@ -45,6 +45,7 @@ def make_plan(
     outputs: Mapping[str, Any] | None = None,
     skipped: Collection[str] = (),
     warnings: Iterable[str] = (),
+    sent_before: SentBefore | None = None,
 ) -> Planned:
     """`inputs` are resolved ones, or None if none is known. `outputs` and `skipped` are of nodes that have run.
 
@@ -52,7 +53,7 @@ def make_plan(
     """
     inputs = None if inputs is None else {**workflow.context, **inputs}
     sight, systems = PartialEval(inputs, outputs or {}, skipped), Systems(connections, runners)
-    planner = NodePlanner(workflow, catalog, sight, systems)
+    planner = NodePlanner(workflow, catalog, sight, systems, sent_before)
     problems, doubts = ([], []) if inputs is None else check_inputs(workflow, inputs)
     problems += _old_modules(workflow, catalog)
     is_new = outputs is None

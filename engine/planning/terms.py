@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from engine.core import limits
 from engine.core.data import Json, printable
@@ -37,12 +37,22 @@ class Part:
         return {"limit": self.limit.to_json(), "exclude": sorted(self.exclude), "rest": self.rest}
 
 
+class Word(NamedTuple):
+    """What a person says of a call in doubt. `record` is the provider's id of one that happened."""
+
+    outcome: str
+    record: str = ""
+
+    def to_json(self) -> Json | str:
+        return {self.outcome: self.record} if self.record else self.outcome
+
+
 @dataclass(frozen=True)
 class Terms:
     ceilings: Mapping[str, Ceiling] = field(default_factory=dict)
     parts: Mapping[str, Part] = field(default_factory=dict)
     part: Part | None = None
-    outcomes: Mapping[str, str] = field(default_factory=dict)
+    outcomes: Mapping[str, Word] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.ceilings or self.parts or self.part or self.outcomes)
@@ -51,7 +61,7 @@ class Terms:
         named = {
             "ceilings": {node: ceiling.to_json() for node, ceiling in self.ceilings.items()},
             "parts": {node: part.to_json() for node, part in self.parts.items()},
-            "outcomes": dict(self.outcomes),
+            "outcomes": {effect: word.to_json() for effect, word in self.outcomes.items()},
         }
         return {key: value for key, value in named.items() if value} | (self.part.to_json() if self.part else {})
 
@@ -65,11 +75,8 @@ class Terms:
             {node: reader.ceiling(value, f"ceilings.{node}") for node, value in ceilings.items()},
             {node: reader.part(value, f"parts.{node}.") for node, value in parts.items()},
             reader.part(part, "") if part else None,
-            outcomes,
+            {effect: reader.word(value, f"outcomes.{effect}") for effect, value in outcomes.items()},
         )
-        for effect, outcome in outcomes.items():
-            if outcome not in OUTCOMES:
-                reader.refuse(f"outcomes.{effect}", f"it must be one of {', '.join(OUTCOMES)}.")
         if reader.problems:
             raise Invalid(reader.problems)
         return terms
@@ -98,6 +105,15 @@ class _Reader:
             return value
         self.refuse(place, "it must be a whole number from 0 up to 2^53 - 1.")
         return 0
+
+    def word(self, value: Any, place: str) -> Word:
+        match value:
+            case {"happened": str(record), **others} if not others and 0 < len(record.strip()) <= 255:
+                return Word("happened", printable(record.strip()))
+            case str() if value in OUTCOMES:
+                return Word(value)
+        self.refuse(place, f'it must be one of {", ".join(OUTCOMES)}, or {{"happened": ID}} with the record\'s id.')
+        return Word("")
 
     def ceiling(self, value: Any, place: str) -> Ceiling:
         size = self.object(value, place, ("count", "spend"))

@@ -48,8 +48,10 @@ class Replay:
         name, node = data["node"], self._nodes[data["node"]]
         for state in sorted(data["moves"], key=lambda state: state == "sending"):
             for index, generation, count, amount, currency in data["moves"][state]:
-                if not 0 <= index < limits.FAN_OUT_ITEMS or min(count, amount) < 0:
+                if not 0 <= index < limits.NODE_ITEMS or min(count, amount) < 0:
                     raise Unsound(f'node "{name}" has a move that no run could make')
+                if state == "bounced":
+                    self._bounce(name, index, count, amount, currency)
                 held = node.reserved.pop((index, generation), None)
                 if held:
                     node.add(*held, sign=-1)
@@ -72,6 +74,15 @@ class Replay:
         node.succeeded[index] = 1
         self.succeeded += 1
         self.spent[currency] += amount
+
+    def _bounce(self, name: str, index: int, count: int, amount: int, currency: str) -> None:
+        node = self._nodes[name]
+        if node.succeeded[index : index + 1] != b"\1":
+            raise Unsound(f'item {index} of node "{name}" bounced without having succeeded')
+        node.succeeded[index] = 0
+        node.add(count, amount, currency, sign=-1)
+        self.succeeded -= 1
+        self.spent[currency] -= amount
 
     def _check_reservation(self, name: str, at: str, pin: int, index: int, amount: int, currency: str) -> None:
         where = f'item {index} of node "{name}"'

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from operator import attrgetter
 
-from django.db.models import QuerySet
+from django.db.models import QuerySet, TextField
+from django.db.models.functions import Cast
 
 from engine.actions.protocol import Call
 from engine.core.errors import BrokenSeal
@@ -19,10 +20,12 @@ from engine.store import bulk
 Figures = tuple[int, int, str]  # count, amount, currency
 
 CHUNK = 2_000
-_SEALED = ("index", "generation", "action", "writes", "units", "amount", "currency", "once_key", "args")
+_SEALED = ("index", "generation", "identity", "action", "writes", "units", "amount", "currency", "once_key", "args")
 _COLUMNS = ("id", *_SEALED, "seal")
-INSERTED_COLUMNS = ("step_id", *_SEALED, "seal", "recipient", "state", "superseded", "error")
-_sealed_values = attrgetter(*_SEALED)
+_PROGRESS = ("state", "reason", "sent_at", "send_by")
+_INSERTED = (*_SEALED, "seal", "position", "item", "recipient", "state", "reason", "error")
+INSERTED_COLUMNS = ("step_id", "round", "superseded", "error_code", *_INSERTED)
+_inserted_values = attrgetter(*_INSERTED)
 
 
 @dataclass(slots=True)
@@ -32,6 +35,7 @@ class FrozenEffect:
     id: int
     index: int
     generation: int
+    identity: str
     action: str
     writes: bool
     units: int
@@ -41,9 +45,15 @@ class FrozenEffect:
     args: str
     seal: str = ""
     state: str = EffectState.PENDING
+    reason: str = ""
     sent_at: datetime | None = None
     send_by: datetime | None = None
     booked: Size | None = None
+    # Only a new effect has these.
+    position: int | None = None
+    item: str = ""
+    recipient: str = ""
+    error: str = ""
 
     @property
     def price(self) -> Size:
@@ -64,14 +74,14 @@ class FrozenEffect:
     def expected_seal(self, key: MasterKey, prefix: str) -> str:
         return key.seal(
             f"{prefix} {self.index} {self.generation} {self.action} {self.writes:d} {self.units} {self.amount} "
-            f"{self.currency} {self.once_key} {self.args}"
+            f"{self.currency} {self.once_key}{self.identity} {self.args}"
         )
 
-    def as_new_row(self, step: Step, recipient: str) -> bulk.Row:
-        return (step.id, *_sealed_values(self), self.seal, recipient, EffectState.PENDING.value, False, "")
+    def as_new_row(self, step: Step) -> bulk.Row:
+        return (step.id, step.round, False, "", *_inserted_values(self))
 
     def key(self, step: Step) -> str:
-        return effect_key(step.run_id, step.position, self.index, self.generation)
+        return effect_key(step.run_id, step.position, self.identity or self.index, self.generation)
 
     def call(self, step: Step, max_count: int | None = None) -> Call:
         return Call(
@@ -96,18 +106,14 @@ def check_seals(key: MasterKey, step: Step, effects: list[FrozenEffect]) -> list
 
 
 def load(effects: QuerySet[Effect]) -> list[FrozenEffect]:
-    """A few effects in any state, in list order."""
-    rows = {row[0]: FrozenEffect(*row) for row in bulk.select(effects, _COLUMNS)}
-    states = Effect.objects.filter(id__in=rows).values_list("id", "state", "sent_at", "send_by", "booked")
-    for effect_id, state, sent_at, send_by, booked in states if rows else ():
-        row = rows[effect_id]
-        row.state, row.sent_at, row.send_by = state, sent_at, send_by
-        row.booked = None if booked is None else Size.from_json(booked)
-    return sorted(rows.values(), key=attrgetter("index"))
+    """Read a few effects in any state, in list order."""
+    found = effects.values_list(*_COLUMNS[:-2], Cast("args", TextField()), "seal", *_PROGRESS, "booked")
+    rows: list[bulk.Row] = [(*row, None if size is None else Size.from_json(size)) for *row, size in found]
+    return sorted((FrozenEffect(*row) for row in rows), key=attrgetter("index"))
 
 
 def pending_chunks(step: Step, size: int = CHUNK, **filters: object) -> Iterator[list[FrozenEffect]]:
-    """A step's pending effects in list order. Each query spans a window of indexes, so no plan of it can be slow."""
+    """Read a step's pending effects in order. Each query spans a window of indexes, so no plan of it can be slow."""
     pending = step.effects.filter(state=EffectState.PENDING, **filters)
     start = pending.order_by("index").values_list("index", flat=True).first()
     while start is not None:

@@ -1,4 +1,4 @@
-"""A frozen effect is metered at the class and price that it was frozen with, so those must still be true."""
+"""Checking that frozen effects still have the class and price that they will be metered at."""
 
 import json
 from collections.abc import Iterable
@@ -12,13 +12,13 @@ from engine.workflow.nodes import CallNode, Workflow
 
 
 def stale_price(step: Step, effects: Iterable[FrozenEffect], actions: Catalog, workflow: Workflow) -> str | None:
-    """Why these effects cannot be sent as they are, if an action has changed under any of them."""
+    """Say why these effects cannot be sent as they are, if an action has changed under any of them."""
     node = workflow.nodes[step.position]
     currency = (node.currency if isinstance(node, CallNode) else None) or workflow.currency
     for effect in effects:
         if (action := actions.get(effect.action)) and not _is_priced_alike(action, effect, currency):
             cause = f"{action.id} has changed, and its frozen items no longer have the class or price that was approved"
-            return f'node "{step.node}": {cause}. Submit what is left again.'
+            return f'node "{step.node}": {cause}. Retry the run to price them again.'
     return None
 
 

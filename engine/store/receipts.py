@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from django.utils import timezone
 
 from engine.core.data import Json, dumps
-from engine.ledger.pins import pin_json
 from engine.models import Run
 from engine.sealing.canonical import canonical, timestamp
 from engine.sealing.verifier import FORMAT
 from engine.store import keys
+from engine.store.pins import pin_json
 
 _EVENTS_AT_A_TIME = 500
 

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 
-from engine.actions.catalog import Catalog, ModuleSource, load_catalog
+from engine.actions.catalog import Catalog, load_catalog
+from engine.actions.modules import ModuleSource
 from engine.actions.protocol import ActionClass, Endpoint
 from engine.core.data import Json, data_digest, dumps
 from engine.models import Connection, CustomAction, Installation, Module, PolicyRule, Runner
@@ -17,6 +18,7 @@ from engine.planning.planner import Planned, make_plan
 from engine.planning.policy import Rule
 from engine.planning.systems import ConnectionFacts
 from engine.store.keys import decrypt_secret, master_key
+from engine.store.once_keys import sent_before
 from engine.workflow.nodes import Workflow
 
 RUNNER_PREFIX = "runner."
@@ -58,6 +60,7 @@ def plan_here(
         outputs=outputs,
         skipped=skipped,
         warnings=tuple(warnings),
+        sent_before=sent_before,
     )
 
 

@@ -4,13 +4,13 @@ from django.utils import timezone
 
 from engine.admission.standing import is_in_force
 from engine.core.sizes import Size
-from engine.models import EffectState, HoldKind, Step, StepState
+from engine.models import EffectState, Step, StepState
+from engine.models.holds import DriftDetails
 from engine.planning.gate import Demand
 from engine.store.frozen import pending_chunks
 from engine.store.prices import stale_price
 from engine.store.registry import changes
 from engine.worker.lease import RunLease
-from engine.worker.steps import fail_step
 
 
 def check_for_drift(lease: RunLease) -> None:
@@ -18,7 +18,7 @@ def check_for_drift(lease: RunLease) -> None:
     for name in lease.setup.without_secret:  # a secret that is missing here is nothing to seal
         bindings["connections"][name] = pin.document["connections"].get(name)
     found = lease.setup.unset_secrets() + changes(pin.document, bindings)
-    unfinished = [step for step in lease.steps if step.ended_at is None]
+    unfinished = [step for step in lease.steps if not step.is_finished_in(lease.run.round)]
     expired = timezone.now() >= pin.expires_at
     unbacked = pin.document["standing"] and not is_in_force(pin.document["standing"])
     if (expired or unbacked) and not all(_has_nothing_to_send(lease, step) for step in unfinished):
@@ -31,11 +31,11 @@ def check_for_drift(lease: RunLease) -> None:
             _check_prices(lease, unfinished, action_id)
     left = [pin.allowance(step.node).size - step.used for step in unfinished]
     demand = Demand(size=sum((size for size in left if size.count > 0), Size()))
-    lease.hold(HoldKind.DRIFT, None, " ".join(found), demand=demand, details={"changes": found}, bindings=bindings)
+    lease.hold(None, " ".join(found), DriftDetails(found), demand, bindings=bindings)
 
 
 def _has_nothing_to_send(lease: RunLease, step: Step) -> bool:
-    """Following a payment that takes days to settle needs no fresh approval."""
+    """Whether a step needs no fresh approval, as when it only follows a payment that takes days to settle."""
     planned = lease.plan.node(step.node)
     if planned is None or not step.is_call:
         return planned is None
@@ -47,4 +47,4 @@ def _check_prices(lease: RunLease, steps: list[Step], action_id: str) -> None:
     for step in steps:
         for chunk in pending_chunks(step, action=action_id):
             if why := stale_price(step, chunk, lease.setup.catalog, lease.workflow):
-                fail_step(lease, step, why)
+                lease.fail(step, why)

@@ -8,17 +8,17 @@ from django.utils import timezone
 from engine.core.money import format_money
 from engine.core.sizes import Size
 from engine.ledger.effects import skip_pending
-from engine.models import EffectState, HoldKind, Step
+from engine.models import EffectState, Reason, Step
+from engine.models.holds import CheckpointDetails, OverrunDetails
+from engine.models.runs import Review
 from engine.planning.allowances import Allowance
 from engine.planning.gate import Demand, Excess, gate
 from engine.store.frozen import CHUNK, check_seals, pending_chunks
 from engine.worker.lease import RunLease, Suspend
 
-LEFT_OUT = "An approver left it out."
-
 
 def demand_of(lease: RunLease, step: Step, within: Allowance | None = None) -> Demand:
-    """The writes that are waiting, with every seal checked: all of them, or those that an allowance names."""
+    """Sum the writes that are waiting, with every seal checked: all of them, or those that an allowance names."""
     count, spend, largest = 0, Counter[str](), dict[str, int]()
     for number, chunk in enumerate(pending_chunks(step, writes=True), 1):
         for effect in check_seals(lease.key, step, chunk):
@@ -34,11 +34,12 @@ def demand_of(lease: RunLease, step: Step, within: Allowance | None = None) -> D
         largest=largest,
         constants=step.constants or {},
         list_digest=step.list_digest,
+        needs_review=bool(step.review),
     )
 
 
 def pass_gate(lease: RunLease, step: Step, *, trial: bool = False) -> None:
-    """Returns only if the writes that the pin names fit what is left of it. Those outside it are skipped or wait.
+    """Return only if the writes that the pin names fit what is left of it. Those outside it are skipped or wait.
 
     A measured action's count shows only in a `trial`, which the meter confines to what is left of the allowance.
     """
@@ -61,11 +62,14 @@ def ask_for_what_waits(lease: RunLease, step: Step, *, overrun: bool = False) ->
         return
     excess = gate(demand, allowance, step.used, lease.spend_limit(step))
     after_canary = bool(allowance.items) and allowance.list_digest == step.list_digest
+    review = str(Review(step.review).label) if step.review and allowance.list_digest != step.list_digest else ""
+    if review:
+        excess, overrun = tuple(entry for entry in excess if entry.measure != "items"), False
     if overrun or (excess and not after_canary):
-        lease.hold(HoldKind.OVERRUN, step, _explain(excess, allowance), demand=demand, excess=excess)
+        lease.hold(step, f"{review} {_explain(excess, allowance)}".strip(), OverrunDetails(), demand, excess=excess)
     reason = "The part that was approved has run." if after_canary else "The workflow asks for a person at this step."
     limits = [entry for entry in excess if entry.measure == "limit"]
-    lease.hold(HoldKind.CHECKPOINT, step, reason, demand=demand, excess=limits)
+    lease.hold(step, review or reason, CheckpointDetails(), demand, excess=limits)
 
 
 def _explain(excess: tuple[Excess, ...], allowance: Allowance) -> str:
@@ -101,5 +105,4 @@ def _skip_the_rest(lease: RunLease, step: Step, allowance: Allowance) -> None:
         effects = step.effects.filter(which, writes=True)
         while effects.filter(state=EffectState.PENDING).exists():
             with lease.commit("skip") as run:
-                step.left_out += skip_pending(run, step, effects, LEFT_OUT)
-                step.save(update_fields=["left_out"])
+                skip_pending(run, step, effects, Reason.LEFT_OUT)

@@ -13,21 +13,27 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from engine.actions.protocol import Action
-from engine.core.data import Json, data_digest
-from engine.core.errors import BrokenSeal
+from engine.admission.freezing import Freezer
+from engine.admission.holds import describe
+from engine.core.data import Json, data_digest, printable
+from engine.core.errors import BrokenSeal, Invalid
 from engine.core.sizes import Size
-from engine.ledger import holds
-from engine.ledger.pins import VerifiedPin, verified_pin
-from engine.ledger.runs import lock_again, update_run
-from engine.models import Run, Step
-from engine.planning.gate import SpendLimit
+from engine.core.values import in_node
+from engine.ledger.ending import end_run
+from engine.ledger.holds import open_hold
+from engine.ledger.runs import lock_again, move_step, update_run
+from engine.models import Run, RunState, Step, StepState
+from engine.models.holds import Details
+from engine.planning.gate import Demand, SpendLimit
 from engine.planning.plan import NodePlan, Plan
 from engine.sealing.keys import MasterKey
 from engine.store import rows
 from engine.store.crash_points import crash_point
 from engine.store.keys import master_key
-from engine.store.records import Records
+from engine.store.pins import VerifiedPin, verified_pin
+from engine.store.records import Records, output_seal
 from engine.store.registry import Setup
+from engine.workflow.conditions import holds
 from engine.workflow.nodes import Workflow
 from engine.workflow.parse import parse
 from engine.workflow.templates import Scope
@@ -44,6 +50,9 @@ class Suspend(Exception):
         self.until = until
 
 
+WHILE_HALTED = timedelta(seconds=1)  # how long a run waits before it reads the stop switch again
+
+
 def lease_length() -> timedelta:
     return timedelta(seconds=settings.PLANPIN_LEASE_SECONDS)
 
@@ -53,11 +62,11 @@ class RunLease:
         self.run, self.lapsed, self.should_yield = run, lapsed, should_yield
         self.fence, self._wakeups = run.fence, run.wakeups
         self.locked: list[rows.Answer] = []
-        self.long_jobs = threading.Semaphore()  # a crew shares one, to keep threads free for other runs
+        self.long_jobs = threading.Semaphore()  # a pool shares one, to keep threads free for other runs
 
     @classmethod
     def take(cls, run_id: uuid.UUID, should_yield: Callable[[], bool]) -> "RunLease | None":
-        """None unless the run is due, which a run under a live lease never is."""
+        """Lease a run if it is due, which one under a live lease never is."""
         if connection.vendor == "postgresql":
             # A worker frozen inside a transaction must not keep the run's lock beyond its lease.
             with connection.cursor() as cursor:
@@ -81,16 +90,16 @@ class RunLease:
 
     @property
     def woken(self) -> bool:
-        """The run was changed from outside, as of the last commit, so what this slice has read may be stale."""
+        """Whether the run was changed from outside as of the last commit, so what this slice has read may be stale."""
         return self.run.wakeups != self._wakeups
 
     def is_disturbed(self) -> bool:
-        """For long work between commits: has the run been woken, or its lease lost?"""
+        """Ask, during long work between commits, whether the run has been woken or its lease lost."""
         return not Run.objects.filter(pk=self.run.pk, fence=self.fence, wakeups=self._wakeups).exists()
 
     @contextmanager
     def commit(self, name: str, *locks: rows.Statement, even_if_woken: bool = False) -> Iterator[Run]:
-        """A transaction under the run's lock. `locks` are taken next, and their answers left in `locked`."""
+        """Open a transaction under the run's lock. `locks` are taken next, and their answers left in `locked`."""
         with transaction.atomic():
             run, self.locked = lock_again(self.run, *locks)
             if run.fence != self.fence:
@@ -102,11 +111,36 @@ class RunLease:
             crash_point("before", name)
         crash_point("after", name)
 
-    def hold(self, kind: str, step: Step | None, reason: str, **facts: Any) -> NoReturn:
-        """Stop for a person. `facts` are those of `holds.describe`."""
-        document = holds.describe(self.run, self.plan, self.pin, kind, step, reason, **facts)
+    def hold(
+        self, step: Step | None, reason: str, details: Details, demand: Demand | None = None, **facts: Any
+    ) -> NoReturn:
+        """Stop for a person. `facts` are the keywords of `describe`."""
+        document = describe(self.run, self.plan, self.pin, step, reason, details, demand, **facts)
         with self.commit("hold") as run:
-            holds.open_hold(run, step, document)
+            open_hold(run, step, document)
+        raise Suspend(None)
+
+    def move(self, step: Step, state: StepState, **fields: object) -> None:
+        with self.commit("node") as run:
+            move_step(run, step, state, **fields)
+
+    def enter(self, step: Step) -> None:
+        """Bring a step into the run's round, if it is not there yet. Its meter and its effects stay."""
+        if step.round < self.run.round:
+            note = step.error if step.state == StepState.DONE and step.type in ("agent", "task") else ""
+            afresh = {"frozen": False, "gated_pin": 0, "recent": "", "started_at": None, "error": note}
+            self.move(step, StepState.WAITING, round=self.run.round, **afresh)
+
+    def finish(self, step: Step, output: Any) -> None:
+        self.move(step, StepState.DONE, output=output, output_seal=output_seal(self.key, step, output))
+        del step.output
+
+    def fail(self, step: Step, error: str) -> NoReturn:
+        """Fail a node as a whole, and with it the run."""
+        self.enter(step)
+        with self.commit("node") as run:
+            move_step(run, step, StepState.FAILED, error=printable(error, 50_000))
+            end_run(run, RunState.FAILED, error)
         raise Suspend(None)
 
     @cached_property
@@ -146,6 +180,19 @@ class RunLease:
     def steps(self) -> list[Step]:
         return list(self.run.steps.all())
 
+    @cached_property
+    def rechecks(self) -> dict[int, Step]:
+        """This round's steps that run a node again on fresh data, by position."""
+        again = Step.with_rechecks.filter(run=self.run, recheck=True, round=self.run.round)
+        return {step.position: step for step in again} if self.run.round > 1 else {}
+
+    def recheck_of(self, step: Step) -> Step:
+        if step.position not in self.rechecks:
+            with self.commit("node") as run:
+                same = {name: getattr(step, name) for name in ("position", "node", "type", "round")}
+                self.rechecks[step.position] = Step.objects.create(run=run, recheck=True, **same)
+        return self.rechecks[step.position]
+
     def node_plan(self, step: Step) -> NodePlan:
         found = self.plan.node(step.node)
         if found is None:
@@ -158,12 +205,32 @@ class RunLease:
             raise BrokenSeal(f"it would call {action_id}, which its pin does not name")
         return action
 
-    def scope(self) -> Scope:
-        """Records are read as they are asked for, and go when the scope does."""
-        return Scope(_Inputs(self), Records(self.key, self.workflow, self.steps))
+    def freezer(self, step: Step, action: Action | str) -> Freezer:
+        action = self.action(action) if isinstance(action, str) else action
+        connection = self.node_plan(step).uses.get(action.id, "")
+        return Freezer(self.key, step, action, connection, lambda: self.commit("freeze"))
+
+    def _steps(self, fresh: bool) -> list[Step]:
+        return [self.rechecks.get(each.position, each) for each in self.steps] if fresh else self.steps
+
+    def scope(self, *, fresh: bool = False) -> Scope:
+        """Give what templates can read. With `fresh`, this round's rechecks stand in for the records."""
+        inputs = _Inputs(self)
+        return Scope(inputs, Records(self.key, self.workflow, self._steps(fresh), inputs))
+
+    def is_wanted(self, step: Step, *, fresh: bool = False) -> bool:
+        """Test a node's parent and its condition."""
+        fresh = fresh or step.recheck
+        node, seen = self.workflow.nodes[step.position], self._steps(fresh)
+        if node.parent and any(each.node == node.parent and each.state == StepState.SKIPPED for each in seen):
+            return False
+        try:
+            return node.cond is None or holds(node.cond, self.scope(fresh=fresh))
+        except Invalid as error:
+            raise in_node(node.id, error) from None
 
     def drop_inputs(self) -> None:
-        """They can be large, and sending needs none of them."""
+        """Free the inputs, which can be large, and which sending does not need."""
         vars(self).pop("inputs", None)
 
     def spend_limit(self, step: Step) -> SpendLimit:

@@ -2,11 +2,13 @@
 
 from engine.ledger.effects import Meter
 from engine.ledger.runs import append_event
-from engine.models import Attempt, AttemptOutcome, Effect, EffectState, HoldKind, RunState, Step, StepState
+from engine.models import Attempt, AttemptOutcome, Effect, EffectState, Reason, RunState, Step
+from engine.models.effects import Kind
+from engine.models.holds import FailuresDetails
 from engine.store.frozen import load
 from engine.store.registry import RUNNER_PREFIX
 from engine.worker.dispatch.backlog import histories
-from engine.worker.dispatch.retry_policy import TRIES, Kind
+from engine.worker.dispatch.retry_policy import TRIES
 from engine.worker.lease import RunLease
 
 WORKER_CRASHES = "worker"
@@ -16,9 +18,10 @@ _SENDING = Effect.objects.filter(state=EffectState.SENDING).exclude(action__star
 
 
 def recover(lease: RunLease) -> None:
-    """Whatever was `sending` may or may not have left. Writes become doubt; reads are simply due again."""
-    stranded = set(_SENDING.filter(step__in=lease.run.steps.all()).values_list("step_id", flat=True).distinct())
-    for step in lease.steps:
+    """Put the writes that were `sending` in doubt, since they may have left. Reads are simply due again."""
+    steps = [*lease.steps, *lease.rechecks.values()]
+    stranded = set(_SENDING.filter(step__in=steps).values_list("step_id", flat=True).distinct())
+    for step in steps:
         if step.id in stranded:
             _put_in_doubt(lease, step)
     if lease.lapsed and not stranded and lease.run.state == RunState.RUNNING:
@@ -31,9 +34,10 @@ def _put_in_doubt(lease: RunLease, step: Step) -> None:
     kind = Kind.CRASH if len(effects) == 1 else Kind.SHARED_CRASH
     with lease.commit("recover") as run:
         # No budget is touched: a write keeps its reservation, and a read has none.
-        meter = Meter.without_budgets(run, step)
+        meter = Meter(run, step)
         for effect in effects:
-            meter.move(effect, EffectState.UNKNOWN if effect.writes else EffectState.PENDING, due_at=meter.now)
+            state, reason = (EffectState.UNKNOWN, Reason.CHECKING) if effect.writes else (EffectState.PENDING, "")
+            meter.move(effect, state, reason=reason, due_at=meter.now)
             meter.attempt(effect, AttemptOutcome.CRASHED, kind, "Its worker went silent.")
         append_event(run, "run.recovered", node=step.node, effects=len(effects))
         meter.save()
@@ -42,8 +46,8 @@ def _put_in_doubt(lease: RunLease, step: Step) -> None:
 
 
 def _count_crash(lease: RunLease) -> None:
-    """A node that kills its worker with no call in flight, by the size of its data say, must stop too."""
-    step = next((step for step in lease.steps if step.state not in (StepState.DONE, StepState.SKIPPED)), None)
+    """Count a death with no call in flight, so that a node whose data is too large for its worker stops too."""
+    step = next((step for step in lease.steps if not step.is_finished_in(lease.run.round)), None)
     if step is None or step.tally.get(EffectState.SENDING):  # a task under way counts its own crashes
         return
     last_try = step.attempts.exclude(budget=WORKER_CRASHES).order_by("id").values_list("id", flat=True).last()
@@ -62,7 +66,7 @@ def _count_crash(lease: RunLease) -> None:
 
 
 def _hold(lease: RunLease, step: Step, crashes: int) -> None:
-    """Held and not failed: the run may only have had the bad luck to share a worker with the cause."""
+    """Hold the run rather than fail it: it may only have had the bad luck to share a worker with the cause."""
     if lease.run.state == RunState.RUNNING and not lease.run.stop:
         reason = f'A worker has died {crashes} times at the same place in node "{step.node}".'
-        lease.hold(HoldKind.FAILURES, step, reason, details={"failed": crashes, "of": crashes})
+        lease.hold(step, reason, FailuresDetails(crashes, crashes))

@@ -2,12 +2,13 @@
 
 from typing import NoReturn
 
-from django.db.models import Min, Q
+from django.db.models import Min
 
 from engine.admission.doubt import question_about
 from engine.core.money import format_money
 from engine.ledger.budgets import budget_used, measure
-from engine.models import Budget, EffectState, HoldKind, Step
+from engine.models import Budget, EffectState, Reason, Step
+from engine.models.holds import BudgetDetails, FailuresDetails
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.dispatcher import Dispatcher, Idle
 from engine.worker.gate import ask_for_what_waits, demand_of, pass_gate
@@ -15,17 +16,17 @@ from engine.worker.lease import RunLease, Suspend
 
 
 def send_effects(lease: RunLease, step: Step, action_id: str) -> None:
-    """Returns once every effect of the step is final. Until then it raises `Suspend`, and is called again later."""
+    """Return once every effect of the step is final. Until then it raises `Suspend`, and is called again later."""
     action = lease.action(action_id)
     if action.writes and step.gated_pin != lease.pin.number:
         pass_gate(lease, step, trial=action.measured)
     _mind_the_breaker(lease, step)
-    lull = Dispatcher(lease, step, action_id, may_send=True).run()
-    if lull.refusal and lull.refusal.budget:
-        hold_for_budget(lease, step, lull.refusal.budget)
-    if lull.refusal:
+    idle = Dispatcher(lease, step, action_id, may_send=True).run()
+    if idle.refusal and idle.refusal.budget:
+        hold_for_budget(lease, step, idle.refusal.budget)
+    if idle.refusal:
         ask_for_what_waits(lease, step, overrun=True)
-    _when_quiet(lease, step, lull)
+    _when_quiet(lease, step, idle)
 
 
 def _mind_the_breaker(lease: RunLease, step: Step) -> None:
@@ -34,7 +35,7 @@ def _mind_the_breaker(lease: RunLease, step: Step) -> None:
     if step.effects.filter(state=EffectState.PENDING).exists():
         failed, of = step.recent.count("x"), len(step.recent)
         reason = f"{failed} of the last {of} calls failed or ended in doubt, so the rest have not been sent."
-        lease.hold(HoldKind.FAILURES, step, reason, demand=demand_of(lease, step), details={"failed": failed, "of": of})
+        lease.hold(step, reason, FailuresDetails(failed, of), demand_of(lease, step))
     with lease.commit("breaker"):
         step.recent = ""
         step.save(update_fields=["recent"])
@@ -45,25 +46,26 @@ def hold_for_budget(lease: RunLease, step: Step, budget: Budget) -> NoReturn:
     amount = max(measure(budget, demand.size) - max(budget.limit - used, 0), 1)
     beyond = format_money(amount, budget.currency) if budget.currency else f"{amount:,}"
     reason = f'The budget "{budget.name}" has too little left this {budget.period}. Going on exceeds it by {beyond}.'
-    details = {"budget": budget.id, "name": budget.name, "currency": budget.currency, "limit": budget.limit}
-    lease.hold(HoldKind.BUDGET, step, reason, demand=demand, details=details | {"used": used, "amount": amount})
+    lease.hold(step, reason, BudgetDetails(budget.id, budget.name, budget.currency, budget.limit, used, amount), demand)
 
 
-def _when_quiet(lease: RunLease, step: Step, lull: Idle) -> None:
-    """Nothing is in flight. A slow settlement delays no question, and a wait for a `once_key` none about doubt,
-    since that doubt may be what it waits for."""
+def _when_quiet(lease: RunLease, step: Step, idle: Idle) -> None:
+    """Wait, ask or return, now that nothing is in flight.
+
+    A slow settlement delays no question, and a wait for a `once_key` none about the doubt that it may be waiting for.
+    """
     waiting = step.effects.filter(due_at__isnull=False)
-    unsettled = waiting.exclude(state=EffectState.SETTLING)
-    own = unsettled.exclude(Q(state=EffectState.PENDING, error="") & ~Q(once_key=""))
-    if lull.look_again_at and (not lull.idle or own.exists()):
-        raise Suspend(lull.look_again_at)
+    unsettled = waiting.exclude(state__in=[EffectState.SETTLING, EffectState.SUCCEEDED])
+    own = unsettled.exclude(reason=Reason.KEY_IN_USE)
+    if idle.look_again_at and (not idle.only_waiting or own.exists()):
+        raise Suspend(idle.look_again_at)
     ask_about_unknowns(lease, step, may_resend=True)
     if step.effects.filter(state=EffectState.PENDING).exists() and not unsettled.exists():
         ask_for_what_waits(lease, step)
     if due_at := waiting.aggregate(first=Min("due_at"))["first"]:
-        raise Suspend(lull.look_again_at or due_at)
+        raise Suspend(idle.look_again_at or due_at)
 
 
 def ask_about_unknowns(lease: RunLease, step: Step, *, may_resend: bool) -> None:
     if asked := question_about(step, may_resend=may_resend):
-        lease.hold(HoldKind.UNKNOWN_OUTCOME, step, asked.reason, demand=asked.demand, details=asked.details)
+        lease.hold(step, *asked)

@@ -1,22 +1,21 @@
-"""One slice of work on one run. Recovery is not a second path: every slice starts from what the database says."""
+"""One slice of work on one run. Every slice starts from what the database says, so recovery is no second path."""
 
 import logging
 
 from django.utils import timezone
 
-from engine.admission.doubt import stop_following
-from engine.commands.submit import discard_draft
+from engine.admission.plans import discard_draft, ends_the_look
 from engine.core.errors import BrokenSeal, Invalid
-from engine.ledger.ending import end_run, final_state
-from engine.models import RunState, StepState
-from engine.worker.drain import drain
+from engine.ledger.ending import end_run
+from engine.models import EffectState, Run, RunState
+from engine.worker.drain import drain, stop_following
 from engine.worker.drift import check_for_drift
 from engine.worker.lease import RunLease, Suspend
-from engine.worker.look_first import ends_the_look, plan_again
+from engine.worker.look_first import plan_again
 from engine.worker.nodes.run import run_node
 from engine.worker.nodes.tasks import tend_tasks
 from engine.worker.recovery import recover
-from engine.worker.steps import fail_step
+from engine.worker.undo import plan_undo
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +28,10 @@ def advance(lease: RunLease) -> None:
         recover(lease)
         tend_tasks(lease)
         if lease.run.state == RunState.RUNNING and not lease.run.stop:
-            _run_nodes(lease)
+            if lease.run.looking and lease.run.undoes:
+                plan_undo(lease, lease.run.undoes)
+                raise Suspend(None)
+            _walk(lease)
         due_at = drain(lease)
     except Suspend as suspension:
         # With no time it has just been held or ended, and the next slice sees to whatever is still open.
@@ -39,27 +41,36 @@ def advance(lease: RunLease) -> None:
     return lease.release(due_at)
 
 
-def _run_nodes(lease: RunLease) -> None:
+def _walk(lease: RunLease) -> None:
+    """Run each node that this round has not finished, and then end the run."""
     check_for_drift(lease)
     if [step.node for step in lease.steps] != [node.id for node in lease.workflow.nodes]:
         raise BrokenSeal("its steps are not those of its workflow")
     for step, node in zip(lease.steps, lease.workflow.nodes, strict=True):
-        if step.state in (StepState.DONE, StepState.SKIPPED):
+        if step.is_finished_in(lease.run.round):
             continue
+        lease.enter(step)
         try:
             if lease.run.looking and ends_the_look(lease.plan, node):
                 plan_again(lease)
             run_node(lease, step, node)
         except Invalid as invalid:
-            fail_step(lease, step, str(invalid))
+            lease.fail(step, str(invalid))
         if lease.should_yield():
             raise Suspend(timezone.now())
     with lease.commit("end") as run:
-        end_run(run, *final_state(run))
+        end_run(run, *_final_state(run))
+
+
+def _final_state(run: Run) -> tuple[RunState, str]:
+    steps = list(run.steps.all())
+    notes = " ".join(f'node "{step.node}": {step.error}' for step in steps if step.error)
+    short = notes or any(step.left_out or step.tally.get(EffectState.FAILED) for step in steps) or run.has_failed_calls
+    return RunState.PARTIAL if short else RunState.SUCCEEDED, notes
 
 
 def _fail_broken(lease: RunLease, broken: BrokenSeal) -> bool:
-    """False if the run had ended already, in which case no worker comes back to it."""
+    """Fail a run whose seal is broken. False if it had ended already, in which case no worker comes back to it."""
     log.error("The seal is broken: %s.", broken, extra={"run": str(lease.run.id)})
     with lease.commit("end", even_if_woken=True) as run:
         if run.ended:

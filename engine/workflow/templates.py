@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from engine.core import limits
@@ -37,6 +38,8 @@ class Scope:
         if isinstance(root, Record):
             if steps[:1] == ("output",):
                 return follow(root.output, steps[1:])
+            if steps[:1] == ("outcomes",) and root.fans_out:
+                return follow(root.outcomes, steps[1:])
             if isinstance(root.output, Partial):
                 raise NotKnown
         return follow(root, steps)
@@ -45,10 +48,19 @@ class Scope:
 class Record(dict[str, Any]):
     """What a node leaves for later ones. `nodes.ID.output` reads `output`, even if a field has that name."""
 
-    def __init__(self, fields: Json, output: Any, *, from_code: bool = False) -> None:
+    read_outcomes: Callable[[], list[Json]] | None = None
+
+    def __init__(self, fields: Json, output: Any, *, fans_out: bool = False, from_code: bool = False) -> None:
         super().__init__(fields)
-        self.output = output
+        self.output, self.fans_out = output, fans_out
         self.from_code = from_code  # the author's own Python made it
+
+    @cached_property
+    def outcomes(self) -> list[Json]:
+        """What became of each item of a fan-out. Only a run's ledger knows it, and a plan does not."""
+        if self.read_outcomes is None:
+            raise NotKnown
+        return self.read_outcomes()
 
 
 def record_of(node: Node, output: Any) -> Any:
@@ -56,7 +68,9 @@ def record_of(node: Node, output: Any) -> Any:
     if not isinstance(node, CallNode):
         from_code = isinstance(node, TransformNode) and node.code is not None
         return Record({**fields, "output": output}, output, from_code=from_code)
-    return Record({**fields, "_": output} if node.for_each is None else {"items": output}, output)
+    if node.for_each is None:
+        return Record({**fields, "_": output}, output)
+    return Record({"items": output}, output, fans_out=True)
 
 
 def render(value: Any, scope: Scope, where: str = "") -> Any:

@@ -4,7 +4,7 @@ import uuid
 import pytest
 
 from console.process import wakeups
-from console.process.periodic import Chores
+from console.process.periodic import PeriodicJobs
 from tests.support.services import eventually
 
 
@@ -41,7 +41,7 @@ def test_a_chore_that_fails_or_hangs_is_logged_once_and_delays_no_other(caplog):
         tries.append(1)
         raise RuntimeError("broken")
 
-    chores = Chores([release.wait, failing], interval_s=0.01)
+    chores = PeriodicJobs([release.wait, failing], interval_s=0.01)
     chores.start()
     eventually(lambda: len(tries) >= 3)
     release.set()

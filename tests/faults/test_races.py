@@ -13,7 +13,7 @@ from django.db import connection
 from django.utils import timezone
 
 from engine import api
-from engine.ledger import once_keys
+from engine.ledger import effects
 from engine.ledger.budgets import Budgets
 from engine.models import Budget, Run
 from engine.store import crash_points, rows
@@ -79,7 +79,7 @@ def test_the_same_file_at_the_same_moment_is_sent_once(engine, provider, monkeyp
     keyed = flow(charge("{{ctx.rows}}", once_key="{{ctx.item.customer}}"))
     runs = [engine.grant(engine.submit(keyed, rows=customers(40)[::step])) for step in (1, -1, 1)]
     if not guarded:
-        monkeypatch.setattr(once_keys.OnceKeys, "take", lambda self, effect: None)
+        monkeypatch.setattr(effects.Meter, "_turn_away", lambda self, effect: setattr(effect, "once_key", ""))
     with worker_pool():
         runs = [at_rest(run) for run in runs]
     assert (engine.charged() == names(40)) == guarded

@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from engine import api
 from engine.models import Connection, Run
+from engine.sealing.verifier import read_public_keys, verify
 
 
 class Engine:
@@ -63,6 +64,17 @@ class Engine:
     def run(self, workflow, **inputs):
         """Submits, approves the plan as it stands, and works."""
         return self.approve(self.submit(workflow, **inputs), "plan")
+
+    def retry(self, run, **terms):
+        return self.work(api.retry(run.id, by="author", **terms))
+
+    def undo(self, run):
+        """Asks for the undo, and lets a worker plan it."""
+        return self.work(api.undo(run.id, by="author"))
+
+    def verify(self, run):
+        keys = read_public_keys(api.public_keys_pem().encode())
+        return verify((line.encode() for line in api.receipt_lines(run)), keys)
 
     def charged(self):
         return sorted((charge["customer"] for charge in self.provider.charges), key=lambda name: (len(name), name))

@@ -8,13 +8,14 @@ from django.utils import timezone
 from console.approvals import standing
 from console.runs import commands
 from console.workflows.saved import save_workflow
+from engine.admission.holds import describe
 from engine.core.data import dumps
 from engine.core.sizes import Size
-from engine.ledger.holds import describe, open_hold
-from engine.ledger.pins import verified_pin
+from engine.ledger.holds import open_hold
 from engine.ledger.runs import lock_run
-from engine.models import Budget
+from engine.models import Budget, Hold
 from engine.planning.plan import Plan
+from engine.store.pins import verified_pin
 from tests.support.deciding import approve, open_request
 from tests.support.flows import FETCH, charge, customers, flow, hook
 
@@ -77,7 +78,9 @@ class Holds:
         return self._staged("judge", "Its judge turned it down 3 times.", reason="It names no amount.", attempts=3)
 
     def blocked_task(self):
-        return self._staged("blocked_task", "It is blocked.", cause="No ticket was given.", last_error="Exit status 3")
+        return self._staged(
+            "blocked_task", "It is blocked.", cause="No ticket was given.", last_error="Exit status 3", attempts=1
+        )
 
     def standing(self, name="monthly"):
         save_workflow(name, dumps(flow(FETCH, charge())), by="author")
@@ -105,5 +108,11 @@ class Holds:
         with transaction.atomic():
             run = lock_run(request.hold.run_id)
             step, plan = run.steps.get(), Plan.from_json(run.source.plan)
-            open_hold(run, step, describe(run, plan, verified_pin(run), kind, step, why, details=details))
+            open_hold(
+                run,
+                step,
+                describe(
+                    run, plan, verified_pin(run), step, why, Hold(kind=kind, document={"details": details}).details
+                ),
+            )
         return open_request(run)

@@ -8,8 +8,8 @@ from jsonschema import Draft202012Validator, SchemaError
 from pydantic import Field
 
 from engine.actions.addresses import check_path
-from engine.actions.catalog import installed_providers
 from engine.actions.custom.placeholders import EFFECT_KEY, names_in
+from engine.actions.entry_points import installed_providers
 from engine.actions.paging import Paging
 from engine.actions.pricing import Price
 from engine.actions.protocol import ActionClass, BadArgument

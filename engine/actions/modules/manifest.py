@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from engine.actions.catalog import ModuleSource
+from engine.actions.modules import ModuleSource
 from engine.actions.pricing import Price
 from engine.actions.protocol import ActionClass
 from engine.actions.strict import Strict

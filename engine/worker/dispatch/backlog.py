@@ -1,4 +1,4 @@
-"""What a dispatcher could do next. It is read ahead, and its seals checked, outside any transaction."""
+"""The effects that a dispatcher could send next, read ahead and checked against their seals outside any transaction."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -74,7 +74,7 @@ class Backlog:
         for effect in check_seals(self._key, self._step, load(waiting.filter(id__in=notes))) if notes else ():
             history, (error, result) = past[effect.id], notes[effect.id]
             flight = Flight(effect, Operation.SEND, history, effect.state == EffectState.UNKNOWN, error, result)
-            if effect.state == EffectState.SETTLING:
+            if effect.state in (EffectState.SETTLING, EffectState.SUCCEEDED):
                 flight.operation = Operation.FOLLOW
             elif flight.in_doubt and not (
                 may_send and history.may_resend(self._action.key_lifetime_s, effect.sent_at, now)
@@ -83,7 +83,7 @@ class Backlog:
             self.due.append(flight)
 
     def left(self, flight: Flight) -> None:
-        """Lookups leave an effect's row as it is, so only this keeps one from being picked twice."""
+        """Note a lookup that is under way. It leaves the effect's row as it is, so it could be picked twice."""
         if flight.operation is not Operation.SEND:
             self._lookups_out.add(flight.effect.id)
 

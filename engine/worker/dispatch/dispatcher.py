@@ -9,19 +9,19 @@ from django.db import Error as DatabaseError
 from django.db import connection
 from django.utils import timezone
 
-from engine.commands.controls import WHILE_HALTED
 from engine.core.errors import BrokenSeal, Invalid, Problem
 from engine.ledger.budgets import Budgets
-from engine.ledger.effects import Meter
+from engine.ledger.effects import Meter, Refusal
+from engine.ledger.ending import note_bounce
 from engine.models import EffectState, Run, RunState, Step
 from engine.store.frozen import load
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.backlog import Backlog
-from engine.worker.dispatch.claims import Claims, Refusal
+from engine.worker.dispatch.claims import Claims
 from engine.worker.dispatch.rate_limit import RateLimiter
 from engine.worker.dispatch.results import Results
 from engine.worker.dispatch.senders import Flight, Operation, Senders
-from engine.worker.lease import RunLease, lease_length
+from engine.worker.lease import WHILE_HALTED, RunLease, lease_length
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Idle:
 
     refusal: Refusal | None = None
     look_again_at: datetime | None = None
-    idle: bool = False  # it is only waiting for effects' due times
+    only_waiting: bool = False  # for effects' due times
 
 
 class Dispatcher:
@@ -53,9 +53,8 @@ class Dispatcher:
             raise Invalid([Problem(f'node "{step.node}"', f'its connection "{name}" has been removed.', step.node)])
         self._action, self._connection = action, lease.setup.connections[name]
         self._retry = lease.workflow.nodes[step.position].retry
-        allowance = lease.pin.allowance(step.node)
-        self._backlog = Backlog(lease.key, step, action, allowance)
-        self._claims = Claims(action, allowance, lease.spend_limit(step), self._backlog)
+        self._backlog = Backlog(lease.key, step, action, lease.pin.allowance(step.node))
+        self._claims = Claims(action, lease.spend_limit(step), self._backlog)
         self._senders = Senders(action, lease.setup.endpoints[name], step)
         budgets = [Budgets.locking(lease.run, name)] if action.writes else []
         self._locks = [*budgets, RateLimiter.locking(self._connection)]
@@ -85,8 +84,8 @@ class Dispatcher:
         if self._broken:
             raise self._broken
         if self._idle_s is not None and not self._look_again_at:
-            idle = not (self._backlog.fresh and self._may_send)
-            return Idle(look_again_at=timezone.now() + timedelta(seconds=self._idle_s), idle=idle)
+            only_waiting = not (self._backlog.fresh and self._may_send)
+            return Idle(look_again_at=timezone.now() + timedelta(seconds=self._idle_s), only_waiting=only_waiting)
         return Idle(self._claims.refusal, self._look_again_at)
 
     def _collect(self) -> tuple[list[Flight], int]:
@@ -117,9 +116,9 @@ class Dispatcher:
         lease, step, senders = self._lease, self._step, self._senders
         with lease.commit("dispatch", *self._locks, even_if_woken=True) as run:
             if lease.woken:
-                step.refresh_from_db(fields=["tally", "metered", "spent", "recent"])
+                step.refresh_from_db(fields=["tally", "metered", "spent", "recent", "bounce_check_at"])
             *budgets, pace = lease.locked
-            meter = Meter(run, step, lease.pin.number, Budgets.of(run, lease.pin.document["budgets"], *budgets))
+            meter = Meter(run, step, lease.pin, Budgets.of(run, lease.pin.document["budgets"], *budgets))
             limiter = RateLimiter(self._connection, run.id.hex, pace)
             results = Results(meter, lease.key, self._action, self._retry, self._connection.timeout_s)
             for flight in back:
@@ -131,6 +130,8 @@ class Dispatcher:
             self._take_turns(limiter, slots)
             flights = [] if self._look_again_at else self._claim(meter, limiter, slots)
             meter.save()
+            if results.bounced and run.ended:
+                note_bounce(run, step)
             out = senders.out + len(flights)
             self._idle_s = self._next_chance(limiter, slots, out)
             staying = out > 0 or (self._idle_s is not None and self._idle_s <= _NAP_S)
@@ -144,7 +145,7 @@ class Dispatcher:
         return self._may_send and self._action.writes and (due or bool(self._backlog.fresh))
 
     def _heed(self, run: Run, limiter: RateLimiter) -> None:
-        """Everything that ends the claiming, as seen under the locks."""
+        """Stop claiming if the run, its pin, its connection, the breaker or the stop switch says so."""
         now = timezone.now()
         stopped = (
             run.state != RunState.RUNNING or run.stop or (now >= self._lease.pin.expires_at and self._would_write())
@@ -176,7 +177,7 @@ class Dispatcher:
         return self._claims.take(meter, limiter, room=room, out=senders.out, window_s=window_s, may_send=self._may_send)
 
     def _next_chance(self, limiter: RateLimiter, slots: int, out: int) -> float | None:
-        """Seconds until a claim could succeed though no call comes back; None if nothing is left to claim."""
+        """Count the seconds until a claim could succeed though no call comes back; None if nothing is left to claim."""
         backlog, now = self._backlog, time.time()
         if self._look_again_at or self._claims.refusal:
             return None
@@ -188,7 +189,7 @@ class Dispatcher:
         return max(backlog.next_due.timestamp() - now, closed_s) if backlog.next_due else None
 
     def _salvage(self, back: list[Flight]) -> None:
-        """The database went away. Outcomes that are known must not turn into doubt, so keep trying to write them."""
+        """Keep trying to write the known outcomes while the database is away, so that they do not turn into doubt."""
         self._wind_up(timezone.now())
         while self._senders.out:
             back = back + self._senders.collect(self._senders.out, 1)[0]

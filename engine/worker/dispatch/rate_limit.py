@@ -9,6 +9,7 @@ from engine.store import rows
 
 # A call is claimed no further ahead of its turn than this, so that its send-by time is never at risk.
 _HORIZON_S = 0.1
+_MOST_REQUESTS = 4  # that one call is taken to make
 _IDENTITY = ("provider", "base_url", "secret_env", "encrypted_secret")
 _HALTED = f"EXISTS (SELECT 1 FROM {Installation._meta.db_table} WHERE halted)"
 _COLUMNS = f"paused_until, next_call_at, lanes, {_HALTED}, rate, concurrency, {', '.join(_IDENTITY)}, options"
@@ -16,7 +17,7 @@ _JOIN = f"JOIN {Connection._meta.db_table} ON id = connection_id"
 
 
 class RateLimiter:
-    """For one transaction. `changed` says that the connection is no longer the one that was checked against the pin."""
+    """The connection's row for one transaction. `changed`: it is no longer what was checked against the pin."""
 
     @staticmethod
     def locking(connection: Connection) -> rows.Statement:
@@ -33,7 +34,9 @@ class RateLimiter:
         self._lanes = {name: held for name, held in self._stored[2].items() if held[1] > self._now}
         self._paused_until: float = paused_until
         # No turn is ever given out further ahead than this, so a later one means that the clock was set back.
-        self._next_call_at: float = min(next_call_at, self._now + 2 * _HORIZON_S + 1 / rate) if rate else next_call_at
+        self._next_call_at: float = (
+            min(next_call_at, self._now + 2 * _HORIZON_S + _MOST_REQUESTS / rate) if rate else next_call_at
+        )
         self.halted: bool = halted
         self.rate: float = rate
         self.concurrency: int = concurrency
@@ -46,13 +49,13 @@ class RateLimiter:
             self._paused_until = max(self._paused_until, self._now + seconds)
 
     def share(self) -> int:
-        """How many calls this run may have in flight: an even share, as far as the others have made room."""
+        """Count the calls that this run may have in flight: an even share, as far as the others have made room."""
         others = [held[0] for name, held in self._lanes.items() if name != self._lane]
         even = self.concurrency / (len(others) + 1)
         return max(min(math.ceil(even) if all(others) else max(int(even), 1), self.concurrency - sum(others)), 0)
 
     def is_crowded(self) -> bool:
-        """More runs want a slot than there are slots, so those that have one must take turns."""
+        """Whether more runs want a slot than there are slots, so those that have one must take turns."""
         return len(self._lanes) > self.concurrency
 
     @property
@@ -66,12 +69,12 @@ class RateLimiter:
     def is_open(self) -> bool:
         return self.opens_at <= self._now
 
-    def take_turn(self) -> float:
-        """The time before which the call must not leave."""
+    def take_turn(self, requests: int) -> float:
+        """Take a turn for a call of so many requests. Returns the time before which it must not leave."""
         if not self.rate:
             return 0
         turn = max(self._next_call_at, self._now)
-        self._next_call_at = turn + 1 / self.rate
+        self._next_call_at = turn + requests / self.rate
         return turn
 
     def save(self, slots: int | None, lease_s: float) -> None:

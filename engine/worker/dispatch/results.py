@@ -1,15 +1,16 @@
-"""Writing down what came back from the senders."""
+"""Moving each effect to the state that its provider's answer calls for."""
 
 from datetime import timedelta
+from functools import partial
 
-from engine.actions.protocol import Action, Exceeded, Failed, RateLimited, Settling, Succeeded
-from engine.core.sizes import Size
+from engine.actions.protocol import Action, Exceeded, Failed, RateLimited, Settling, Succeeded, Unknown
 from engine.ledger.effects import Meter
-from engine.models import AttemptOutcome, Effect, EffectState
+from engine.models import AttemptOutcome, Effect, EffectState, Reason
+from engine.models.effects import Kind
 from engine.sealing.keys import MasterKey
 from engine.store.frozen import FrozenEffect, seal_prefix
 from engine.worker.dispatch import breaker
-from engine.worker.dispatch.retry_policy import History, Kind, after_setback, poll_wait_s
+from engine.worker.dispatch.retry_policy import History, after_setback, poll_wait_s
 from engine.worker.dispatch.senders import Flight, Operation
 from engine.workflow.nodes import Retry
 
@@ -19,44 +20,49 @@ _WHILE_IT_MAY_NOT_RESEND = timedelta(seconds=60)
 
 
 class Results:
-    """For one transaction. Afterwards `pause_s` is how long the provider asked the whole connection to wait."""
+    """Records one transaction's answers. Afterwards `pause_s` is how long the whole connection should wait."""
 
     def __init__(self, meter: Meter, key: MasterKey, action: Action, retry: Retry, timeout_s: float) -> None:
         self._meter, self._key, self._action, self._retry = meter, key, action, retry
         self._timeout = timedelta(seconds=timeout_s)
-        self.pause_s = 0.0
+        self.pause_s, self.bounced = 0.0, False
 
     def record(self, flight: Flight, *, may_resend_later: bool) -> None:
         meter, effect, outcome = self._meter, flight.effect, flight.outcome
         if flight.started_at is None:
-            unsent = EffectState.UNKNOWN if flight.in_doubt else EffectState.PENDING
-            state = unsent if flight.operation is Operation.SEND else effect.state
-            meter.move(effect, state, due_at=meter.now, error=flight.error, result=flight.result)
+            state, reason = effect.state, effect.reason
+            if flight.operation is Operation.SEND:
+                state, reason = (EffectState.UNKNOWN, Reason.CHECKING) if flight.in_doubt else (EffectState.PENDING, "")
+            meter.move(effect, state, reason=reason, due_at=meter.now, error=flight.error, result=flight.result)
+        elif flight.operation is Operation.FOLLOW and isinstance(outcome, Failed):
+            self.bounced |= effect.state == EffectState.SUCCEEDED
+            self._fail(effect, outcome)
+        elif effect.state == EffectState.SUCCEEDED:  # it has not bounced
+            meter.move(effect, effect.state, reason=effect.reason, result=flight.result)
+        elif flight.operation is Operation.FOLLOW and isinstance(outcome, Unknown):
+            meter.move(
+                effect, EffectState.UNKNOWN, reason=Reason.NEEDS_PERSON, error=outcome.cause, result=flight.result
+            )
         elif isinstance(outcome, Succeeded):
-            meter.move(effect, EffectState.SUCCEEDED, result=outcome.result, booked=_booked(effect, outcome))
+            meter.succeed(effect, outcome)
             meter.attempt(effect, AttemptOutcome.SUCCEEDED)
             self._finished(good=True)
-        elif isinstance(outcome, Settling) or (
-            flight.operation is Operation.FOLLOW and not isinstance(outcome, Failed)
-        ):
-            result = outcome.result if isinstance(outcome, Settling) else flight.result
-            self._settling(effect, result)
+        elif isinstance(outcome, Settling) or flight.operation is Operation.FOLLOW:
+            self._settling(effect, outcome.result if isinstance(outcome, Settling) else flight.result)
         elif flight.operation is Operation.SEND:
-            self._sent_in_vain(flight)
-        elif flight.operation is Operation.FOLLOW and isinstance(outcome, Failed):
-            self._fail(effect, outcome.cause)
+            self._setback(flight)
         else:
             self._not_found(flight, may_resend_later)
 
     def _settling(self, effect: FrozenEffect, result: object) -> None:
         meter = self._meter
         if effect.sent_at and meter.now - effect.sent_at > LONGEST_SETTLING:
-            meter.move(effect, EffectState.UNKNOWN, error=NEVER_SETTLED, result=result)
+            meter.move(effect, EffectState.UNKNOWN, reason=Reason.NEEDS_PERSON, error=NEVER_SETTLED, result=result)
         else:
             due_at = meter.now + timedelta(seconds=poll_wait_s(effect.sent_at, meter.now))
             meter.move(effect, EffectState.SETTLING, due_at=due_at, result=result)
 
-    def _sent_in_vain(self, flight: Flight) -> None:
+    def _setback(self, flight: Flight) -> None:
         meter, effect, outcome = self._meter, flight.effect, flight.outcome
         if isinstance(outcome, Exceeded):
             return self._measured(flight, outcome.count)
@@ -66,7 +72,9 @@ class Results:
         if not flight.in_doubt:
             effect.send_by = now  # its sender is back, and no earlier one is unaccounted for
         due_at = None if then.wait_s is None else now + timedelta(seconds=then.wait_s)
-        meter.move(effect, then.state, due_at=due_at, error=then.error)
+        reason = Reason.CHECKING if then.state == EffectState.UNKNOWN else ""
+        code = outcome.code if isinstance(outcome, Failed) else then.kind
+        meter.move(effect, then.state, reason=reason, due_at=due_at, error=then.error, code=code)
         meter.attempt(effect, then.outcome, then.kind, then.error)
         if then.state == EffectState.FAILED:
             self._finished(good=False)
@@ -75,11 +83,11 @@ class Results:
         return None
 
     def _measured(self, flight: Flight, count: int) -> None:
-        """It was rolled back. Its true count becomes its demand, which the gate then shows."""
+        """Make the true count of a write that was rolled back its demand, which the gate then shows."""
         meter, effect = self._meter, flight.effect
         cause = f"It touches {count:,} records, so it was rolled back."
         if flight.max_count is None or count <= flight.max_count:
-            return self._fail(effect, cause)
+            return self._fail(effect, Failed(cause))
         meter.move(effect, EffectState.PENDING, due_at=meter.now)
         meter.attempt(effect, AttemptOutcome.FAILED, Kind.MEASURE, cause)
         effect.units = count
@@ -89,38 +97,31 @@ class Results:
         return None
 
     def _not_found(self, flight: Flight, may_resend_later: bool) -> None:
-        """Not finding it means something only if the lookup began after the last instant at which it could arrive."""
+        """Record a lookup that found nothing, which counts only if it began after the call could last arrive."""
         meter, effect = self._meter, flight.effect
         history = flight.history or History()
         quiet_from = (effect.send_by or meter.now) + self._timeout
         can_look = type(self._action).look_up is not Action.look_up
         over = (flight.started_at or 0) >= quiet_from.timestamp()
         if over and isinstance(flight.outcome, Failed):
-            return self._fail(effect, flight.outcome.cause)
+            return self._fail(effect, flight.outcome)
+        checking = partial(meter.move, effect, EffectState.UNKNOWN, reason=Reason.CHECKING, error=flight.error)
         if may_resend_later and history.may_resend(self._action.key_lifetime_s, effect.sent_at, meter.now):
-            meter.move(effect, EffectState.UNKNOWN, due_at=meter.now + _WHILE_IT_MAY_NOT_RESEND, error=flight.error)
+            checking(due_at=meter.now + _WHILE_IT_MAY_NOT_RESEND)
         elif not over and (can_look or history.only_crashed):
-            meter.move(effect, EffectState.UNKNOWN, due_at=quiet_from, error=flight.error)
+            checking(due_at=quiet_from)
         else:
-            meter.move(effect, EffectState.UNKNOWN, error=flight.error or "Its worker died while it was being sent.")
+            error = flight.error or "Its worker died while it was being sent."
+            meter.move(effect, EffectState.UNKNOWN, reason=Reason.NEEDS_PERSON, error=error)
             if not history.only_crashed:
                 self._finished(good=False)
         return None
 
-    def _fail(self, effect: FrozenEffect, cause: str) -> None:
-        self._meter.move(effect, EffectState.FAILED, error=cause)
-        self._meter.attempt(effect, AttemptOutcome.FAILED, Kind.FAILURE, cause)
+    def _fail(self, effect: FrozenEffect, failure: Failed) -> None:
+        self._meter.move(effect, EffectState.FAILED, error=failure.cause, code=failure.code)
+        self._meter.attempt(effect, AttemptOutcome.FAILED, Kind.FAILURE, failure.cause)
         self._finished(good=False)
 
     def _finished(self, good: bool) -> None:
         step = self._meter.step
         step.recent = breaker.note(step.recent, good)
-
-
-def _booked(effect: FrozenEffect, success: Succeeded) -> Size | None:
-    """The provider's own figures win over the price, higher or lower."""
-    if effect.booked is None and success.count is None and success.booked in (None, (effect.amount, effect.currency)):
-        return None
-    price, money = effect.price, success.booked
-    spend = price.spend if money is None else {money.currency: money.minor} if money.minor > 0 else {}
-    return Size(price.count if success.count is None else success.count, spend)

@@ -1,33 +1,19 @@
-"""What follows a try at an effect. Pure: every counter comes from the effect's attempts."""
+"""Decide whether to resend, look up, fail or ask after an attempt. Every counter comes from the effect's attempts."""
 
 import random
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 from engine.actions.protocol import Failed, RateLimited, Unknown, Unreached
 from engine.models import AttemptOutcome, EffectState
+from engine.models.effects import Kind
 from engine.workflow.nodes import Retry
 
 RATE_LIMIT_DEADLINE = timedelta(hours=1)
 READ_RETRIES = 3
-
-
-class Kind(StrEnum):
-    """Each kind of failure draws on a budget of its own."""
-
-    FAILURE = "failure"
-    UNREACHED = "unreached"
-    RATE_LIMIT = "rate_limit"
-    LOST_ANSWER = "lost_answer"
-    NO_RESEND = "no_resend"  # the provider said that asking again will not help
-    CRASH = "crash"  # the worker died with this call alone in flight
-    SHARED_CRASH = "shared_crash"  # it died with several, so none is to blame yet
-    MEASURE = "measure"  # rolled back for touching too many records
-    PERSON = "person"  # a person settled its doubt, and every budget starts afresh
 
 
 TRIES = {Kind.UNREACHED: 5, Kind.LOST_ANSWER: 3, Kind.NO_RESEND: 1, Kind.CRASH: 3}
@@ -36,12 +22,14 @@ CRASHES_BEFORE_GOING_ALONE = 2
 
 @dataclass
 class History:
+    """How much of each budget of tries an effect has used."""
+
     drawn: Counter[str] = field(default_factory=Counter)
     limited_since: datetime | None = None
 
     @classmethod
     def of(cls, attempts: Iterable[tuple[str, datetime]]) -> "History":
-        """From each attempt's budget and time, oldest first."""
+        """Count from each attempt's budget and time, oldest first."""
         history = cls()
         for kind, at in attempts:
             if kind == Kind.PERSON:
@@ -53,7 +41,7 @@ class History:
 
     @property
     def goes_alone(self) -> bool:
-        """Sent with nothing beside it, another crash can be laid at its door."""
+        """Whether to send it with nothing beside it, so that another crash is known to be its own."""
         return self.drawn[Kind.CRASH] + self.drawn[Kind.SHARED_CRASH] >= CRASHES_BEFORE_GOING_ALONE
 
     @property
@@ -80,7 +68,7 @@ class Next(NamedTuple):
 
 
 def backoff(first_s: float, earlier: int, most_s: float = 3600) -> float:
-    """Doubles each time, with up to a quarter more at random."""
+    """Double the wait each time, with up to a quarter more at random."""
     return min(first_s * 2.0 ** min(earlier, 30), most_s) * random.uniform(1, 1.25)
 
 
@@ -93,8 +81,10 @@ def after_setback(
     in_doubt: bool,
     now: datetime,
 ) -> Next:
-    """An effect in doubt stays so until an answer speaks of its key: a 429 or a 401 on the resend does not."""
+    """Choose the next state. Doubt lasts until an answer speaks of the key: a 429 or a 401 on a resend does not."""
     outcome, kind, wait_s, again = _weigh(setback, history, retry, writes, now)
+    if isinstance(setback, Unreached | Unknown):
+        wait_s = max(wait_s, min(setback.retry_after_s or 0, 3600))
     doubt = writes and (isinstance(setback, Unknown) or in_doubt)
     if doubt and not (isinstance(setback, Failed) and setback.conclusive):
         kind = Kind.LOST_ANSWER if isinstance(setback, Failed) else kind
@@ -122,6 +112,6 @@ def _weigh(setback: Any, history: History, retry: Retry, writes: bool, now: date
 
 
 def poll_wait_s(first_sent_at: datetime | None, now: datetime) -> float:
-    """A settling effect is asked after less often as it ages."""
+    """Choose when to read a settling effect again: about 85 times in all, over 30 days."""
     age = (now - first_sent_at).total_seconds() if first_sent_at else 0
-    return min(max(age / 4, 1), 900)
+    return min(max(age / 2, 1), 12 * 3600)

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from engine.actions.openai import JUDGE_CALL, STEP_CALL, Chat
 from engine.core.data import Json, dumps
 from engine.models import AttemptOutcome, Effect, Step
-from engine.worker.dispatch.retry_policy import Kind
+from engine.models.effects import Kind
 from engine.worker.lease import RunLease
 from engine.worker.nodes.history import Ending, History, failure
 from engine.worker.nodes.inputs import given_to, rendered

@@ -7,10 +7,13 @@ from typing import NoReturn
 from django.utils import timezone
 
 from engine.actions.openai import Chat, total_cost
+from engine.admission.holds import describe
 from engine.core.data import Json
-from engine.ledger import holds
+from engine.core.errors import Invalid
+from engine.ledger.holds import open_hold
 from engine.ledger.runs import append_event
 from engine.models import AttemptOutcome, EffectState, HoldKind, HoldState, Step, StepState
+from engine.models.holds import BlockedDetails, JudgeDetails
 from engine.planning.autonomy import tries_of
 from engine.worker.dispatch.retry_policy import backoff
 from engine.worker.lease import RunLease, Suspend
@@ -20,7 +23,6 @@ from engine.worker.nodes.attempt_policy import Draw, Limits, Move, Verb, next_mo
 from engine.worker.nodes.guidance import guidance
 from engine.worker.nodes.history import Ending, History
 from engine.worker.nodes.judges import judged
-from engine.worker.steps import close_step, fail_step, finish_with_output
 from engine.workflow.nodes import AgentNode, ModelNode, TaskNode
 
 Tried = ModelNode | AgentNode | TaskNode
@@ -33,8 +35,7 @@ def limits_of(node: Tried) -> Limits:
 
 def try_node(lease: RunLease, step: Step, node: Tried) -> None:
     if isinstance(node, TaskNode) and not tasks.is_granted(lease, step, node):
-        with lease.commit("node") as run:
-            return close_step(run, step, StepState.SKIPPED)
+        return lease.move(step, StepState.SKIPPED)
     history = History(step)
     move = _move(node, history)
     if move.verb is Verb.RETRY:
@@ -47,12 +48,12 @@ def try_node(lease: RunLease, step: Step, node: Tried) -> None:
     if move.verb is Verb.GIVE_UP and isinstance(node, TaskNode):
         _block(lease, step, history, move)
     if move.verb is Verb.GIVE_UP:
-        fail_step(lease, step, f'node "{node.id}", attempt {len(history.past)}: {history.past[-1].error}')
+        raise Invalid(f'node "{node.id}", attempt {len(history.past)}: {history.past[-1].error}')
     if move.verb is Verb.ADVANCE:
         _at_the_cap(lease, step, node, history, move)
     if isinstance(node, TaskNode):
         tasks.settle(lease, step)
-    return finish_with_output(lease, step, history.last["output"])
+    return lease.finish(step, history.last["output"])
 
 
 def _move(node: Tried, history: History) -> Move:
@@ -95,7 +96,7 @@ def _wait_s(node: Tried, history: History, ending: Ending) -> float:
 
 
 def _model_use(history: History) -> Json:
-    """Tokens and their cost, the judge's too. They are shown apart from the money that tools move."""
+    """Sum the tokens and their cost, the judge's too. They are shown apart from the money that tools move."""
     answered = history.effects.filter(action=Chat.id, state=EffectState.SUCCEEDED)
     results = [result for result in answered.values_list("result", flat=True) if result]
     if not results:
@@ -106,14 +107,13 @@ def _model_use(history: History) -> Json:
 
 
 def _at_the_cap(lease: RunLease, step: Step, node: Tried, history: History, move: Move) -> None:
-    """Returns if the last output is taken."""
+    """Do what `on_cap` says. Returns if the last output is taken."""
     on_cap, reason = node.judge.on_cap if node.judge else "fail", history.past[-1].error
     times = _times(move.used)
     if on_cap == "fail":
-        fail_step(lease, step, f'node "{node.id}": its judge rejected it {times}. The last reason: {reason}')
+        raise Invalid(f'node "{node.id}": its judge rejected it {times}. The last reason: {reason}')
     if on_cap == "hold" and not step.holds.filter(kind=HoldKind.JUDGE, state=HoldState.APPROVED).exists():
-        details = {"reason": reason, "attempts": move.used}
-        lease.hold(HoldKind.JUDGE, step, f"Its judge rejected its output {times}.", details=details)
+        lease.hold(step, f"Its judge rejected its output {times}.", JudgeDetails(reason, move.used))
     if not step.forced:
         with lease.commit("force") as run:
             step.forced, step.error = True, ""
@@ -122,7 +122,7 @@ def _at_the_cap(lease: RunLease, step: Step, node: Tried, history: History, move
 
 
 def _block(lease: RunLease, step: Step, history: History, move: Move) -> NoReturn:
-    """The one path for every budget. The event and the hold commit together, so neither comes twice."""
+    """Hold a task whose budget is used up. The event and the hold commit together, so neither comes twice."""
     counts: Json = {}
     if move.draw == Draw.VIOLATION:
         cause = f"Its runner ended without a valid report {_times(move.used)}."
@@ -133,12 +133,12 @@ def _block(lease: RunLease, step: Step, history: History, move: Move) -> NoRetur
         cause = "Its runner has been rate limited for an hour."
     else:
         cause = "Its runner says that it is blocked."
-    details = {"cause": cause, "last_error": history.past[-1].error, "attempts": len(history.past)}
-    document = holds.describe(lease.run, lease.plan, lease.pin, HoldKind.BLOCKED_TASK, step, cause, details=details)
+    details = BlockedDetails(cause, history.past[-1].error, len(history.past))
+    document = describe(lease.run, lease.plan, lease.pin, step, cause, details)
     with lease.commit("hold") as run:
         if move.draw != Draw.BLOCKED:
             append_event(run, "gave_up", node=step.node, budget=str(move.draw), **counts)
-        holds.open_hold(run, step, document)
+        open_hold(run, step, document)
     raise Suspend(None)
 
 

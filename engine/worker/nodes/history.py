@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 
 from engine.core.data import Json, printable
 from engine.models import Attempt, AttemptOutcome, Effect, HoldKind, HoldState, Step
+from engine.models.holds import BlockedDetails
 from engine.worker.nodes.attempt_policy import Draw, Past
 from engine.worker.recovery import WORKER_CRASHES
 
@@ -62,10 +63,11 @@ class History:
     def unblocked(self) -> tuple[int, str]:
         """After how many attempts a person last unblocked it, and with what comment."""
         holds = self._step.holds.filter(kind=HoldKind.BLOCKED_TASK, state=HoldState.APPROVED)
-        return max(((hold.document["details"]["attempts"], hold.comment) for hold in holds), default=(0, ""))
+        said = [(hold.details, hold.comment) for hold in holds]
+        return max(((at.attempts, text) for at, text in said if isinstance(at, BlockedDetails)), default=(0, ""))
 
     def close(self, ending: Ending) -> None:
-        """Inside a commit."""
+        """Store the attempt under way, inside a commit."""
         step = self._step
         span = {"number": self.number, "first_index": self.first_index, "next_index": step.list_length}
         error = printable(ending.error)

@@ -6,14 +6,12 @@ from typing import Any
 from engine.actions.completions import why_no_answer
 from engine.actions.openai import Chat
 from engine.actions.protocol import Action
-from engine.admission.freezing import Freezer
 from engine.core.data import Json
 from engine.core.errors import BrokenSeal, Invalid
 from engine.models import Effect, EffectState, Step, StepState
 from engine.planning.plan import Item
 from engine.worker.lease import RunLease
 from engine.worker.sending import send_effects
-from engine.worker.steps import set_state
 from engine.workflow.reader import read_json
 
 _FINAL = (EffectState.SUCCEEDED, EffectState.FAILED, EffectState.SKIPPED)
@@ -25,11 +23,10 @@ def add_effect(lease: RunLease, step: Step, action: Action, item: Item) -> Effec
     planned = lease.node_plan(step)
     if action.id not in (planned.action, *planned.uses):
         raise BrokenSeal(f'node "{step.node}" would call {action.id}, which its plan does not name')
-    freezer = Freezer(lease.key, step, action, planned.uses.get(action.id, ""))
-    prepared = freezer.prepare([item])
-    with lease.commit("freeze"):
-        freezer.store(prepared)
-        set_state(step, StepState.ACTIVE)
+    if step.state != StepState.ACTIVE:
+        lease.move(step, StepState.ACTIVE)
+    freezer = lease.freezer(step, action)
+    freezer.store([freezer.new(item, item.position, {})], [item])
     return step.effects.get(index=item.position)
 
 

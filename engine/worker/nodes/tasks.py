@@ -16,18 +16,17 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from engine.actions.protocol import Action, ActionClass, Call, Endpoint, Failed
-from engine.commands.controls import WHILE_HALTED
 from engine.core.data import Json
-from engine.core.errors import BrokenSeal, Invalid
+from engine.core.errors import Invalid
 from engine.core.values import at_node
 from engine.ledger.budgets import Budgets
 from engine.ledger.effects import Meter
-from engine.models import AttemptOutcome, Effect, EffectState, Installation, Run, Runner, Step, Stop
+from engine.models import AttemptOutcome, Effect, EffectState, Installation, Reason, Run, Runner, Step, Stop
 from engine.models.runs import ENDED
 from engine.planning.plan import Item
 from engine.store.frozen import FrozenEffect, check_seals, load
 from engine.worker.gate import ask_for_what_waits, pass_gate
-from engine.worker.lease import RunLease, Suspend, lease_length
+from engine.worker.lease import WHILE_HALTED, RunLease, Suspend, lease_length
 from engine.worker.nodes import processes
 from engine.worker.nodes.attempt_policy import Draw
 from engine.worker.nodes.history import Ending, History
@@ -77,7 +76,7 @@ def is_granted(lease: RunLease, step: Step, node: TaskNode) -> bool:
         pass_gate(lease, step)
     if waiting.exists() and not lease.pin.allowance(step.node).covers(0):
         ask_for_what_waits(lease, step)
-    return not _effect(step).filter(state=EffectState.SKIPPED).exists()
+    return not _effect(step).filter(reason=Reason.LEFT_OUT).exists()
 
 
 def attempt(lease: RunLease, step: Step, node: TaskNode, history: History, guidance: str | None) -> Ending:
@@ -100,14 +99,14 @@ def _run(lease: RunLease, step: Step, node: TaskNode, history: History, guidance
         cause = f'the runner "{node.runner}" has been removed.' if runner is None else "tasks need Linux or macOS."
         raise Invalid([at_node(node.id, cause)])
     [effect] = check_seals(lease.key, step, [_frozen(step)])
-    if effect.state == EffectState.SUCCEEDED:
+    if effect.state in (EffectState.SUCCEEDED, EffectState.SKIPPED):
         raise Invalid([at_node(node.id, "its task was closed when the run ended, and a retry cannot start it again.")])
     folder = Folder.make({"input": effect.call(step).args["input"], "attempt": history.number, "guidance": guidance})
     variables = runner.variables()
     noted = {"attempt": history.number, "guidance": guidance, "folder": folder.name, "variables": list(variables)}
     may_run_until = _a_lease_from_now()
     try:
-        _reserve(lease, step, effect, runner, noted)
+        _start(lease, step, effect, runner, noted)
     except BaseException:
         folder.remove()
         raise
@@ -117,22 +116,20 @@ def _run(lease: RunLease, step: Step, node: TaskNode, history: History, guidance
     _come_back(lease, step, folder)
 
 
-def _reserve(lease: RunLease, step: Step, effect: FrozenEffect, runner: Runner, noted: Json) -> None:
+def _start(lease: RunLease, step: Step, effect: FrozenEffect, runner: Runner, noted: Json) -> None:
     with lease.commit("dispatch") as run:
         if timezone.now() >= lease.pin.expires_at or not _is_unchanged(runner):
             raise Suspend(timezone.now())
         if effect.writes and Installation.get().halted:
             raise Suspend(timezone.now() + WHILE_HALTED)
-        first = effect.writes and effect.state == EffectState.PENDING
-        if first and step.used.count + effect.units > lease.pin.allowance(step.node).size.count:
-            raise BrokenSeal(f'node "{step.node}" passed the gate with no allowance')
-        budgets = Budgets.lock(run, "", lease.pin.document["budgets"]) if first else Budgets(run, [], {})
-        if not (lacking := budgets.lacking(effect.price)):
-            meter = Meter(run, step, lease.pin.number, budgets)
-            meter.move(effect, EffectState.SENDING, result=noted)
-            meter.save()
-    if lacking:
-        hold_for_budget(lease, step, lacking)
+        meter = Meter(run, step, lease.pin, Budgets.lock(run, "", lease.pin.document["budgets"]))
+        refusal = meter.reserve(effect, lease.spend_limit(step), result=noted)
+        meter.save()
+    if refusal and refusal.budget:
+        hold_for_budget(lease, step, refusal.budget)
+    if refusal:
+        ask_for_what_waits(lease, step, overrun=True)
+        raise Suspend(timezone.now())
 
 
 def _is_unchanged(runner: Runner) -> bool:
@@ -176,14 +173,14 @@ def _ending(noted: Json) -> Ending:
 
 
 def _move(run: Run, step: Step, state: EffectState, result: Json) -> None:
-    """Between states that all hold the reservation, so no budget is touched."""
-    meter = Meter.without_budgets(run, step)
+    """Move between states that all hold the reservation, so no budget is touched."""
+    meter = Meter(run, step)
     meter.move(_frozen(step), state, result=result)
     meter.save()
 
 
 def settle(lease: RunLease, step: Step, *, even_if_woken: bool = False) -> None:
-    """There will be no further attempt."""
+    """Close the task's effect, since there will be no further attempt."""
     if _effect(step).filter(state=EffectState.SETTLING).exists():
         history, noted = History(step), _noted(step)
         with lease.commit("dispatch", even_if_woken=even_if_woken) as run:

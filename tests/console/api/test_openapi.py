@@ -30,6 +30,8 @@ def promises(document):
     def walk(node, place, sent):
         if isinstance(node, dict) and "$ref" in node:
             node = document["components"]["schemas"][node["$ref"].rpartition("/")[2]]
+        if sent and isinstance(node, dict) and "oneOf" in node:
+            node = node["oneOf"][0]  # a further form that a client may send breaks none
         if isinstance(node, list):
             for each in node:
                 walk(each, f"{place}/{each.get('name', '')}" if isinstance(each, dict) else place, sent)
@@ -118,7 +120,7 @@ def test_all_that_is_read_of_a_held_run_is_as_the_document_describes(calls, engi
         case = operation.Case(path_parameters={name: real[name] for name in real if name in operation.path})
         answer = case.call_and_validate(headers={"Authorization": f"Bearer {calls.viewer.token}"}, checks=CHECKS)
         statuses.append(answer.status_code)
-    assert statuses == [200] * 8
+    assert statuses == [200] * 9
 
 
 def test_generated_calls_get_the_answers_that_the_document_describes(calls, engine, people, schema):

@@ -196,7 +196,10 @@ def test_pause_resume_retry_and_undo(calls, provider):
     assert [effect["state"] for effect in effects] == ["succeeded"] * 2
     assert "failed" in [attempt["outcome"] for attempt in calls.viewer.every(address + "attempts/?page_size=1")]
     undo = calls.author.post(address + "undo/")
-    assert (undo["undoes"], undo["state"]) == (run["id"], "awaiting_approval")
+    assert (undo["undoes"], undo["state"]) == (run["id"], "running")
+    api.work_until_idle()
+    assert calls.viewer.get(f"runs/{undo['id']}/")["commands"] == ["cancel"]
+    assert [calls.viewer.get(address)[key] for key in ("round", "commands")] == [2, []]
 
 
 def test_attempts_leave_out_the_calls_inside_an_agents_attempt(calls):

@@ -36,6 +36,10 @@ def partial_run(holds, provider):
     return run
 
 
+def post(client, address, **form):
+    return client.post(address, form | {"csrfmiddlewaretoken": client.cookies["csrftoken"].value}, follow=True)
+
+
 def act(client, run, verb):
     page = Page(client, reverse("run_action", args=[run.pk, verb]))
     return page.press(list(page.buttons)[-1])
@@ -63,7 +67,7 @@ def test_time_left_comes_from_the_recent_rate(holds):
     steps = list(run.steps.all())
     assert 0 < rate_of(steps) <= 2
     assert Progress(run.tally, rate=2).seconds_left == 14
-    steps[1].effects.update(sent_at="2020-01-01T00:00:00Z")
+    steps[1].effects.filter(state="succeeded").update(sent_at="2020-01-01T00:00:00Z")
     assert rate_of(steps) is None
 
 
@@ -73,8 +77,20 @@ def test_retry_and_undo_act_only_when_posted(partial_run, visit, people, provide
     assert len(charged(provider)) == 2
     act(client, partial_run, "retry")
     assert len(charged(provider)) == 4
-    assert "4 refunds, $100.00. The run waits for a decision" in act(client, partial_run, "undo").text
+    act(client, partial_run, "undo")
+    api.work_until_idle()
+    undo = Page(client, reverse("run", args=[partial_run.undos.get().pk]))
+    assert "4 refunds, $100.00. The run waits for a decision" in undo.text
     assert provider.refunds == []
+
+
+def test_the_retry_form_sends_only_the_ticked_items(partial_run, visit, people, provider):
+    client, address = visit(people.author), reverse("run_action", args=[partial_run.pk, "retry"])
+    failed = partial_run.effects.filter(state="failed").latest("index")
+    assert f"#{failed.index + 1} {failed.recipient}" in Page(client, address).text
+    post(client, address, **{f"only-{failed.step.position}": failed.index})
+    api.work_until_idle()
+    assert (len(charged(provider)), failed.recipient in charged(provider)) == (3, True)
 
 
 def test_a_run_whose_read_failed_offers_a_retry(holds, engine, visit, people):
@@ -92,7 +108,8 @@ def test_pause_resume_and_cancel_and_a_refusal_in_words(holds, visit, people, pr
         act(client, run, verb)
         states.append(Run.objects.get().state)
     assert states == ["paused", "running", "cancelled"] and charged(provider) == []
-    assert "This run has already ended" in act(client, run, "pause").text
+    refused = post(client, reverse("run_action", args=[run.pk, "pause"]))
+    assert "this one is cancelled" in refused.content.decode()
 
 
 def test_results_download_with_formulas_defused(holds, visit, people):

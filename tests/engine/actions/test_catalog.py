@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from engine.actions.catalog import UnknownAction, installed_providers, load_catalog
+from engine.actions.catalog import UnknownAction, load_catalog
+from engine.actions.entry_points import installed_providers
 from engine.actions.protocol import BadArgument, Call, Endpoint, Succeeded
 from engine.core.sizes import Money
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from engine.actions.catalog import ModuleSource, UnknownAction, load_catalog
+from engine.actions.catalog import UnknownAction, load_catalog
+from engine.actions.modules import ModuleSource
 from engine.actions.modules.manifest import read_module
 from engine.actions.protocol import ActionClass, BadArgument, Call, Failed, RateLimited, Succeeded, Unknown, Unreached
 from engine.core.errors import Invalid

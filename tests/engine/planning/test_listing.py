@@ -3,7 +3,8 @@
 import json
 import re
 
-from engine.actions.catalog import ModuleSource, load_catalog
+from engine.actions.catalog import load_catalog
+from engine.actions.modules import ModuleSource
 from tests.support.plans import figures, planned
 
 WRITE = {"mode": "write_requires_approval"}

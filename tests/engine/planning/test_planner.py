@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from engine.actions.catalog import ModuleSource, load_catalog
+from engine.actions.catalog import load_catalog
+from engine.actions.modules import ModuleSource
 from engine.actions.protocol import ActionClass
 from engine.planning.plan import Estimate, Plan
 from engine.planning.planner import make_plan

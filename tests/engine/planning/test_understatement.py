@@ -2,7 +2,8 @@
 
 import pytest
 
-from engine.actions.catalog import ModuleSource, load_catalog
+from engine.actions.catalog import load_catalog
+from engine.actions.modules import ModuleSource
 from tests.support.flows import FETCH, charge, flow
 from tests.support.plans import figures, plan_of, refusal
 

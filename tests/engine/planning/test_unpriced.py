@@ -1,7 +1,8 @@
 import pytest
 
-from engine.actions.catalog import ModuleSource, load_catalog
+from engine.actions.catalog import load_catalog
 from engine.actions.custom.openapi import draft_actions
+from engine.actions.modules import ModuleSource
 from engine.planning.grants import planned_allowance
 from engine.planning.systems import ConnectionFacts
 from engine.planning.terms import Ceiling

@@ -8,13 +8,11 @@ from django.utils import timezone
 
 from engine import api
 from engine.actions.protocol import ActionClass
-from engine.admission import freezing
 from engine.core.errors import Conflict, Invalid
 from engine.core.sizes import Money, Size
 from engine.ledger import effects, ending
 from engine.models import Connection, Effect
 from engine.store import crash_points
-from tests.support.engine import names
 from tests.support.flows import FETCH, charge, customers, flow, hook
 
 pytestmark = pytest.mark.usefixtures("no_naps")
@@ -73,28 +71,6 @@ def test_rejecting_the_breaker_still_puts_its_doubt_to_a_person(engine, provider
     assert len(provider.hooks) == sent
 
 
-def test_a_retry_says_so_when_a_later_write_could_not_be_made_up_for(engine, provider):
-    code = "output = [item for item in input if item]"
-    paid = {"id": "paid", "type": "transform", "input_from": "{{nodes.charge.items}}", "code": code}
-    provider.fault = fault_for("cus_1", "decline")
-    run = engine.run(flow(CHARGE, paid, hook("{{nodes.paid.output}}", for_each_max_size=2)), rows=customers(2))
-    provider.fault = lambda number, params: None
-    run = engine.work(api.retry(run.id, by="author"))
-    assert (run.state, 'node "paid"' in run.error, engine.charged()) == ("partial", True, names(2))
-
-
-def test_filling_in_after_a_retry_can_be_interrupted(engine, provider, monkeypatch):
-    monkeypatch.setattr(freezing, "CHUNK", 2)
-    provider.fault = fault_for("cus_0", "decline")
-    run = engine.run(flow(CHARGE, hook("{{nodes.charge.items}}", for_each_max_size=6)), rows=customers(6))
-    provider.fault = lambda number, params: None
-    monkeypatch.setattr(crash_points, "on_reach", lambda point: point == "after freeze" and api.pause(run.id, by="a"))
-    assert engine.work(api.retry(run.id, by="author")).state == "paused"
-    monkeypatch.setattr(crash_points, "on_reach", None)
-    assert engine.work(api.resume(run.id, by="author")).state == "succeeded"
-    assert sorted(body["to"] for body in provider.hooks) == names(6)
-
-
 def test_approving_the_loss_of_a_connection_fails_the_run_by_name(engine):
     run = engine.grant(engine.submit(flow(CHARGE), rows=customers(1)))
     Connection.objects.filter(name="stripe").delete()
@@ -151,13 +127,13 @@ def test_a_slow_settlement_outlasts_its_pin_but_not_a_month(engine, provider, da
             assert engine.hold(run).kind == "unknown_outcome"
         else:
             provider.settle(provider.payments[0]["id"], "succeeded")
-            assert (engine.work_ahead(run).state, run.pins.count()) == ("succeeded", 1)
+            assert (engine.work_ahead(run, 86_400).state, run.pins.count()) == ("succeeded", 1)
 
 
 def test_an_undo_warns_that_the_account_may_have_changed(engine):
     run = engine.run(flow(CHARGE), rows=customers(1))
     swap_secret("stripe")
-    assert any("another secret" in warning for warning in api.undo(run.id, by="author").source.plan["warnings"])
+    assert any("another secret" in warning for warning in engine.undo(run).source.plan["warnings"])
 
 
 def test_a_part_on_the_plan_cannot_take_away_a_nodes_own_checkpoint(engine):
@@ -199,23 +175,23 @@ def test_a_read_that_has_become_a_write_is_held_when_the_pin_expires(engine, pro
 def test_an_undo_after_a_late_settlement_refunds_only_that_payment(engine, provider):
     provider.fault = fault_for("cus_1", "pending")
     run = api.cancel(engine.run(flow(CHARGE), rows=customers(2)).id, by="author")
-    first = engine.approve(api.undo(run.id, by="author"))
+    first = engine.approve(engine.undo(run))
     provider.settle(next(p["id"] for p in provider.payments if p["customer"] == "cus_1"), "succeeded")
     engine.work_ahead(run)
-    second = engine.approve(api.undo(run.id, by="author"))
+    second = engine.approve(engine.undo(run))
     assert (first.spent, second.spent, len(provider.refunds)) == ({"USD": 5000}, {"USD": 5000}, 2)
-    assert api.undo(run.id, by="author") == second
+    assert engine.undo(run) == second
 
 
 def test_a_second_undo_waits_for_a_refund_that_the_first_left_in_doubt(engine, provider):
     run = engine.run(flow(CHARGE), rows=customers(1))
     provider.fault = lambda number, params: "drop"
-    first = engine.approve(api.undo(run.id, by="author"))
+    first = engine.approve(engine.undo(run))
     provider.fault = lambda number, params: None
     swap_secret("stripe")
     api.cancel(first.id, by="author")
     api.refuse(engine.hold(engine.work_ahead(first, 10), "unknown_outcome"), by="approver")
-    second = engine.work_ahead(engine.grant(api.undo(run.id, by="author")), 20)
+    second = engine.work_ahead(engine.grant(engine.undo(run)), 20)
     assert (second.state, len(provider.refunds)) == ("running", 1)
     [effect] = engine.hold(api.reconcile(first.id, by="author")).document["details"]["effects"]
     engine.grant(first, outcomes={effect: "happened"})

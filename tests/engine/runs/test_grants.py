@@ -35,11 +35,16 @@ def test_a_part_is_sent_and_the_rest_skipped(engine, held, terms, sent):
 def test_a_canary_then_the_rest_sends_each_once(engine, provider, held):
     run = engine.approve(held, limit={"count": 3}, exclude=[1], rest="ask")
     assert engine.charged() == ["cus_0", "cus_2", "cus_3"]
-    assert engine.hold(run, "checkpoint").document["requested"] == usd(7, 35_000)
+    assert engine.hold(run, "checkpoint").document["requested"] == usd(6, 30_000)
     run = engine.approve(run, limit={"count": 2}, rest="ask")
-    assert engine.charged() == names(5)
+    assert engine.charged() == ["cus_0", *names(6)[2:]]
     run = engine.approve(run, "checkpoint")
-    assert (engine.charged(), provider.calls, run.state, run.pins.count()) == (names(10), 10, "succeeded", 4)
+    assert (engine.charged(), provider.calls, run.state, run.pins.count()) == (
+        ["cus_0", *names(10)[2:]],
+        9,
+        "partial",
+        4,
+    )
 
 
 def test_rejecting_after_a_canary_ends_partial(engine, held):
@@ -138,7 +143,7 @@ def test_an_expired_pin_stops_new_writes_and_still_follows_what_was_sent(engine,
         assert "expired" in engine.hold(run, "drift").document["reason"]
         assert (provider.calls, run.tally["settling"]) == (2, 1)
         provider.settle(provider.payments[1]["id"], "succeeded")
-        run = engine.work_ahead(run)
+        run = engine.work_ahead(run, 86_400)
         assert (run.state, run.spent, provider.calls) == ("held", {"USD": 10_000}, 2)
         assert engine.approve(run).state == "succeeded"
     assert engine.charged() == names(6)

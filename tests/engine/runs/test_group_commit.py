@@ -52,7 +52,7 @@ def test_an_effect_changed_from_outside_stops_the_run_and_leaves_no_half_of_the_
 
     def meddle(point):
         if point == "after dispatch":
-            Effect.objects.filter(index=150).update(state="skipped")
+            Effect.objects.filter(index=150).update(state="skipped", reason="left_out")
 
     monkeypatch.setattr(crash_points, "on_reach", meddle)
     engine.work()

@@ -170,3 +170,27 @@ def test_a_payment_that_a_broken_seal_left_settling_can_be_reconciled(engine, pr
     assert (run.state, run.tally["unknown"], run.due_at) == ("failed", 1, None)
     run = engine.approve(api.reconcile(run.id, by="author"), outcomes=dict.fromkeys(in_doubt(run), "happened"))
     assert (run.spent, verified(run).unsettled, run.due_at) == ({"USD": 5000}, 0, None)
+
+
+def test_each_request_starts_where_the_last_left_off(engine, ended_in_doubt, monkeypatch):
+    run = ended_in_doubt(3)
+    monkeypatch.setattr(doubt, "EFFECTS_IN_A_REQUEST", 2)
+    asked = []
+    for _ in range(3):
+        hold = engine.hold(api.reconcile(run.id, by="author"))
+        asked.append(hold.doubts)
+        api.refuse(hold, by="approver")
+    assert asked == [in_doubt(run)[:2], in_doubt(run)[2:], in_doubt(run)[:2]]
+
+
+def test_a_write_that_a_person_confirms_by_its_id_can_be_undone(engine, provider, failed_in_doubt):
+    run = api.reconcile(failed_in_doubt.id, by="author")
+    [key], [paid] = in_doubt(run), provider.charges
+    provider.add_payment("pi_other", 100)
+    for wrong in ("pi_missing", "pi_other"):
+        with pytest.raises(Invalid, match=wrong):
+            engine.grant(run, outcomes={key: {"happened": wrong}})
+    run = engine.approve(run, outcomes={key: {"happened": paid["id"]}})
+    provider.fault = lambda number, params: None
+    engine.approve(engine.undo(run))
+    assert [made["payment_intent"] for made in provider.refunds] == [paid["id"]]

@@ -63,18 +63,6 @@ def test_one_switch_stops_all_writes_and_leaves_reads_alone(engine, provider):
     assert engine.work_ahead(run).state == "succeeded"
 
 
-def test_a_retry_of_a_decline_has_a_new_key_and_thanks_only_the_late_payer(engine, provider):
-    provider.fault = declining("cus_1")
-    run = engine.submit(flow(CHARGE, hook("{{nodes.charge.items}}")), rows=customers(3))
-    run = engine.approve(run, ceilings={"hook": {"count": 3}})
-    provider.fault = declining()
-    run = engine.work(api.retry(run.id, by="author"))
-    assert (run.state, run.pins.count(), engine.charged()) == ("succeeded", 1, names(3))
-    assert [body["to"] for body in provider.hooks][2:] == ["cus_1"]
-    assert len({effect.key for effect in Effect.objects.filter(index=1, step__node="charge")}) == 2
-    assert (run.tally["failed"], run.tally["succeeded"]) == (0, 6)
-
-
 def test_a_retry_of_a_failed_run_goes_on_to_the_nodes_it_never_reached(engine, provider):
     one = CHARGE | {"args": {"customer": "cus_9", "payment_method": "pm_card_visa", "amount_cents": 100}}
     del one["for_each"]
@@ -82,7 +70,7 @@ def test_a_retry_of_a_failed_run_goes_on_to_the_nodes_it_never_reached(engine, p
     run = engine.run(flow(one, hook()), rows=customers(2))
     assert (run.state, provider.hooks) == ("failed", [])
     provider.fault = declining()
-    assert engine.work(api.retry(run.id, by="author")).state == "succeeded"
+    assert engine.retry(run).state == "succeeded"
     assert len(provider.hooks) == 2
 
 
@@ -98,7 +86,7 @@ def test_a_run_that_a_person_stopped_is_not_revived_by_a_retry(engine, provider)
 def test_undo_twice_refunds_once_and_then_retry_is_refused(engine, provider):
     provider.fault = declining("cus_1")
     run = engine.run(flow(CHARGE), rows=customers(4))
-    undo = api.undo(run.id, by="author")
+    undo = engine.undo(run)
     assert (undo.state, undo.source.plan["count"]) == ("awaiting_approval", {"kind": "exact", "value": 3})
     assert api.undo(run.id, by="second").id == undo.id
     assert not provider.refunds
@@ -113,10 +101,10 @@ def test_undo_twice_refunds_once_and_then_retry_is_refused(engine, provider):
 
 def test_a_second_undo_sends_only_what_the_first_left(engine, provider):
     run = engine.run(flow(CHARGE), rows=customers(4))
-    engine.approve(api.undo(run.id, by="author"), parts={"undo_1": {"limit": {"count": 1}}})
+    engine.approve(engine.undo(run), parts={"undo_1": {"limit": {"count": 1}}})
     newest = next(made for made in provider.charges if made["customer"] == "cus_3")
     assert [made["payment_intent"] for made in provider.refunds] == [newest["id"]]
-    again = engine.approve(api.undo(run.id, by="author"))
+    again = engine.approve(engine.undo(run))
     assert (again.tally["skipped"], len({made["payment_intent"] for made in provider.refunds})) == (1, 4)
     assert len(provider.refunds) == 4
 
@@ -124,7 +112,7 @@ def test_a_second_undo_sends_only_what_the_first_left(engine, provider):
 @pytest.mark.usefixtures("no_naps")
 def test_an_undo_is_not_done_while_its_refund_is_pending_or_after_it_fails(engine, provider):
     run = engine.run(flow(CHARGE, hook()), rows=customers(1))
-    undo = api.undo(run.id, by="author")
+    undo = engine.undo(run)
     assert '1 of node "hook" (http.POST) cannot be undone.' in undo.source.plan["warnings"]
     provider.fault = lambda number, params: "pending"
     assert engine.approve(undo).state == "running"
@@ -135,7 +123,7 @@ def test_an_undo_is_not_done_while_its_refund_is_pending_or_after_it_fails(engin
 
 def test_a_run_with_nothing_to_undo_says_so(engine):
     with pytest.raises(Conflict, match="cannot be undone"):
-        api.undo(engine.run(flow(hook()), rows=customers(1)).id, by="author")
+        engine.undo(engine.run(flow(hook()), rows=customers(1)))
 
 
 def test_on_failure_opens_the_undo_request_by_itself_once(engine, provider):
@@ -162,8 +150,10 @@ def test_the_same_file_twice_is_sent_once_and_says_why(engine):
 
 def test_the_same_key_with_other_arguments_is_not_skipped_silently(engine):
     engine.run(flow(charge("{{ctx.rows}}", once_key="invoice-1")), rows=customers(1))
-    other = engine.run(
-        flow(charge("{{ctx.rows}}", args={"amount_cents": 7000}, once_key="invoice-1")), rows=customers(1)
+    other = engine.work(
+        engine.submit(
+            flow(charge("{{ctx.rows}}", args={"amount_cents": 7000}, once_key="invoice-1")), rows=customers(1)
+        )
     )
     assert (other.state, engine.charged()) == ("partial", names(1))
     assert "other arguments" in Effect.objects.get(step__run=other).error

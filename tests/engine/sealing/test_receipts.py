@@ -7,12 +7,12 @@ from django.utils import timezone
 
 from engine import api
 from engine.core.errors import Conflict, MissingKey
+from engine.ledger.effects import Meter
 from engine.models import SigningKey
 from engine.sealing.replay import Unsound
 from engine.sealing.verifier import read_public_keys, verify
 from engine.store import keys
 from engine.worker import gate
-from engine.worker.dispatch.claims import Claims
 from tests.support.flows import FETCH, charge, customers, flow
 
 
@@ -64,7 +64,7 @@ def test_a_receipt_saved_with_windows_line_ends_still_verifies(finished):
 
 def test_a_genuine_receipt_of_an_engine_that_overspent_fails(engine, provider, monkeypatch):
     monkeypatch.setattr(gate, "gate", lambda *args: ())
-    monkeypatch.setattr(Claims, "_fits", lambda *args: True)
+    monkeypatch.setattr(Meter, "_fits_pin", lambda *args: True)
     provider.rows = customers(3)
     with pytest.raises(Unsound, match='item 1 of node "charge" takes its count to 2, beyond the 1'):
         check(lines_of(engine.run(flow(FETCH, charge(bound=1)))))

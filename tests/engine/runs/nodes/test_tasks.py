@@ -190,7 +190,7 @@ def test_a_retry_asks_the_judge_that_never_gave_a_verdict_and_starts_no_task_aga
     run = engine.run(flow(charge("{{ctx.rows}}"), fix), rows=customers(1), job=job.input)
     assert (run.state, len(job.given()), model.judged) == ("failed", 1, [])
     provider.fault = lambda number, params: None
-    run = engine.work(api.retry(run.id, by="author"))
+    run = engine.retry(run)
     assert (run.state, len(model.judged), len(job.given())) == (state, 1, 1)
     keys = read_public_keys(api.public_keys_pem().encode())
     assert verify((line.encode() for line in api.receipt_lines(run)), keys).succeeded == 2

@@ -1,0 +1,106 @@
+"""Planning an undo: the compensating actions of what another run has done, newest first."""
+
+from collections import Counter, defaultdict
+
+from engine.admission.freezing import freeze_known
+from engine.admission.holds import refusals
+from engine.admission.plans import estimate_of, put_to_policy, steps_for
+from engine.admission.undo import compensation_of, undo, why_not_undo
+from engine.core.data import Json, data_digest
+from engine.core.errors import Invalid
+from engine.ledger.effects import discard_steps
+from engine.ledger.ending import end_run
+from engine.ledger.runs import update_run
+from engine.models import EffectState, HoldKind, Run, RunSource, RunState, Step
+from engine.planning.plan import Plan
+from engine.store.frozen import CHUNK, check_seals, load
+from engine.store.keys import master_key
+from engine.store.registry import Setup, catalog, changes, plan_here
+from engine.worker.lease import RunLease
+from engine.workflow.parse import parse
+
+_TRIES = 10
+
+
+def plan_undo(lease: RunLease, original: Run) -> None:
+    """Give an undo its workflow, lists and plan. Nothing has been sent, so a try that was cut off starts afresh."""
+    run = lease.run
+    try:
+        if lease.lapsed and lease.fence > _TRIES:
+            raise Invalid("Workers keep dying while they plan this undo.")
+        discard_steps(run, lambda: lease.commit("plan"))
+        document, inputs, warnings = _compensation(original)
+        workflow = parse(document)
+        planned = plan_here(workflow, inputs, submitter=run.submitter, name="", warnings=warnings)
+        setup, steps = Setup(planned.plan), steps_for(run, workflow)
+        if unset := setup.unset_secrets():
+            raise Invalid(" ".join(unset))
+        with lease.commit("plan"):
+            Step.objects.bulk_create(steps)
+        freeze_known(lease.key, workflow, planned, steps, setup.catalog, lambda: lease.commit("freeze"))
+    except Invalid as invalid:
+        with lease.commit("end") as run:
+            return end_run(run, RunState.FAILED, f"The undo could not be planned, and nothing was sent. {invalid}")
+    digests = {"workflow_digest": data_digest(workflow.document), "inputs_digest": data_digest(inputs)}
+    with lease.commit("plan") as run:
+        RunSource.objects.filter(run=run).update(plan=planned.plan.to_json(), workflow=workflow.document, inputs=inputs)
+        update_run(run, looking=False, estimate=estimate_of(planned.plan), **digests)
+        return put_to_policy(run, planned.plan, steps, setup.bindings())
+
+
+def undo_on_failure(run: Run) -> None:
+    """Ask for the undo of a workflow with `on_failure: undo`: once, and not if a person ended or narrowed its run."""
+    stopped = any(hold.kind != HoldKind.FAILURES for hold in refusals(run))
+    failed = run.state == RunState.FAILED or run.tally[EffectState.FAILED]
+    if failed and not (stopped or run.undos.exists() or why_not_undo(run)):
+        undo(run.id, by=run.submitter)
+
+
+def _compensation(run: Run) -> tuple[Json, Json, list[str]]:
+    if run.erased_at:
+        raise Invalid("The data of the run that it undoes has been erased.")
+    plan = Plan.from_json(run.stored("plan"))
+    nodes, inputs, warnings = list[Json](), dict[str, list[Json]](), list[str]()
+    for step in reversed(run.steps.all()):
+        planned = plan.node(step.node)
+        if planned is None or not step.tally:
+            continue
+        calls, lasting = _undoing_calls(step)
+        for (action, undoer), rows in calls.items():
+            name = f"undo_{len(nodes) + 1}"
+            inputs[name] = rows
+            nodes.append(
+                {
+                    "id": name,
+                    "label": f"Undo {step.node}",
+                    "type": "effect",
+                    "action_id": undoer,
+                    "connection": planned.uses[action],
+                    "for_each": f"{{{{ctx.{name}}}}}",
+                    "args": "{{ctx.item.args}}",
+                    "once_key": "undo {{ctx.item.undoes}}",
+                }
+            )
+        warnings += [f'{n:,} of node "{step.node}" ({action}) cannot be undone.' for action, n in lasting.items()]
+        if unsettled := sum(step.tally.get(state, 0) for state in (EffectState.SETTLING, EffectState.UNKNOWN)):
+            warnings.append(f'{unsettled:,} of node "{step.node}" are not settled, and this does not undo them.')
+    if not nodes:
+        raise Invalid(" ".join(["Nothing is left that can be undone.", *warnings]))
+    drifted = changes(run.pins.latest("number").document, Setup(plan).bindings())
+    warnings += [f"Since the run that this undoes: {change}" for change in drifted]
+    return {"title": f"Undo: {run.title}"[:200], "nodes": nodes}, inputs, warnings
+
+
+def _undoing_calls(step: Step) -> tuple[dict[tuple[str, str], list[Json]], Counter[str]]:
+    """Group the compensating calls by action and undoing action, and count each action's writes that have none."""
+    actions, key = catalog(), master_key()
+    calls, lasting = defaultdict[tuple[str, str], list[Json]](list), Counter[str]()
+    for start in reversed(range(0, step.list_length, CHUNK)):
+        done = step.effects.filter(state=EffectState.SUCCEEDED, writes=True, index__range=(start, start + CHUNK - 1))
+        check_seals(key, step, load(done))
+        for effect in done.order_by("-index"):
+            if opposite := compensation_of(effect, actions):
+                calls[effect.action, opposite[0]].append({"undoes": effect.key, "args": opposite[1]})
+            else:
+                lasting[effect.action] += 1
+    return calls, lasting
