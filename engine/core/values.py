@@ -1,4 +1,4 @@
-"""What counts as a value in a workflow or its inputs, and how a message names one."""
+"""Check the values in a workflow or its inputs, and name them in messages."""
 
 import difflib
 import json
@@ -18,6 +18,7 @@ MOST_PROBLEMS = 1000
 TOO_DEEP = f"lists and objects are nested deeper than the limit of {limits.NESTING}."
 TOO_LARGE = f"it is larger than the limit of {limits.INPUT_BYTES >> 20} MB."
 _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
+_CODE_FENCE = re.compile(r"\A```\w*(?=[\r\n])|(?<=[\r\n])```\s*\Z")
 _DEEPEST_STORED = 2 * limits.NESTING  # data at the limit, inside a template at the limit
 _LONGEST_INTEGER = 10**4000  # Python itself refuses to write a whole number of more than 4,300 digits
 
@@ -102,6 +103,11 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 def suggestion(name: str, known: Iterable[str]) -> str:
     near = nearest(name, known)
     return f" Did you mean {shown(near)}?" if near else ""
+
+
+def without_code_fence(text: str) -> str:
+    """Blank the ``` lines around text that was copied from a chat or a README. Line numbers stay as they were."""
+    return _CODE_FENCE.sub("", text) if text.startswith("```") else text
 
 
 def syntax_advice(text: str, line: int) -> str:

@@ -1,4 +1,4 @@
-"""What is worth telling an approver about one node, and the slips that are refused outright."""
+"""Find a call's warnings for approvers, and refuse ambiguous amounts and misspelt columns."""
 
 import re
 from collections import Counter

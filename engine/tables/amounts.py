@@ -24,6 +24,7 @@ _SHAPE = re.compile(
     rf"(?P<close>\)?)\s*(?P<suffix>{_SIGN})?(?P<after>[-−)]?)"
 )
 _USUAL = re.compile(r"[0-9]{1,15}\.[0-9]{1,2}")  # most cells, and only a decimal dot can read them
+_EXPONENT = re.compile(r"[0-9]\.([0-9]{1,14})[eE]\+?([0-9]{1,2})")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # as East Asian keyboards type ASCII
 _LONGEST = 60
 _EXACT = Context(prec=MAX_PREC)
@@ -57,6 +58,9 @@ def read_amount(cell: str) -> Amount | None:
     cell = cell.strip()
     if _USUAL.fullmatch(cell):
         return Amount("", cell, {"dot": cell})
+    # A spreadsheet saves 19.99 as 2.00E+01, so this form is trusted only if its digits reach the cents.
+    if (scientific := _EXPONENT.fullmatch(cell)) and len(scientific[1]) - int(scientific[2]) >= 2:
+        return Amount("", cell, {"dot": f"{Decimal(cell):f}"})
     if len(cell) > _LONGEST or not (shape := _SHAPE.fullmatch(cell.translate(_FULL_WIDTH))):
         return None
     before, prefix, inner, body, close, suffix, after = shape.groups("")

@@ -9,12 +9,12 @@ from itertools import islice
 
 import chardet
 
+from engine.core.values import without_code_fence
 from engine.tables.amounts import is_number
 from engine.tables.table import MOST_FILE_ROWS, Findings, Row, TableOptions, quoted
 
 # One-byte encodings cannot be told apart in a list of names, so the usual one is the only candidate among them.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "ascii"]
-_CODE_FENCE = re.compile(r"\A```\w*(?=[\r\n])|(?<=[\r\n])```\s*\Z")
 _HINT = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
 # On a tie the earlier one wins: a comma is the likeliest to be part of a cell.
 _SEPARATORS = "\t;|,"
@@ -24,8 +24,7 @@ _SAMPLE_ROWS = 200
 
 def read_rows(data: bytes, options: TableOptions, findings: Findings) -> list[Row]:
     """The rows that hold anything. A `sep=` line is not counted, as a spreadsheet does not show it."""
-    text = _decode(data, options.encoding, findings).removesuffix("\x1a")
-    text = _CODE_FENCE.sub("", text) if text.startswith("```") else text
+    text = without_code_fence(_decode(data, options.encoding, findings).removesuffix("\x1a"))
     if hint := _HINT.match(text):
         text, separator = text[hint.end() :], hint[1]
     else:

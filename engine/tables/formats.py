@@ -21,7 +21,7 @@ def cell_text(value: str | float | date | time | timedelta, code: str) -> str:
     if isinstance(value, str):
         if "\0" in value:
             raise ValueError("holds a NUL character. Remove it.")
-        sign = _sign(code) if code and value else ""
+        sign = format_sign(code) if code and value else ""
         return FormattedText(value, sign) if sign and currencies_of(sign) else value
     if isinstance(value, bool):
         return "TRUE" if value else "FALSE"
@@ -42,7 +42,7 @@ def cell_text(value: str | float | date | time | timedelta, code: str) -> str:
 
 @cache
 def _number_writer(code: str) -> Callable[[float], str]:
-    pattern, sign = _first_section(code)[0], _sign(code)
+    pattern, sign = _first_section(code)[0], format_sign(code)
     if re.search("[ymdhs]", pattern, re.IGNORECASE):
         return _refuse_date
     if "%" in pattern:
@@ -61,7 +61,8 @@ def _refuse_date(_number: float) -> str:
 
 
 @cache
-def _sign(code: str) -> str:
+def format_sign(code: str) -> str:
+    """The text that a format shows beside a number, such as `€`."""
     return re.sub(r"[\s()+\-\u200e\u200f]", "", _first_section(code)[1])
 
 
@@ -90,13 +91,13 @@ def _shown(number: float) -> Decimal:
 
 
 def _plain(number: float, decimals: int = 0) -> str:
-    shown = _shown(number)
-    if shown.adjusted() >= 15:
+    if abs(number) >= 1e15 - 0.5:
         raise ValueError(
             "is a number of more than 15 digits, and a spreadsheet keeps only 15."
             " Format the column as text and enter it again."
         )
-    whole, _, fraction = f"{shown:f}".partition(".")
+    text = f"{number:.15g}" if abs(number) >= 0.001 else f"{_shown(number):f}"
+    whole, _, fraction = text.partition(".")
     return f"{whole}.{fraction:0<{decimals}}" if fraction or decimals else whole
 
 

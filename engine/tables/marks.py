@@ -16,6 +16,8 @@ from xml.etree.ElementTree import Element, iterparse, parse
 
 import xlrd
 
+from engine.tables.formats import format_sign
+
 _NO_VALUE = "is a formula with no stored value. Recalculate the file in a spreadsheet and save it again."
 # The formats that a file names by number only, as far as they change a cell's text.
 _BUILT_IN = {
@@ -177,8 +179,10 @@ def _mark_ods_cells(marks: Marks, cells: Element, rows: range, styles: "_OdsStyl
         elif kind:
             for column in columns:
                 code = styles.code(about.get("style-name") or "".join(column_styles[column : column + 1]))
-                if not code and kind in ("currency", "percentage"):
-                    code = "0%" if kind == "percentage" else f'0.00"{about.get("currency", "")}"'
+                if kind == "currency" and not format_sign(code):
+                    code = f'0.00"{about.get("currency", "")}"'
+                elif kind == "percentage":
+                    code = "0%"
                 if code:
                     marks.formats[column].update(dict.fromkeys(rows, code))
 
@@ -188,13 +192,15 @@ class _OdsStyles:
 
     def __init__(self) -> None:
         self._codes: dict[str, str] = {}
-        self._leads_to: dict[str, str] = {}  # from a cell's style to its number style, or else to its parent
+        self._leads_to: dict[str, str] = {}  # from a style to the one that formats its positive numbers
 
     def note(self, element: Element) -> None:
         tag = _local(element.tag)
         if tag == "style":
             about = _attributes(element)
             self._leads_to[about["name"]] = about.get("data-style-name") or about.get("parent-style-name", "")
+        elif tag.endswith("-style") and (first := element.find("{*}map")) is not None:
+            self._leads_to[_attributes(element)["name"]] = _attributes(first)["apply-style-name"]
         elif tag in ("number-style", "currency-style", "percentage-style"):
             self._codes[_attributes(element)["name"]] = "".join(map(_ods_code, element))
 
@@ -208,7 +214,9 @@ class _OdsStyles:
 
 def _ods_code(part: Element) -> str:
     about, text = _attributes(part), (part.text or "").replace('"', "")
+    if _local(part.tag) == "fill-character":
+        return ""
     if _local(part.tag) != "number":
         return "%" if text.strip() == "%" else f'"{text}"' if text else ""
     digits, places = (min(int(about.get(name, 0)), 30) for name in ("min-integer-digits", "decimal-places"))
-    return ("0" * digits or "#") + ("." + "0" * places if places else "") if digits > 1 or places else "#"
+    return "0." + "0" * places if places else "0" * max(digits, 1)

@@ -4,6 +4,7 @@ A workbook of a few kilobytes can ask its reader for terabytes, and native code 
 process. That process must not be the server.
 """
 
+import gc
 import pickle
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 from engine.core.errors import Invalid
 
 T = TypeVar("T")
-_CAP_BYTES = 2 << 30
+_CAP_BYTES = 3 << 30
 
 
 def call_capped(function: Callable[..., T], *args: Any) -> T:
@@ -37,12 +38,13 @@ def _serve() -> None:
         hard = resource.getrlimit(resource.RLIMIT_AS)[1]
         resource.setrlimit(resource.RLIMIT_AS, (_CAP_BYTES if hard < 0 else min(_CAP_BYTES, hard), hard))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.disable()  # it would walk millions of cells again and again, in a process that is about to end
     function, args = pickle.load(sys.stdin.buffer)
     try:
         result = function(*args)
     except Invalid as error:
         result = error
-    pickle.dump(result, sys.stdout.buffer)
+    pickle.dump(result, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
 
 
 if __name__ == "__main__":

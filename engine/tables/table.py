@@ -1,4 +1,4 @@
-"""A table once it is read, and the ways to say what an ambiguous file means."""
+"""The table that a file is read into, the options for reading it, and the problems found."""
 
 import codecs
 import re
@@ -48,6 +48,9 @@ class Stored(str):
     """A number that a workbook holds as a number, so its decimal mark is not in doubt."""
 
     __slots__ = ()
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (str(self),)  # several times quicker to pickle than the default
 
 
 class FormattedText(str):

@@ -87,9 +87,9 @@ def _choose_sheet(book: CalamineWorkbook, options: TableOptions, findings: Findi
         if len(alike) != 1:
             cause = f"has no sheet {quoted(options.sheet)}. Its sheets are {', '.join(map(quoted, names))}."
             raise findings.refusal(None, cause)
-        chosen = book.get_sheet_by_name(alike[0])
+        chosen = book.get_sheet_by_name(alike[0], load_merged_cells=False)
     else:
-        sheets = [book.get_sheet_by_name(name) for name in names]
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
         filled = [sheet for sheet in sheets if sheet.start] or sheets[:1]
         tables = [sheet for sheet in filled if not _holds_only_notes(sheet)]
         if len(filled) > 1 and (len(tables) != 1 or tables[0].name in hidden):

@@ -1,4 +1,4 @@
-"""From one node's checked keys to its frozen value."""
+"""Build a node from its checked keys."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""From a file's bytes to plain values, strictly and within the limits."""
+"""Read JSON or YAML as plain values, strictly and within the limits."""
 
 import codecs
 import json
@@ -12,7 +12,7 @@ from typing import Any
 from engine.core import limits
 from engine.core.data import Json
 from engine.core.errors import Invalid, Problem
-from engine.core.values import TOO_DEEP, check_value, read_float, syntax_advice
+from engine.core.values import TOO_DEEP, check_value, read_float, syntax_advice, without_code_fence
 from engine.workflow.yaml_reader import YamlReader, repeated_key
 
 
@@ -43,7 +43,7 @@ def read_text(data: bytes, name: str, limit: int) -> str:
         raise too_large(name, limit)
     encoding = json.detect_encoding(data)
     try:
-        text = codecs.decode(data, encoding).lstrip("\ufeff")
+        text = without_code_fence(codecs.decode(data, encoding).lstrip("\ufeff"))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         cause = f"this is not {encoding.upper().removesuffix('-SIG')} text. Save the file as UTF-8."

@@ -1,4 +1,4 @@
-"""What a node's templates refer to, checked against what stands before it."""
+"""Check that a node's templates refer to inputs and to earlier nodes."""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""What a plan cannot know. It is never a null or an empty list: reading it raises."""
+"""Stand-ins for values that a plan cannot know. Such a value is never a null or an empty list: reading it raises."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

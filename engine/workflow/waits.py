@@ -1,4 +1,4 @@
-"""When a `wait` node is over."""
+"""Work out when a `wait` node ends."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any

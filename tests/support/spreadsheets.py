@@ -84,7 +84,11 @@ def _ods_cell(book, value, sign=""):
         currency.addElement(number.Number(decimalplaces=2, minintegerdigits=1))
         currency.addElement(number.CurrencySymbol(text=sign))
         book.styles.addElement(currency)
-        book.automaticstyles.addElement(style.Style(name=name, family="table-cell", datastylename=f"n{name}"))
+        # As LibreOffice saves an accounting format: the sign is in a style that the cell's own style points to.
+        outer = number.TextStyle(name=f"t{name}")
+        outer.addElement(style.Map(condition="value()>0", applystylename=f"n{name}"))
+        book.styles.addElement(outer)
+        book.automaticstyles.addElement(style.Style(name=name, family="table-cell", datastylename=f"t{name}"))
         cell.setAttribute("stylename", name)
     return cell
 

@@ -16,7 +16,7 @@ BIG = {"text": "x" * 2**20, "numbers": list(range(150_000)), "rows": list(range(
         ([hook(body={"note": "Dear {{ctx.text}}"})], "4 GB"),
         ([hook(["{{ctx.numbers}}"] * 20_000, body="{{ctx.item}}")], "4 GB"),
         ([hook(None, id=f"n{n}", body="Dear {{ctx.text}}") for n in range(4500)], "4 GB"),
-        ([hook([{"a": "{{ctx.text}}"}], body=["Dear {{ctx.item.a}}"] * 3000)], "256 MB"),
+        ([hook([{"a": "{{ctx.text}}"}], body=["Dear {{ctx.item.a}}"] * 4000)], "256 MB"),
     ],
 )
 def test_arguments_past_the_limit_are_refused_within_a_cap_on_memory(nodes, limit):

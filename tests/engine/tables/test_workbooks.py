@@ -144,8 +144,8 @@ def test_a_workbook_that_unpacks_past_the_limit_is_refused(refusal, monkeypatch)
 
 @pytest.mark.processes
 def test_a_small_workbook_that_asks_for_gigabytes_is_refused(refusal):
-    rows = '<row r="1"><c r="A1"><v>1</v></c></row><row r="1000000"><c r="CA1000000"><v>1</v></c></row>'
-    for far in (rows, rows.replace("CA", "XFD")):
+    rows = '<row r="1"><c r="A1"><v>1</v></c></row><row r="1000000"><c r="CU1000000"><v>1</v></c></row>'
+    for far in (rows, rows.replace("CU", "XFD")):
         sheet = f'<worksheet xmlns="{MAIN}"><sheetData>{far}</sheetData></worksheet>'
         assert "unpacks to more than" in refusal(workbook([], parts={SHEET: sheet}))[0]
 

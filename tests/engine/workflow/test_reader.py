@@ -25,6 +25,11 @@ def test_yaml_keeps_as_text_what_json_would(text):
     assert read_document(f"{text}: {text}".encode(), "a.yaml") == {text: text}
 
 
+@pytest.mark.parametrize("text", [b'```json\n{"a": 1}\n```\n', b"```\r\na: 1\r\n```"])
+def test_a_code_fence_is_passed_over(text):
+    assert read_document(text, "pasted") == {"a": 1}
+
+
 def test_yaml_reads_json_values():
     assert read_document(b"[true, False, null, ~, -3, 1.50, '1', !!str 2]", "a.yml") == [
         *(True, False, None, None, -3, 1.5, "1", "2")
@@ -48,7 +53,7 @@ def test_an_alias_bomb_is_refused_before_it_is_built():
         ("a.yaml", b"a: 1\nb: 2\na: 3", 'line 3: the key "a" stands twice'),
         ("a.json", b'{"a": 1\n]', "line 2, column 1: this is not valid JSON"),
         ("a.json", b'{"a": 1,\n}', "Remove the comma"),
-        ("a.json", b"```json\n{}\n```", "Remove the ``` lines"),
+        ("a.json", b"```json\n{\n]\n```", "line 3, column 1"),
         ("a.json", b"// note\n{}", "Comments need a YAML file"),
         ("a.yaml", b"a:\n\tb: 1", "Indent with spaces"),
         ("a.yaml", "a:\u00a01\nb: 2".encode(), "no-break space"),
