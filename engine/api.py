@@ -25,7 +25,7 @@ from engine.planning.terms import Ceiling, Part, Terms, Word
 from engine.store.keys import decrypt_secret, encrypt_secret, prepare_keys, public_keys_pem, rotate_key
 from engine.store.pins import pin_json
 from engine.store.receipts import receipt_lines
-from engine.store.registry import catalog, endpoint, plan_here, rules, solo
+from engine.store.registry import catalog, endpoint, plan_here, rules, run_facts, solo, verdict_here
 from engine.worker.nodes.confinement import CannotConfine, describe_confinement
 from engine.worker.pool import SLOTS, WorkerPool, work_until_idle
 
@@ -72,6 +72,7 @@ __all__ = [
     "retry",
     "rotate_key",
     "rules",
+    "run_facts",
     "set_halted",
     "sign_standing",
     "solo",
@@ -79,5 +80,6 @@ __all__ = [
     "standing_verdict",
     "submit",
     "undo",
+    "verdict_here",
     "work_until_idle",
 ]

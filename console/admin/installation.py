@@ -39,9 +39,11 @@ class InstallationForm(RowForm):
         label="Pin lifetime, in hours",
         help_text="A run that still has writes to send after this long asks again.",
     )
-    rates = JsonBox(
-        4, "One unit of each other currency, in the base currency. Rules and budgets convert at these.", {"EUR": "1.10"}
+    base_currency = forms.CharField(
+        max_length=3,
+        help_text="The currency of total and largest in rules. If you change it, review those and the rates.",
     )
+    rates = JsonBox(4, 'One unit of each other currency in the base currency, as in {"EUR": "1.10"}.')
 
     def clean_rates(self) -> Any:
         return {} if self.cleaned_data["rates"] is None else self.cleaned_data["rates"]

@@ -7,7 +7,7 @@ from engine import api
 from engine.core.errors import Invalid
 from engine.models import Installation, PolicyRule, Run
 from engine.planning.plan import Plan
-from engine.planning.policy import Verdict, evaluate, facts_of, match_rules
+from engine.planning.policy import Verdict, evaluate, match_rules
 from engine.planning.rule_words import rule_words
 
 RUNS_TRIED = 200
@@ -53,7 +53,7 @@ def try_rule(draft: PolicyRule, *, replacing: str) -> Trial:
     runs, found = list(Run.objects.order_by("-created_at")[:RUNS_TRIED]), []
     for run in runs:
         stored = run.stored("plan")
-        facts = facts_of(Plan.from_json(stored), submitter=run.submitter, workflow=run.saved_name)
+        facts = api.run_facts(run, Plan.from_json(stored))
         answer, note = match_rules(facts, [*others, draft.rule], rates)[draft.rule]
         now, then = (_demand(evaluate(facts, rules, rates)) for rules in (current, proposed))
         if answer == "yes" or now != then:

@@ -43,7 +43,7 @@ def headline(hold: Hold) -> str:
             return "A blocked task"
         case HoldKind.DRIFT if not Size.from_json(document["requested"]):
             return "A change since the run was approved"
-    return size_text(document["requested"], noun)
+    return size_text(document["requested"], noun) + (", amount unknown" if document.get("unpriced") else "")
 
 
 def outcome_text(hold: Hold) -> str:

@@ -6,6 +6,7 @@ from engine.actions.protocol import ActionClass
 from engine.core import limits
 from engine.core.errors import Invalid, Problem
 from engine.core.money import format_spend
+from engine.core.sizes import SpendCeiling
 from engine.core.values import shown
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.wording import noun_of, size_words
@@ -32,7 +33,7 @@ def changes(previous: Plan, plan: Plan) -> list[str]:
     if previous.decision != plan.decision:
         found.append(f"Decision: {previous.decision} → {plan.decision}.")
     if previous.max_spend != plan.max_spend:
-        before, after = ("none" if each.max_spend is None else f"{each.max_spend:,}" for each in (previous, plan))
+        before, after = (_ceiling(each.max_spend) for each in (previous, plan))
         found.append(f"max_spend_cents: {before} → {after}.")
     for node in plan.nodes:
         old = previous.node(node.id)
@@ -67,3 +68,9 @@ def _node_changes(old: NodePlan, new: NodePlan) -> Iterator[str]:
         if (name in old.known, old.known.get(name)) != (name in new.known, new.known.get(name)):
             before, after = (shown(node.known[name]) if name in node.known else "not fixed" for node in (old, new))
             yield f'Node "{new.id}", argument {name}: ' + ("changed." if before == after else f"{before} → {after}.")
+
+
+def _ceiling(ceiling: SpendCeiling | None) -> str:
+    if ceiling is None:
+        return "none"
+    return f"{ceiling:,}" if isinstance(ceiling, int) else format_spend(ceiling)

@@ -5,9 +5,8 @@ from console.models.accounts import User
 from console.teams.access import connections_in, teams_owning
 from engine import api
 from engine.core.data import Json
-from engine.models import Hold, HoldKind, Installation, Run
+from engine.models import Hold, HoldKind, Run
 from engine.planning.plan import Plan
-from engine.planning.policy import evaluate, facts_of
 
 
 def review_of(plan: Plan, submitter: User, name: str) -> Json:
@@ -29,8 +28,7 @@ def review_of(plan: Plan, submitter: User, name: str) -> Json:
 
 
 def _approval(plan: Plan, run: Run) -> Json:
-    facts = facts_of(plan, submitter=run.submitter, workflow=run.saved_name)
-    verdict = evaluate(facts, api.rules(), Installation.exchange_rates())
+    verdict = api.verdict_here(run, plan)
     panel = Panel.of(verdict.to_json(), [run.submitter], teams_owning(connections_in(plan)))
     return {
         "quorum": panel.quorum,

@@ -1,20 +1,20 @@
 """The document that a hold's approvers see and sign, and what policy says of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
 from engine.core.data import Json
 from engine.core.errors import Conflict, Invalid
-from engine.core.sizes import Size
+from engine.core.sizes import Size, max_spend
 from engine.ledger.pins import Approver
 from engine.models import Hold, HoldKind, HoldState, Run, Step
 from engine.models.holds import Details
-from engine.planning.allowances import total_of
+from engine.planning.allowances import Allowance, total_of
 from engine.planning.gate import Demand, Excess
 from engine.planning.plan import Plan
-from engine.planning.policy import Verdict, evaluate, facts_of
+from engine.planning.policy import Verdict
 from engine.store.pins import VerifiedPin
-from engine.store.registry import rules
+from engine.store.registry import verdict_here
 from engine.workflow.dependencies import with_sources
 from engine.workflow.parse import parse
 
@@ -22,9 +22,9 @@ from engine.workflow.parse import parse
 GRANTS_ITEMS = frozenset({HoldKind.OVERRUN, HoldKind.CHECKPOINT})
 
 
-def verdict_at(plan: Plan, total: Size, *, submitter: str, workflow: str) -> Verdict:
-    """Apply policy to a grant that brings a run to `total`. It always needs at least one person."""
-    verdict = evaluate(facts_of(plan, submitter=submitter, workflow=workflow, total=total), rules())
+def verdict_at(run: Run, plan: Plan, granted: Mapping[str, Allowance]) -> Verdict:
+    """Apply policy to a grant that leaves a run with these allowances. It always needs at least one person."""
+    verdict = verdict_here(run, plan, granted)
     if verdict.decision == "block":
         return verdict
     return replace(verdict, decision="require_human", quorum=max(verdict.quorum, 1))
@@ -55,11 +55,14 @@ def describe(
 ) -> Json:
     """Build the document of a hold on a run that has a pin."""
     kind, node = details.kind, plan.node(step.node) if step else None
-    demand, total = demand or Demand(), total_of(pin.allowances)
-    approved = pin.allowance(step.node).size if step else total
+    demand, wanted = demand or Demand(), dict(pin.allowances)
+    approved = pin.allowance(step.node).size if step else total_of(pin.allowances)
     sent = step.used if step else sum((each.used for each in run.steps.all()), Size())
-    if kind in GRANTS_ITEMS:
-        total = total - approved + sent + demand.size
+    if step and kind in GRANTS_ITEMS:
+        old = pin.allowance(step.node)
+        largest = old.largest if step.type == "agent" else max_spend(old.largest or {}, demand.largest)
+        unpriced = old.unpriced or bool(demand.unpriced)
+        wanted[step.node] = Allowance(size=sent + demand.size, largest=largest, unpriced=unpriced)
     return {
         "run": str(run.id),
         "kind": str(kind),
@@ -72,10 +75,11 @@ def describe(
         "requested": demand.size.to_json(),
         "sent": sent.to_json(),
         "largest": dict(demand.largest),
+        "unpriced": list(demand.unpriced),
         "known": dict(demand.constants),
         "list": demand.list_digest,
         "excess": [entry._asdict() for entry in excess],
-        "verdict": verdict_at(plan, total, submitter=run.submitter, workflow=run.saved_name).to_json(),
+        "verdict": verdict_at(run, plan, wanted).to_json(),
         "forced": forced_before(run, step),
         "details": asdict(details),
         "bindings": bindings,

@@ -18,9 +18,8 @@ from engine.models import HoldKind, Run, RunState, Step
 from engine.planning.allowances import Allowance, ranges_through, total_of
 from engine.planning.grants import planned_allowance, within_limit
 from engine.planning.plan import Estimate, NodePlan, Plan
-from engine.planning.policy import evaluate, facts_of
 from engine.planning.terms import Ceiling
-from engine.store.registry import rules
+from engine.store.registry import verdict_here
 from engine.workflow.nodes import CallNode, Node, TransformNode, Workflow
 
 
@@ -35,14 +34,14 @@ def ends_the_look(plan: Plan, node: Node) -> bool:
     return not (isinstance(node, TransformNode) or (isinstance(node, CallNode) and planned and not planned.writes))
 
 
-def may_look(workflow: Workflow, plan: Plan, *, submitter: str, name: str) -> bool:
+def may_look(run: Run, workflow: Workflow, plan: Plan) -> bool:
     """Whether there is something to see first, and policy would let those reads run by themselves."""
     leading = list(takewhile(lambda node: not ends_the_look(plan, node), workflow.nodes))
     reads = tuple(planned for node in leading if (planned := plan.node(node.id)))
     if plan.decision != "require_human" or not reads or len(leading) == len(workflow.nodes):
         return False
     alone = replace(plan, nodes=reads, count=Estimate("exact", 0), spend=Estimate("exact", {}))
-    return evaluate(facts_of(alone, submitter=submitter, workflow=name), rules()).decision == "auto_approve"
+    return verdict_here(run, alone).decision == "auto_approve"
 
 
 def discard_draft(run: Run) -> None:
@@ -90,7 +89,7 @@ def put_to_policy(run: Run, plan: Plan, steps: Sequence[Step], bindings: Json) -
         end_run(run, RunState.REJECTED, " ".join(["Policy blocks this run.", *plan.reasons]))
         wake(run)
     elif plan.decision == "auto_approve":
-        rule = evaluate(facts_of(plan, submitter=run.submitter, workflow=run.saved_name), rules()).rule
+        rule = verdict_here(run, plan).rule
         seal_pin(run, pin_subject(run, plan.to_json(), bindings), allowances, basis="policy", rule=rule)
         start_run(run)
     else:
@@ -115,7 +114,7 @@ def _document(run: Run, plan: Plan, lists: Json, bindings: Json) -> Json:
         "sent": Size().to_json(),
         "largest": largest,
         "excess": [],
-        "verdict": verdict_at(plan, total, submitter=run.submitter, workflow=run.saved_name).to_json(),
+        "verdict": verdict_at(run, plan, allowances).to_json(),
         "forced": [],
         "details": {},
         "plan": plan.to_json(),

@@ -49,6 +49,11 @@ def request_standing(
     writing = [node.id for node in plan.nodes if node.writes]
     mistakes = [("ceilings", f'"{node}" is not a node that writes.') for node in ceilings if node not in writing]
     mistakes += [("ceilings", f'node "{node}" needs one.') for node in writing if node not in ceilings]
+    mistakes += [
+        ("ceilings", f'node "{node.id}" may move money that has no price, which no ceiling bounds.')
+        for node in plan.nodes
+        if node.unpriced
+    ]
     spent = sum(ceilings.values(), Size()).spend
     mistakes += [("budget", f"it names no amount of {code}.") for code in spent if not budget.spend.get(code)]
     checks = [
@@ -86,10 +91,17 @@ def request_standing(
 def standing_verdict(standing: StandingApproval) -> Verdict:
     """Policy at the most that it lets through in a period, for whichever of its submitters needs the most."""
     stated = standing.document
-    budget, per_run = Size.from_json(stated["budget"]), sum(map(Size.from_json, stated["ceilings"].values()), Size())
+    plan, budget = Plan.from_json(stated["plan"]), Size.from_json(stated["budget"])
+    granted = {
+        node.id: Allowance(size=Size.from_json(stated["ceilings"][node.id]), largest=node.largest)
+        for node in plan.nodes
+        if node.writes
+    }
+    per_run = total_of(granted)
     total = Size(max(budget.count, per_run.count), max_spend(budget.spend, per_run.spend))
-    plan = Plan.from_json(stated["plan"])
-    verdicts = [verdict_at(plan, total, submitter=who, workflow=standing.workflow_name) for who in stated["submitters"]]
+    granted[""] = Allowance(size=total - per_run, largest={})  # further runs add to the sums, and no larger amount
+    version = {"saved": True, "workflow_name": standing.workflow_name, "workflow_digest": standing.workflow_digest}
+    verdicts = [verdict_at(Run(submitter=who, **version), plan, granted) for who in stated["submitters"]]
     strictest = max(verdicts, key=lambda verdict: (verdict.decision == "block", verdict.quorum))
     return replace(
         strictest,
@@ -163,7 +175,7 @@ def seal_under_standing(run: Run, plan: Plan, steps: Sequence[Step], bindings: J
         allowances = _allowances(plan, steps, stated["ceilings"]) if covers else None
         if allowances is None:
             continue
-        if verdict_at(plan, total_of(allowances), submitter=run.submitter, workflow=run.saved_name).decision == "block":
+        if verdict_at(run, plan, allowances).decision == "block":
             return False
         subject = pin_subject(run, plan.to_json(), bindings) | {"standing": str(standing.id)}
         update_run(run, standing=standing)

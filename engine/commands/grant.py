@@ -33,7 +33,7 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
         raise Conflict("This grant was worked out for another request.")
     close_hold(fresh, HoldState.APPROVED, [approver.name for approver in approvers], comment)
     plan = Plan.from_json(run.stored("plan"))
-    verdict = verdict_at(plan, granted.total, submitter=run.submitter, workflow=run.saved_name)
+    verdict = verdict_at(run, plan, granted.allowances)
     require_quorum(verdict, approvers)
     if subject := _next_subject(fresh, plan):
         approvals = [approver.to_json() for approver in approvers]

@@ -26,13 +26,12 @@ _PRICE = ("index", "units", "amount", "currency")
 
 @dataclass(frozen=True)
 class Grant:
-    """A yes, worked out. `digest` names the granted set however it was worded; `size` is that set, `total` the run."""
+    """A yes, worked out. `digest` names the granted set however it was worded, and `size` is that set."""
 
     hold_id: uuid.UUID
     terms: Terms
     digest: str
     size: Size
-    total: Size
     verdict: Verdict
     allowances: Mapping[str, Allowance]
     left_out: Mapping[str, frozenset[int]]
@@ -54,8 +53,7 @@ def preview(hold: Hold, terms: Terms) -> Grant:
         if hold.kind in GRANTS_ITEMS and hold.step:
             node = hold.step.node
             allowances[node], size = _amended(hold, hold.step, allowances.get(node, Allowance()), terms.part)
-    total = total_of(allowances)
-    verdict = verdict_at(plan, total, submitter=run.submitter, workflow=run.saved_name)
+    verdict = verdict_at(run, plan, allowances)
     refuse_if_blocked(verdict)
     granted = {node: allowance.to_json() for node, allowance in allowances.items()}
     parts = {hold.step.node: terms.part} if hold.step and terms.part else terms.parts
@@ -64,7 +62,7 @@ def preview(hold: Hold, terms: Terms) -> Grant:
     apart = [[node, sorted(left_out[node])] for node in sorted(left_out) if allowances[node].rest == "ask"]
     digest = data_digest([hold.digest, granted, size.to_json(), terms.to_json().get("outcomes", {}), *apart])
     records = read_records(hold.step, terms.outcomes) if hold.step else {}
-    return Grant(hold.id, terms, digest, size, total, verdict, allowances, left_out, records)
+    return Grant(hold.id, terms, digest, size, verdict, allowances, left_out, records)
 
 
 def _check_terms_apply(hold: Hold, terms: Terms) -> None:
@@ -102,12 +100,14 @@ def _condensed(step: Step, whole: Size, part: Part) -> Iterator[Priced]:
 
 def _for_plan(hold: Hold, plan: Plan, terms: Terms) -> dict[str, Allowance]:
     lists = hold.document["lists"]
-    for name in terms.ceilings:
+    for name, ceiling in terms.ceilings.items():
         node = plan.node(name)
         if node is None or not node.writes:
             refuse(name, "the plan has no such node that writes.")
         if name in lists:
             refuse(name, "its list is known, so grant a part of it instead of typing a ceiling.")
+        if node.unpriced and (ceiling.count or ceiling.spend):
+            refuse(name, "it may move money that has no price, so it is approved only once its list is known.")
     allowances = plan_allowances(plan, lists, terms.ceilings)
     for name, part in terms.parts.items():
         if name not in lists or name not in allowances:
@@ -117,9 +117,9 @@ def _for_plan(hold: Hold, plan: Plan, terms: Terms) -> dict[str, Allowance]:
         if chosen := _select(hold.run.steps.get(node=name), allowances[name].size, part):
             allowances[name] = replace(allowances[name], size=chosen.size, items=chosen.items, rest=chosen.rest)
     certain = [node.id for node in plan.nodes if node.id in allowances and node.spend.kind == "exact"]
-    for currency, minor in total_of({name: allowances[name] for name in certain if name in lists}).spend.items():
-        if plan.max_spend is not None and minor > plan.max_spend:
-            _refuse_over_limit(minor, plan.max_spend, currency)
+    spend = total_of({name: allowances[name] for name in certain if name in lists}).spend
+    for currency, most in plan.beyond_max_spend(spend).items():
+        _refuse_over_limit(spend[currency], most, currency)
     return within_limit(allowances, plan.max_spend)
 
 
@@ -131,12 +131,13 @@ def _amended(hold: Hold, step: Step, old: Allowance, part: Part | None) -> tuple
         if excess["measure"] == "limit" and (minor := chosen.size.spend.get(excess["name"], 0)) > excess["allowed"]:
             _refuse_over_limit(minor, excess["allowed"], excess["name"])
     size = Size.from_json(seen["sent"]) + chosen.size
+    unpriced = old.unpriced or bool(seen.get("unpriced"))
     if step.type == "agent":
         if chosen is not whole:
             return old, Size()
         # Its list is not over, and if this write fails the room made for it must not go to another.
         size = Size(max(size.count, old.size.count), max_spend(size.spend, old.size.spend))
-        return replace(old, size=size, items=whole.items, rest="ask"), chosen.size
+        return replace(old, size=size, items=whole.items, rest="ask", unpriced=unpriced), chosen.size
     amended = Allowance(
         size=size,
         largest=max_spend(old.largest or {}, seen["largest"]),
@@ -144,6 +145,7 @@ def _amended(hold: Hold, step: Step, old: Allowance, part: Part | None) -> tuple
         list_digest=seen["list"],
         items=chosen.items,
         rest=chosen.rest,
+        unpriced=unpriced,
     )
     return amended, chosen.size
 

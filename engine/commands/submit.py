@@ -99,7 +99,7 @@ def _create(run: Run, workflow: Workflow, inputs: Json, look_first: bool, idempo
     if unset := setup.unset_secrets():
         raise Invalid(" ".join(unset))
     run.estimate = estimate_of(made)
-    run.looking = look_first and may_look(workflow, made, submitter=run.submitter, name=run.saved_name)
+    run.looking = look_first and may_look(run, workflow, made)
     steps = steps_for(run, workflow)
     try:
         with transaction.atomic():

@@ -1,12 +1,14 @@
 """How much: money in minor units, and a count with its spend."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from engine.core.data import Json
 
 Spend = Mapping[str, int]
+# An author's ceiling, in minor units. A bare number holds for each currency apart; a currency left out gets nothing.
+SpendCeiling = Spend | int
 
 
 class Money(NamedTuple):
@@ -22,6 +24,19 @@ def add_spend(first: Spend, second: Spend, times: int = 1) -> dict[str, int]:
 
 def max_spend(first: Spend, second: Spend) -> dict[str, int]:
     return {code: max(first.get(code, 0), second.get(code, 0)) for code in sorted({*first, *second})}
+
+
+def ceiling_in(currency: str, ceiling: SpendCeiling) -> int:
+    return ceiling if isinstance(ceiling, int) else ceiling.get(currency, 0)
+
+
+def lowest_ceiling(ceilings: Iterable[SpendCeiling | None]) -> SpendCeiling | None:
+    """The ceiling that allows only what all of these allow."""
+    given = [each for each in ceilings if each is not None]
+    if all(isinstance(each, int) for each in given):
+        return min((ceiling_in("", each) for each in given), default=None)
+    codes = sorted({code for each in given if not isinstance(each, int) for code in each})
+    return {code: min(ceiling_in(code, each) for each in given) for code in codes}
 
 
 @dataclass(frozen=True)

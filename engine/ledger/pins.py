@@ -7,6 +7,7 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from engine.core.data import Json
+from engine.core.rates import Rates
 from engine.ledger.runs import append_event
 from engine.models import Installation, Pin, Run
 from engine.planning.allowances import Allowance
@@ -55,6 +56,7 @@ def seal_pin(
         "hold": hold,
         "rule": rule,
         "solo": installation.solo,
+        "rates": Rates(installation.base_currency, installation.rates).to_json(),
         "issued_at": timestamp(now),
         "expires_at": timestamp(expires_at),
     }

@@ -63,6 +63,6 @@ def agent_bounds(node: AgentNode, tools: Sequence[Action], currency: str) -> tup
     if not writes or not node.max_tool_calls:
         return Estimate("exact", 0), Estimate("exact", {})
     count = Estimate("at_most", node.max_tool_calls)
-    if node.max_spend_cents is not None:
-        return count, Estimate("at_most", add_spend({}, {currency: node.max_spend_cents}))
+    if (most := node.max_spend_cents) is not None:
+        return count, Estimate("at_most", add_spend({}, {currency: most} if isinstance(most, int) else most))
     return count, UNKNOWN if any(has_price(tool, currency) for tool in writes) else Estimate("exact", {})

@@ -24,7 +24,6 @@ from engine.workflow.unknown import NOTHING_KNOWN, NotKnown, Partial
 T = TypeVar("T")
 _PROBLEMS_NAMED = 200
 _KEYS_AT_A_TIME = 500
-_FIELDS_NAMED = 5
 
 
 def has_price(action: Action, currency: str) -> bool:
@@ -112,7 +111,7 @@ class CallEstimate:
             blank,
             count=count,
             spend=UNKNOWN if self._unpriced else spend,
-            unpriced=tuple(self._unpriced[:_FIELDS_NAMED]),
+            unpriced=tuple(self._unpriced),
             each=tally.each() if tally.units in (tally.items, None) and not self._unpriced else None,
             largest=tally.largest(),
             known=self._known_arguments() if tally.items else {},

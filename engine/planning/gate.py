@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from engine.core.sizes import Size, Spend
+from engine.core.sizes import Size, Spend, SpendCeiling, ceiling_in
 from engine.planning.allowances import Allowance
 
 
@@ -15,12 +15,13 @@ class Demand:
     constants: Mapping[str, str] = field(default_factory=dict)  # digests of the arguments that all items share
     list_digest: str | None = None
     needs_review: bool = False  # only a pin that names this very list will do
+    unpriced: tuple[str, ...] = ()  # fields of its items that may hold money which `size` does not count
 
 
 class Excess(NamedTuple):
     """`name` is a currency or an argument. `limit` is the author's ceiling on the run, which no approval raises."""
 
-    measure: Literal["count", "spend", "largest", "argument", "items", "limit"]
+    measure: Literal["count", "spend", "largest", "argument", "items", "limit", "unpriced"]
     name: str = ""
     allowed: int = 0
     needed: int = 0
@@ -28,15 +29,16 @@ class Excess(NamedTuple):
 
 @dataclass(frozen=True)
 class SpendLimit:
-    """The author's ceiling, which holds for each currency apart, and what the run's other nodes have used of it."""
+    """The author's ceiling on the run, and what the run's other nodes have used of it."""
 
-    minor: int | None = None
+    minor: SpendCeiling | None = None
     used_elsewhere: Spend = field(default_factory=dict)
 
     def left(self, currency: str, used_here: Spend) -> int | None:
         if self.minor is None:
             return None
-        return max(self.minor - self.used_elsewhere.get(currency, 0) - used_here.get(currency, 0), 0)
+        used = self.used_elsewhere.get(currency, 0) + used_here.get(currency, 0)
+        return max(ceiling_in(currency, self.minor) - used, 0)
 
 
 def gate(demand: Demand, allowance: Allowance, used: Size, limit: SpendLimit) -> tuple[Excess, ...]:
@@ -55,4 +57,6 @@ def gate(demand: Demand, allowance: Allowance, used: Size, limit: SpendLimit) ->
     excess += [Excess("argument", name) for name, seen in allowance.known.items() if demand.constants.get(name) != seen]
     if allowance.list_digest != demand.list_digest and (allowance.list_digest is not None or demand.needs_review):
         excess.append(Excess("items"))
+    if demand.unpriced and allowance.items is None:  # only items that people have seen may move such money
+        excess.append(Excess("unpriced", ", ".join(demand.unpriced)))
     return tuple(excess)

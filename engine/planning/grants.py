@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 
 from engine.core.data import data_digest
 from engine.core.errors import Invalid
-from engine.core.sizes import Size
+from engine.core.sizes import Size, SpendCeiling, add_spend, ceiling_in
 from engine.core.values import at_node
 from engine.planning.allowances import Allowance, Ranges, Rest, ranges_through
 from engine.planning.plan import NodePlan
@@ -99,12 +99,14 @@ def _bounded(node: NodePlan, ceiling: Ceiling) -> Size | None:
     return Size(count, {code: minor for code, minor in lowest.items() if minor})
 
 
-def within_limit(allowances: Mapping[str, Allowance], limit: int | None) -> dict[str, Allowance]:
+def within_limit(allowances: Mapping[str, Allowance], limit: SpendCeiling | None) -> dict[str, Allowance]:
     """No allowance promises more than the author's ceiling on the run."""
     if limit is None:
         return dict(allowances)
 
     def lowered(size: Size) -> Size:
-        return Size(size.count, {code: min(minor, limit) for code, minor in size.spend.items() if limit})
+        return Size(
+            size.count, add_spend({}, {code: min(minor, ceiling_in(code, limit)) for code, minor in size.spend.items()})
+        )
 
     return {node: replace(allowance, size=lowered(allowance.size)) for node, allowance in allowances.items()}

@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from engine.actions.protocol import ActionClass
 from engine.core.data import Json
-from engine.core.sizes import Money, Spend, add_spend
+from engine.core.sizes import Money, Spend, SpendCeiling, add_spend, ceiling_in
 
 T = TypeVar("T")
 Decision = Literal["auto_approve", "require_human", "block"]
@@ -92,7 +92,7 @@ class Plan:
     nodes: tuple[NodePlan, ...]
     systems: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
-    max_spend: int | None = None  # the author's ceiling on the run, in minor units of each currency
+    max_spend: SpendCeiling | None = None  # the author's ceiling on the run
     forbidden: tuple[str, ...] = ()  # what the workflow's own capabilities rule out; it blocks the run
 
     @property
@@ -102,7 +102,13 @@ class Plan:
         for node in self.nodes:
             if node.spend.kind == "exact":
                 certain = add_spend(certain, node.spend.value or {})
-        return self.max_spend is not None and any(minor > self.max_spend for minor in certain.values())
+        return bool(self.beyond_max_spend(certain))
+
+    def beyond_max_spend(self, spend: Spend) -> dict[str, int]:
+        """The author's ceiling in each currency in which `spend` is past it."""
+        if self.max_spend is None:
+            return {}
+        return {code: most for code, minor in spend.items() if minor > (most := ceiling_in(code, self.max_spend))}
 
     def node(self, node_id: str) -> NodePlan | None:
         return self._by_id.get(node_id)

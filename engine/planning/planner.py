@@ -10,7 +10,7 @@ from engine.actions.protocol import ActionClass
 from engine.core import limits
 from engine.core.data import Json
 from engine.core.errors import Invalid, Problem
-from engine.core.money import format_money
+from engine.core.money import format_money, format_spend
 from engine.core.rates import NO_RATES, Rates
 from engine.core.sizes import add_spend
 from engine.planning.input_checks import check_inputs
@@ -38,6 +38,7 @@ def make_plan(
     *,
     submitter: str = "",
     name: str = "",
+    version_approved: bool = False,
     rules: Collection[Rule] = (),
     rates: Rates = NO_RATES,
     connections: Mapping[str, ConnectionFacts] | None = None,
@@ -94,8 +95,9 @@ def make_plan(
         forbidden=tuple(dict.fromkeys(systems.forbidden)),
     )
     _refuse_unsignable(plan)
-    verdict = evaluate(facts_of(plan, submitter=submitter, workflow=name), rules, rates)
-    sentences = [*warnings, *_over_ceiling(plan), *planner.warnings, *doubts, *workflow.warnings]
+    facts = facts_of(plan, submitter=submitter, workflow=name, version_approved=version_approved)
+    verdict = evaluate(facts, rules, rates)
+    sentences = [*warnings, *_ceiling_warnings(plan, workflow.currency), *planner.warnings, *doubts, *workflow.warnings]
     sentences += _absent_modules(workflow, catalog)
     plan = replace(plan, decision=verdict.decision, reasons=verdict.reasons, warnings=tuple(dict.fromkeys(sentences)))
     return Planned(plan, sight.outputs, frozenset(sight.skipped), sight.scope())
@@ -130,10 +132,17 @@ def _refuse_unsignable(plan: Plan) -> None:
         raise Invalid(f"The plan's count or spend is past the limit of {limits.SIGNED_INTEGER:,}.")
 
 
-def _over_ceiling(plan: Plan) -> Iterable[str]:
-    for code, minor in (plan.spend.value or {}).items():
-        if plan.max_spend is not None and minor > plan.max_spend:
-            yield (
-                f"The spend {'is' if plan.spend.kind == 'exact' else 'may reach'} {format_money(minor, code)}, "
-                f"over the workflow's max_spend_cents of {format_money(plan.max_spend, code)}. No approval raises it."
-            )
+def _ceiling_warnings(plan: Plan, currency: str) -> Iterable[str]:
+    spend = plan.spend.value or {}
+    for code, most in plan.beyond_max_spend(spend).items():
+        yield (
+            f"The spend {'is' if plan.spend.kind == 'exact' else 'may reach'} {format_money(spend[code], code)}, "
+            f"over the workflow's max_spend_cents of {format_money(most, code)}. No approval raises it."
+        )
+    if isinstance(plan.max_spend, int) and plan.max_spend and spend.keys() - {currency}:
+        yield (
+            f"max_spend_cents names no currency, so it allows {format_spend(dict.fromkeys(spend, plan.max_spend))}. "
+            f'To name one, write {{"{currency}": {plan.max_spend}}}.'
+        )
+    if plan.max_spend is not None and any(node.unpriced for node in plan.nodes):
+        yield "max_spend_cents cannot count money that has no price."

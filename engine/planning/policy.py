@@ -13,7 +13,7 @@ from engine.actions.protocol import ActionClass
 from engine.core.currency_signs import iso_codes
 from engine.core.data import Json, printable
 from engine.core.rates import NO_RATES, Rates
-from engine.core.sizes import Size, Spend, max_spend
+from engine.core.sizes import Spend, max_spend
 from engine.core.values import shown
 from engine.planning.allowances import Allowance, total_of
 from engine.planning.plan import Decision, NodePlan, Plan
@@ -81,8 +81,7 @@ def facts_of(
     *,
     submitter: str,
     workflow: str,
-    version_approved: bool = True,
-    total: Size | None = None,
+    version_approved: bool = False,
     granted: Mapping[str, Allowance] | None = None,
 ) -> Facts:
     """The facts of a plan, or of the run as it would be with the allowances `granted`.
@@ -107,8 +106,6 @@ def facts_of(
         floors=tuple(floors),
         forbidden=plan.forbidden,
     )
-    if total is not None:
-        granted = {"": Allowance(size=total)}
     if granted is None:
         return facts
     total = total_of(granted)
@@ -188,33 +185,34 @@ def match_rules(facts: Facts, rules: Collection[Rule], rates: Rates) -> dict[Rul
     # A rule that approves €50 says nothing of €50,000, so its currencies count as named only where it matches.
     naming = [*limiting, *(rule for rule, match in found.items() if match.answer == "yes")]
     unnamed = set(facts.spend or ())
-    for terms in (money_terms(rule.when) for rule in naming):
+    for terms in (terms_of(rule.when) for rule in naming):
         unnamed -= terms.named | ({rates.base_currency} if terms.converts else set())
     return found | {rule: _limits(rule, facts, rates, unnamed) for rule in limiting}
 
 
-class MoneyTerms(NamedTuple):
-    """How a rule speaks of money."""
+class RuleTerms(NamedTuple):
+    """The figures that a rule reads."""
 
     limited: frozenset[str] = frozenset()  # the currencies that it reads as spend.CODE
     named: frozenset[str] = frozenset()  # those, and any that it has as text
     converts: bool = False  # it reads total or largest
+    counts: bool = False
 
 
 @lru_cache(maxsize=512)
-def money_terms(when: str) -> MoneyTerms:
+def terms_of(when: str) -> RuleTerms:
     try:
         parts = list(parse_rule(when).walk())
     except (ValueError, RecursionError):
-        return MoneyTerms()  # running it fails too, and says why
+        return RuleTerms()  # running it fails too, and says why
     variables = {part.variable or "" for part in parts}
     limited = frozenset(name.removeprefix("spend.") for name in variables if name.startswith("spend."))
     texts = {part.value for part in parts if part.kind == "literal" and part.value in iso_codes()}
-    return MoneyTerms(limited, limited | texts, not variables.isdisjoint(IN_BASE_CURRENCY))
+    return RuleTerms(limited, limited | texts, not variables.isdisjoint(IN_BASE_CURRENCY), "count" in variables)
 
 
 def _approves(rule: Rule, facts: Facts, rates: Rates) -> Match:
-    terms, variables = money_terms(rule.when), variables_of(facts, rates, rule.when)
+    terms, variables = terms_of(rule.when), variables_of(facts, rates, rule.when)
     try:
         matches = run_rule(rule.when, variables)
         by_name = matches and not facts.version_approved and not run_rule(rule.when, variables | {"workflow": ""})
@@ -230,13 +228,12 @@ def _approves(rule: Rule, facts: Facts, rates: Rates) -> Match:
 
 def _limits(rule: Rule, facts: Facts, rates: Rates, unnamed: Collection[str]) -> Match:
     """Match a `require_human` or `block` rule, which also counts the spend in currencies that no rule names."""
-    terms, variables = money_terms(rule.when), variables_of(facts, rates, rule.when)
+    terms, variables = terms_of(rule.when), variables_of(facts, rates, rule.when)
     try:
         if run_rule(rule.when, variables):
             return Match("yes")
     except Exception as error:
-        waits = (facts.count is None or facts.spend is None) and not facts.unpriced
-        return Match("ask" if waits else "yes", _failure(rule, facts, error))
+        return Match("ask" if _waits(rule, facts) else "yes", _failure(rule, facts, error))
     if not unnamed or "spend" not in variables:
         return Match("no")
     spend, lacking = dict(variables["spend"]), set[str]()
@@ -261,11 +258,16 @@ def _limits(rule: Rule, facts: Facts, rates: Rates, unnamed: Collection[str]) ->
         return Match("ask" if rule.decision == "block" and not unrated else "yes", note)
 
 
+def _waits(rule: Rule, facts: Facts) -> bool:
+    """Whether the rule may lack only a figure that will be known before anything is granted."""
+    return (facts.count is None and terms_of(rule.when).counts) or (facts.spend is None and not facts.unpriced)
+
+
 def _failure(rule: Rule, facts: Facts, error: Exception) -> str:
+    if _waits(rule, facts):
+        return f'The rule "{rule.name}" is applied again when the figures are known.'
     if facts.unpriced:
         return f'The rule "{rule.name}" cannot measure money that has no price.'
-    if facts.count is None or facts.spend is None:
-        return f'The rule "{rule.name}" is applied again when the figures are known.'
     return f'The rule "{rule.name}" could not be evaluated ({cause_of(error)}).'
 
 
@@ -283,7 +285,7 @@ def variables_of(facts: Facts, rates: Rates, when: str) -> Json:
         known["count"] = facts.count
     if facts.spend is not None and not facts.unpriced:
         known |= {
-            "spend": dict.fromkeys(money_terms(when).limited, 0) | dict(facts.spend),
+            "spend": dict.fromkeys(terms_of(when).limited, 0) | dict(facts.spend),
             "currencies": sorted(facts.spend),
             "total": sum(_in_base(facts.spend, rates)),
             "largest": max(_in_base(facts.largest or {}, rates), default=0),

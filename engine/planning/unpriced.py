@@ -8,6 +8,7 @@ from engine.core.sizes import Money
 from engine.workflow.unknown import Partial
 
 MOVES_MONEY = "moves_money"  # the connection option by which an admin says that such fields are not money
+_FIELDS_NAMED = 5
 
 
 def may_move_money(action: Action, options: Mapping[str, Any]) -> bool:
@@ -17,4 +18,4 @@ def may_move_money(action: Action, options: Mapping[str, Any]) -> bool:
 def unpriced_fields(action: Action, args: Any, money: Money | None = None) -> list[str]:
     """The fields of one call that may hold uncounted money. `args` may be known in part, or still be templates."""
     given = args.known if isinstance(args, Partial) else args
-    return [] if money else action.unpriced_money(given if isinstance(given, Mapping) else {})
+    return [] if money else action.unpriced_money(given if isinstance(given, Mapping) else {})[:_FIELDS_NAMED]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from engine.core import limits
 from engine.core.data import Json
+from engine.core.sizes import ceiling_in
 from engine.planning.allowances import Allowance
 
 _RESERVED = ("sending", "settling", "unknown")
@@ -112,6 +113,7 @@ class Replay:
         for code in currencies:
             if node.spend[code] > allowed.spend.get(code, 0):
                 return f"its spend to {node.spend[code]} {code}, beyond the {allowed.spend.get(code, 0)} of its pin"
-            if limit is not None and (total := sum(each.spend[code] for each in self._nodes.values())) > limit:
-                return f"the run's spend to {total} {code}, beyond the workflow's limit of {limit}"
+            total = sum(each.spend[code] for each in self._nodes.values())
+            if limit is not None and total > (most := ceiling_in(code, limit)):
+                return f"the run's spend to {total} {code}, beyond the workflow's limit of {most}"
         return None

@@ -12,10 +12,11 @@ from engine.actions.catalog import Catalog, load_catalog
 from engine.actions.modules import ModuleSource
 from engine.actions.protocol import ActionClass, Endpoint
 from engine.core.data import Json, data_digest, dumps
-from engine.models import Connection, CustomAction, Installation, Module, PolicyRule, Runner
+from engine.models import Connection, CustomAction, HoldKind, HoldState, Installation, Module, PolicyRule, Run, Runner
+from engine.planning.allowances import Allowance
 from engine.planning.plan import Plan
 from engine.planning.planner import Planned, make_plan
-from engine.planning.policy import Rule
+from engine.planning.policy import Facts, Rule, Verdict, evaluate, facts_of
 from engine.planning.systems import ConnectionFacts
 from engine.store.keys import decrypt_secret, master_key
 from engine.store.once_keys import sent_before
@@ -37,6 +38,23 @@ def rules() -> list[Rule]:
     return [Rule(*row) for row in PolicyRule.objects.filter(enabled=True).values_list(*fields)]
 
 
+def _version_approved(name: str, digest: str) -> bool:
+    """Whether a person has approved the plan of a run of this version of a saved workflow."""
+    runs = Run.objects.filter(saved=True, workflow_name=name, workflow_digest=digest)
+    return bool(name) and runs.filter(holds__kind=HoldKind.PLAN, holds__state=HoldState.APPROVED).exists()
+
+
+def run_facts(run: Run, plan: Plan, granted: Mapping[str, Allowance] | None = None) -> Facts:
+    """What rules see of a run: its plan, or the allowances `granted`."""
+    approved = _version_approved(run.saved_name, run.workflow_digest)
+    return facts_of(plan, submitter=run.submitter, workflow=run.saved_name, version_approved=approved, granted=granted)
+
+
+def verdict_here(run: Run, plan: Plan, granted: Mapping[str, Allowance] | None = None) -> Verdict:
+    """Apply this installation's rules, at its rates."""
+    return evaluate(run_facts(run, plan, granted), rules(), Installation.exchange_rates())
+
+
 def plan_here(
     workflow: Workflow,
     inputs: Json | None,
@@ -54,7 +72,9 @@ def plan_here(
         catalog(),
         submitter=submitter,
         name=name,
+        version_approved=bool(name) and _version_approved(name, data_digest(workflow.document)),
         rules=rules(),
+        rates=Installation.exchange_rates(),
         connections={c.name: ConnectionFacts(c.provider, c.base_url, c.options) for c in Connection.objects.all()},
         runners={runner.name: ActionClass(runner.action_class) for runner in Runner.objects.all()},
         outputs=outputs,

@@ -1,10 +1,12 @@
 """Putting a step's pending effects to the gate, and holding the run when they do not fit."""
 
+import json
 from collections import Counter
 
 from django.db.models import Q
 from django.utils import timezone
 
+from engine.actions.protocol import Action
 from engine.core.money import format_money
 from engine.core.sizes import Size
 from engine.ledger.effects import skip_pending
@@ -13,6 +15,7 @@ from engine.models.holds import CheckpointDetails, OverrunDetails
 from engine.models.runs import Review
 from engine.planning.allowances import Allowance
 from engine.planning.gate import Demand, Excess, gate
+from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.store.frozen import CHUNK, check_seals, pending_chunks
 from engine.worker.lease import RunLease, Suspend
 
@@ -20,6 +23,7 @@ from engine.worker.lease import RunLease, Suspend
 def demand_of(lease: RunLease, step: Step, within: Allowance | None = None) -> Demand:
     """Sum the writes that are waiting, with every seal checked: all of them, or those that an allowance names."""
     count, spend, largest = 0, Counter[str](), dict[str, int]()
+    watched, unpriced = _watched_actions(lease, step), list[str]()
     for number, chunk in enumerate(pending_chunks(step, writes=True), 1):
         for effect in check_seals(lease.key, step, chunk):
             if within is None or within.covers(effect.index):
@@ -27,6 +31,8 @@ def demand_of(lease: RunLease, step: Step, within: Allowance | None = None) -> D
                 if effect.amount:
                     spend[effect.currency] += effect.amount
                     largest[effect.currency] = max(largest.get(effect.currency, 0), effect.amount)
+                elif not unpriced and effect.action in watched:
+                    unpriced = unpriced_fields(watched[effect.action], json.loads(effect.args))
         if number % 20 == 0 and lease.is_disturbed():
             raise Suspend(timezone.now())
     return Demand(
@@ -35,7 +41,21 @@ def demand_of(lease: RunLease, step: Step, within: Allowance | None = None) -> D
         constants=step.constants or {},
         list_digest=step.list_digest,
         needs_review=bool(step.review),
+        unpriced=tuple(unpriced),
     )
+
+
+def _watched_actions(lease: RunLease, step: Step) -> dict[str, Action]:
+    """The step's actions whose calls may hold money that has no price."""
+    if "rates" not in lease.pin.document:  # sealed when a bound covered such money, and it stands as it was approved
+        return {}
+    setup = lease.setup
+    return {
+        action_id: action
+        for action_id, connection in lease.node_plan(step).uses.items()
+        if (action := setup.catalog.get(action_id))
+        and may_move_money(action, setup.endpoints[connection].options if connection in setup.endpoints else {})
+    }
 
 
 def pass_gate(lease: RunLease, step: Step, *, trial: bool = False) -> None:
@@ -78,6 +98,8 @@ def _explain(excess: tuple[Excess, ...], allowance: Allowance) -> str:
         if measure == "limit":
             left = format_money(allowed, name)
             sentences.append(f"The workflow's own limit leaves {left}, so it can be approved only in part.")
+        elif measure == "unpriced":
+            sentences.append(f"It may move money that has no price ({name}), so people must see each item.")
         elif not allowance.size:
             continue
         elif measure == "count":

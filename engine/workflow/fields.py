@@ -61,7 +61,7 @@ def read_fields(given: Json, keys: Mapping[str, Key], report: Report, where: str
     fields, above = {}, ""
     for name, value in given.items():
         key, here = keys.get(name), inside(where, name[:60])
-        if key and key.schema.get("type") == "integer" and type(value) is float and value.is_integer():
+        if key and "integer" in key.schema.get("type", ()) and type(value) is float and value.is_integer():
             value = int(value)  # some programs write every number with a point
         if key is None:
             _check_unknown(name, given, keys, report, here, above)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from engine.core import limits
+from engine.core.currency_signs import iso_codes
 from engine.core.data import Json
 from engine.core.values import is_whole
 
@@ -67,10 +68,20 @@ NAMES = Key(
 )
 OBJECT = _typed("an object", object=dict)
 OBJECT_OR_TEMPLATE = _typed("an object, or one template that gives an object", object=dict, string=str)
+_MINOR = _whole(0)
+_CEILING = Key(
+    'a whole number from 0 up, or one for each currency, such as {"USD": 50000}',
+    lambda value: (
+        all(code in iso_codes() and _MINOR.fits(minor) for code, minor in value.items())
+        if isinstance(value, dict)
+        else _MINOR.fits(value)
+    ),
+    _MINOR.schema | {"type": ["integer", "object"], "additionalProperties": _MINOR.schema},
+)
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 
 CAPABILITIES = _block(
-    max_spend_cents=_whole(0)("Ceiling on the whole run, in minor units of each currency.", limits=True),
+    max_spend_cents=_CEILING("Ceiling on the whole run, in minor units of each currency.", limits=True),
     providers=NAMES("The providers that actions may belong to.", limits=True),
     allow_irreversible=_typed("true or false", boolean=bool)("False forbids irreversible writes.", limits=True),
     egress_hosts=NAMES("The hosts that http nodes may call. *.example.com matches subdomains.", limits=True),
@@ -169,7 +180,7 @@ NODE_TYPES: dict[str, dict[str, Key]] = {
         "budget": _block(
             max_steps=_whole(1, 10_000)("Model calls in one attempt.", limits=True),
             max_tool_calls=_whole(0, 10_000)("Tool calls in one attempt, and writes in the run.", limits=True),
-            max_spend_cents=_whole(0)("What its tools may move, in minor units.", limits=True),
+            max_spend_cents=_CEILING("What its tools may move, in minor units.", limits=True),
             timeout_s=_TIMEOUT,
         )("The agent's bounds.", limits=True),
         **_JUDGED,

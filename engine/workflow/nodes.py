@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from engine.core.data import Json
 from engine.core.errors import Problem
+from engine.core.sizes import SpendCeiling, lowest_ceiling
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,16 +30,15 @@ class Judge:
 class Capabilities:
     """The author's hard limits. None means no limit."""
 
-    max_spend_cents: int | None = None
+    max_spend_cents: SpendCeiling | None = None
     providers: frozenset[str] | None = None
     allow_irreversible: bool = True
     egress_hosts: frozenset[str] | None = None
 
     def __and__(self, other: "Capabilities") -> "Capabilities":
         """The stricter of each limit."""
-        ceilings = [each.max_spend_cents for each in (self, other) if each.max_spend_cents is not None]
         return Capabilities(
-            max_spend_cents=min(ceilings, default=None),
+            max_spend_cents=lowest_ceiling([self.max_spend_cents, other.max_spend_cents]),
             providers=_common(self.providers, other.providers, lambda name, names: name in names),
             allow_irreversible=self.allow_irreversible and other.allow_irreversible,
             egress_hosts=_common(self.egress_hosts, other.egress_hosts, _host_among),
@@ -127,7 +127,7 @@ class AgentNode(JudgedNode):
     tools: tuple[str, ...] = ()
     max_steps: int = 10
     max_tool_calls: int = 10
-    max_spend_cents: int | None = None
+    max_spend_cents: SpendCeiling | None = None
     timeout_s: float | None = None
 
 

@@ -9,6 +9,7 @@ from engine.core import limits
 from engine.core.data import Json
 from engine.core.errors import Invalid, Problem
 from engine.core.money import currency_code
+from engine.core.sizes import lowest_ceiling
 from engine.core.values import check_value, shown
 from engine.workflow.builders import NodeBuilder
 from engine.workflow.fields import Report, read_fields
@@ -36,7 +37,7 @@ def parse(document: Any, saved: Saved | None = None) -> Workflow:
     if problems := report.problems or check_value(inlined, "workflow, with its sub-workflows"):
         raise Invalid(problems)
     nodes = tuple(parser.nodes.values())
-    ceilings = [node.capabilities.max_spend_cents for node in nodes if node.capabilities.max_spend_cents is not None]
+    ceiling = lowest_ceiling(node.capabilities.max_spend_cents for node in nodes)
     return Workflow(
         document=inlined,
         title=header.title,
@@ -44,7 +45,7 @@ def parse(document: Any, saved: Saved | None = None) -> Workflow:
         currency=level.currency,
         context=header.context,
         context_schema=header.context_schema,
-        capabilities=replace(header.capabilities, max_spend_cents=min(ceilings, default=None)),
+        capabilities=replace(header.capabilities, max_spend_cents=ceiling),
         module=header.module,
         minimum_versions=tuple(parser.minimum_versions),
         undo_on_failure=header.undo_on_failure,

@@ -120,9 +120,10 @@ def test_the_rule_that_approves_by_itself_does_so_up_to_its_bound(engine):
     PolicyRule.objects.create(name="Small runs", when=when, decision="auto_approve")
     save_workflow("late-fees", dumps(flow(charge("{{ctx.rows}}"))), by="author")
     author = team().author
+    engine.approve(commands.start(author, "late-fees", {"rows": [{"customer": "cus_first"}]}), "plan")
     assert commands.start(author, "late-fees", {"rows": customers(3)}).state == "awaiting_approval"
     assert engine.work(commands.start(author, "late-fees", {"rows": customers(2)})).state == "succeeded"
-    assert engine.charged() == ["cus_0", "cus_1"]
+    assert engine.charged() == ["cus_0", "cus_1", "cus_first"]
 
 
 def test_the_example_of_an_agent_plans_with_either_judge(engine):

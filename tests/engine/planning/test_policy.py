@@ -92,8 +92,12 @@ def test_a_rule_that_cannot_be_evaluated_blocks_or_asks(decision, when):
     assert any('"broken" could not be evaluated' in reason for reason in found.reasons)
 
 
-def test_a_block_waits_for_figures_that_will_be_known():
-    unknown, rule = flow(FETCH, charge()), Rule("never", "total > 100", "block")
+@pytest.mark.parametrize(
+    ("node", "when"),
+    [(charge(), "total > 100"), (hook("{{nodes.fetch.rows}}", body={"amount": 5}), "count > 0")],
+)
+def test_a_block_waits_for_figures_that_will_be_known(node, when):
+    unknown, rule = flow(FETCH, node), Rule("never", when, "block")
     assert verdict(unknown, rule).decision == "require_human"
     assert verdict(unknown, rule, total=Size(1, {"USD": 101})).decision == "block"
 
