@@ -26,6 +26,7 @@ from engine.store.keys import decrypt_secret, encrypt_secret, prepare_keys, publ
 from engine.store.pins import pin_json
 from engine.store.receipts import receipt_lines
 from engine.store.registry import catalog, endpoint, plan_here, rules, run_facts, solo, verdict_here
+from engine.store.sources import SourceRow, source_rows
 from engine.worker.nodes.confinement import CannotConfine, describe_confinement
 from engine.worker.pool import SLOTS, WorkerPool, work_until_idle
 
@@ -37,6 +38,7 @@ __all__ = [
     "Ceiling",
     "Grant",
     "Part",
+    "SourceRow",
     "Terms",
     "Word",
     "WorkerPool",
@@ -76,6 +78,7 @@ __all__ = [
     "set_halted",
     "sign_standing",
     "solo",
+    "source_rows",
     "standing_changes",
     "standing_verdict",
     "submit",

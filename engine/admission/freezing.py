@@ -25,6 +25,7 @@ from engine.store import bulk
 from engine.store.frozen import CHUNK, FrozenEffect, seal_prefix
 from engine.store.once_keys import once_digest
 from engine.store.records import output_seal
+from engine.store.sources import stored_row
 from engine.workflow.nodes import CallNode, Workflow
 from engine.workflow.templates import Scope
 
@@ -90,9 +91,10 @@ class Freezer:
         content = self.content_of(item.args)[:16]
         occurrence = self._occurrences[number := int(content, 16)]
         self._occurrences[number] += 1
-        return self.make(item, index, 0, f"{content}-{occurrence}", row_digest(row))
+        return self.make(item, index, 0, f"{content}-{occurrence}", row_digest(row), row)
 
-    def make(self, item: Item, index: int, generation: int, identity: str, row: str) -> FrozenEffect:
+    def make(self, item: Item, index: int, generation: int, identity: str, row: str, source: Any) -> FrozenEffect:
+        """Make and seal an effect. `source` is the list's row that it is for, and `row` that row's digest."""
         action, node, (amount, currency) = self.action, self._step.node, item.money or (0, "")
         if amount > limits.SIGNED_INTEGER or index >= limits.NODE_ITEMS:
             cause = "the amount is too large." if index < limits.NODE_ITEMS else "its rounds have had too many items."
@@ -103,6 +105,7 @@ class Freezer:
         )
         effect.seal = effect.expected_seal(self._key, self._prefix)
         effect.position, effect.item, effect.recipient = item.position, row, printable(item.recipient, 200)
+        effect.source = None if self._step.recheck else stored_row(source)
         return effect
 
     def store(self, effects: Sequence[FrozenEffect], new: Iterable[Item] = ()) -> None:

@@ -38,11 +38,11 @@ def erase(run_id: uuid.UUID, *, by: str) -> None:
     for step in steps:
         for start in range(0, step.list_length, SKIP_CHUNK):
             effects = step.effects.filter(index__gte=start, index__lt=start + SKIP_CHUNK)
-            effects.update(args={}, result=None, recipient="", item="", error=_blanked())
+            effects.update(args={}, source=None, result=None, recipient="", item="", error=_blanked())
         Attempt.objects.filter(step=step).exclude(error="", data=None).update(error=_blanked(), data=None)
     with transaction.atomic():
         run = lock_run(run_id)
-        steps.update(output=None, bounce_check_at=None, constants=None, error=_blanked())
+        steps.update(output=None, source_file=None, bounce_check_at=None, constants=None, error=_blanked())
         plan = run.stored("plan")
         RunSource.objects.filter(run=run).update(plan=_outline(plan), workflow={"nodes": []}, inputs={})
         for hold in run.holds.all():

@@ -21,6 +21,7 @@ from engine.planning.plan import Plan
 from engine.store.crash_points import crash_point
 from engine.store.keys import master_key
 from engine.store.registry import Setup, plan_here
+from engine.store.sources import note_source_files
 from engine.workflow.inputs import resolve_inputs
 from engine.workflow.nodes import Workflow
 from engine.workflow.parse import Saved, parse
@@ -101,6 +102,7 @@ def _create(run: Run, workflow: Workflow, inputs: Json, look_first: bool, idempo
     run.estimate = estimate_of(made)
     run.looking = look_first and may_look(run, workflow, made)
     steps = steps_for(run, workflow)
+    note_source_files(steps, workflow, inputs)
     try:
         with transaction.atomic():
             run.save(force_insert=True)

@@ -79,6 +79,7 @@ class Effect(models.Model):
     error = models.TextField(blank=True)
     error_code = models.CharField(max_length=100, blank=True)
 
+    source = JsonText(null=True, blank=True, help_text="The row of the list that it was made for, to show to people.")
     args = JsonText()
     result = JsonText(null=True, blank=True)
 

@@ -194,7 +194,7 @@ class Review(models.TextChoices):
 
 class StepsWithoutOutput(models.Manager["Step"]):
     def get_queryset(self) -> models.QuerySet["Step"]:
-        return super().get_queryset().defer("output")
+        return super().get_queryset().defer("output", "source_file")
 
 
 class WorkflowSteps(StepsWithoutOutput):
@@ -234,6 +234,7 @@ class Step(models.Model):
     recent = models.CharField(max_length=100, blank=True, help_text="The breaker's window: . for good, x for bad.")
     left_out = models.PositiveIntegerField(default=0, help_text="Writes skipped by a person's decision.")
 
+    source_file = JsonText(null=True, blank=True, help_text="The name and row numbers of the file that is its list.")
     output_seal = models.CharField(max_length=32, blank=True)
     output = JsonText(null=True, blank=True, help_text="For effect and http nodes it is in their effects.")
 

@@ -23,7 +23,7 @@ CHUNK = 2_000
 _SEALED = ("index", "generation", "identity", "action", "writes", "units", "amount", "currency", "once_key", "args")
 _COLUMNS = ("id", *_SEALED, "seal")
 _PROGRESS = ("state", "reason", "sent_at", "send_by")
-_INSERTED = (*_SEALED, "seal", "position", "item", "recipient", "state", "reason", "error")
+_INSERTED = (*_SEALED, "seal", "position", "item", "source", "recipient", "state", "reason", "error")
 INSERTED_COLUMNS = ("step_id", "round", "superseded", "error_code", *_INSERTED)
 _inserted_values = attrgetter(*_INSERTED)
 
@@ -52,6 +52,7 @@ class FrozenEffect:
     # Only a new effect has these.
     position: int | None = None
     item: str = ""
+    source: str | None = None
     recipient: str = ""
     error: str = ""
 

@@ -109,9 +109,8 @@ class RoundList:
             for item in chunk:
                 position = item.position
                 if was := self.pairs.get(position):
-                    effect = freezer.make(
-                        item, was.number, was.generation + 1, was.identity, row_digest(rows[position])
-                    )
+                    row = rows[position]
+                    effect = freezer.make(item, was.number, was.generation + 1, was.identity, row_digest(row), row)
                 else:
                     effect = freezer.new(item, next(spare) if position in taken else position, rows[position])
                 effect.reason = verdicts[position]
@@ -127,7 +126,7 @@ class RoundList:
             effects = []
             for was in Effect.objects.filter(id__in=[each.id for each in failures[start : start + CHUNK]]):
                 item = Item(was.index, was.args, was.units, was.money, was.recipient, None)
-                effect = self.freezer.make(item, was.index, was.generation + 1, was.identity, was.item)
+                effect = self.freezer.make(item, was.index, was.generation + 1, was.identity, was.item, was.source)
                 effect.position, effect.reason = None, Reason.NO_LONGER_WANTED
                 effects.append(effect)
             self.freezer.store(effects)
