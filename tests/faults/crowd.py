@@ -1,4 +1,4 @@
-"""The people of the fault run. They submit, approve, narrow, reject, cancel and reconcile, often all at once."""
+"""The people of the fault run. They give every command and every kind of decision, often all at once."""
 
 import contextlib
 import random
@@ -18,8 +18,8 @@ RUNS_AT_ONCE, ROWS = 6, 150
 @dataclass
 class Submitted:
     tag: str  # on every write of the run, so that the ledger can tell runs apart
-    items: int
-    shares_keys: bool
+    items: int | None  # in its list, where that is known
+    commands: int = 0
 
 
 class Crowd:
@@ -50,21 +50,29 @@ class Crowd:
     def _submit(self, number):
         """After a lost answer the same number comes round again, with the same idempotency key."""
         dice, tag = random.Random(f"{self._seed} run {number}"), f"run {number}"
-        shape, items = dice.choice(["fetched", "fetched", "known", "keyed", "hooks"]), dice.randint(20, ROWS)
+        shape, items = (
+            dice.choice(["fetched", "fetched", "known", "keyed", "hooks", "fallback"]),
+            dice.randint(20, ROWS),
+        )
         args = {"amount_cents": dice.choice([100, 2500]), "description": tag}
         if shape == "fetched":
             nodes, items = [FETCH, charge(bound=dice.choice([1, ROWS]), args=args)], ROWS
         elif shape == "hooks":
             nodes = [hook(body={"to": "{{ctx.item.customer}}", "tag": tag})]
+        elif shape == "fallback":
+            code = 'output = [each["item"] for each in input if each["state"] == "failed"]'
+            unpaid = {"id": "unpaid", "type": "transform", "input_from": "{{nodes.charge.outcomes}}", "code": code}
+            backup = charge("{{nodes.unpaid.output}}", ROWS, args | {"payment_method": "pm_backup"}, id="backup")
+            nodes, items = [FETCH, charge(bound=ROWS, args=args), unpaid, backup], None
         elif shape == "keyed":  # neighbouring runs hold the same invoices
             tag = f"invoices {number // 10}"
             key = tag + " {{ctx.item.customer}}"
             nodes = [charge("{{ctx.rows}}", args={"amount_cents": 700, "description": tag}, once_key=key)]
         else:
             nodes = [charge("{{ctx.rows}}", args=args)]
-        body = {"workflow": flow(*nodes), "inputs": {"rows": customers(items)}}
+        body = {"workflow": flow(*nodes), "inputs": {"rows": customers(items or 0)}}
         run = self._call("POST", "runs/", self.author, body, **{"Idempotency-Key": str(number)})
-        self.runs[run["id"]] = Submitted(tag, items, shape == "keyed")
+        self.runs[run["id"]] = Submitted(tag, items)
         self._live.add(run["id"])
 
     def _attend(self, run_id):
@@ -75,9 +83,25 @@ class Crowd:
         elif run["state"] in ENDED and run["effects"]["unknown"]:
             self._call("POST", f"runs/{run_id}/reconcile/", self.author, {})
         elif run["state"] in ENDED:
-            self._live.discard(run_id)
-        elif dice.random() < 0.01:
-            self._call("POST", f"runs/{run_id}/cancel/", self.author, {})
+            self._think_again(run, dice)
+        elif run["state"] == "paused":
+            self._call("POST", f"runs/{run_id}/resume/", self.author, {})
+        elif (chance := dice.random()) < 0.04:
+            self._call("POST", f"runs/{run_id}/{'cancel' if chance < 0.01 else 'pause'}/", self.author, {})
+
+    def _think_again(self, run, dice):
+        """Retry or undo a run that has ended, or ask for both at once. An undo whose answer is lost is found later."""
+        submitted = self.runs[run["id"]]
+        wishes = dice.choices([["retry"], ["retry", "undo"], ["undo"], []], [12, 2, 2, 4])[0]
+        verbs = [verb for verb in wishes if verb in run["commands"] and submitted.commands < 3]
+        submitted.commands += 1
+        list(self._hands.map(lambda verb: self._call("POST", f"runs/{run['id']}/{verb}/", self.author, {}), verbs))
+        for event in self._call("GET", f"runs/{run['id']}/events/?kind=run.undo", self.author)["results"]:
+            if (undo_id := event["data"]["run"]) not in self.runs:
+                self.runs[undo_id] = Submitted(f"undo {undo_id}", None)
+                self._live.add(undo_id)
+        if not verbs:
+            self._live.discard(run["id"])
 
     def _decide(self, run_id, request, dice):
         path, yes = f"approvals/{request['id']}/decisions/", {"decision": "approve", "digest": request["digest"]}
@@ -99,13 +123,13 @@ class Crowd:
 
     def _what_happened(self, run_id, request):
         """The truth, from the provider's books."""
-        arrived = {made["metadata"].get(EFFECT_KEY) for made in self._provider.charges}
-        hooked = {body["to"] for body in list(self._provider.hooks) if body["tag"] == self.runs[run_id].tag}
+        made = self._provider.charges + self._provider.refunds
+        arrived = {each["metadata"].get(EFFECT_KEY): {"happened": each["id"]} for each in made}
+        hooks = list(self._provider.hooks)
+        unknown = self._call("GET", f"runs/{run_id}/effects/?state=unknown&page_size=200", self.author)["results"]
+        arrived |= {effect["id"]: "happened" for effect in unknown if effect["args"].get("body") in hooks}
         missing = "resend" if request["document"]["details"]["may_resend"] else "unsent"
-        return {
-            effect: "happened" if effect in arrived or f"cus_{effect.split('-')[2]}" in hooked else missing
-            for effect in request["document"]["details"]["effects"]
-        }
+        return {effect: arrived.get(effect, missing) for effect in request["document"]["details"]["effects"]}
 
 
 class Unavailable(Exception):

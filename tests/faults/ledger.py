@@ -10,18 +10,23 @@ from engine.sealing.replay import Unsound
 from engine.sealing.verifier import read_public_keys, verify
 
 # Why an item may go unsent. Any other reason means that it was lost.
-EXCUSES = ("left it out", "run ended before", "once_key was already sent", "declined", "did not happen")
+EXCUSES = ("left_out", "already_sent", "made_up_for", "card_declined", "unsent")
+
+
+def subject_of(fields):
+    """What a write is about: a refund's payment, a charge's customer or a hook's addressee."""
+    return fields.get("payment_intent") or fields.get("customer") or fields.get("body", fields)["to"]
 
 
 def judge(planpin, database_url, provider, crowd):
-    wrong, received = [], defaultdict(dict)  # for each run, the amount that arrived for each item
+    wrong, received = [], defaultdict(dict)  # for each run, the amount that arrived for each subject
     run_of_tag = {submitted.tag: run_id.replace("-", "") for run_id, submitted in crowd.runs.items()}
     writes = [
-        (made["metadata"][EFFECT_KEY][:32], made["description"], made["customer"], made["amount"])
-        for made in provider.charges
-    ] + [(run_of_tag[body["tag"]], body["tag"], body["to"], 0) for body in provider.hooks]
-    for run, _, customer, amount in writes:
-        received[run][int(customer.removeprefix("cus_"))] = amount
+        (made["metadata"][EFFECT_KEY][:32], made.get("description"), subject_of(made), made["amount"])
+        for made in provider.charges + provider.refunds
+    ] + [(run_of_tag[body["tag"]], body["tag"], subject_of(body), 0) for body in provider.hooks]
+    for run, _, subject, amount in writes:
+        received[run][subject] = amount
     wrong += [f"sent twice: {write}" for write, times in Counter(write[1:3] for write in writes).items() if times > 1]
 
     keys, states = read_public_keys(planpin.run("key", "show").stdout.encode()), Counter()
@@ -53,18 +58,23 @@ def judge(planpin, database_url, provider, crowd):
             "calls in flight at a takeover": figure("SELECT count(*) FROM engine_attempt WHERE budget LIKE '%crash'"),
             "settled by a person": figure("SELECT count(*) FROM engine_attempt WHERE budget = 'person'"),
             "runs reconciled": figure("SELECT count(DISTINCT run_id) FROM engine_event WHERE kind = 'run.reconcile'"),
+            "commands": {
+                verb: figure(f"SELECT count(*) FROM engine_event WHERE kind = 'run.{verb}'")
+                for verb in ("retry", "undo", "pause", "cancel")
+            },
+            "made up for": figure("SELECT count(*) FROM engine_effect WHERE reason = 'made_up_for'"),
             "wrong": wrong,
         }
 
 
 def _judge_run(database, run, submitted, received):
     effects = database.execute(
-        "SELECT index, e.state, e.error, amount FROM engine_effect e JOIN engine_step s ON s.id = step_id "
-        "WHERE run_id = %s AND writes",
+        "SELECT args, e.state, reason || error_code, amount FROM engine_effect e "
+        "JOIN engine_step s ON s.id = step_id WHERE run_id = %s AND writes AND NOT superseded",
         [run["id"]],
     ).fetchall()
     meters = database.execute("SELECT metered FROM engine_step WHERE run_id = %s", [run["id"]]).fetchall()
-    succeeded = {index: amount for index, state, _, amount in effects if state == "succeeded"}
+    succeeded = {subject_of(json.loads(args)): amount for args, state, _, amount in effects if state == "succeeded"}
     allowances = run["pins"][-1]["document"]["allowances"].values() if run["pins"] else []
     allowed = [sum(a["count"] for a in allowances), sum(a["spend"].get("USD", 0) for a in allowances)]
     metered = [json.loads(text) for (text,) in meters]
@@ -75,7 +85,7 @@ def _judge_run(database, run, submitted, received):
         "a write arrived that it does not report": received.items() <= succeeded.items(),
         "it is left in doubt": not run["effects"]["unknown"],
         "it failed": run["state"] != "failed",
-        "items are missing from its list": stopped or len(effects) == submitted.items,
+        "items are missing from its list": stopped or submitted.items in (None, len(effects)),
         "its spend is not the ledger's": run["spent"].get("USD", 0) == sum(succeeded.values()),
         "its tally is not its rows'": +Counter(run["effects"]) == Counter(state for _, state, _, _ in effects),
         "its meter is not the ledger's": (
@@ -83,5 +93,6 @@ def _judge_run(database, run, submitted, received):
             and sum(size.get("spend", {}).get("USD", 0) for size in metered) == sum(succeeded.values())
         ),
     }
-    lost = [e for e in effects if e[0] not in succeeded and not any(excuse in e[2] for excuse in EXCUSES)]
+    excuses = [*EXCUSES, "not_reached"] if stopped or run["error"].startswith("Rejected") else EXCUSES
+    lost = [effect for effect in effects if effect[1] != "succeeded" and effect[2] not in excuses]
     return [fault for fault, fine in checks.items() if not fine] + [f"lost: {effect}" for effect in lost[:3]]
