@@ -72,7 +72,7 @@ def test_the_manuals_custom_action_runs_and_is_undone(engine, server):
     run = engine.submit(flow(effect("billing.credit", {"customer": "c", "cents": 250})))
     assert engine.hold(run).document["requested"] == {"count": 1, "spend": {"USD": 250}}
     assert engine.approve(run).state == "succeeded"
-    assert engine.approve(api.undo(run.pk, by="author")).state == "succeeded"
+    assert engine.approve(engine.work(api.undo(run.pk, by="author"))).state == "succeeded"
     sent = [(seen.method, seen.target) for seen in server.seen]
     assert sent == [("POST", "/customers/c/credits"), ("DELETE", "/credits/cr_1")]
 
