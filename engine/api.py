@@ -26,6 +26,7 @@ from engine.store.keys import decrypt_secret, encrypt_secret, prepare_keys, publ
 from engine.store.pins import pin_json
 from engine.store.receipts import receipt_lines
 from engine.store.registry import catalog, endpoint, plan_here, rules, run_facts, solo, verdict_here
+from engine.store.search import find_writes
 from engine.store.sources import SourceRow, source_rows
 from engine.worker.nodes.confinement import CannotConfine, describe_confinement
 from engine.worker.pool import SLOTS, WorkerPool, work_until_idle
@@ -55,6 +56,7 @@ __all__ = [
     "erasable",
     "erase",
     "expire",
+    "find_writes",
     "grant",
     "lock_hold",
     "pause",

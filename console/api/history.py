@@ -1,10 +1,12 @@
 """What a run has done: its effects, events and attempts, and its receipt."""
 
+from functools import cached_property
 from uuid import UUID
 
 from django.db.models import Q
 from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -12,15 +14,24 @@ from rest_framework.response import Response
 from console.api import shapes
 from console.api.base import Endpoint, documented, found
 from console.api.paging import PageQuery, Pager, page_of
+from console.api.scopes import listed_runs
 from console.api.shapes import Shape, passed
 from console.models.accounts import User
+from console.runs import search
 from console.teams.access import visible
 from engine import api, models
+from engine.core.data import Json
 from engine.models.effects import SKIP_REASONS
 
 JSON_LINES = "application/x-ndjson"
 # Their attempts are at the step. Those at its effects are the single calls inside one of them.
 _TRIED_AS_A_WHOLE = ("model", "agent", "task")
+_APPROVAL = shapes.record(
+    basis=shapes.one_of("people", "policy", "standing"),
+    by=shapes.list_of(shapes.TEXT),
+    at=shapes.TEXT | {"format": "date-time"},
+    pin=shapes.WHOLE,
+)
 
 
 class Effect(Shape):
@@ -33,6 +44,7 @@ class Effect(Shape):
         [str(reason) for reason in SKIP_REASONS], source="skip_reason", allow_null=True, help_text="Why it was skipped."
     )
     recipient = serializers.CharField()
+    provider_id = serializers.CharField(allow_null=True, help_text="The provider's id for what it made.")
     count = serializers.IntegerField(source="units")
     spend = serializers.SerializerMethodField(help_text="Its price.")
     booked = passed(shapes.SIZE, allow_null=True, help_text="The provider's size, where it differs from the price.")
@@ -48,6 +60,27 @@ class Effect(Shape):
 class EffectQuery(PageQuery):
     state = serializers.ChoiceField(models.EffectState.values, required=False)
     node = serializers.CharField(required=False)
+
+
+class FoundEffect(Effect):
+    run = serializers.UUIDField(source="step.run_id")
+    title = serializers.CharField(source="step.run.title")
+    submitter = serializers.CharField(source="step.run.submitter")
+    approval = serializers.SerializerMethodField(help_text="The pin that granted it. Null if it was never sent.")
+
+    @cached_property
+    def _approvals(self) -> dict[int, search.Approval | None]:
+        """Those of the whole page, read at once."""
+        return {effect.pk: approval for effect, approval in search.with_approvals(self.root.instance or ())}
+
+    @extend_schema_field(_APPROVAL | {"nullable": True})
+    def get_approval(self, effect: models.Effect) -> Json | None:
+        approval = self._approvals[effect.pk]
+        return approval._asdict() if approval else None
+
+
+class SearchQuery(PageQuery):
+    q = serializers.CharField(max_length=2000, help_text="A whole recipient, in any case, or a provider's id.")
 
 
 class Event(Shape):
@@ -102,6 +135,17 @@ class Effects(Endpoint):
                 later = effects.filter(index__gt=index if step.position == position else -1)
                 page += later.order_by("index")[: pager.wanted - len(page)]
         return pager.answer(page, Effect, lambda effect: [effect.step.position, effect.index])
+
+
+class Search(Endpoint):
+    @documented("search_effects", page_of(FoundEffect), parameters=[SearchQuery])
+    def get(self, request: Request) -> Response:
+        """The writes of all runs whose recipient or provider's id is `q`, newest first."""
+        pager = Pager(request, self.query(SearchQuery))
+        writes = search.find_writes(self.user, pager.filters["q"])
+        if own := listed_runs(request):
+            writes = writes.filter(step__run__in=models.Run.objects.filter(own))
+        return pager.through(writes, FoundEffect, "-id")
 
 
 class Events(Endpoint):

@@ -45,7 +45,7 @@ _READ_TO_DECIDE = {"read": _always, "decide": _always}
 SCOPES: dict[str, Mapping[str, Condition]] = {
     "plan": {"submit": _its_workflow, "save": _always},
     "submit_run": {"submit": _its_workflow},
-    "list_runs": {"read": _always, "submit": _always},  # filtered by `listed_runs`
+    **{call: {"read": _always, "submit": _always} for call in ("list_runs", "search_effects")},  # see `listed_runs`
     **dict.fromkeys(("read_run", "list_effects", "list_events", "list_attempts", "read_receipt"), _READ_A_RUN),
     **{
         f"{verb}_run": {"submit": _its_run_and_any_workflow}

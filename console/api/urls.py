@@ -44,6 +44,7 @@ urlpatterns = [
     path("runs/<uuid:run_id>/events/", history.Events.as_view()),
     path("runs/<uuid:run_id>/attempts/", history.Attempts.as_view()),
     path("runs/<uuid:run_id>/receipt/", history.Receipt.as_view()),
+    path("effects/", history.Search.as_view()),
     path("approvals/", approvals.Approvals.as_view()),
     path("approvals/<uuid:request_id>/", approvals.OneApproval.as_view()),
     path("approvals/<uuid:request_id>/decisions/", approvals.Decisions.as_view()),

@@ -11,6 +11,7 @@ TABS = (
     ("Overview", "overview", None),
     ("Queue", "queue", None),
     ("Runs", "runs", None),
+    ("Search", "search", None),
     ("Start a run", "start", "author"),
     ("Workflows", "workflows", None),
     ("Schedules", "schedules", None),

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from console.web import audit, deciding, deputies, queue, run_list, run_page, standing
+from console.web import audit, deciding, deputies, queue, run_list, run_page, search, standing
 
 urlpatterns = [
     path("", queue.overview, name="overview"),
@@ -14,6 +14,7 @@ urlpatterns = [
     path("runs/<uuid:run_id>/results/", run_page.run_results, name="run_results"),
     path("runs/<uuid:run_id>/receipt/", run_page.run_receipt, name="run_receipt"),
     path("runs/<uuid:run_id>/do/<slug:verb>/", run_page.run_action, name="run_action"),
+    path("search/", search.search, name="search"),
     path("standing/", standing.standing_list, name="standing_list"),
     path("standing/new/", standing.standing_new, name="standing_new"),
     path("standing/<uuid:standing_id>/", standing.standing_page, name="standing"),

@@ -61,6 +61,9 @@ class SendEmail(Action):
         addresses = recipients(args)
         return ", ".join(addresses[:3]) + (f" and {len(addresses) - 3:,} more" if len(addresses) > 3 else "")
 
+    def recipients(self, args: Arguments) -> list[str]:
+        return recipients(args)
+
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         try:
             self.check(call.args)

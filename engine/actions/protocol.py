@@ -200,6 +200,10 @@ class Action(ABC):
         """Whom or what the call is about, in a few words for the approver."""
         return ""
 
+    def recipients(self, args: Arguments) -> list[str]:
+        """List each recipient of a call that may have several, so that a search finds it by any of them."""
+        return []
+
     def warnings(self, args: Arguments, money: Money | None) -> list[str]:
         """Fixed sentences, so that the planner can count the rows that share one."""
         return []

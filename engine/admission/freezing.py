@@ -106,6 +106,7 @@ class Freezer:
         effect.seal = effect.expected_seal(self._key, self._prefix)
         effect.position, effect.item, effect.recipient = item.position, row, printable(item.recipient, 200)
         effect.source = None if self._step.recheck else stored_row(source)
+        effect.recipients = action.recipients(item.args)
         return effect
 
     def store(self, effects: Sequence[FrozenEffect], new: Iterable[Item] = ()) -> None:

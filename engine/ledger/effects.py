@@ -25,10 +25,12 @@ from engine.store import bulk, rows
 from engine.store.frozen import INSERTED_COLUMNS, Figures, FrozenEffect
 from engine.store.once_keys import Owner, owners_of
 from engine.store.pins import VerifiedPin
+from engine.store.search import index_recipients, provider_id_in
 
 SKIP_CHUNK = 20_000
 FIRST_BOUNCE_CHECK = timedelta(days=1)
 _COLUMNS = ("state", "reason", "due_at", "sent_at", "send_by", "booked", "error", "error_code", "result")
+_KEPT = ("provider_id",)  # a refund that has bounced is still found by its id
 _ATTEMPT_COLUMNS = ("step_id", "effect_id", "outcome", "budget", "at", "error")
 _INLINE_RESULT = 1_000_000
 
@@ -170,7 +172,8 @@ class Meter:
         times = self._moment(due_at), self._moment(effect.sent_at), self._moment(effect.send_by)
         size = None if effect.booked is None else dumps(effect.booked.to_json())
         error, code = error and printable(error), code and printable(code, 100)
-        self._rows.append((effect.id, was, state, reason, *times, size, error, code, text))
+        provider_id = provider_id_in(result) if effect.writes else None
+        self._rows.append((effect.id, was, state, reason, *times, size, error, code, text, provider_id))
 
     def _account(self, effect: FrozenEffect, was: str, before: Figures, state: str) -> None:
         after = _, amount, currency = effect.figures
@@ -213,7 +216,7 @@ class Meter:
             pin = self.pin.number if self.pin else self.run.pins.count()
             moved = {"node": step.node, "pin": pin, "moves": dict(self._moves)}
             also += appending_event(self.run, "effects.moved", self.now, moved)
-        effects, *_ = rows.run(bulk.transition(Effect, _COLUMNS, self._rows), *also)
+        effects, *_ = rows.run(bulk.transition(Effect, (*_COLUMNS, *_KEPT), self._rows, _KEPT), *also)
         if effects.changed != len(self._rows):
             raise BrokenSeal(f'effects of node "{step.node}" were changed from outside the engine')
         for effect_id, text in self._large_results.items():
@@ -255,6 +258,7 @@ def add_effects(run: Run, step: Step, effects: Sequence[FrozenEffect]) -> None:
             effect.state, effect.reason, effect.error = _after_its_key_was_sent(effect, owner, run)
         change[effect.state] += effect.writes
     bulk.insert(Effect, INSERTED_COLUMNS, [effect.as_new_row(step) for effect in effects])
+    index_recipients(step, effects)
     _retally(step, change)
 
 

@@ -1,7 +1,7 @@
 from engine.models.budgets import Budget, BudgetUse
 from engine.models.catalog import CustomAction, Module, Runner
 from engine.models.connections import Connection, Pace
-from engine.models.effects import Attempt, AttemptOutcome, Effect, EffectState, OnceKey, Reason
+from engine.models.effects import Attempt, AttemptOutcome, Effect, EffectState, OnceKey, Reason, Recipient
 from engine.models.holds import Hold, HoldKind, HoldState, Pin
 from engine.models.installation import Installation, SigningKey, Worker
 from engine.models.policy import PolicyRule, StandingApproval
@@ -27,6 +27,7 @@ __all__ = [
     "Pin",
     "PolicyRule",
     "Reason",
+    "Recipient",
     "Run",
     "RunSource",
     "RunState",

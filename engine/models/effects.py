@@ -78,6 +78,8 @@ class Effect(models.Model):
     booked = JsonText(null=True, blank=True, help_text="The provider's size, where it differs from the price.")
     error = models.TextField(blank=True)
     error_code = models.CharField(max_length=100, blank=True)
+    # Null until there is one, so that its index costs nothing before then.
+    provider_id = models.CharField(max_length=200, null=True, blank=True)  # noqa: DJ001
 
     source = JsonText(null=True, blank=True, help_text="The row of the list that it was made for, to show to people.")
     args = JsonText()
@@ -89,6 +91,7 @@ class Effect(models.Model):
             models.Index(fields=["step", "currency", "amount", "index"], name="effect_by_amount"),
             models.Index(fields=["step", "due_at"], condition=Q(due_at__isnull=False), name="effect_due"),
             models.Index(fields=["step"], condition=Q(state="unknown"), name="effect_in_doubt"),
+            models.Index(fields=["provider_id"], condition=Q(provider_id__isnull=False), name="effect_by_provider_id"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["step", "index", "generation"], name="one_effect_for_a_key"),
@@ -127,6 +130,21 @@ class Effect(models.Model):
     @property
     def skip_reason(self) -> str | None:
         return self.reason if self.state == EffectState.SKIPPED else None
+
+
+class Recipient(models.Model):
+    """One recipient of a write, for search. It is a table apart, so that sending never touches its index."""
+
+    name = models.CharField(max_length=200, help_text="In lower case, with single spaces.")
+    step = models.ForeignKey("Step", models.CASCADE, related_name="recipients", db_index=False)
+    index = models.PositiveIntegerField()
+    generation = models.PositiveIntegerField()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["name"], name="recipient_by_name"),
+            models.Index(fields=["step", "index"], name="recipient_by_step"),
+        ]
 
 
 class AttemptOutcome(models.TextChoices):

@@ -39,9 +39,12 @@ def _insert_sql(vendor: str, model: type[models.Model], columns: tuple[str, ...]
 
 
 @cache
-def _update_sql(vendor: str, model: type[models.Model], columns: tuple[str, ...]) -> str:
+def _update_sql(vendor: str, model: type[models.Model], columns: tuple[str, ...], kept: tuple[str, ...]) -> str:
     table = model._meta.db_table
-    changes = ", ".join(f'"{column}" = given.c{n}' for n, column in enumerate(columns, 2))
+    changes = ", ".join(
+        f'"{column}" = ' + (f'COALESCE(given.c{n}, {table}."{column}")' if column in kept else f"given.c{n}")
+        for n, column in enumerate(columns, 2)
+    )
     source = _source(vendor, model, ("id", "state", *columns))
     if vendor == "sqlite":  # the unary plus keeps it from preferring the state's index to the id's
         match = f"{table}.id = given.c0 AND +{table}.state = given.c1"
@@ -59,9 +62,11 @@ def insert(model: type[models.Model], columns: tuple[str, ...], rows: Sequence[R
         run(inserting(model, columns, rows))
 
 
-def transition(model: type[models.Model], columns: tuple[str, ...], rows: Sequence[Row]) -> Statement:
-    """Each row is an id, the state that it must still be in, and the new values."""
-    return Statement(_update_sql(connection.vendor, model, columns), [dumps(rows)])
+def transition(
+    model: type[models.Model], columns: tuple[str, ...], rows: Sequence[Row], kept: tuple[str, ...] = ()
+) -> Statement:
+    """Each row is an id, the state that it must still be in, and the new values. A null clears no column in `kept`."""
+    return Statement(_update_sql(connection.vendor, model, columns, kept), [dumps(rows)])
 
 
 def select(query: models.QuerySet[Any], columns: Sequence[str]) -> list[Row]:

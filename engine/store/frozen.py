@@ -1,7 +1,7 @@
 """Frozen effects in memory, and the seal that shows them to be as they were stored."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from operator import attrgetter
@@ -54,6 +54,7 @@ class FrozenEffect:
     item: str = ""
     source: str | None = None
     recipient: str = ""
+    recipients: Sequence[str] = ()  # if it has several
     error: str = ""
 
     @property

@@ -36,6 +36,7 @@ def test_no_page_has_a_violation_in_either_theme(engine, people, open_page, chec
 
     pages = [
         *((name,) for name in ("overview", "queue", "runs", "audit", "standing_list", "standing_new", "deputy")),
+        ("search",),
         *(("request", request.pk) for request in (*requests.values(), narrowed, done.holds.get())),
         *(("standing", each.pk) for each in (active, asked)),
         ("run", done.pk),

@@ -16,10 +16,12 @@ def main(facts):
     from django.apps import apps
 
     from engine import api
-    from engine.models import Connection, Run
+    from engine.models import Connection, Effect, Run
 
     rows = {label: len(list(apps.get_model(label)._base_manager.values())) for label in facts["rows"]}
     secret = api.endpoint(Connection.objects.get(name="stripe")).secret
+    stored = Effect.objects.filter(action="stripe.charge_create", state="succeeded").first()
+    found = list(api.find_writes(stored.recipient.upper()).values_list("pk", flat=True))
     provider, held = PracticeProvider().start(), Run.objects.get(pk=facts["held"])
     Connection.objects.filter(name="stripe").update(base_url=provider.url)
     approve(held)
@@ -29,6 +31,8 @@ def main(facts):
         "rows": rows,
         "secret": secret,
         "indexed": "stripe" in held.connections.values_list("connection", flat=True),
+        "found": [found, [effect.recipient for effect in api.find_writes(stored.result["id"])]],
+        "paid": [stored.pk, stored.recipient],
         "changes": changes,
         "charged": sorted(made["customer"] for made in provider.charges),
         "receipts": ["".join(api.receipt_lines(Run.objects.get(pk=facts[name]))) for name in ("finished", "held")],

@@ -35,6 +35,8 @@ def test_a_stored_installation_opens_verifies_and_finishes_its_held_run(stored, 
     found = json.loads(subprocess.check_output(command, input=facts, env=planpin.env, text=True))
     assert (found["rows"], found["secret"]) == (json.loads(facts)["rows"], "sk_test_stored")
     assert found["indexed"], "a team that is given the connection gets its stored runs too"
+    (by_recipient, by_id), (paid, recipient) = found["found"], found["paid"]
+    assert paid in by_recipient and by_id == [recipient], "search finds what was stored"
     assert len(found["changes"]) == 1, "only the address that this test changed has drifted"
     assert found["charged"] == ["cus_1", "cus_2", "cus_3"]
     finished, held = (verify(receipt.encode().splitlines(), keys) for receipt in found["receipts"])

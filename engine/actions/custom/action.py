@@ -89,6 +89,10 @@ class CustomHttpAction(Action):
     def recipient(self, args: Arguments) -> str:
         return in_few_words(args.get(self._spec.recipient)) if self._spec.recipient else ""
 
+    def recipients(self, args: Arguments) -> list[str]:
+        named = args.get(self._spec.recipient) if self._spec.recipient else None
+        return [in_few_words(each) for each in named] if isinstance(named, list) else []
+
     def unpriced_money(self, args: Arguments) -> list[str]:
         """A declared amount counts even where a call leaves it out: to some services that means all of it."""
         return declared_money(self._spec.declared) or super().unpriced_money({"fixed": self._spec.fixed, "given": args})

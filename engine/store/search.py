@@ -1,0 +1,53 @@
+"""Finding writes across runs, by a recipient or by the id that the provider gave them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.db.models import OuterRef, QuerySet, Subquery
+
+from engine.core.data import printable
+from engine.models import Effect, Recipient, Step
+from engine.store import bulk
+from engine.store.frozen import FrozenEffect
+
+_LONGEST = 200
+_ID_FIELDS = ("id", "message_id", "sid", "uuid")
+
+
+def folded(recipient: str) -> str:
+    """Spell a recipient so that neither case nor spacing matters."""
+    return printable(" ".join(recipient.casefold().split()), _LONGEST)
+
+
+def provider_id_in(result: Any) -> str | None:
+    """Find the id of what a write made: at the top of its result, or else under `data`."""
+    if not isinstance(result, dict):
+        return None
+    for fields in (result, result.get("data")):
+        for name in _ID_FIELDS if isinstance(fields, dict) else ():
+            if type(value := fields.get(name)) in (str, int) and value != "":
+                return printable(str(value), _LONGEST)
+    return None
+
+
+def index_recipients(step: Step, effects: Iterable[FrozenEffect]) -> None:
+    rows = [
+        (name, step.id, effect.index, effect.generation)
+        for effect in effects
+        if effect.writes
+        for name in {folded(each) for each in (effect.recipient, *effect.recipients)}
+        if name
+    ]
+    bulk.insert(Recipient, ("name", "step_id", "index", "generation"), rows)
+
+
+def find_writes(*texts: str) -> QuerySet[Effect]:
+    """Find the writes whose recipient or provider's id is among these. Only its id finds one that a retry replaced."""
+    current = Effect.objects.filter(
+        step=OuterRef("step"), index=OuterRef("index"), generation=OuterRef("generation"), superseded=False
+    )
+    named = Recipient.objects.filter(name__in=map(folded, texts)).values(effect=Subquery(current.values("id")))
+    ids = [printable(text.strip(), _LONGEST) for text in texts]
+    ids += [f"<{each}>" for each in ids]  # a Message-ID has brackets
+    made = Effect.objects.filter(provider_id__in=ids).values("id")
+    return Effect.objects.filter(id__in=named.union(made, all=True), step__recheck=False, step__run__erased_at=None)
