@@ -16,6 +16,7 @@ class ConsoleConfig(AppConfig):
     def ready(self) -> None:
         import_module("console.approvals.receivers")
         import_module("console.slack.receivers")
+        import_module("console.statements.making")
         import_module("console.teams.receivers")
         import_module("console.approvals.rule_names")
         import_module("console.web.insights")

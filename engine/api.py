@@ -17,6 +17,7 @@ from engine.commands.pause import pause, resume, set_halted
 from engine.commands.preview import Grant, preview
 from engine.commands.reconcile import reconcile
 from engine.commands.retry import retry
+from engine.commands.statement import listers_of, make_statement
 from engine.commands.submit import plan, submit
 from engine.ledger.budgets import BudgetShare, budget_shares, budget_used
 from engine.ledger.holds import lock_hold, record_decision
@@ -58,7 +59,9 @@ __all__ = [
     "expire",
     "find_writes",
     "grant",
+    "listers_of",
     "lock_hold",
+    "make_statement",
     "pause",
     "pin_json",
     "places_to_look",

@@ -76,6 +76,7 @@ class ConnectionForm(RowForm):
             wanted = Connection(
                 provider=provider, base_url=given["base_url"], options=given["options"], rate=given["rate"]
             )
+            wanted.daily_statement = given["daily_statement"]
             check_connection(wanted)
             self._set_secrets(wanted)
 
@@ -119,7 +120,7 @@ class Connections(Audited):
         return [
             (None, {"fields": ["name", "provider", "base_url", *secret, "team"]}),
             ("Pace", {"fields": ["rate", "concurrency", "timeout_s"]}),
-            (None, {"fields": ["options"]}),
+            (None, {"fields": ["options", "daily_statement"]}),
         ]
 
     def store(self, row: Connection, form: Any) -> None:

@@ -16,6 +16,7 @@ from console.cli import (
     plan,
     runners,
     serve,
+    statement,
     submit,
     verify,
 )
@@ -40,6 +41,7 @@ app.command()(mcp.mcp)
 app.command()(verify.verify)
 app.command()(configuration.apply)
 app.command()(configuration.export)
+app.command()(statement.statement)
 app.command()(operations.doctor)
 app.command()(operations.backup)
 app.command()(operations.restore)

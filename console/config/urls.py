@@ -8,6 +8,7 @@ urlpatterns = [
     path("", include("console.workflows.urls")),
     path("", include("console.operations.urls")),
     path("", include("console.slack.urls")),
+    path("", include("console.statements.urls")),
     path("admin/", site.urls),
     path("api/v1/", include("console.api.urls")),
     path("practice/", include("console.demo.urls")),

@@ -42,6 +42,7 @@ class Connection(Strict):
     concurrency: int | None = optional("The most calls in flight.")
     timeout_s: float | None = optional("Seconds that one call may take.")
     options: Json | None = optional("The provider's settings. Put no secret here.")
+    daily_statement: bool | None = optional("Compare the provider's records with the ledger every day.")
 
 
 class Runner(Strict):

@@ -193,7 +193,8 @@ class Actions(Section):
 
 class Connections(Section):
     key, model = "connections", Connection
-    required, optional = ("provider", "base_url"), ("secret_env", "concurrency", "timeout_s", "options")
+    required = ("provider", "base_url")
+    optional = ("secret_env", "concurrency", "timeout_s", "options", "daily_statement")
     fixed = ("provider",)
 
     def describe(self, row: Connection) -> Json:

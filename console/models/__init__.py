@@ -1,5 +1,5 @@
 """Importing a module registers its tables. Code imports each model from its own module."""
 
-from console.models import accounts, approvals, audit, outbox, schedules, slack, teams, workflows
+from console.models import accounts, approvals, audit, outbox, schedules, slack, statements, teams, workflows
 
-__all__ = ["accounts", "approvals", "audit", "outbox", "schedules", "slack", "teams", "workflows"]
+__all__ = ["accounts", "approvals", "audit", "outbox", "schedules", "slack", "statements", "teams", "workflows"]

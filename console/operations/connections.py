@@ -87,6 +87,8 @@ def check_connection(connection: Connection) -> None:
         causes["secret_env"] = "Give the name of an environment variable, such as STRIPE_KEY, not the secret itself."
     if connection.rate != 0 and not _SLOWEST_RATE <= connection.rate < math.inf:
         causes["rate"] = f"Give a number of calls a second, at least {_SLOWEST_RATE}, or 0 for no limit."
+    if connection.daily_statement and not api.listers_of(connection.provider):
+        causes["daily_statement"] = f"No action of {connection.provider} lists its records, so it has no statement."
     if problems := [Problem(field, cause) for field, cause in causes.items() if cause]:
         raise Invalid(problems)
 

@@ -20,7 +20,7 @@ _OCCASIONS = {"request.opened": "opened", "request.changed": "changed"}
 def send(channel: Channel, message: Message) -> None:
     slack, content = Slack(channel), message.content
     if "update" in content:
-        _update(slack, channel, content["update"])
+        _update(slack, channel, UUID(content["update"]))
     elif message.request:
         card = _card(channel, message.request.pk, _OCCASIONS.get(content["event"], "reminder"))
         conversation, ts = slack.post(card)
@@ -33,7 +33,7 @@ def send(channel: Channel, message: Message) -> None:
         slack.post(card.offer(link_button(notice.button or "Open", notice.url)) if notice.url else card)
 
 
-def _update(slack: Slack, channel: Channel, request_id: UUID | str) -> None:
+def _update(slack: Slack, channel: Channel, request_id: UUID) -> None:
     """It looks again afterwards, or a slow worker could overwrite a newer state with an older one."""
     shown = None
     while (card := _card(channel, request_id)) != shown:
@@ -42,7 +42,7 @@ def _update(slack: Slack, channel: Channel, request_id: UUID | str) -> None:
         shown = card
 
 
-def _card(channel: Channel, request_id: UUID | str, occasion: str = "opened") -> Card:
+def _card(channel: Channel, request_id: UUID, occasion: str = "opened") -> Card:
     request = ApprovalRequest.objects.select_related("hold__run").get(pk=request_id)
     hold, page = request.hold, address_of("request", request.pk)
     if teams_of(hold.run) != ({channel.team} if channel.team else set()):

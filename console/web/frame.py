@@ -22,6 +22,7 @@ TABS = (
 MENU = (
     ("Your account", "account", None),
     ("Your deputy", "deputy", "approver"),
+    ("Statements", "statements", None),
     ("Status", "status", None),
     ("Admin panel", "admin:index", "admin"),
 )

@@ -1,10 +1,10 @@
 """What a provider implements, and what the dispatcher may assume of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from engine.core.data import Json
 from engine.core.money_fields import money_fields
@@ -131,6 +131,18 @@ class Exceeded:
 Outcome = Succeeded | Settling | Failed | Unreached | RateLimited | Unknown | Exceeded
 
 
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One entry in the provider's own books, whoever made it. `failed` is anything that has had no effect."""
+
+    id: str
+    state: Literal["succeeded", "settling", "failed"]
+    made_at: float  # seconds since the epoch
+    money: Money | None = None
+    key: str = ""  # the `Call.key` that made it, if the provider keeps that
+    recipient: str = ""
+
+
 class Action(ABC):
     """Instances are shared by threads and hold no state of a call.
 
@@ -226,6 +238,10 @@ class Action(ABC):
         `Failed` says why the record does not show that this call happened: it is missing, failed, or another's.
         """
         return None
+
+    def list_records(self, endpoint: Endpoint, since: float) -> Iterable[Record]:
+        """List every record of this action's kind made since then, for a statement. Raise `Stop` if not all can be."""
+        raise NotImplementedError
 
     def undo(self, call: Call, result: Any) -> tuple[str, Json] | None:
         """The id and the arguments of the action that compensates a success, on the same connection."""

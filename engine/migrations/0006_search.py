@@ -9,21 +9,22 @@ from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 from engine.actions.arguments import in_few_words
 from engine.actions.mail_message import recipients
 from engine.actions.protocol import BadArgument
-from engine.store import bulk, rows
-from engine.store.search import folded, provider_id_in
+from engine.core.data import printable
 
 CHUNK = 2_000
 
 
 def index_stored_writes(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
-    effects, names = (apps.get_model("engine", name) for name in ("Effect", "Recipient"))
-    writes, after = effects.objects.filter(writes=True).order_by("id"), 0
-    columns = ("id", "state", "step_id", "index", "generation", "action", "recipient", "args", "result")
+    writes, after = apps.get_model("engine", "Effect").objects.filter(writes=True).order_by("id"), 0
+    columns = ("id", "step_id", "index", "generation", "action", "recipient", "args", "result")
     while chunk := list(writes.filter(id__gt=after).values_list(*columns, named=True)[:CHUNK]):
         named = [(name, each.step_id, each.index, each.generation) for each in chunk for name in names_of(each)]
-        bulk.insert(names, ("name", "step_id", "index", "generation"), named)
-        made = [(each.id, each.state, given) for each in chunk if (given := provider_id_in(each.result))]
-        rows.run(bulk.transition(effects, ("provider_id",), made))
+        made = [(given, each.id) for each in chunk if (given := id_in(each.result))]
+        with editor.connection.cursor() as cursor:
+            cursor.executemany(
+                'INSERT INTO engine_recipient (name, step_id, "index", generation) VALUES (%s, %s, %s, %s)', named
+            )
+            cursor.executemany("UPDATE engine_effect SET provider_id = %s WHERE id = %s", made)
         after = chunk[-1].id
     if editor.connection.vendor == "postgresql":  # it indexes no table that has deferred checks pending
         editor.execute("SET CONSTRAINTS ALL IMMEDIATE")
@@ -36,7 +37,13 @@ def names_of(effect: Any) -> set[str]:
     if effect.action == "email.send":
         with suppress(BadArgument):
             several = recipients(effect.args)
-    return {folded(name) for name in (effect.recipient, *several)} - {""}
+    return {printable(" ".join(name.casefold().split()), 200) for name in (effect.recipient, *several)} - {""}
+
+
+def id_in(result: Any) -> str | None:
+    places = [each for each in (result, isinstance(result, dict) and result.get("data")) if isinstance(each, dict)]
+    values = (place.get(name) for place in places for name in ("id", "message_id", "sid", "uuid"))
+    return next((printable(str(value), 200) for value in values if type(value) in (str, int) and value != ""), None)
 
 
 class Migration(migrations.Migration):

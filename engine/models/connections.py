@@ -35,6 +35,10 @@ class Connection(models.Model):
         validators=[MinValueValidator(0.1), MaxValueValidator(3600)],
         help_text="Seconds that one call may take.",
     )
+    daily_statement = models.BooleanField(
+        default=False,
+        help_text="Compare the provider's records with the ledger every day, and mail admins what differs.",
+    )
 
     class Meta:
         ordering = ["name"]

@@ -24,8 +24,8 @@ def provider_id_in(result: Any) -> str | None:
     if not isinstance(result, dict):
         return None
     for fields in (result, result.get("data")):
-        for name in _ID_FIELDS if isinstance(fields, dict) else ():
-            if type(value := fields.get(name)) in (str, int) and value != "":
+        for value in map(fields.get, _ID_FIELDS) if isinstance(fields, dict) else ():
+            if isinstance(value, str | int) and not isinstance(value, bool) and value != "":
                 return printable(str(value), _LONGEST)
     return None
 

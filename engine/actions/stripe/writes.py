@@ -1,6 +1,7 @@
 """The base of charges and refunds: one write with an idempotency key, which can be looked up and followed."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,7 @@ from engine.actions.protocol import (
     Endpoint,
     Failed,
     Outcome,
+    Record,
     Settling,
     Succeeded,
     Unknown,
@@ -183,6 +185,22 @@ class StripeWrite(Action):
         if type(made.get("created")) is int and made["created"] < _earliest(call):
             return "it was made before this call was first sent"
         return None
+
+    def list_records(self, endpoint: Endpoint, since: float) -> Iterator[Record]:
+        for page in Stripe(endpoint).pages(self.kind, {"created": {"gte": int(since)}}, patient=True):
+            for made in page:
+                status = made.get("status")
+                if type(made.get("created")) is not int or not isinstance(status, str):
+                    raise Stop(Failed(f"{shown(made['id'])} has no time or no status."))
+                holds_money = status in self.settling or status == "requires_capture"
+                yield Record(
+                    str(made["id"]),
+                    "succeeded" if status == "succeeded" else "settling" if holds_money else "failed",
+                    made["created"],
+                    money_of(made),
+                    key=str(_effect_of(made) or ""),
+                    recipient=next((str(made[name]) for name in self.owners if made.get(name)), ""),
+                )
 
     def where_to_look(self, endpoint: Endpoint, call: Call) -> str:
         return (

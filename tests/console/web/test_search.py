@@ -57,7 +57,7 @@ def test_a_recipient_is_found_in_every_run_whatever_its_case_with_who_approved(e
 
 def test_each_write_names_those_who_granted_it_and_not_those_who_granted_another(engine, search, provider):
     provider.rows = customers(3)
-    later = charge("{{ctx.rows}}", id="later", depends_on=["charge"])
+    later = charge("{{ctx.rows}}", id="later")
     run = engine.run(flow(FETCH, charge(bound=1), later), rows=[{"customer": "cus_later"}])
     engine.approve(run, "overrun", by=["canary"], limit={"count": 1}, rest="ask")
     engine.approve(run, by=["second"])
@@ -80,7 +80,7 @@ def test_every_address_of_a_mail_is_found_also_in_what_was_stored_before_the_ind
     args = {"to": [f"Reader {n} <r{n}@example.com>" for n in range(5)], "bcc": "Copy@example.com"}
     node = {"id": "tell", "type": "effect", "action_id": "email.send", "args": args | {"subject": "News", "text": "-"}}
     engine.run(flow(node))
-    texts = ("R4@example.com", "copy@example.com", smtp.letters[0]["Message-ID"].strip("<>"))
+    texts = ("R4@example.com", "copy@example.com", smtp.letters[0]["Message-ID"].strip(" <>"))
     assert [len(search(text)) for text in texts] == [1, 1, 1]
     Recipient.objects.all().delete()
     Effect.objects.update(provider_id=None)

@@ -1,0 +1,1 @@
+"""Statements: providers' own records, compared with the ledger."""
