@@ -16,6 +16,7 @@ from engine.commands.grant import expire, grant, refuse
 from engine.commands.pause import pause, resume, set_halted
 from engine.commands.preview import Grant, preview
 from engine.commands.reconcile import reconcile
+from engine.commands.repeat_terms import require_word_on_repeats
 from engine.commands.retry import retry
 from engine.commands.statement import listers_of, make_statement
 from engine.commands.submit import plan, submit
@@ -75,6 +76,7 @@ __all__ = [
     "record_decision",
     "refuse",
     "request_standing",
+    "require_word_on_repeats",
     "resume",
     "retry",
     "rotate_key",

@@ -20,4 +20,5 @@ from console.config.settings import DATABASES  # noqa: E402
 
 # A file, not memory: workers reach it from threads of their own.
 DATABASES["default"]["TEST"] = {"NAME": f"test_planpin_{os.getpid()}" if _database else f"{_home}/test.sqlite3"}
+PLANPIN_REPEAT_DAYS = 0  # tests charge the same customers again and again
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

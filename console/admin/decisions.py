@@ -12,6 +12,7 @@ from console.approvals.decide import decide
 from console.approvals.wording import headline
 from console.models.approvals import ApprovalRequest, Decision, StandingDecision
 from console.web.request_page import RequestPage
+from engine.planning.terms import Terms
 
 
 @admin.register(ApprovalRequest, site=site)
@@ -49,6 +50,7 @@ class Requests(OfRun):
             decision=request.POST.get("decision", ""),
             digest=request.POST.get("digest", ""),
             comment=request.POST.get("comment", ""),
+            terms=Terms.from_json({"repeats": request.POST.get("repeats") or None}),
             via="admin",
             proof=proof_of(request),
         )

@@ -22,7 +22,7 @@ from engine import api
 from engine.core.data import Json
 from engine.models import HoldKind, HoldState
 from engine.planning.plan import Plan
-from engine.planning.terms import OUTCOMES
+from engine.planning.terms import OUTCOMES, REPEAT_WORDS
 
 _PART: Json = {
     "limit": shapes.SIZE_GIVEN,
@@ -45,6 +45,7 @@ class ApprovalSummary(Shape):
     approved = passed(shapes.SIZE, source="hold.document.approved")
     requested = passed(shapes.SIZE, source="hold.document.requested", help_text="What is still waiting.")
     unknown = serializers.SerializerMethodField(help_text="Nodes of unknown size, which `requested` leaves out.")
+    repeats = passed(shapes.SIZE, source="hold.repeats.to_json", help_text="What another run has lately sent too.")
     proposed = passed(shapes.SIZE, source="size", help_text="What approving with no terms grants.")
     quorum = serializers.IntegerField()
     opened_at = serializers.DateTimeField(source="hold.opened_at")
@@ -107,6 +108,7 @@ class TermsDecisionBody(shapes.DecisionBody):
     limit = passed(_PART["limit"], required=False, help_text="On an overrun or a checkpoint.")
     exclude = passed(_PART["exclude"], required=False, help_text="Item indexes, from 0.")
     rest = passed(_PART["rest"], required=False)
+    repeats = passed(shapes.one_of(*REPEAT_WORDS), required=False, help_text="Needed while the request has repeats.")
     outcomes = passed(
         shapes.by_name({"oneOf": [shapes.one_of(*OUTCOMES), shapes.record(happened=shapes.TEXT)]}),
         required=False,

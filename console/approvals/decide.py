@@ -1,5 +1,6 @@
 """The one way to decide a request, behind the page, the mailed link, Slack, the API and the admin panel."""
 
+from dataclasses import replace
 from typing import Literal
 from uuid import UUID
 
@@ -50,7 +51,11 @@ def decide(
             made = Decision(
                 request=request, user=by, decision=decision, seen_digest=digest, comment=comment, via=via, proof=proof
             )
-            return _approve(request, made, grant, proposes=bool(terms)) if grant else _reject(request, made)
+            return (
+                _approve(request, made, grant, proposes=bool(terms and grant.terms))
+                if grant
+                else _reject(request, made)
+            )
         api.expire(request.hold)
     raise Conflict("This request expired before your decision arrived. Nothing was decided.")
 
@@ -98,8 +103,11 @@ def check_decider(request: ApprovalRequest, by: User, digest: str) -> None:
 
 
 def _preview(request: ApprovalRequest, terms: api.Terms | None) -> api.Grant:
-    try:
-        return api.preview(request.hold, terms or api.Terms.from_json(request.terms))
+    terms = terms or api.Terms()
+    api.require_word_on_repeats(request.hold, terms)
+    word, others = terms.repeats if request.hold.repeats else "", replace(terms, repeats="")
+    try:  # a word on repeats alone leaves the rest of the proposal as it is
+        return api.preview(request.hold, replace(others or api.Terms.from_json(request.terms), repeats=word))
     except (Invalid, Conflict):
         # A rival who closed the request meanwhile has moved its items: that is the cause to report.
         request.hold.refresh_from_db()

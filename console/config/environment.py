@@ -52,6 +52,15 @@ def lease_seconds() -> float:
     return seconds
 
 
+def repeat_days() -> int:
+    days = variable("PLANPIN_REPEAT_DAYS") or "7"
+    if not (days.isascii() and days.isdigit() and len(days) <= 4):
+        raise Invalid(
+            "PLANPIN_REPEAT_DAYS must be a whole number of days up to 9999, such as 7; 0 turns the check off."
+        )
+    return int(days)
+
+
 def broker_url() -> str:
     """Celery would take a bare host for RabbitMQ, and meets an unknown scheme only when a worker has started."""
     url = variable("CELERY_BROKER_URL")

@@ -14,6 +14,7 @@ from engine.core import limits
 PLANPIN_HOME = environment.home()
 PLANPIN_URL = environment.public_url()
 PLANPIN_LEASE_SECONDS = environment.lease_seconds()
+PLANPIN_REPEAT_DAYS = environment.repeat_days()
 PLANPIN_PRACTICE = False  # No variable turns it on: only console/demo/settings.py does.
 PLANPIN_METRICS_TOKEN = variable("PLANPIN_METRICS_TOKEN")
 PLANPIN_SLACK_API = variable("PLANPIN_SLACK_API") or "https://slack.com/api/"

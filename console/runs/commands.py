@@ -24,7 +24,13 @@ VERBS: dict[str, Callable[..., Run]] = {
 
 
 def start(
-    user: User, workflow: Json | str, inputs: Json, *, idempotency_key: str = "", look_first: bool = False
+    user: User,
+    workflow: Json | str,
+    inputs: Json,
+    *,
+    idempotency_key: str = "",
+    look_first: bool = False,
+    schedule: str = "",
 ) -> Run:
     """Submit a document, or the latest version of the workflow saved under that name."""
     require_author(user)
@@ -37,6 +43,7 @@ def start(
         saved=latest_document,
         idempotency_key=idempotency_key,
         look_first=look_first,
+        schedule=schedule,
     )
 
 

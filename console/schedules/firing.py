@@ -86,7 +86,10 @@ def _submit(firing: Firing) -> None:
     else:
         try:
             name, inputs = schedule.workflow.name, schedule.inputs
-            _submitted(firing, commands.start(owner, name, inputs, idempotency_key=key, look_first=schedule.look_first))
+            run = commands.start(
+                owner, name, inputs, idempotency_key=key, look_first=schedule.look_first, schedule=str(schedule.pk)
+            )
+            _submitted(firing, run)
         except Conflict:
             log.info("Another worker has submitted %s; the next try finds its run", key)
         except PlanpinError as error:

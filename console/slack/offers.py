@@ -32,6 +32,8 @@ def offer_of(request: ApprovalRequest) -> Offer:
     hold, terms = request.hold, api.Terms.from_json(request.terms)
     if hold.kind in _NEEDS_READING:
         return _page_only(_NEEDS_READING[HoldKind(hold.kind)])
+    if hold.repeats:
+        return _page_only("say whether to skip or send its repeats")
     size, proof = Size.from_json(request.size), request.verdict["proof"]
     if not terms:  # else its size was worked out when it was proposed, perhaps over a million items
         try:

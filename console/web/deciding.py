@@ -133,7 +133,7 @@ class Visit:
                 decision=str(posted["decision"]),
                 digest=posted.get("digest", ""),
                 comment=posted.get("comment", ""),
-                terms=terms,
+                terms=terms or Terms(repeats=page.form.repeats),
                 via=self.via,
                 proof=self.proof,
             )

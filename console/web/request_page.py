@@ -225,12 +225,14 @@ class RequestPage:
     def offer(self) -> Offer:
         try:
             typed = self.form.terms()
-            terms = typed or Terms.from_json(self.approval.terms)
+            terms = self.form.or_proposal(typed)
             if left := self._unanswered(terms):
                 return Offer(rest=f"Say what became of {wording.count_text(left, wording.noun_of(self.hold))} first.")
-            if terms and not typed:  # its size was worked out when it was proposed, perhaps over a million items
+            if (
+                self.approval.terms and not typed
+            ):  # its size was worked out when it was proposed, perhaps over a million items
                 return self._offer(Size.from_json(self.approval.size), terms, seal_of(typed), self.approval.verdict)
-            grant = api.preview(self.hold, typed)
+            grant = api.preview(self.hold, terms)
         except (Invalid, Conflict) as error:
             return Offer(problems=tuple(str(error).splitlines()))
         return self._offer(grant.size, terms, seal_of(typed), grant.verdict.to_json())

@@ -117,6 +117,11 @@ def rest_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
     parts = [part for part in (terms.part, *terms.parts.values()) if part and (part.exclude or part.limit.to_json())]
     rests = {part.rest for part in parts}
     left = Size.from_json(hold.document["requested"]) - size
+    if terms.repeats:
+        repeats = size_text(hold.repeats, noun_of(hold))
+        sentences.append(
+            f"It {'skips' if terms.repeats == 'skip' else 'sends again'} what was already sent: {repeats}."
+        )
     if len(rests) > 1:
         sentences.append("Some of the rest is skipped, and you are asked again about some.")
     elif rests and (left.count > 0 or terms.ceilings):

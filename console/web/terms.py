@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from django.http import QueryDict
 
@@ -13,7 +13,7 @@ from engine.core.money import currency_code, major_text, parse_amount
 from engine.core.sizes import Size
 from engine.models import Hold, HoldKind, Step
 from engine.planning.plan import NodePlan, Plan
-from engine.planning.terms import OUTCOMES, Ceiling, Part, Terms, Word
+from engine.planning.terms import OUTCOMES, REPEAT_WORDS, Ceiling, Part, Terms, Word
 
 LIST_KINDS = (HoldKind.OVERRUN, HoldKind.CHECKPOINT)
 ASK = Ceiling(count=0)
@@ -138,6 +138,7 @@ class TermsForm:
         self.lists: list[ListLimit] = []
         self.open: list[OpenLimit] = []
         self.outcomes = dict(self._proposal.outcomes)
+        self.repeats = (self._proposal.repeats or "skip") if hold.repeats else ""
         for step in steps:
             node = plan.node(step.node)
             if hold.kind == HoldKind.PLAN and node and node.writes and node.count.value != 0:
@@ -182,6 +183,8 @@ class TermsForm:
     def take(self, data: QueryDict) -> None:
         for limit in (*self.lists, *self.open):
             limit.take(data)
+        if self.repeats and data.get("repeats") in REPEAT_WORDS:
+            self.repeats = str(data["repeats"])
         said = {key: data.get(f"outcome-{key}", "") for key in self._hold.doubts}
         self.outcomes = {
             key: Word(outcome, printable(data.get(f"record-{key}", "").strip(), 255) if outcome == "happened" else "")
@@ -192,6 +195,10 @@ class TermsForm:
     def terms(self) -> Terms:
         terms = self._read()
         return Terms() if terms == self._at_first else terms
+
+    def or_proposal(self, typed: Terms) -> Terms:
+        """What an approval says: the terms that were typed, or else the proposal's, with the word on repeats."""
+        return replace(typed or self._proposal, repeats=self.repeats)
 
     def _read(self) -> Terms:
         # A node that the proposal narrows is always named, or clearing its boxes would sign the proposal.
@@ -210,8 +217,8 @@ class TermsForm:
         if problems:
             raise Invalid(problems)
         if self._hold.kind in LIST_KINDS:
-            return Terms(part=next(iter(parts.values()), Part() if self._proposal.part else None))
-        return Terms(ceilings=ceilings, parts=parts, outcomes=self.outcomes)
+            return Terms(part=next(iter(parts.values()), Part() if self._proposal.part else None), repeats=self.repeats)
+        return Terms(ceilings=ceilings, parts=parts, outcomes=self.outcomes, repeats=self.repeats)
 
 
 def name_of(step: Step, node: NodePlan | None) -> str:

@@ -15,16 +15,18 @@ from engine.core.data import Json, data_digest, dumps, printable, sorted_dumps
 from engine.core.errors import Invalid, Problem
 from engine.ledger.effects import add_effects
 from engine.ledger.runs import append_event
-from engine.models import Run, Step
+from engine.models import Connection, Run, Step
 from engine.planning.items import items, list_for
 from engine.planning.plan import Item
 from engine.planning.planner import Planned
 from engine.planning.systems import action_of
+from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.sealing.keys import MasterKey
 from engine.store import bulk
 from engine.store.frozen import CHUNK, FrozenEffect, seal_prefix
 from engine.store.once_keys import once_digest
 from engine.store.records import output_seal
+from engine.store.repeats import fingerprint
 from engine.store.sources import stored_row
 from engine.workflow.nodes import CallNode, Workflow
 from engine.workflow.templates import Scope
@@ -107,7 +109,14 @@ class Freezer:
         effect.position, effect.item, effect.recipient = item.position, row, printable(item.recipient, 200)
         effect.source = None if self._step.recheck else stored_row(source)
         effect.recipients = action.recipients(item.args)
+        if action.writes and (amount or (unpriced_fields(action, item.args, item.money) and self._may_move_money)):
+            effect.fingerprint = fingerprint(self._connection, action.id, amount, currency, item.args)
         return effect
+
+    @cached_property
+    def _may_move_money(self) -> bool:
+        options = Connection.objects.filter(name=self._connection).values_list("options", flat=True).first()
+        return may_move_money(self.action, options or {})
 
     def store(self, effects: Sequence[FrozenEffect], new: Iterable[Item] = ()) -> None:
         """Commit effects. `new` are their items that no approver can have seen, which change the list's digest."""

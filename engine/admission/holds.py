@@ -15,6 +15,7 @@ from engine.planning.plan import Plan
 from engine.planning.policy import Verdict
 from engine.store.pins import VerifiedPin
 from engine.store.registry import verdict_here
+from engine.store.repeats import NO_REPEATS, waiting_repeats
 from engine.workflow.dependencies import with_sources
 from engine.workflow.parse import parse
 
@@ -58,19 +59,21 @@ def describe(
     demand, wanted = demand or Demand(), dict(pin.allowances)
     approved = pin.allowance(step.node).size if step else total_of(pin.allowances)
     sent = step.used if step else sum((each.used for each in run.steps.all()), Size())
+    repeats = NO_REPEATS
     if step and kind in GRANTS_ITEMS:
+        repeats = waiting_repeats(run, [step], pin.allowances)
         old = pin.allowance(step.node)
         largest = old.largest if step.type == "agent" else max_spend(old.largest or {}, demand.largest)
         unpriced = old.unpriced or bool(demand.unpriced)
         wanted[step.node] = Allowance(size=sent + demand.size, largest=largest, unpriced=unpriced)
-    return {
+    return repeats.to_json() | {
         "run": str(run.id),
         "kind": str(kind),
         "pin": pin.number,
         "node": step.node if step else None,
         "action": node.action if node else None,
         "noun": list(node.noun) if node else ["write", "writes"],
-        "reason": reason,
+        "reason": f"{reason} {repeats.explain()}".strip(),
         "approved": approved.to_json(),
         "requested": demand.size.to_json(),
         "sent": sent.to_json(),

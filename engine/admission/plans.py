@@ -20,6 +20,7 @@ from engine.planning.grants import planned_allowance, within_limit
 from engine.planning.plan import Estimate, NodePlan, Plan
 from engine.planning.terms import Ceiling
 from engine.store.registry import verdict_here
+from engine.store.repeats import NO_REPEATS, Repeats, waiting_repeats
 from engine.workflow.nodes import CallNode, Node, TransformNode, Workflow
 
 
@@ -81,19 +82,25 @@ def steps_for(run: Run, workflow: Workflow) -> list[Step]:
     return [Step(run=run, position=n, node=node.id, type=node.type) for n, node in enumerate(workflow.nodes)]
 
 
-def put_to_policy(run: Run, plan: Plan, steps: Sequence[Step], bindings: Json) -> None:
-    """Reject the run, seal its pin or open its request, as its plan says."""
+def planned_repeats(run: Run, plan: Plan, steps: Sequence[Step]) -> Repeats:
+    """Find the repeats in the lists that a plan's approval grants. A node with a checkpoint is asked about there."""
+    return waiting_repeats(run, [step for step in steps if (node := plan.node(step.node)) and not node.asks])
+
+
+def put_to_policy(run: Run, plan: Plan, steps: Sequence[Step], bindings: Json, repeats: Repeats = NO_REPEATS) -> None:
+    """Reject the run, seal its pin or open its request, as its plan says. No rule approves repeats."""
     lists = frozen_lists(steps)
     allowances = within_limit(plan_allowances(plan, lists, {}), plan.max_spend)
     if plan.decision == "block":
         end_run(run, RunState.REJECTED, " ".join(["Policy blocks this run.", *plan.reasons]))
         wake(run)
-    elif plan.decision == "auto_approve":
+    elif plan.decision == "auto_approve" and not repeats:
         rule = verdict_here(run, plan).rule
         seal_pin(run, pin_subject(run, plan.to_json(), bindings), allowances, basis="policy", rule=rule)
         start_run(run)
     else:
-        open_hold(run, None, _document(run, plan, lists, bindings))
+        document = _document(run, plan, lists, bindings) | repeats.to_json()
+        open_hold(run, None, document | {"reason": f"{document['reason']} {repeats.explain()}".strip()})
 
 
 def _document(run: Run, plan: Plan, lists: Json, bindings: Json) -> Json:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from engine.admission.holds import GRANTS_ITEMS, refuse_if_blocked, verdict_at
 from engine.admission.plans import plan_allowances
 from engine.commands.outcomes import Records, check_words, read_records
+from engine.commands.repeat_terms import with_repeats, without_repeats
 from engine.core.data import Json, data_digest
 from engine.core.errors import Conflict, Invalid
 from engine.core.money import format_money
@@ -42,6 +43,7 @@ def preview(hold: Hold, terms: Terms) -> Grant:
     if data_digest(hold.document) != hold.digest:
         raise Conflict("The seal is broken: this request is not as it was opened. It can only be rejected.")
     _check_terms_apply(hold, terms)
+    as_given, terms = terms, without_repeats(hold, terms)
     run, size = hold.run, Size.from_json(hold.document["requested"])
     plan = Plan.from_json(hold.document.get("plan") or run.stored("plan"))
     if hold.kind == HoldKind.PLAN:
@@ -53,6 +55,7 @@ def preview(hold: Hold, terms: Terms) -> Grant:
         if hold.kind in GRANTS_ITEMS and hold.step:
             node = hold.step.node
             allowances[node], size = _amended(hold, hold.step, allowances.get(node, Allowance()), terms.part)
+    allowances = with_repeats(hold, terms, allowances)
     verdict = verdict_at(run, plan, allowances)
     refuse_if_blocked(verdict)
     granted = {node: allowance.to_json() for node, allowance in allowances.items()}
@@ -62,7 +65,7 @@ def preview(hold: Hold, terms: Terms) -> Grant:
     apart = [[node, sorted(left_out[node])] for node in sorted(left_out) if allowances[node].rest == "ask"]
     digest = data_digest([hold.digest, granted, size.to_json(), terms.to_json().get("outcomes", {}), *apart])
     records = read_records(hold.step, terms.outcomes) if hold.step else {}
-    return Grant(hold.id, terms, digest, size, verdict, allowances, left_out, records)
+    return Grant(hold.id, as_given, digest, size, verdict, allowances, left_out, records)
 
 
 def _check_terms_apply(hold: Hold, terms: Terms) -> None:
@@ -146,6 +149,7 @@ def _amended(hold: Hold, step: Step, old: Allowance, part: Part | None) -> tuple
         items=chosen.items,
         rest=chosen.rest,
         unpriced=unpriced,
+        repeats=old.repeats,
     )
     return amended, chosen.size
 

@@ -10,7 +10,15 @@ from django.db.models import Q
 from django.utils import timezone
 
 from engine.admission.freezing import freeze_known
-from engine.admission.plans import discard_draft, estimate_of, may_look, pin_subject, put_to_policy, steps_for
+from engine.admission.plans import (
+    discard_draft,
+    estimate_of,
+    may_look,
+    pin_subject,
+    planned_repeats,
+    put_to_policy,
+    steps_for,
+)
 from engine.admission.standing import seal_under_standing
 from engine.core.data import Json, data_digest, printable
 from engine.core.errors import Conflict, Invalid
@@ -21,6 +29,7 @@ from engine.planning.plan import Plan
 from engine.store.crash_points import crash_point
 from engine.store.keys import master_key
 from engine.store.registry import Setup, plan_here
+from engine.store.repeats import Repeats
 from engine.store.sources import note_source_files
 from engine.workflow.inputs import resolve_inputs
 from engine.workflow.nodes import Workflow
@@ -34,7 +43,7 @@ def plan(document: Any, inputs: Json, *, submitter: str = "", name: str = "", sa
     workflow = parse(document, saved)
     inputs = resolve_inputs(workflow, inputs)
     run = _draft(workflow, inputs, submitter, name)
-    return plan_here(workflow, inputs, submitter=submitter, name=run.saved_name, warnings=_repeats(run, inputs)).plan
+    return plan_here(workflow, inputs, submitter=submitter, name=run.saved_name, warnings=_reused(run, inputs)).plan
 
 
 def submit(
@@ -46,6 +55,7 @@ def submit(
     saved: Saved | None = None,
     idempotency_key: str = "",
     look_first: bool = False,
+    schedule: str = "",
 ) -> Run:
     """Plan and store a run, outside any transaction. One submitter's `idempotency_key` always gives one run."""
     if len(idempotency_key) > 255 or not idempotency_key.isprintable():
@@ -53,6 +63,7 @@ def submit(
     workflow = parse(document, saved)
     resolved = resolve_inputs(workflow, inputs)
     run = _draft(workflow, resolved, submitter, name)
+    run.schedule = schedule
     if not idempotency_key:
         return _create(run, workflow, resolved, look_first)
     # A saved workflow goes by its name, so that a repeat still matches after the workflow has been edited.
@@ -82,7 +93,7 @@ def _draft(workflow: Workflow, inputs: Json, submitter: str, name: str) -> Run:
     )
 
 
-def _repeats(run: Run, inputs: Json) -> list[str]:
+def _reused(run: Run, inputs: Json) -> list[str]:
     same_workflow = Q(workflow_digest=run.workflow_digest) | Q(workflow_name=run.workflow_name)
     same = Run.objects.filter(same_workflow, inputs_digest=run.inputs_digest).exclude(state=RunState.REJECTED)
     earlier = same.order_by("-created_at").first() if inputs else None
@@ -95,7 +106,7 @@ def _repeats(run: Run, inputs: Json) -> list[str]:
 
 
 def _create(run: Run, workflow: Workflow, inputs: Json, look_first: bool, idempotency_key: str = "") -> Run:
-    planned = plan_here(workflow, inputs, submitter=run.submitter, name=run.saved_name, warnings=_repeats(run, inputs))
+    planned = plan_here(workflow, inputs, submitter=run.submitter, name=run.saved_name, warnings=_reused(run, inputs))
     made, setup = planned.plan, Setup(planned.plan)
     if unset := setup.unset_secrets():
         raise Invalid(" ".join(unset))
@@ -111,11 +122,11 @@ def _create(run: Run, workflow: Workflow, inputs: Json, look_first: bool, idempo
             append_event(run, "run.submitted", by=run.submitter, undoes=None)
         if not run.looking and made.decision != "block":
             freeze_known(master_key(), workflow, planned, steps, setup.catalog, lambda: _locked(run))
-        bindings = setup.bindings()
+        bindings, repeats = setup.bindings(), planned_repeats(run, made, steps)
         with transaction.atomic():
             run = lock_run(run.id)
             update_run(run, idempotency_key=idempotency_key, due_at=None)
-            _open(run, made, steps, bindings)
+            _open(run, made, steps, bindings, repeats)
             crash_point("before", "submit")
     except Exception:
         discard_draft(run)
@@ -130,11 +141,11 @@ def _locked(run: Run) -> Iterator[Run]:
         yield lock_run(run.id)
 
 
-def _open(run: Run, made: Plan, steps: Sequence[Step], bindings: Json) -> None:
-    if made.decision == "require_human" and seal_under_standing(run, made, steps, bindings):
+def _open(run: Run, made: Plan, steps: Sequence[Step], bindings: Json, repeats: Repeats) -> None:
+    if made.decision == "require_human" and not repeats and seal_under_standing(run, made, steps, bindings):
         start_run(run, looking=False)
     elif run.looking:
         seal_pin(run, pin_subject(run, made.to_json(), bindings), {}, basis="policy")
         start_run(run)
     else:
-        put_to_policy(run, made, steps, bindings)
+        put_to_policy(run, made, steps, bindings, repeats)

@@ -15,6 +15,11 @@ def data_digest(value: object) -> str:
     return hashlib.sha256(sorted_dumps(value).encode()).hexdigest()
 
 
+def integer_digest(text: str) -> int:
+    """A digest that fits a 64-bit column, where a small index matters more than resistance to forgery."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True) or 1
+
+
 def printable(text: str, limit: int = 2000) -> str:
     """Text that any database and any page can hold: NUL and lone surrogates are written as escapes."""
     shown = text[: limit + 1].encode(errors="backslashreplace").decode().replace("\0", "\\u0000")

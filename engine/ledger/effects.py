@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from functools import cache
@@ -25,6 +25,7 @@ from engine.store import bulk, rows
 from engine.store.frozen import INSERTED_COLUMNS, Figures, FrozenEffect
 from engine.store.once_keys import Owner, owners_of
 from engine.store.pins import VerifiedPin
+from engine.store.repeats import senders_of
 from engine.store.search import index_recipients, provider_id_in
 
 SKIP_CHUNK = 20_000
@@ -38,7 +39,7 @@ _INLINE_RESULT = 1_000_000
 class Refusal(NamedTuple):
     """Why there is no reservation. After `once_key` the effect has been skipped, failed or told to wait."""
 
-    by: Literal["pin", "budget", "once_key"]
+    by: Literal["pin", "budget", "once_key", "repeat"]
     budget: Budget | None = None
 
 
@@ -58,23 +59,29 @@ class Meter:
         self._attempts: list[bulk.Row] = []
         self._large_results: dict[int, str] = {}
         self._owners: dict[str, Owner | None] = {}
+        self._repeats: dict[int, bool] = {}
         self._taken_keys: list[bulk.Row] = []
         self._freed_keys: list[int] = []
         self._moves: defaultdict[str, list[list[Any]]] = defaultdict(list)
         self._moment = cache(bulk.moment)
 
-    def read_once_keys(self, effects: Iterable[FrozenEffect]) -> None:
-        """Read the owners of these effects' keys in one query. Rivals take turns at the connection's lock."""
+    def read_ahead(self, effects: Sequence[FrozenEffect]) -> None:
+        """Read in bulk what other runs have done that bears on these effects. Rivals take turns at the connection."""
         if digests := {each.once_key for each in effects if each.once_key and each.once_key not in self._owners}:
             self._owners |= dict.fromkeys(digests) | owners_of(digests)
+        if unread := {each.fingerprint for each in effects if each.fingerprint and not each.once_key} - {
+            *self._repeats
+        }:
+            sent = senders_of(self.run, unread, self.now)
+            self._repeats |= {digest: digest in sent for digest in unread}
 
     def reserve(
         self, effect: FrozenEffect, limit: SpendLimit, *, at_least: int | None = None, result: Any = None
     ) -> Refusal | None:
-        """Mark an effect as sending, if its `once_key`, the pin and every budget allow. No call leaves another way.
+        """Mark an effect as sending, if its `once_key`, the pin and every budget allow, and it is no repeat.
 
-        One that is in doubt or settling has its reservation already. One whose count shows only as it runs needs room
-        for `at_least` that many, and reserves all the count that is left.
+        No call leaves another way. One that is in doubt or settling has its reservation already. One whose count shows
+        only as it runs needs room for `at_least` that many, and reserves all the count that is left.
         """
         fresh, booked = effect.state == EffectState.PENDING, None
         if fresh and effect.once_key and self._turn_away(effect):
@@ -82,6 +89,8 @@ class Meter:
         if fresh and effect.writes:
             if not self._fits_pin(effect, effect.units if at_least is None else at_least, limit):
                 return Refusal("pin")
+            if self._is_repeat(effect):
+                return Refusal("repeat")
             needed = effect.price if at_least is None else Size(at_least, effect.price.spend)
             if self.budgets.locked and (budget := self.budgets.lacking(needed)):
                 return Refusal("budget", budget)
@@ -109,8 +118,15 @@ class Meter:
             and (hard is None or amount <= hard)
         )
 
+    def _is_repeat(self, effect: FrozenEffect) -> bool:
+        if effect.once_key or not effect.fingerprint or self.pin is None:
+            return False
+        if effect.fingerprint not in self._repeats:
+            self.read_ahead([effect])
+        return self._repeats[effect.fingerprint] and not self.pin.allowance(self.step.node).may_repeat(effect.index)
+
     def _turn_away(self, effect: FrozenEffect) -> bool:
-        self.read_once_keys([effect])
+        self.read_ahead([effect])
         owner = self._owners[effect.once_key]
         if owner is None or owner.effect_id == effect.id:
             return False

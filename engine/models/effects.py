@@ -68,6 +68,9 @@ class Effect(models.Model):
     currency = models.CharField(max_length=3, blank=True)
     recipient = models.CharField(max_length=200, blank=True)
     once_key = models.CharField(max_length=64, blank=True, help_text="A digest of action, connection and key.")
+    fingerprint = models.BigIntegerField(
+        null=True, blank=True, help_text="Equal writes of all runs share it. Only one that moves money has it."
+    )
     seal = models.CharField(max_length=32)
 
     state = models.CharField(max_length=10, choices=EffectState, default=EffectState.PENDING)
@@ -92,6 +95,11 @@ class Effect(models.Model):
             models.Index(fields=["step", "due_at"], condition=Q(due_at__isnull=False), name="effect_due"),
             models.Index(fields=["step"], condition=Q(state="unknown"), name="effect_in_doubt"),
             models.Index(fields=["provider_id"], condition=Q(provider_id__isnull=False), name="effect_by_provider_id"),
+            models.Index(
+                fields=["fingerprint", "sent_at"],
+                condition=Q(fingerprint__isnull=False, sent_at__isnull=False),
+                name="effect_by_fingerprint",
+            ),
         ]
         constraints = [
             models.UniqueConstraint(fields=["step", "index", "generation"], name="one_effect_for_a_key"),

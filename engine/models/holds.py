@@ -8,7 +8,9 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from engine.core.sizes import Size
 from engine.models.fields import JsonText
+from engine.planning.allowances import indexes_in
 
 
 class HoldKind(models.TextChoices):
@@ -136,6 +138,16 @@ class Hold(models.Model):
     @property
     def details(self) -> Details:
         return _DETAILS[self.kind](**self.document["details"])
+
+    @property
+    def repeats(self) -> Size:
+        """The size of its writes that equal what another run had sent when it opened."""
+        return Size.from_json(self.document.get("repeats", {}))
+
+    @property
+    def repeated(self) -> dict[str, list[int]]:
+        """The indexes of those writes, by node."""
+        return {node: list(indexes_in(spans)) for node, spans in self.document.get("repeated", {}).items()}
 
     @property
     def doubts(self) -> list[str]:

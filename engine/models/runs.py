@@ -51,6 +51,7 @@ class Run(models.Model):
     workflow_digest = models.CharField(max_length=64)
     inputs_digest = models.CharField(max_length=64)
     submitter = models.CharField(max_length=150)
+    schedule = models.CharField(max_length=40, blank=True, help_text="The id of the schedule that started it.")
     idempotency_key = models.CharField(max_length=255, blank=True)
     request_digest = models.CharField(max_length=64, blank=True)
     estimate = JsonText(default=dict, help_text="The plan's total count and spend, for lists of runs.")

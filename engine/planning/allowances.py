@@ -1,7 +1,7 @@
 """What one node may do, as a pin states it."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
@@ -22,6 +22,22 @@ def ranges_through(last: int, excluded: Iterable[int] = ()) -> Ranges:
     return tuple(ranges)
 
 
+def ranges_of(indexes: Iterable[int]) -> Ranges:
+    ranges: list[tuple[int, int]] = []
+    for index in sorted(set(indexes)):
+        ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == index - 1 else index, index))
+    return tuple(ranges)
+
+
+def indexes_in(ranges: Ranges) -> Iterator[int]:
+    return (index for first, last in ranges for index in range(first, last + 1))
+
+
+def _within(ranges: Ranges, index: int) -> bool:
+    place = bisect_right(ranges, index, key=lambda span: span[0])
+    return place > 0 and index <= ranges[place - 1][1]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Allowance:
     """It covers the node's whole life, so an amendment includes what was already sent. The default allows nothing."""
@@ -33,12 +49,13 @@ class Allowance:
     items: Ranges | None = None  # None: any item
     rest: Rest = "skip"  # what becomes of the items outside `items`
     unpriced: bool = False  # its items may move money that `size` does not count
+    repeats: Ranges = ()  # the items that a person said to send although another run has sent the same
 
     def covers(self, index: int) -> bool:
-        if self.items is None:
-            return True
-        place = bisect_right(self.items, index, key=lambda span: span[0])
-        return place > 0 and index <= self.items[place - 1][1]
+        return self.items is None or _within(self.items, index)
+
+    def may_repeat(self, index: int) -> bool:
+        return _within(self.repeats, index)
 
     def to_json(self) -> Json:
         return self.size.to_json() | {
@@ -48,6 +65,7 @@ class Allowance:
             "items": None if self.items is None else [list(span) for span in self.items],
             "rest": self.rest,
             **({"unpriced": True} if self.unpriced else {}),
+            **({"repeats": [list(span) for span in self.repeats]} if self.repeats else {}),
         }
 
     @classmethod
@@ -60,6 +78,7 @@ class Allowance:
             items=None if stated["items"] is None else tuple((first, last) for first, last in stated["items"]),
             rest=stated["rest"],
             unpriced=stated.get("unpriced", False),
+            repeats=tuple((first, last) for first, last in stated.get("repeats", ())),
         )
 
 

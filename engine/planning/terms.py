@@ -12,6 +12,7 @@ from engine.core.sizes import Spend
 from engine.planning.allowances import Rest
 
 OUTCOMES = ("happened", "resend", "unsent")
+REPEAT_WORDS = ("skip", "send")
 _PART_KEYS = ("limit", "exclude", "rest")
 
 
@@ -53,15 +54,17 @@ class Terms:
     parts: Mapping[str, Part] = field(default_factory=dict)
     part: Part | None = None
     outcomes: Mapping[str, Word] = field(default_factory=dict)
+    repeats: str = ""  # one of REPEAT_WORDS
 
     def __bool__(self) -> bool:
-        return bool(self.ceilings or self.parts or self.part or self.outcomes)
+        return bool(self.ceilings or self.parts or self.part or self.outcomes or self.repeats)
 
     def to_json(self) -> Json:
         named = {
             "ceilings": {node: ceiling.to_json() for node, ceiling in self.ceilings.items()},
             "parts": {node: part.to_json() for node, part in self.parts.items()},
             "outcomes": {effect: word.to_json() for effect, word in self.outcomes.items()},
+            "repeats": self.repeats,
         }
         return {key: value for key, value in named.items() if value} | (self.part.to_json() if self.part else {})
 
@@ -76,6 +79,7 @@ class Terms:
             {node: reader.part(value, f"parts.{node}.") for node, value in parts.items()},
             reader.part(part, "") if part else None,
             {effect: reader.word(value, f"outcomes.{effect}") for effect, value in outcomes.items()},
+            repeats=reader.repeats(body.get("repeats")),
         )
         if reader.problems:
             raise Invalid(reader.problems)
@@ -105,6 +109,11 @@ class _Reader:
             return value
         self.refuse(place, "it must be a whole number from 0 up to 2^53 - 1.")
         return 0
+
+    def repeats(self, value: Any) -> str:
+        if value not in (None, *REPEAT_WORDS):
+            self.refuse("repeats", 'it must be "skip" or "send".')
+        return value if value in REPEAT_WORDS else ""
 
     def word(self, value: Any, place: str) -> Word:
         match value:

@@ -32,6 +32,13 @@ def _source(vendor: str, model: type[models.Model], columns: Sequence[str]) -> s
     return f"SELECT {', '.join(cells)} FROM jsonb_array_elements(%s::jsonb)"
 
 
+def integers(vendor: str) -> str:
+    """The table `given`, whose `value` is each integer of a JSON list."""
+    if vendor == "sqlite":
+        return "json_each(%s) AS given"
+    return "(SELECT value::bigint FROM jsonb_array_elements_text(%s::jsonb)) AS given"
+
+
 @cache
 def _insert_sql(vendor: str, model: type[models.Model], columns: tuple[str, ...]) -> str:
     names = ", ".join(f'"{column}"' for column in columns)

@@ -21,9 +21,10 @@ Figures = tuple[int, int, str]  # count, amount, currency
 
 CHUNK = 2_000
 _SEALED = ("index", "generation", "identity", "action", "writes", "units", "amount", "currency", "once_key", "args")
-_COLUMNS = ("id", *_SEALED, "seal")
+_UNSEALED = ("seal", "fingerprint", "recipient")
+_COLUMNS = ("id", *_SEALED, *_UNSEALED)
 _PROGRESS = ("state", "reason", "sent_at", "send_by")
-_INSERTED = (*_SEALED, "seal", "position", "item", "source", "recipient", "state", "reason", "error")
+_INSERTED = (*_SEALED, *_UNSEALED, "position", "item", "source", "state", "reason", "error")
 INSERTED_COLUMNS = ("step_id", "round", "superseded", "error_code", *_INSERTED)
 _inserted_values = attrgetter(*_INSERTED)
 
@@ -44,6 +45,8 @@ class FrozenEffect:
     once_key: str
     args: str
     seal: str = ""
+    fingerprint: int | None = None
+    recipient: str = ""
     state: str = EffectState.PENDING
     reason: str = ""
     sent_at: datetime | None = None
@@ -53,7 +56,6 @@ class FrozenEffect:
     position: int | None = None
     item: str = ""
     source: str | None = None
-    recipient: str = ""
     recipients: Sequence[str] = ()  # if it has several
     error: str = ""
 
@@ -109,7 +111,7 @@ def check_seals(key: MasterKey, step: Step, effects: list[FrozenEffect]) -> list
 
 def load(effects: QuerySet[Effect]) -> list[FrozenEffect]:
     """Read a few effects in any state, in list order."""
-    found = effects.values_list(*_COLUMNS[:-2], Cast("args", TextField()), "seal", *_PROGRESS, "booked")
+    found = effects.values_list("id", *_SEALED[:-1], Cast("args", TextField()), *_UNSEALED, *_PROGRESS, "booked")
     rows: list[bulk.Row] = [(*row, None if size is None else Size.from_json(size)) for *row, size in found]
     return sorted((FrozenEffect(*row) for row in rows), key=attrgetter("index"))
 

@@ -13,10 +13,11 @@ from engine.ledger.effects import skip_pending
 from engine.models import EffectState, Reason, Step
 from engine.models.holds import CheckpointDetails, OverrunDetails
 from engine.models.runs import Review
-from engine.planning.allowances import Allowance
+from engine.planning.allowances import Allowance, indexes_in
 from engine.planning.gate import Demand, Excess, gate
 from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.store.frozen import CHUNK, check_seals, pending_chunks
+from engine.store.repeats import waiting_repeats
 from engine.worker.lease import RunLease, Suspend
 
 
@@ -70,9 +71,21 @@ def pass_gate(lease: RunLease, step: Step, *, trial: bool = False) -> None:
     excess = gate(demand, allowance, step.used, lease.spend_limit(step))
     if any(not (trial and entry.measure == "count") for entry in excess):
         ask_for_what_waits(lease, step, overrun=True)
+    ask_about_repeats(lease, step)
     with lease.commit("gate"):
         step.gated_pin = lease.pin.number
         step.save(update_fields=["gated_pin"])
+
+
+def ask_about_repeats(lease: RunLease, step: Step) -> None:
+    """Hold if the pin would let a repeat go that no person has said to send."""
+    allowance = lease.pin.allowance(step.node)
+    repeats = waiting_repeats(lease.run, [step], lease.pin.allowances)
+    if any(map(allowance.covers, indexes_in(repeats.items.get(step.node, ())))):
+        demand = demand_of(lease, step)
+        excess = gate(demand, allowance, step.used, lease.spend_limit(step))
+        limits = [entry for entry in excess if entry.measure == "limit"]
+        lease.hold(step, "Only a person can send a repeat.", CheckpointDetails(), demand, excess=limits)
 
 
 def ask_for_what_waits(lease: RunLease, step: Step, *, overrun: bool = False) -> None:

@@ -3,6 +3,7 @@
 from typing import NoReturn
 
 from django.db.models import Min
+from django.utils import timezone
 
 from engine.admission.doubt import question_about
 from engine.core.money import format_money
@@ -11,7 +12,7 @@ from engine.models import Budget, EffectState, Reason, Step
 from engine.models.holds import BudgetDetails, FailuresDetails
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.dispatcher import Dispatcher, Idle
-from engine.worker.gate import ask_for_what_waits, demand_of, pass_gate
+from engine.worker.gate import ask_about_repeats, ask_for_what_waits, demand_of, pass_gate
 from engine.worker.lease import RunLease, Suspend
 
 
@@ -24,6 +25,9 @@ def send_effects(lease: RunLease, step: Step, action_id: str) -> None:
     idle = Dispatcher(lease, step, action_id, may_send=True).run()
     if idle.refusal and idle.refusal.budget:
         hold_for_budget(lease, step, idle.refusal.budget)
+    if idle.refusal and idle.refusal.by == "repeat":
+        ask_about_repeats(lease, step)
+        raise Suspend(timezone.now())  # the other run's write has failed meanwhile
     if idle.refusal:
         ask_for_what_waits(lease, step, overrun=True)
     _when_quiet(lease, step, idle)

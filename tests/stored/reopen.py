@@ -5,10 +5,12 @@ import sys
 from datetime import datetime
 
 import time_machine
+from django.conf import settings
 
 from console.config.startup import open_database
 from console.demo.provider import PracticeProvider
 from tests.stored.make import approve
+from tests.support.flows import charge, customers, flow
 
 
 def main(facts):
@@ -24,10 +26,14 @@ def main(facts):
     found = list(api.find_writes(stored.recipient.upper()).values_list("pk", flat=True))
     provider, held = PracticeProvider().start(), Run.objects.get(pk=facts["held"])
     Connection.objects.filter(name="stripe").update(base_url=provider.url)
+    settings.PLANPIN_REPEAT_DAYS = 7
+    again = api.submit(flow(charge("{{ctx.rows}}")), {"rows": customers(4)}, submitter="author")
+    settings.PLANPIN_REPEAT_DAYS = 0
     approve(held)
     changes = held.holds.get(state="open").document["details"]["changes"]
     approve(held)
     return {
+        "repeats": again.open_hold.repeats.spend,
         "rows": rows,
         "secret": secret,
         "indexed": "stripe" in held.connections.values_list("connection", flat=True),

@@ -38,6 +38,7 @@ def test_a_stored_installation_opens_verifies_and_finishes_its_held_run(stored, 
     (by_recipient, by_id), (paid, recipient) = found["found"], found["paid"]
     assert paid in by_recipient and by_id == [recipient], "search finds what was stored"
     assert len(found["changes"]) == 1, "only the address that this test changed has drifted"
+    assert found["repeats"] == {"USD": 15_000}, "what the earlier version sent is not sent again unasked"
     assert found["charged"] == ["cus_1", "cus_2", "cus_3"]
     finished, held = (verify(receipt.encode().splitlines(), keys) for receipt in found["receipts"])
     assert (finished.state, held.state, held.spent) == ("partial", "succeeded", {"USD": 20_000})

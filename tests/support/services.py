@@ -174,7 +174,8 @@ class Planpin(contextlib.AbstractContextManager):
         ours = ("PLANPIN_", "DJANGO_", "CELERY_", "DATABASE_URL", "EMAIL_URL")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self.env |= {"PYTHONPATH": str(ROOT), "PLANPIN_HOME": str(self.home), "PLANPIN_URL": self.url}
-        self.env |= {"PLANPIN_LEASE_SECONDS": "3", "PRACTICE_KEY": "sk_test_practice", **variables}
+        self.env |= {"PLANPIN_LEASE_SECONDS": "3", "PLANPIN_REPEAT_DAYS": "0", "PRACTICE_KEY": "sk_test_practice"}
+        self.env |= variables
         self.processes = []
 
     def run(self, *arguments, status=0, stdin="", **variables):

@@ -32,7 +32,7 @@ class Claims:
         backlog, taken = self._backlog, list[Flight]()
         self._one_alone, self.refusal = self._one_alone and out > 0, None
         queues = self.queues(limiter.concurrency, may_send)
-        meter.read_once_keys(flight.effect for queue in queues for flight in islice(queue, room))
+        meter.read_ahead([flight.effect for queue in queues for flight in islice(queue, room)])
         send_by, send_by_monotonic = time.time() + window_s, time.monotonic() + window_s
         send_by_moment = datetime.fromtimestamp(send_by, UTC)
         for queue in queues:

@@ -1,0 +1,97 @@
+"""Finding repeats: writes that move money, and equal one that another run has lately sent."""
+
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cache
+
+from django.conf import settings
+from django.db import connection
+from django.utils import timezone
+
+from engine.core.data import Json, dumps, integer_digest, sorted_dumps
+from engine.core.sizes import Size
+from engine.models import EffectState, Run, Step
+from engine.models.effects import METERED
+from engine.planning.allowances import Allowance, Ranges, ranges_of
+from engine.store import bulk, rows
+
+_WINDOW = 20_000
+
+
+def fingerprint(connection_name: str, action: str, amount: int, currency: str, args: Json) -> int:
+    """Digest what a write does, alike in every run. The currency may be the workflow's, and not among the arguments."""
+    return integer_digest(f"{connection_name} {action} {amount} {currency} {sorted_dumps(args)}")
+
+
+@cache
+def _senders_sql(vendor: str) -> str:
+    """The subquery has a limit so that PostgreSQL looks each fingerprint up, and never hashes the whole ledger."""
+    metered = ", ".join(f"'{state}'" for state in METERED)
+    sender = f"""
+        SELECT step.run_id FROM engine_effect AS sent CROSS JOIN engine_step AS step CROSS JOIN engine_run AS run
+        WHERE sent.fingerprint = given.value AND sent.sent_at >= %s AND sent.state IN ({metered})
+        AND step.id = sent.step_id AND run.id = step.run_id AND run.id <> %s AND run.schedule <> %s LIMIT 1
+    """
+    return (
+        f"SELECT * FROM (SELECT value, ({sender}) AS run FROM {bulk.integers(vendor)}) AS found WHERE run IS NOT NULL"
+    )
+
+
+def senders_of(run: Run, fingerprints: Iterable[int], now: datetime) -> dict[int, str]:
+    """Find, for each fingerprint that would be a repeat in `run`, the id of a run that has sent it."""
+    if not settings.PLANPIN_REPEAT_DAYS or not (wanted := sorted(set(fingerprints))):
+        return {}
+    since = bulk.moment(now - timedelta(days=settings.PLANPIN_REPEAT_DAYS))
+    params = [since, run.id.hex, run.schedule or "none", dumps(wanted)]
+    [answer] = rows.run(rows.Statement(_senders_sql(connection.vendor), params))
+    return {found: str(sender) for found, sender in answer.found}
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """The repeats among a run's waiting writes. `senders` are the ids of runs that sent them before."""
+
+    size: Size = field(default_factory=Size)
+    items: Mapping[str, Ranges] = field(default_factory=dict)
+    senders: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.items)
+
+    def explain(self) -> str:
+        if not self:
+            return ""
+        count, first, others = self.size.count, uuid.UUID(self.senders[0]).hex[:8], len(self.senders) - 1
+        who = f"run {first}" + (f" and {others:,} more have" if others else " has")
+        return f"{count:,} of its writes {'repeats' if count == 1 else 'repeat'} what {who} already sent."
+
+    def to_json(self) -> Json:
+        """Its keys in a hold's document."""
+        items = {node: [list(span) for span in spans] for node, spans in self.items.items()}
+        return {"repeats": self.size.to_json(), "repeated": items} if self else {}
+
+
+NO_REPEATS = Repeats()
+
+
+def waiting_repeats(run: Run, steps: Iterable[Step], allowances: Mapping[str, Allowance] = {}) -> Repeats:
+    """Find the repeats among these steps' pending writes, apart from those that a person has said to send."""
+    count, spend, items, senders = 0, Counter[str](), dict[str, Ranges](), dict[str, None]()
+    for step in steps if settings.PLANPIN_REPEAT_DAYS else ():
+        allowance, found = allowances.get(step.node, Allowance()), list[int]()
+        pending = step.effects.filter(state=EffectState.PENDING, once_key="", fingerprint__isnull=False)
+        for start in range(0, step.list_length if step.tally.get(EffectState.PENDING) else 0, _WINDOW):
+            window = pending.filter(index__range=(start, start + _WINDOW - 1))
+            waiting = bulk.select(window, ["fingerprint", "index", "units", "amount", "currency"])
+            sent = senders_of(run, (row[0] for row in waiting), timezone.now())
+            for digest, index, units, amount, currency in waiting if sent else ():
+                if digest in sent and not allowance.may_repeat(index):
+                    found.append(index)
+                    count, senders[sent[digest]] = count + units, None
+                    spend[currency] += amount
+        if found:
+            items[step.node] = ranges_of(found)
+    return Repeats(Size(count, dict(sorted((+spend).items()))), items, tuple(senders))

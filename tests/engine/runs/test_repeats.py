@@ -1,0 +1,148 @@
+from collections import Counter
+from datetime import timedelta
+
+import pytest
+import time_machine
+from django.utils import timezone
+
+from engine import api
+from engine.core.sizes import Size
+from engine.models import PolicyRule
+from engine.worker import gate
+from tests.engine.runs.test_budgets_and_standing import standing
+from tests.support.autonomy import Model, agent, charges, says
+from tests.support.engine import at_rest, names, worker_pool
+from tests.support.flows import FETCH, charge, customers, flow, hook, usd
+
+BILLING = flow(charge("{{ctx.rows}}"))
+PAYOUT = flow(hook(body={"to": "{{ctx.item.customer}}", "amount": "5.00"}))
+
+
+@pytest.fixture(autouse=True)
+def checked(settings):
+    settings.PLANPIN_REPEAT_DAYS = 7
+
+
+def test_skipping_sends_only_what_is_new(engine):
+    first = engine.run(BILLING, rows=customers(3))
+    again = engine.submit(BILLING, rows=customers(5)[::-1])
+    hold = engine.hold(again, "plan")
+    assert (hold.repeats.to_json(), hold.repeated) == (usd(3, 15_000), {"charge": [2, 3, 4]})
+    assert first.id.hex[:8] in hold.document["reason"]
+    again = engine.approve(again, repeats="skip")
+    assert (engine.charged(), again.tally["skipped"], engine.verify(again).spent) == (names(5), 3, {"USD": 10_000})
+
+
+def test_sending_is_named_in_the_pin_and_covers_only_the_repeats_that_were_shown(engine, provider):
+    engine.run(BILLING, rows=customers(1))
+    again = engine.submit(BILLING, rows=customers(2))
+    engine.run(BILLING, rows=customers(2)[1:])
+    again = engine.approve(again, repeats="send")
+    assert again.pins.get().document["allowances"]["charge"]["repeats"] == [[0, 0]]
+    assert (engine.hold(again, "checkpoint").repeated, len(provider.charges)) == ({"charge": [1]}, 2)
+    engine.approve(again, repeats="skip")
+    assert engine.charged() == ["cus_0", "cus_0", "cus_1"]
+
+
+def test_an_approval_that_says_nothing_sends_no_repeat(engine, provider):
+    engine.run(BILLING, rows=customers(2))
+    assert (engine.hold(engine.run(BILLING, rows=customers(2))).kind, provider.calls) == ("checkpoint", 2)
+
+
+@pytest.mark.parametrize("cover", [standing, lambda: PolicyRule.objects.create(when="true", decision="auto_approve")])
+def test_no_rule_or_standing_approval_covers_a_repeat(engine, cover):
+    cover()
+    assert engine.work(engine.submit(BILLING, rows=customers(1))).state == "succeeded"
+    assert engine.hold(engine.submit(BILLING, rows=customers(2)), "plan").repeats.count == 1
+
+
+@pytest.mark.parametrize(("bound", "kind"), [(5, "checkpoint"), (1, "overrun")])
+def test_a_fetched_list_holds_before_its_first_write(engine, provider, bound, kind):
+    engine.run(BILLING, rows=customers(3)[2:])
+    provider.rows = customers(3)
+    run = engine.run(flow(FETCH, charge(bound=bound)))
+    assert (engine.hold(run, kind).repeated, len(provider.charges)) == ({"charge": [2]}, 1)
+    assert (engine.approve(run, repeats="send").state, len(provider.charges)) == ("succeeded", 4)
+
+
+def test_looking_first_shows_the_repeats_on_the_plan(engine, provider):
+    engine.run(BILLING, rows=customers(1))
+    provider.rows = customers(2)
+    run = engine.work(api.submit(flow(FETCH, charge()), {}, submitter="author", look_first=True))
+    assert engine.hold(run, "plan").repeats == Size(1, {"USD": 5000})
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        flow(charge("{{ctx.rows}}", args={"amount_cents": 5001})),
+        flow(charge("{{ctx.rows}}"), currency="EUR"),
+        flow(charge("{{ctx.rows}}", connection="second")),
+        flow(charge("{{ctx.rows}}", once_key="{{ctx.item.customer}}")),
+    ],
+    ids=["amount", "currency", "connection", "once_key"],
+)
+def test_a_write_that_differs_or_has_a_key_is_no_repeat(engine, other):
+    engine.run(BILLING, rows=customers(1))
+    engine.connect("second", "stripe")
+    assert engine.run(other, rows=customers(1)).state == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("workflow", "options", "count"), [(PAYOUT, {}, 1), (PAYOUT, {"moves_money": False}, 0), (flow(hook()), {}, 0)]
+)
+def test_a_write_with_no_price_repeats_if_it_may_move_money(engine, workflow, options, count):
+    engine.connect("crm", "http", options=options)
+    engine.run(workflow, rows=customers(1))
+    assert engine.hold(engine.submit(workflow, rows=customers(1))).repeats.count == count
+
+
+@pytest.mark.parametrize(("days", "count"), [(6.9, 1), (7.1, 0)])
+def test_only_the_last_days_count(engine, days, count):
+    engine.run(BILLING, rows=customers(1))
+    with time_machine.travel(timezone.now() + timedelta(days=days)):
+        assert engine.hold(engine.submit(BILLING, rows=customers(1))).repeats.count == count
+
+
+def test_runs_of_one_schedule_do_not_repeat_each_other(engine):
+    def fire(schedule):
+        return api.submit(BILLING, {"rows": customers(1)}, submitter="author", schedule=schedule)
+
+    assert [engine.approve(fire("1")).state for _ in range(2)] == ["succeeded"] * 2
+    assert engine.hold(fire("2")).repeats and engine.hold(fire("")).repeats
+
+
+def test_a_retry_repeats_other_runs_and_never_its_own(engine, provider):
+    provider.fault = lambda number, params: "decline" if params["customer"] != "cus_0" else None
+    run = engine.run(BILLING, rows=[*customers(3), *customers(1)])
+    provider.fault = lambda number, params: None
+    assert engine.run(BILLING, rows=customers(2)[1:]).state == "succeeded", "a failed write was not sent"
+    run = engine.retry(run)
+    assert engine.hold(run, "checkpoint").repeated == {"charge": [1]}
+    engine.approve(run, repeats="skip")
+    assert engine.charged() == ["cus_0", *names(3)]
+
+
+@pytest.mark.parametrize(("word", "sent"), [("skip", 1), ("send", 2)])
+def test_an_agent_repeats_nothing_unasked(engine, provider, word, sent):
+    engine.connect("llm", "openai", "/v1")
+    Model(provider).replies = [charges("cus_a"), says("Settled.")] * 2
+    engine.run(flow(agent()))
+    run = engine.run(flow(agent()))
+    assert engine.hold(run, "checkpoint").repeats.to_json() == usd(1, 100)
+    assert (engine.approve(run, repeats=word).ended, len(provider.charges)) == (True, sent)
+
+
+def test_equal_runs_that_race_past_the_gate_pay_once(engine, provider, monkeypatch):
+    asked = gate.ask_about_repeats
+    monkeypatch.setattr(gate, "ask_about_repeats", lambda lease, step: None)
+    rows = customers(60)
+    runs = [engine.grant(engine.submit(BILLING, rows=each)) for each in (rows, rows[::-1], rows)]
+    with worker_pool():
+        runs = [at_rest(run) for run in runs]
+    assert max(Counter(engine.charged()).values()) == 1 and any(run.state == "held" for run in runs)
+    monkeypatch.setattr(gate, "ask_about_repeats", asked)
+    for run in map(engine.work, runs):
+        while run.state == "held":
+            run = engine.approve(run, "checkpoint", repeats="skip")
+    assert engine.charged() == names(60)
