@@ -30,6 +30,7 @@ from engine.store.receipts import receipt_lines
 from engine.store.registry import catalog, endpoint, plan_here, rules, run_facts, solo, verdict_here
 from engine.store.search import find_writes
 from engine.store.sources import SourceRow, source_rows
+from engine.store.waits import wait_of
 from engine.worker.nodes.confinement import CannotConfine, describe_confinement
 from engine.worker.pool import SLOTS, WorkerPool, work_until_idle
 
@@ -91,5 +92,6 @@ __all__ = [
     "submit",
     "undo",
     "verdict_here",
+    "wait_of",
     "work_until_idle",
 ]

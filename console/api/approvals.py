@@ -109,6 +109,12 @@ class TermsDecisionBody(shapes.DecisionBody):
     exclude = passed(_PART["exclude"], required=False, help_text="Item indexes, from 0.")
     rest = passed(_PART["rest"], required=False)
     repeats = passed(shapes.one_of(*REPEAT_WORDS), required=False, help_text="Needed while the request has repeats.")
+    amend = passed(
+        shapes.by_name(shapes.by_name(shapes.WHOLE)),
+        required=False,
+        help_text="Lower amounts in minor units, by node and item index.",
+    )
+    not_before = passed(shapes.TEXT | {"format": "date-time"}, required=False, help_text="No write leaves before then.")
     outcomes = passed(
         shapes.by_name({"oneOf": [shapes.one_of(*OUTCOMES), shapes.record(happened=shapes.TEXT)]}),
         required=False,

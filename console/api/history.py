@@ -47,6 +47,9 @@ class Effect(Shape):
     provider_id = serializers.CharField(allow_null=True, help_text="The provider's id for what it made.")
     count = serializers.IntegerField(source="units")
     spend = serializers.SerializerMethodField(help_text="Its price.")
+    lowered_from = serializers.IntegerField(
+        source="original.amount", default=None, allow_null=True, help_text="Its amount before an approver lowered it."
+    )
     booked = passed(shapes.SIZE, allow_null=True, help_text="The provider's size, where it differs from the price.")
     args = passed({}, allow_null=True)
     result = passed({}, allow_null=True)

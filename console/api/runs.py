@@ -1,5 +1,6 @@
 """Plans and runs."""
 
+from datetime import datetime
 from uuid import UUID
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema_field
@@ -53,6 +54,7 @@ class Run(RunSummary):
     open_request = serializers.SerializerMethodField()
     round = serializers.IntegerField(help_text="From 1. Each retry begins the next.")
     commands = serializers.SerializerMethodField(help_text="The commands that the run allows now.")
+    waits_until = serializers.SerializerMethodField(help_text="Set while it waits for a time, such as its start time.")
 
     @extend_schema_field(shapes.PLAN)
     def get_plan(self, run: models.Run) -> Json:
@@ -65,6 +67,9 @@ class Run(RunSummary):
 
     def get_commands(self, run: models.Run) -> list[str]:
         return api.available_commands(run)
+
+    def get_waits_until(self, run: models.Run) -> datetime | None:
+        return wait.until if (wait := api.wait_of(run)) else None
 
     def get_open_request(self, run: models.Run) -> UUID | None:
         return run.holds.filter(state=models.HoldState.OPEN).values_list("pk", flat=True).first()

@@ -21,6 +21,7 @@ from engine.workflow.parse import parse
 
 # Holds whose approval grants the items that are waiting.
 GRANTS_ITEMS = frozenset({HoldKind.OVERRUN, HoldKind.CHECKPOINT})
+SEALS_A_PIN = GRANTS_ITEMS | {HoldKind.PLAN, HoldKind.BUDGET, HoldKind.DRIFT}
 
 
 def verdict_at(run: Run, plan: Plan, granted: Mapping[str, Allowance]) -> Verdict:

@@ -38,7 +38,16 @@ def erase(run_id: uuid.UUID, *, by: str) -> None:
     for step in steps:
         for start in range(0, step.list_length, SKIP_CHUNK):
             effects = step.effects.filter(index__gte=start, index__lt=start + SKIP_CHUNK)
-            effects.update(args={}, source=None, result=None, recipient="", item="", provider_id=None, error=_blanked())
+            effects.update(
+                args={},
+                source=None,
+                original=None,
+                result=None,
+                recipient="",
+                item="",
+                provider_id=None,
+                error=_blanked(),
+            )
             step.recipients.filter(index__gte=start, index__lt=start + SKIP_CHUNK).delete()
         Attempt.objects.filter(step=step).exclude(error="", data=None).update(error=_blanked(), data=None)
     with transaction.atomic():

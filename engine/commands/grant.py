@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from django.db import transaction
 
 from engine.admission.doubt import being_checked, resume_doubt
-from engine.admission.holds import GRANTS_ITEMS, require_quorum, verdict_at
+from engine.admission.holds import GRANTS_ITEMS, SEALS_A_PIN, require_quorum, verdict_at
+from engine.commands.amounts import apply_amounts
 from engine.commands.outcomes import settle_by_word
 from engine.commands.preview import Grant
 from engine.core.data import Json, printable
@@ -19,6 +20,7 @@ from engine.models import EffectState, Hold, HoldKind, HoldState, Reason, Run, R
 from engine.models.holds import BudgetDetails
 from engine.planning.allowances import Allowance
 from engine.planning.plan import Plan
+from engine.sealing.canonical import timestamp
 from engine.store.crash_points import crash_point
 from engine.store.frozen import CHUNK
 from engine.store.pins import verified_pin
@@ -36,10 +38,13 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
     verdict = verdict_at(run, plan, granted.allowances)
     require_quorum(verdict, approvers)
     if subject := _next_subject(fresh, plan):
+        if start := granted.terms.not_before:  # an earlier approval's start time still holds
+            subject["not_before"] = max(timestamp(start), subject.get("not_before", ""))
         approvals = [approver.to_json() for approver in approvers]
         seal_pin(
             run, subject, granted.allowances, basis="people", approvals=approvals, hold=fresh.digest, rule=verdict.rule
         )
+    apply_amounts(run, granted.lowered)
     for node, indexes in granted.left_out.items():
         _leave_out(run, run.steps.get(node=node), sorted(indexes))
     if step := fresh.step:
@@ -66,7 +71,7 @@ def _next_subject(hold: Hold, plan: Plan) -> Json | None:
     seen = hold.document
     if hold.kind == HoldKind.PLAN:
         return dict(seen["subject"])
-    if hold.kind not in (*GRANTS_ITEMS, HoldKind.BUDGET, HoldKind.DRIFT):
+    if hold.kind not in SEALS_A_PIN:
         return None
     subject = verified_pin(hold.run).subject
     if isinstance(details := hold.details, BudgetDetails):

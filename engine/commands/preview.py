@@ -4,8 +4,9 @@ import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from engine.admission.holds import GRANTS_ITEMS, refuse_if_blocked, verdict_at
+from engine.admission.holds import GRANTS_ITEMS, SEALS_A_PIN, refuse_if_blocked, verdict_at
 from engine.admission.plans import plan_allowances
+from engine.commands.amounts import Lowered, lowered_by, saving_of, with_amounts
 from engine.commands.outcomes import Records, check_words, read_records
 from engine.commands.repeat_terms import with_repeats, without_repeats
 from engine.core.data import Json, data_digest
@@ -37,6 +38,7 @@ class Grant:
     allowances: Mapping[str, Allowance]
     left_out: Mapping[str, frozenset[int]]
     records: Records
+    lowered: Mapping[str, Lowered]
 
 
 def preview(hold: Hold, terms: Terms) -> Grant:
@@ -46,15 +48,17 @@ def preview(hold: Hold, terms: Terms) -> Grant:
     as_given, terms = terms, without_repeats(hold, terms)
     run, size = hold.run, Size.from_json(hold.document["requested"])
     plan = Plan.from_json(hold.document.get("plan") or run.stored("plan"))
+    lowered = lowered_by(hold, plan, terms)
     if hold.kind == HoldKind.PLAN:
-        allowances = _for_plan(hold, plan, terms)
+        allowances = _for_plan(hold, plan, terms, lowered)
         size = total_of(allowances)
     else:
         with refusing_a_broken_seal("This request can only be rejected."):
             allowances = dict(verified_pin(run).allowances)
         if hold.kind in GRANTS_ITEMS and hold.step:
             node = hold.step.node
-            allowances[node], size = _amended(hold, hold.step, allowances.get(node, Allowance()), terms.part)
+            old = allowances.get(node, Allowance())
+            allowances[node], size = _amended(hold, hold.step, old, terms.part, lowered.get(node, {}))
     allowances = with_repeats(hold, terms, allowances)
     verdict = verdict_at(run, plan, allowances)
     refuse_if_blocked(verdict)
@@ -63,9 +67,10 @@ def preview(hold: Hold, terms: Terms) -> Grant:
     left_out = {node: part.exclude for node, part in parts.items() if part.exclude}
     # With `rest: ask`, the allowance does not tell an item that is left out from one that waits.
     apart = [[node, sorted(left_out[node])] for node in sorted(left_out) if allowances[node].rest == "ask"]
-    digest = data_digest([hold.digest, granted, size.to_json(), terms.to_json().get("outcomes", {}), *apart])
+    start = [terms.to_json()["not_before"]] if terms.not_before else []
+    digest = data_digest([hold.digest, granted, size.to_json(), terms.to_json().get("outcomes", {}), *apart, *start])
     records = read_records(hold.step, terms.outcomes) if hold.step else {}
-    return Grant(hold.id, as_given, digest, size, verdict, allowances, left_out, records)
+    return Grant(hold.id, as_given, digest, size, verdict, allowances, left_out, records, lowered)
 
 
 def _check_terms_apply(hold: Hold, terms: Terms) -> None:
@@ -73,11 +78,16 @@ def _check_terms_apply(hold: Hold, terms: Terms) -> None:
         raise Invalid("ceilings and parts apply only to a plan.")
     if terms.part and hold.kind not in GRANTS_ITEMS:
         raise Invalid("limit, exclude and rest apply only to an overrun or a checkpoint; on a plan, use parts.")
+    if terms.not_before and hold.kind not in SEALS_A_PIN:
+        raise Invalid("not_before applies only to a plan, an overrun, a checkpoint, a budget or a drift.")
     check_words(hold, terms.outcomes)
 
 
-def _select(step: Step, whole: Size, part: Part) -> Selection | None:
-    return select(step.node, _waiting(step) if part.limit != Ceiling() else _condensed(step, whole, part), part)
+def _select(step: Step, whole: Size, part: Part, lowered: Lowered) -> Selection | None:
+    if part.limit == Ceiling():
+        return select(step.node, _condensed(step, whole, part), part)
+    less = {index: Priced(index, new.units, new.amount, new.currency) for index, (_, new) in lowered.items()}
+    return select(step.node, (less.get(item.position, item) for item in _waiting(step)), part)
 
 
 def _waiting(step: Step) -> Iterator[Priced]:
@@ -101,7 +111,7 @@ def _condensed(step: Step, whole: Size, part: Part) -> Iterator[Priced]:
         yield from (Priced(last, 0, minor, currency) for currency, minor in whole.spend.items())
 
 
-def _for_plan(hold: Hold, plan: Plan, terms: Terms) -> dict[str, Allowance]:
+def _for_plan(hold: Hold, plan: Plan, terms: Terms, lowered: Mapping[str, Lowered]) -> dict[str, Allowance]:
     lists = hold.document["lists"]
     for name, ceiling in terms.ceilings.items():
         node = plan.node(name)
@@ -112,12 +122,14 @@ def _for_plan(hold: Hold, plan: Plan, terms: Terms) -> dict[str, Allowance]:
         if node.unpriced and (ceiling.count or ceiling.spend):
             refuse(name, "it may move money that has no price, so it is approved only once its list is known.")
     allowances = plan_allowances(plan, lists, terms.ceilings)
+    for name, less in lowered.items():
+        allowances[name] = with_amounts(replace(allowances[name], size=allowances[name].size - saving_of(less)), less)
     for name, part in terms.parts.items():
         if name not in lists or name not in allowances:
             refuse(name, "its list is not known yet, so no part of it can be named.")
         if allowances[name].items == () and allowances[name].rest == "ask":
             refuse(name, "it has a checkpoint of its own, so grant a part of it there.")
-        if chosen := _select(hold.run.steps.get(node=name), allowances[name].size, part):
+        if chosen := _select(hold.run.steps.get(node=name), allowances[name].size, part, lowered.get(name, {})):
             allowances[name] = replace(allowances[name], size=chosen.size, items=chosen.items, rest=chosen.rest)
     certain = [node.id for node in plan.nodes if node.id in allowances and node.spend.kind == "exact"]
     spend = total_of({name: allowances[name] for name in certain if name in lists}).spend
@@ -126,10 +138,10 @@ def _for_plan(hold: Hold, plan: Plan, terms: Terms) -> dict[str, Allowance]:
     return within_limit(allowances, plan.max_spend)
 
 
-def _amended(hold: Hold, step: Step, old: Allowance, part: Part | None) -> tuple[Allowance, Size]:
+def _amended(hold: Hold, step: Step, old: Allowance, part: Part | None, lowered: Lowered) -> tuple[Allowance, Size]:
     seen: Json = hold.document
-    whole = Selection(Size.from_json(seen["requested"]), ranges_through(step.list_length - 1))
-    chosen = (part and _select(step, whole.size, part)) or whole
+    whole = Selection(Size.from_json(seen["requested"]) - saving_of(lowered), ranges_through(step.list_length - 1))
+    chosen = (part and _select(step, whole.size, part, lowered)) or whole
     for excess in seen["excess"]:
         if excess["measure"] == "limit" and (minor := chosen.size.spend.get(excess["name"], 0)) > excess["allowed"]:
             _refuse_over_limit(minor, excess["allowed"], excess["name"])
@@ -150,8 +162,9 @@ def _amended(hold: Hold, step: Step, old: Allowance, part: Part | None) -> tuple
         rest=chosen.rest,
         unpriced=unpriced,
         repeats=old.repeats,
+        amounts=old.amounts,
     )
-    return amended, chosen.size
+    return with_amounts(amended, lowered), chosen.size
 
 
 def _refuse_over_limit(wanted: int, allowed: int, currency: str) -> None:

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from django.db.models import QuerySet, Value
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from engine.actions.protocol import Succeeded
@@ -20,9 +21,10 @@ from engine.ledger.budgets import Budgets
 from engine.ledger.runs import append_event, appending_event
 from engine.models import Attempt, Budget, Effect, EffectState, OnceKey, Reason, Run, Step
 from engine.models.effects import METERED
+from engine.models.fields import JsonText
 from engine.planning.gate import SpendLimit
 from engine.store import bulk, rows
-from engine.store.frozen import INSERTED_COLUMNS, Figures, FrozenEffect
+from engine.store.frozen import INSERTED_COLUMNS, Figures, FrozenEffect, original_of
 from engine.store.once_keys import Owner, owners_of
 from engine.store.pins import VerifiedPin
 from engine.store.repeats import senders_of
@@ -84,6 +86,8 @@ class Meter:
         only as it runs needs room for `at_least` that many, and reserves all the count that is left.
         """
         fresh, booked = effect.state == EffectState.PENDING, None
+        if effect.writes and self.pin and self.pin.is_early(self.now):
+            return Refusal("pin")
         if fresh and effect.once_key and self._turn_away(effect):
             return Refusal("once_key")
         if fresh and effect.writes:
@@ -115,6 +119,7 @@ class Meter:
         return (
             self.spend[currency] + amount <= allowance.size.spend.get(currency, 0)
             and (allowance.largest is None or amount <= allowance.largest.get(currency, 0))
+            and amount <= allowance.amounts.get(effect.index, amount)
             and (hard is None or amount <= hard)
         )
 
@@ -289,6 +294,23 @@ def skip_pending(run: Run, step: Step, effects: QuerySet[Effect], reason: Reason
         _retally(step, Counter({EffectState.PENDING: -writes, EffectState.SKIPPED: writes}))
         append_event(run, "effects.skipped", node=step.node, count=writes, reason=str(reason), why=why)
     return len(found)
+
+
+def lower_effects(run: Run, step: Step, pairs: Sequence[tuple[FrozenEffect, FrozenEffect]]) -> bool:
+    """Give pending effects the lower amounts of their pairs. False if one has moved on, and then nothing may commit.
+
+    Each keeps its key, so a provider that has seen the higher amount refuses the lower one.
+    """
+    for before, after in pairs:
+        waiting = Effect.objects.filter(id=before.id, state=EffectState.PENDING, seal=before.seal)
+        original = Coalesce(
+            "original", Value(original_of(before.amount, json.loads(before.args))), output_field=JsonText()
+        )
+        if not waiting.update(amount=after.amount, args=Value(after.args), seal=after.seal, original=original):
+            return False
+    lowered = [[before.index, before.amount, after.amount, after.currency] for before, after in pairs]
+    append_event(run, "effects.lowered", node=step.node, items=lowered)
+    return True
 
 
 def leave_to_a_person(effects: QuerySet[Effect]) -> None:

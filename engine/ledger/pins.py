@@ -39,7 +39,8 @@ def seal_pin(
     """Sign and store the run's next pin. `hold` is the digest of what the approvers saw."""
     installation, last, now = Installation.get(), run.pins.last(), timezone.now()
     number = last.number + 1 if last else 1
-    expires_at = now + timedelta(hours=installation.pin_lifetime_hours)
+    start = max(now, datetime.fromisoformat(subject["not_before"])) if "not_before" in subject else now
+    expires_at = start + timedelta(hours=installation.pin_lifetime_hours)
     if subject["standing"] and run.standing:
         expires_at = min(expires_at, run.standing.expires_at)
     document = subject | {

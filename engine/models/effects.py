@@ -85,6 +85,7 @@ class Effect(models.Model):
     provider_id = models.CharField(max_length=200, null=True, blank=True)  # noqa: DJ001
 
     source = JsonText(null=True, blank=True, help_text="The row of the list that it was made for, to show to people.")
+    original = JsonText(null=True, blank=True, help_text="Its `amount` and `args` before an approver lowered them.")
     args = JsonText()
     result = JsonText(null=True, blank=True)
 

@@ -50,6 +50,7 @@ class Allowance:
     rest: Rest = "skip"  # what becomes of the items outside `items`
     unpriced: bool = False  # its items may move money that `size` does not count
     repeats: Ranges = ()  # the items that a person said to send although another run has sent the same
+    amounts: Mapping[int, int] = field(default_factory=dict)  # the most for each item whose amount people lowered
 
     def covers(self, index: int) -> bool:
         return self.items is None or _within(self.items, index)
@@ -66,6 +67,7 @@ class Allowance:
             "rest": self.rest,
             **({"unpriced": True} if self.unpriced else {}),
             **({"repeats": [list(span) for span in self.repeats]} if self.repeats else {}),
+            **({"amounts": {str(index): minor for index, minor in self.amounts.items()}} if self.amounts else {}),
         }
 
     @classmethod
@@ -79,6 +81,7 @@ class Allowance:
             rest=stated["rest"],
             unpriced=stated.get("unpriced", False),
             repeats=tuple((first, last) for first, last in stated.get("repeats", ())),
+            amounts={int(index): minor for index, minor in stated.get("amounts", {}).items()},
         )
 
 

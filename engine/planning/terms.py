@@ -1,7 +1,10 @@
-"""What an approver may add to a yes: ceilings, a part of a list, or word of what became of effects in doubt."""
+"""What an approver may add to a yes: ceilings, a part of a list, lower amounts, a start time, or word on doubt."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Self
 
 from engine.core import limits
@@ -9,10 +12,13 @@ from engine.core.data import Json, printable
 from engine.core.errors import Invalid, Problem
 from engine.core.money import currency_code
 from engine.core.sizes import Spend
+from engine.core.values import shown
 from engine.planning.allowances import Rest
 
 OUTCOMES = ("happened", "resend", "unsent")
 REPEAT_WORDS = ("skip", "send")
+MOST_AMENDED = 1_000
+_LATEST_START = datetime(3000, 1, 1, tzinfo=UTC)
 _PART_KEYS = ("limit", "exclude", "rest")
 
 
@@ -55,9 +61,11 @@ class Terms:
     part: Part | None = None
     outcomes: Mapping[str, Word] = field(default_factory=dict)
     repeats: str = ""  # one of REPEAT_WORDS
+    amend: Mapping[str, Mapping[int, int]] = field(default_factory=dict)  # lower amounts, by node and index
+    not_before: datetime | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.ceilings or self.parts or self.part or self.outcomes or self.repeats)
+        return bool(self.to_json())
 
     def to_json(self) -> Json:
         named = {
@@ -65,6 +73,8 @@ class Terms:
             "parts": {node: part.to_json() for node, part in self.parts.items()},
             "outcomes": {effect: word.to_json() for effect, word in self.outcomes.items()},
             "repeats": self.repeats,
+            "amend": {node: {str(n): less[n] for n in sorted(less)} for node, less in self.amend.items()},
+            "not_before": self.not_before and self.not_before.isoformat().replace("+00:00", "Z"),
         }
         return {key: value for key, value in named.items() if value} | (self.part.to_json() if self.part else {})
 
@@ -80,6 +90,8 @@ class Terms:
             reader.part(part, "") if part else None,
             {effect: reader.word(value, f"outcomes.{effect}") for effect, value in outcomes.items()},
             repeats=reader.repeats(body.get("repeats")),
+            amend=reader.amend(body.get("amend")),
+            not_before=reader.start(body.get("not_before")),
         )
         if reader.problems:
             raise Invalid(reader.problems)
@@ -114,6 +126,33 @@ class _Reader:
         if value not in (None, *REPEAT_WORDS):
             self.refuse("repeats", 'it must be "skip" or "send".')
         return value if value in REPEAT_WORDS else ""
+
+    def amend(self, value: Any) -> dict[str, dict[int, int]]:
+        given = {node: self.object(amounts, f"amend.{node}") for node, amounts in self.object(value, "amend").items()}
+        if sum(map(len, given.values())) > MOST_AMENDED:
+            self.refuse("amend", f"one decision can lower {MOST_AMENDED:,} amounts at most.")
+            return {}
+        amend: dict[str, dict[int, int]] = {}
+        for node, amounts in given.items():
+            for index, minor in amounts.items():
+                if not re.fullmatch("0|[1-9][0-9]{0,8}", str(index)):
+                    self.refuse(f"amend.{node}", f"{shown(index)} is not an item's index, counted from 0.")
+                elif type(minor) is not int or not 0 < minor <= limits.SIGNED_INTEGER:
+                    cause = "it must be a whole number of minor units, above 0. To send nothing, exclude the item."
+                    self.refuse(f"amend.{node}.{index}", cause)
+                else:
+                    amend.setdefault(node, {})[int(index)] = minor
+        return amend
+
+    def start(self, value: Any) -> datetime | None:
+        """Read a start time, rounded up to a whole second."""
+        if value is None:
+            return None
+        with suppress(TypeError, ValueError, OverflowError):
+            if (moment := datetime.fromisoformat(value)).tzinfo and moment < _LATEST_START:
+                return (moment + timedelta(microseconds=-moment.microsecond % 1_000_000)).astimezone(UTC)
+        self.refuse("not_before", 'it must be a time with its zone, such as "2030-01-31T09:00:00Z".')
+        return None
 
     def word(self, value: Any, place: str) -> Word:
         match value:

@@ -91,7 +91,11 @@ class Replay:
             raise Unsound(f"{where} was not sent under the latest pin")
         if at >= self.pin["expires_at"]:
             raise Unsound(f"{where} was sent after pin {pin} had expired")
+        if at < self.pin.get("not_before", ""):
+            raise Unsound(f"{where} was sent before the start time of pin {pin}")
         allowance = self._allowances.get(name, Allowance())
+        if amount > allowance.amounts.get(index, amount):
+            raise Unsound(f"{where} is above the amount that pin {pin} lowered it to")
         if not allowance.covers(index):
             raise Unsound(f"{where} is not among the items of pin {pin}")
         if amount and allowance.largest is not None and amount > allowance.largest.get(currency, 0):

@@ -10,6 +10,7 @@ from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast
 
 from engine.actions.protocol import Call
+from engine.core.data import Json, dumps
 from engine.core.errors import BrokenSeal
 from engine.core.sizes import Money, Size
 from engine.models import Effect, EffectState, Step
@@ -24,7 +25,7 @@ _SEALED = ("index", "generation", "identity", "action", "writes", "units", "amou
 _UNSEALED = ("seal", "fingerprint", "recipient")
 _COLUMNS = ("id", *_SEALED, *_UNSEALED)
 _PROGRESS = ("state", "reason", "sent_at", "send_by")
-_INSERTED = (*_SEALED, *_UNSEALED, "position", "item", "source", "state", "reason", "error")
+_INSERTED = (*_SEALED, *_UNSEALED, "position", "item", "source", "original", "state", "reason", "error")
 INSERTED_COLUMNS = ("step_id", "round", "superseded", "error_code", *_INSERTED)
 _inserted_values = attrgetter(*_INSERTED)
 
@@ -56,6 +57,7 @@ class FrozenEffect:
     position: int | None = None
     item: str = ""
     source: str | None = None
+    original: str | None = None
     recipients: Sequence[str] = ()  # if it has several
     error: str = ""
 
@@ -95,6 +97,11 @@ class FrozenEffect:
             first_sent_at=self.sent_at.timestamp() if self.sent_at else 0,
             max_count=max_count,
         )
+
+
+def original_of(amount: int, args: Json) -> str:
+    """Give the text of `Effect.original`."""
+    return dumps({"amount": amount, "args": args})
 
 
 def seal_prefix(step: Step) -> str:

@@ -29,6 +29,14 @@ class VerifiedPin:
         return datetime.fromisoformat(self.document["expires_at"])
 
     @cached_property
+    def not_before(self) -> datetime | None:
+        return datetime.fromisoformat(self.document["not_before"]) if "not_before" in self.document else None
+
+    def is_early(self, now: datetime) -> bool:
+        """Whether the start time that people set is still to come."""
+        return self.not_before is not None and now < self.not_before
+
+    @cached_property
     def allowances(self) -> dict[str, Allowance]:
         return {node: Allowance.from_json(stated) for node, stated in self.document["allowances"].items()}
 
@@ -39,7 +47,7 @@ class VerifiedPin:
     def subject(self) -> Json:
         """What an amendment carries over unless it says otherwise."""
         carried = ("workflow", "inputs", "plan", "actions", "connections", "max_spend", "budgets", "standing")
-        return {key: self.document[key] for key in carried}
+        return {key: self.document[key] for key in (*carried, *self.document.keys() & {"not_before"})}
 
 
 def pin_json(pin: Pin) -> Json:

@@ -6,15 +6,18 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
+from engine.actions.lowering import with_amount
+from engine.actions.protocol import BadArgument
 from engine.admission.freezing import digest_after, in_chunks, row_digest
 from engine.core.data import printable
 from engine.core.errors import Invalid, Problem
+from engine.core.sizes import Money
 from engine.models import Effect, EffectState, Reason, Step
 from engine.models.runs import Review
-from engine.planning.items import list_for
+from engine.planning.items import item_problem, list_for
 from engine.planning.plan import Item
 from engine.store import bulk
-from engine.store.frozen import CHUNK
+from engine.store.frozen import CHUNK, FrozenEffect, original_of
 from engine.store.rows import run
 from engine.worker.lease import RunLease
 from engine.worker.matching import Asked, Earlier, match
@@ -33,6 +36,7 @@ _COLUMNS = (
     "item",
     "recipient",
     "args",
+    "original",
 )
 
 
@@ -50,8 +54,9 @@ class RoundList:
     def _read_effects(self) -> Iterator[Earlier]:
         for start in range(0, self.step.list_length, CHUNK):
             effects = self.step.effects.filter(superseded=False, index__range=(start, start + CHUNK - 1))
-            for *row, args in bulk.select(effects, _COLUMNS):
-                yield Earlier._make([*row, self.freezer.content_of(json.loads(args))])
+            for *row, args, original in bulk.select(effects, _COLUMNS):
+                asked = json.loads(original)["args"] if original else json.loads(args)  # the list still asks for all
+                yield Earlier._make([*row, self.freezer.content_of(asked)])
 
     def render(self, scope: Scope, rows: Sequence[Any]) -> Iterator[Item | Problem]:
         return self.freezer.render(self.node, scope, self.lease.workflow.currency, rows)
@@ -109,8 +114,7 @@ class RoundList:
             for item in chunk:
                 position = item.position
                 if was := self.pairs.get(position):
-                    row = rows[position]
-                    effect = freezer.make(item, was.number, was.generation + 1, was.identity, row_digest(row), row)
+                    effect = self._renewed(was, item, rows[position])
                 else:
                     effect = freezer.new(item, next(spare) if position in taken else position, rows[position])
                 effect.reason = verdicts[position]
@@ -120,6 +124,19 @@ class RoundList:
             )
         freezer.finish(len(rows))
 
+    def _renewed(self, was: Earlier, item: Item, row: Any) -> FrozenEffect:
+        """Make an item's next generation, for no more than an approver lowered it to."""
+        most, original = self.lease.pin.allowance(self.step.node).amounts.get(was.number), None
+        if most and item.money and item.money.minor > most:
+            money, original = Money(most, item.money.currency), original_of(item.money.minor, item.args)
+            try:
+                item = item._replace(args=with_amount(self.freezer.action, item.args, money), money=money)
+            except BadArgument as error:
+                raise Invalid([item_problem(self.node, error, f"item {was.number + 1}")]) from None
+        effect = self.freezer.make(item, was.number, was.generation + 1, was.identity, row_digest(row), row)
+        effect.original = original
+        return effect
+
     def _drop(self, failures: list[Earlier]) -> None:
         """Replace failures that the list no longer has with effects that say so."""
         for start in range(0, len(failures), CHUNK):
@@ -128,5 +145,6 @@ class RoundList:
                 item = Item(was.index, was.args, was.units, was.money, was.recipient, None)
                 effect = self.freezer.make(item, was.index, was.generation + 1, was.identity, was.item, was.source)
                 effect.position, effect.reason = None, Reason.NO_LONGER_WANTED
+                effect.original = was.original and original_of(**was.original)
                 effects.append(effect)
             self.freezer.store(effects)

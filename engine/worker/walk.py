@@ -27,12 +27,16 @@ def advance(lease: RunLease) -> None:
     try:
         recover(lease)
         tend_tasks(lease)
+        start = None
         if lease.run.state == RunState.RUNNING and not lease.run.stop:
             if lease.run.looking and lease.run.undoes:
                 plan_undo(lease, lease.run.undoes)
                 raise Suspend(None)
-            _walk(lease)
-        due_at = drain(lease)
+            if lease.pin.is_early(timezone.now()):
+                start = lease.pin.not_before
+            else:
+                _walk(lease)
+        due_at = min(filter(None, [start, drain(lease)]), default=None)
     except Suspend as suspension:
         # With no time it has just been held or ended, and the next slice sees to whatever is still open.
         due_at = suspension.until or timezone.now()
