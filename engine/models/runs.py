@@ -191,6 +191,10 @@ class Review(models.TextChoices):
         "unmatched",
         "Fresh data no longer lists some items of an earlier step, and Planpin cannot tell which of these are theirs.",
     )
+    OVERLAP = (
+        "overlap",
+        "Another step has moved money that may be for the same items, so these could be paid twice.",
+    )
 
 
 class StepsWithoutOutput(models.Manager["Step"]):

@@ -1,6 +1,9 @@
 """Deciding what a retry leaves out: what fresh reads no longer ask for, and what another step has made up for."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
+
+from django.db.models import Min
 
 from engine.core.errors import Invalid
 from engine.models import EffectState, Reason, Step, StepState
@@ -17,6 +20,9 @@ from engine.workflow.nodes import CallNode, JudgedNode, Node, TransformNode
 
 RunNode = Callable[[RunLease, Step, Node], None]
 
+# What becomes of a failed payment once a step that it reads has skipped the same item.
+_AFTER_A_SKIP = {Reason.ALREADY_SENT: Reason.MADE_UP_FOR, Reason.NO_LONGER_WANTED: Reason.NO_LONGER_WANTED}
+
 
 class Recheck:
     """Judges the unsent calls of one list. Two calls concern the same subject if they share a row or a recipient."""
@@ -32,17 +38,25 @@ class Recheck:
         """Give each call that gets an effect its reason for being skipped, or "" if it is to be sent."""
         lease, step, known = self._lease, self._step, self._list.pairs
         fallbacks = [later for later in lease.steps[step.position + 1 :] if self._depends(later, step)]
-        # A list that comes from a record still has the items that an earlier step has since paid.
-        retried = lease.steps[: self._last_record(step)] if self._pays else []
-        made_up, may_be = self._paid(fallbacks), self._paid(fallbacks, METERED)
-        paid_since = self._paid(retried, round=step.round, generation__gt=0)
+        made_up = self._paid(fallbacks) | self._skipped(fallbacks, Reason.ALREADY_SENT)
+        may_be, since = self._paid(fallbacks, METERED), {each.round for each in known.values()} | {1}
+        overtaken = {round: self._overtaken_after(round) for round in since} if self._pays else {}
         gone = self._no_longer_asked() if lease.run.retry_terms.get("recheck") else set()
         verdicts: dict[int, str] = {}
         for call in unsent:
-            if _concerns(call, made_up) or (call.position in known and _concerns(call, paid_since)):
+            was = known.get(call.position)
+            earlier = overtaken.get(was.round if was else 1, {})
+            reason = earlier.get(call.item) or earlier.get(call.recipient)
+            if _concerns(call, made_up):
                 verdicts[call.position] = Reason.MADE_UP_FOR
-            elif not (call.position in known and _concerns(call, may_be)):  # that one stays failed for now
+            elif was and reason:
+                verdicts[call.position] = reason
+            elif not (was and _concerns(call, may_be)):  # that one stays failed for now
                 verdicts[call.position] = Reason.NO_LONGER_WANTED if call.position in gone else ""
+                if reason == Reason.MADE_UP_FOR and not (self._list.earlier or call.position in gone):
+                    self.review = Review.OVERLAP  # with no earlier list, a fallback looks like the item's next payment
+        if self._pays and self._paid_for_others(fallbacks):
+            self.review = Review.OVERLAP
         if all(verdicts.values()):
             self.review = ""
         return verdicts
@@ -57,24 +71,55 @@ class Recheck:
             planned.writes or (isinstance(node, CallNode) and self._lease.action(planned.action).writes)
         )
 
-    def _last_record(self, step: Step) -> int:
-        """Find the position of the last read or model that a step depends on. It may have seen any write before it."""
+    def _records(self, step: Step) -> list[Step]:
+        """Find the reads and models that a step depends on. Each may have seen any write before it."""
         sources = with_sources({step.node}, self._nodes)
-        looks = [
-            isinstance(node, JudgedNode) or (isinstance(node, CallNode) and not self._writes(node))
-            for node in self._nodes
+        return [
+            each
+            for each, node in zip(self._lease.steps, self._nodes, strict=True)
+            if node.id in sources
+            and (isinstance(node, JudgedNode) or (isinstance(node, CallNode) and not self._writes(node)))
         ]
-        return max((n for n, node in enumerate(self._nodes) if looks[n] and node.id in sources), default=0)
+
+    def _reads(self, later: Step, earlier: Step) -> bool:
+        return earlier.node in with_sources({later.node}, self._nodes)
 
     def _depends(self, later: Step, earlier: Step) -> bool:
-        if not (later.used and self._moves_money(later)):
+        if not (later.tally and self._moves_money(later)):
             return False
-        return earlier.node in with_sources({later.node}, self._nodes) or self._last_record(later) > earlier.position
+        return self._reads(later, earlier) or any(each.position > earlier.position for each in self._records(later))
+
+    def _overtaken_after(self, round: int) -> dict[str, str]:
+        """Find the subjects that a list from this round still has, though an earlier step has since settled them.
+
+        A null does not say why an item was not sent, and a record does not show a payment that came after it.
+        """
+        before = self._lease.steps[: self._step.position]
+        sources, later = [each for each in before if self._reads(self._step, each)], {"generation__gt": 0}
+        found = dict[str, str]()
+        if any(each.state == EffectState.FAILED for each in self._list.earlier):
+            paid = self._paid(sources)
+            for skipped, reason in _AFTER_A_SKIP.items():
+                found |= dict.fromkeys(self._skipped(sources, skipped, round__gt=round, **later) - paid, reason)
+        for record in self._records(self._step):
+            made = record.effects.filter(state=EffectState.SUCCEEDED).aggregate(first=Min("round"))["first"] or 1
+            unseen, after = before[: record.position], later | {"round__gt": max(round, made)}
+            paid = self._paid(unseen, **after) | self._skipped(unseen, Reason.ALREADY_SENT, **after)
+            found |= dict.fromkeys(paid, Reason.MADE_UP_FOR)
+        return found
+
+    def _paid_for_others(self, fallbacks: list[Step]) -> bool:
+        """Whether a step that reads this one's results has paid for something that matches none of its items."""
+        paid = self._paid([each for each in fallbacks if self._reads(each, self._step)], METERED)
+        return bool(paid - self._items - {call.recipient for call in self._list.asked})
 
     def _subject(self, item: str, recipient: str) -> str:
         return item if item in self._items else recipient
 
-    def _paid(self, steps: Iterable[Step], states: Iterable[str] = (EffectState.SUCCEEDED,), **more: int) -> set[str]:
+    def _skipped(self, steps: Iterable[Step], reason: str, **more: Any) -> set[str]:
+        return self._paid(steps, [EffectState.SKIPPED], reason=reason, position__isnull=False, **more)
+
+    def _paid(self, steps: Iterable[Step], states: Iterable[str] = (EffectState.SUCCEEDED,), **more: Any) -> set[str]:
         """Collect the subjects for which these steps have moved money."""
         paying = [
             step.effects.filter(writes=True, state__in=states, **more) for step in steps if self._moves_money(step)
@@ -145,6 +190,9 @@ class Recheck:
                 continue
             if self._writes(node) and isinstance(node, CallNode) and node.for_each is None:
                 continue
+            notice = self._writes(node) and isinstance(node, CallNode) and not self._moves_money(step)
+            if notice and self._pays and not with_sources({node.id}, self._nodes) & (fresh | recorded):
+                continue  # no read made its list, so its results still fit
             if self._writes(node) or isinstance(node, JudgedNode) or node.reads & recorded:
                 recorded.add(node.id)
                 upstream += [step] if self._writes(node) else []
