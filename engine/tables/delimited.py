@@ -13,13 +13,17 @@ from engine.core.values import without_code_fence
 from engine.tables.amounts import is_number
 from engine.tables.table import MOST_FILE_ROWS, Findings, Row, TableOptions, quoted
 
-# One-byte encodings cannot be told apart in a list of names, so the usual one is the only candidate among them.
+# One-byte encodings cannot be told apart for sure in a list of names, so the usual one alone is ever chosen.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "ascii"]
+_RIVALS = ["mac-roman", "gb18030", *(f"cp{page}" for page in (850, 932, 1250, 1251, 1252, 1253, 1254, 1255, 1257))]
+_RIVAL_ODDS = 3  # on a single Western name, chardet favours a rival by up to about this much
+_ACCENTED_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][A-Za-z\x80-\xff]*")
 _HINT = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
 # On a tie the earlier one wins: a comma is the likeliest to be part of a cell.
 _SEPARATORS = "\t;|,"
 _SAMPLE_CHARACTERS = 200_000
 _SAMPLE_ROWS = 200
+_SAMPLE_WORDS = 2000
 
 
 def read_rows(data: bytes, options: TableOptions, findings: Findings) -> list[Row]:
@@ -61,10 +65,28 @@ def _decode(data: bytes, encoding: str | None, findings: Findings) -> str:
     except UnicodeError as error:
         row = data.count(b"\n", 0, error.start) + 1 if isinstance(error, UnicodeDecodeError) else None
         raise findings.refusal(row, f"has bytes that are not {used}. {way_out}") from None
-    if used == "Windows-1252" and (letter := re.search(r"[^\0-\x7f]", text)):
+    if not encoding and used == "Windows-1252" and (letter := re.search(r"[^\0-\x7f]", text)):
         sample = quoted(text[max(letter.start() - 10, 0) : letter.end() + 10])
+        if rival := _rival_of_western(data):
+            raise findings.refusal(None, f"may be {rival}: as Windows-1252 it reads {sample}. {way_out}")
         findings.warnings.append(f"It was read as Windows-1252, which gives {sample}. Is that garbled? {way_out}")
     return text
+
+
+def _rival_of_western(data: bytes) -> str | None:
+    """Name the encoding that chardet finds much likelier than Windows-1252, if there is one.
+
+    It is shown only the words with accents: in a whole table, ids and digits drown them.
+    """
+    words = [word for word in dict.fromkeys(_ACCENTED_WORD.findall(data)) if len(word) > 2][:_SAMPLE_WORDS]
+    if any(chardet.detect(word, include_encodings=["utf-8", "cp1252"])["encoding"] == "utf-8" for word in words):
+        return "UTF-8 with some bytes of another encoding"
+    sample = b" %s " % b" ".join(words).replace(b"\xa0", b" ")
+    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_RIVALS) if words else []
+    odds = {guess["encoding"]: guess["confidence"] for guess in guesses if guess["encoding"]}
+    alike = {name for name in odds if sample.decode(name, "replace") == sample.decode("cp1252")}
+    bar = _RIVAL_ODDS * max((odds[name] for name in alike), default=0)
+    return next((name for name in odds if odds[name] > bar), None)
 
 
 def _records(text: str, separator: str, *, padded: bool) -> Iterator[tuple[int, list[str] | None]]:

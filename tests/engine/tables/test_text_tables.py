@@ -230,16 +230,26 @@ def test_a_column_with_no_heading_is_named_by_its_letter(read):
     assert read(",id,amount\n0,a,5\n") == [{"column a": "0", "id": "a", "amount": "5"}]
 
 
-@pytest.mark.parametrize(("word", "encoding"), [("Москва", "cp1251"), ("Café", "mac-roman"), ("Wałęsa", "cp1250")])
-def test_text_read_as_windows_1252_is_shown_in_the_plan_and_can_be_read_otherwise(read, word, encoding):
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [("Москва", "cp1251"), ("Café", "mac-roman"), ("Wałęsa", "cp1250"), ("Ayşe Yılmaz", "cp1254"), ("山田", "cp932")],
+)
+def test_text_that_is_unlikely_as_windows_1252_is_refused_until_its_encoding_is_named(read, refusal, word, encoding):
     data = f"id,shop\na,x\nb,{word}\n".encode(encoding)
-    plan = plan_of(flow(hook(body={})), {"rows": read(data)})
-    assert any(word.encode(encoding).decode("cp1252") in one and "--encoding" in one for one in plan.warnings)
+    assert "--encoding" in refusal(data)[0]
     named = read(data, encoding=encoding)
     assert (named[1]["shop"], named.warnings) == (word, [])
 
 
+@pytest.mark.parametrize("word", ["José García", "MÜLLER", "Søren", "Hélène", "O’Brien", "£5", "Prix\xa0:", "Niccolò"])
+def test_western_text_is_read_as_windows_1252_and_shown_in_the_plan(read, word):
+    rows = read(f"id,name\na,x\nb,{word}\n".encode("cp1252"))
+    assert rows[1]["name"] == word
+    assert any("--encoding" in one for one in plan_of(flow(hook(body={})), {"rows": rows}).warnings)
+
+
 def test_broken_unicode_is_refused(refusal):
+    assert "--encoding" in refusal("id\nSüd\n".encode() + b"S\xfcd\n")[0]
     assert "row 3" in refusal("id\nSüd\n".encode() + b"S\xfcd\n", encoding="utf-8")[0]
     assert "--encoding" in refusal("id\n\ud800x\n".encode("utf-16", "surrogatepass"))[0]
 
