@@ -6,6 +6,7 @@ Rows and columns count from 0 here, as in calamine.
 import io
 import posixpath
 import re
+import struct
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,6 +26,9 @@ _BUILT_IN = {
     **dict.fromkeys([9, 10], "0%"),
     **dict.fromkeys([*range(14, 23), *range(27, 37), *range(50, 59)], "yyyy-mm-dd"),
 }
+# From [MS-XLS]: the kinds of record, and a formula's result of 0 or of empty text.
+_FORMULA, _END, _RECALC_ID = 0x0006, 0x000A, 0x01C1
+_PLACEHOLDER = re.compile(rb"\0{8}|\x03.{5}\xff\xff", re.DOTALL)
 _LONG_INTEGER = re.compile("[0-9]{15}0*[1-9][0-9]*")
 
 
@@ -60,7 +64,22 @@ def _xls_marks(data: bytes, name: str) -> Marks:
                 marks.faults[row, column] = _error(xlrd.error_text_from_code[cell.value])
             elif cell.value != "" and (key := book.xf_list[cell.xf_index].format_key):
                 marks.formats[column][row] = book.format_map[key].format_str or _BUILT_IN.get(key, "")
+    # A spreadsheet says which version of it calculated the file. xlrd tells neither that nor which cells are formulas.
+    if all(kind != _RECALC_ID for kind, _ in _xls_records(book.mem, book.base)):
+        records = _xls_records(book.mem, book._sh_abs_posn[sheet.number])
+        formulas = [body for kind, body in records if kind == _FORMULA]
+        if all(_PLACEHOLDER.match(body, 6) for body in formulas):
+            marks.faults |= {struct.unpack_from("<HH", body): _NO_VALUE for body in formulas}
     return marks
+
+
+def _xls_records(stream: bytes, start: int) -> Iterator[tuple[int, bytes]]:
+    """Yield the kind and the body of each record, from `start` to the end of that sheet or of the book's settings."""
+    while start + 4 <= len(stream):
+        kind, length = struct.unpack_from("<HH", stream, start)
+        if kind == _END:
+            return
+        yield kind, stream[start + 4 : (start := start + 4 + length)]
 
 
 class _Package:

@@ -53,7 +53,8 @@ def with_xlwt(rows):
     book = xlwt.Workbook()
     sheet = book.add_sheet("Sheet1")
     for row, column, value, code in _cells(rows):
-        sheet.write(row, column, value, xlwt.easyxf(num_format_str=code))
+        written = xlwt.Formula(value[1:]) if str(value).startswith("=") else value
+        sheet.write(row, column, written, xlwt.easyxf(num_format_str=code))
         sheet.row(row).hidden = isinstance(rows[row], Hidden)
     return _saved(book.save)
 

@@ -3,7 +3,7 @@ import zipfile
 
 import pytest
 
-from tests.support.spreadsheets import WRITERS, Formatted
+from tests.support.spreadsheets import WRITERS, Formatted, with_xlwt
 from tests.support.workbooks import MAIN, Cell, Hidden, workbook
 
 HEADER = ["id", "amount"]
@@ -105,10 +105,16 @@ def test_an_empty_sheet_or_one_of_notes_is_passed_over_but_a_list_is_not(read, r
     assert "2 sheets" in refusal(workbook(Names=[["Full name"], ["Ann Lee"]], May=[HEADER, ["a", 1]]))[0]
 
 
-@pytest.mark.parametrize("write", [write for write in WRITERS if write.__name__ != "with_xlwt"])
+@pytest.mark.parametrize("write", WRITERS)
 def test_a_formula_that_a_program_wrote_and_nobody_calculated_is_named(refusal, write):
     (line,) = refusal(write([HEADER, ["a", 5], ["b", "=B2*2"]]))
     assert "row 3, column B" in line and "formula" in line
+
+
+def test_an_xls_formula_may_be_empty_once_a_spreadsheet_has_calculated_it(read):
+    data = with_xlwt([HEADER, ["a", 5], ["b", '=""']])
+    any_record, recalc_id = b"\x19\x00\x02\x00", b"\xc1\x01\x02\x00"
+    assert read(data.replace(any_record, recalc_id, 1))[1]["amount"] == ""
 
 
 def test_hidden_rows_are_neither_read_nor_dropped_until_someone_says(read, refusal):
