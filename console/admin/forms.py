@@ -111,7 +111,7 @@ def refusing_when_stale(form: type[RowForm], version: str) -> type[RowForm]:
             self.fields["row_version"] = VersionField(required=False, initial=version)
 
         def clean(self) -> Any:
-            if self.cleaned_data.pop("row_version", "") not in ("", version):
+            if self.cleaned_data.pop("row_version", "") != version:
                 raise forms.ValidationError(
                     "This was changed after you opened it, and saving would undo that change. "
                     "Open it again, and make your change there. The audit trail says who changed what."

@@ -53,6 +53,11 @@ def test_a_form_opened_before_a_change_saves_nothing(panel, model):
     assert version_in(refused) == opened, "pressing Save again must not get it through"
 
 
+def test_a_form_that_does_not_say_what_it_showed_saves_nothing(panel):
+    """A page that was opened before an upgrade is one."""
+    assert panel.refusal(Installation.get(), row_version=None, solo=True) and not Installation.get().solo
+
+
 def test_a_stale_group_does_not_bring_back_a_member(panel):
     member = person("approver", "approver", groups=["finance"])
     group = Group.objects.get()
