@@ -47,9 +47,15 @@ def backup(file: Archive) -> None:
 
         api.prepare_keys()  # a backup made where the keys are missing could never be restored
     back_up(settings.PLANPIN_HOME, dumps_for(connection.settings_dict), file)
-    with settings.PLANPIN_BACKUP_LIST.open("a") as places:  # so that runners are kept from it
-        print(file.resolve(), file=places)
+    _hide_from_runners(file)
     print(f"Saved {file}. It holds the keys, so guard it as you would the secrets themselves.")
+
+
+def _hide_from_runners(archive: Path) -> None:
+    from django.conf import settings
+
+    with settings.PLANPIN_BACKUP_LIST.open("a") as places:
+        print(archive.resolve(), file=places)
 
 
 def restore(file: Archive) -> None:
@@ -67,6 +73,7 @@ def restore(file: Archive) -> None:
     from console.audit import trail
     from console.operations.switch import set_writes_stopped
 
+    _hide_from_runners(file)
     startup.open_database()
     # They are stopped already. This tells the audit trail and the status page why.
     set_writes_stopped(True, by=trail.COMMAND_LINE, reason=f"Restored from a backup made at {manifest['made_at']}.")

@@ -28,7 +28,7 @@ from engine.core import limits
 from engine.core.data import Json, dumps, printable
 
 
-def _sqlite_path(base_url: str) -> Path | None:
+def sqlite_path(base_url: str) -> Path | None:
     """None for PostgreSQL. Raises `BadArgument` for an address of neither kind."""
     if base_url.startswith("sqlite:////"):
         return Path(unquote(base_url.removeprefix("sqlite:///")))
@@ -44,7 +44,7 @@ def _sqlite_path(base_url: str) -> Path | None:
 
 
 def _begin(endpoint: Endpoint, *, writes: bool) -> Transaction:
-    if path := _sqlite_path(endpoint.base_url):
+    if path := sqlite_path(endpoint.base_url):
         return SqliteTransaction(endpoint, path, writes=writes)
     from engine.actions.sql.postgres import PostgresTransaction
 
@@ -89,7 +89,7 @@ class _SqlAction(Action):
             with closing(_begin(endpoint, writes=self.writes)) as transaction:
                 return self._run(transaction, call)
         except BadArgument as error:
-            return Failed(str(error))
+            return Failed(str(error), code="bad_argument")
         except Stop as stop:
             return stop.outcome
 
@@ -141,7 +141,7 @@ class SqlProvider(Provider):
     actions = (Query(), Execute())
 
     def check_address(self, base_url: str) -> None:
-        _sqlite_path(base_url)
+        sqlite_path(base_url)
 
     def check_options(self, options: Json) -> None:
         if options:
@@ -150,7 +150,7 @@ class SqlProvider(Provider):
     def probe(self, endpoint: Endpoint) -> Succeeded | Failed:
         try:
             # SQLite opens any file, and finds that it is no database only when it reads the schema.
-            source = "sqlite_master" if _sqlite_path(endpoint.base_url) else "pg_catalog.pg_namespace"
+            source = "sqlite_master" if sqlite_path(endpoint.base_url) else "pg_catalog.pg_namespace"
             with closing(_begin(endpoint, writes=False)) as transaction:
                 list(transaction.query(read_statement(f"SELECT count(*) FROM {source}", False), []))
         except (BadArgument, Stop) as error:

@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.json import Jsonb, set_json_loads
 from psycopg.types.string import TextLoader
 
@@ -51,6 +52,14 @@ WHERE pid = pg_catalog.pg_backend_pid() AND relkind = 'f' AND mode NOT IN ('Acce
 """
 
 
+def address_parts(base_url: str) -> dict[str, str]:
+    """An address's settings under libpq's names. Empty if libpq cannot read it."""
+    try:
+        return {name: str(value) for name, value in conninfo_to_dict(base_url).items()}
+    except psycopg.Error:
+        return {}
+
+
 class PostgresTransaction(Transaction):
     def __init__(self, endpoint: Endpoint, *, writes: bool) -> None:
         self._endpoint = endpoint
@@ -80,7 +89,7 @@ class PostgresTransaction(Transaction):
             cause = safe_cause(f"{endpoint.name} could not be reached: {error}", endpoint.secret)
             # A failed connection carries no SQLSTATE.
             lasting = any(words in cause for words in ("authentication failed", "does not exist", "no password"))
-            raise Stop(Failed(cause) if lasting else Unreached(cause)) from None
+            raise Stop(Failed(cause, code="cannot_connect") if lasting else Unreached(cause)) from None
 
     def _hang_up(self) -> None:
         with suppress(OSError):
@@ -100,7 +109,8 @@ class PostgresTransaction(Transaction):
                 raise Stop(Unknown(f"The commit on {name} broke off: {said}")) from None
             if lost:
                 raise Stop(Unreached(f"The connection to {name} broke before any commit: {said}")) from None
-            raise Stop(Failed(f"{name} refused the statement: {said}", may_pass=state.startswith(_MAY_PASS))) from None
+            cause = f"{name} refused the statement: {said}"
+            raise Stop(Failed(cause, may_pass=state.startswith(_MAY_PASS), code=state or "bad_argument")) from None
 
     def _begin(self) -> None:
         self._cursor.execute(_SETTINGS, [str(math.ceil(self._endpoint.timeout_s * _SERVER_SHARE * 1000))])

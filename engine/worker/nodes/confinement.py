@@ -1,8 +1,9 @@
-"""Decide what a runner is kept from: Planpin's keys, database, broker and code."""
+"""Decide what a runner is kept from: Planpin's keys, database, broker and code, and its connections' databases."""
 
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,8 +11,11 @@ from django.conf import settings
 from django.db import connection
 
 import engine
+from engine.actions.protocol import BadArgument
+from engine.actions.sql import SqlProvider, sqlite_path
 from engine.core.data import Json
 from engine.core.errors import PlanpinError
+from engine.models import Connection
 
 from . import landlock
 
@@ -19,6 +23,7 @@ _PROJECT = str(Path(engine.__file__).parent.parent)
 # Where the manual and the files in deploy/ keep settings and backups, and where PostgreSQL's client keeps passwords.
 _SECRET_PLACES = ("/etc/planpin.env", "/backups", "/run/secrets", "/run/credentials", ".env", f"{_PROJECT}/deploy/.env")
 _SECRET_IN_HOME = (".pgpass", ".pg_service.conf", ".postgresql")
+_POSTGRES_FILES = ("passfile", "sslkey")
 _SYSTEM = ("/bin", "/boot", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/spool")
 _BROKER_PORTS = {"redis": 6379, "rediss": 6379, "amqp": 5672, "pyamqp": 5672, "amqps": 5671}
 
@@ -36,12 +41,13 @@ def describe_confinement() -> str:
 
 def rules(own: Iterable[Path], others: Iterable[Path]) -> Json:
     """The arguments of `landlock.confine`, for an attempt that may use `own` and must stay out of `others`."""
+    files, ports = _sql_connections()
     return {
         "abi": _usable_version(),
-        "hidden": _real([*_secrets(), *others]),
+        "hidden": _real([*_secrets(), *files, *others]),
         "read_only": _real(_code()),
         "own": _real(own),
-        "ports": list(_ports()),
+        "ports": [*_ports(), *ports],
     }
 
 
@@ -64,15 +70,37 @@ def _secrets() -> Iterator[str | Path]:
     home, database = Path(settings.PLANPIN_HOME), connection.settings_dict
     yield from (home, *home.glob("*"), *home.glob("keys/*"))  # each may be a link to somewhere else
     if connection.vendor == "sqlite":
-        yield from (os.path.realpath(database["NAME"]) + ending for ending in ("", "-wal", "-shm"))
+        yield from _sqlite_files(database["NAME"])
     if settings.PLANPIN_BACKUP_LIST.exists():
         yield from settings.PLANPIN_BACKUP_LIST.read_text().splitlines()
     yield from (*_SECRET_PLACES, *settings.PLANPIN_HIDE_FROM_RUNNERS)
     yield from (os.path.expanduser(f"~/{name}") for name in _SECRET_IN_HOME)
     yield from (os.environ.get(name, "") for name in ("PGPASSFILE", "PGSERVICEFILE", "PGSSLKEY"))
-    yield from (database["OPTIONS"].get(name, "") for name in ("passfile", "sslkey"))
+    yield from (database["OPTIONS"].get(name, "") for name in _POSTGRES_FILES)
     # Root may read a whole disk, even with no capability.
     yield from (path for path in Path("/dev").iterdir() if os.path.exists(path) and path.is_block_device())
+
+
+def _sqlite_files(path: str | Path) -> list[str]:
+    return [os.path.realpath(path) + ending for ending in ("", "-wal", "-shm", "-journal")]
+
+
+def _sql_connections() -> tuple[list[str], list[int]]:
+    """The files and the ports that open a connection's database without its secret."""
+    files, ports = list[str](), list[int]()
+    for each in Connection.objects.filter(provider=SqlProvider.name):
+        with suppress(BadArgument):  # Planpin cannot use such an address either
+            if path := sqlite_path(each.base_url):
+                files += _sqlite_files(path)
+                continue
+            from engine.actions.sql.postgres import address_parts
+
+            parts = address_parts(each.base_url)
+            files += [parts.get(name, "") for name in _POSTGRES_FILES]
+            if not (each.encrypted_secret or each.secret_env):
+                given = parts.get("port") or os.environ.get("PGPORT", "")
+                ports += [int(port) if port.isdecimal() else 5432 for port in given.split(",")]
+    return files, ports
 
 
 def _code() -> Iterator[str | Path]:

@@ -61,6 +61,7 @@ def test_a_backup_of_nothing_leaves_nothing_in_the_way_of_a_restore(tmp_path):
     old.run("backup", archive)
     assert "no installation" in new.run("backup", tmp_path / "other.tar.gz", status=1).stderr
     assert "All writes are stopped" in new.run("restore", archive).stdout
+    assert str(archive) in (new.home / "planpin.backups").read_text(), "runners must be kept from it"
     assert new.run("key", "show").stdout == keys
 
 

@@ -53,14 +53,17 @@ def test_only_a_trusted_runner_reaches_what_is_planpins(engine, tmp_path, settin
     monkeypatch.setattr(landlock, "version", lambda: version)
     home = settings.PLANPIN_HOME
     key = home / "keys/django-secret"
-    for name in ("named", "code/module.py", "work/file"):
+    for name in ("named", "books.db", "client.key", "code/module.py", "work/file"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("text")
     (tmp_path / "link").symlink_to(key)
     monkeypatch.syspath_prepend(tmp_path / "code")
     settings.PLANPIN_HIDE_FROM_RUNNERS = [str(tmp_path / "named")]
     with ExitStack() as stack:
-        broker, other = (stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2))
+        broker, open_sql, other = (stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3))
+        engine.connect("books", "sql", base_url=f"sqlite:///{tmp_path}/books.db")
+        address = f"postgresql://127.0.0.1:{open_sql.getsockname()[1]}/books?sslkey={tmp_path}/client.key"
+        engine.connect("open", "sql", base_url=address, encrypted_secret="")
         local = stack.enter_context(socket.create_server(str(tmp_path / "s"), family=socket.AF_UNIX))
         settings.CELERY_BROKER_URL = f"redis://127.0.0.1:{broker.getsockname()[1]}"
         database = connection.settings_dict
@@ -73,6 +76,9 @@ def test_only_a_trusted_runner_reaches_what_is_planpins(engine, tmp_path, settin
             "database": read(database["NAME"])
             if connection.vendor == "sqlite"
             else f"socket.create_connection({(database['HOST'], database['PORT'])})",
+            "a connection's SQLite file": read(tmp_path / "books.db"),
+            "a connection's key file": read(tmp_path / "client.key"),
+            "a connection's database with no password": f"socket.create_connection({open_sql.getsockname()})",
             "broker": f"socket.create_connection({broker.getsockname()})",
             "local socket": f"socket.socket(socket.AF_UNIX).connect({local.getsockname()!r})",
             "changing code": f"open({str(tmp_path / 'code/module.py')!r}, 'a')",
