@@ -8,7 +8,7 @@ from engine.actions.addresses import check_path, join_path, parse_base, parse_pr
 from engine.actions.answers import Stop
 from engine.actions.arguments import optional_object, optional_text, refuse_others, whole_number
 from engine.actions.oauth import check_oauth
-from engine.actions.paging import Paging, read_pages
+from engine.actions.paging import Paging, doubt_first_page, read_pages
 from engine.actions.protocol import (
     Action,
     ActionClass,
@@ -86,6 +86,8 @@ class HttpAction(Action):
                 return Succeeded(read_pages(endpoint, request, paging))
             url, reply = perform(endpoint, request)
             body = accepted_body(endpoint, reply, writes=self.writes)
+            if self.method == "POST" and not is_accepted(reply.status) and call.args.get("paging") is not False:
+                doubt_first_page(endpoint, body, reply.headers)
         except BadArgument as error:
             return Failed(str(error), code="bad_argument")
         except Stop as stop:

@@ -91,6 +91,10 @@ class Signs:
             found += [field for field in cursors if field.name != "offset" or _whole(field.value) is None]
         return found[0] if found else None
 
+    def counts_a_search(self) -> bool:
+        """Whether a total here counts matches: it stands beside a place in the list, or is Elasticsearch's."""
+        return bool(self._number(_SKIPPED) or self._number(_PAGE_NUMBER)) or "hits.hits" in self.lists
+
     def total(self) -> Field | None:
         """How many rows the list has from this page on."""
         total, skipped = self._number(_TOTAL), self._number(_SKIPPED)

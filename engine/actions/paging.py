@@ -13,7 +13,7 @@ from engine.actions.answers import Stop, snake_case
 from engine.actions.arguments import optional_text, refuse_others, whole_number
 from engine.actions.bodies import value_at
 from engine.actions.page_signs import Field, Signs, is_sum_of
-from engine.actions.protocol import BadArgument, Endpoint, Failed, RateLimited, Unreached
+from engine.actions.protocol import BadArgument, Endpoint, Failed, RateLimited, Unknown, Unreached
 from engine.actions.requests import Request, accepted_body, perform, resolve_url, with_query
 from engine.actions.transport import response_cap
 from engine.core import limits
@@ -124,6 +124,20 @@ def refuse_first_page(endpoint: Endpoint, body: Any, headers: Mapping[str, str],
     sign = signs.more(1, guess=True) or (None if signs.says_end(1) else _unmet_total(signs, ""))
     if sign or _next_link(headers):
         raise _more_pages(endpoint, sign.path if sign else "Link", advice)
+
+
+def doubt_first_page(endpoint: Endpoint, body: Any, headers: Mapping[str, str]) -> None:
+    """For a POST, which may be a search: stop it if its answer is plainly one page of a list, and no record.
+
+    It may also have been a write, so it is in doubt and has not failed.
+    """
+    signs = Signs(body, headers)
+    if _id_of(body) is not None or not any(signs.lists.values()) or signs.says_end(1):
+        return
+    sign = signs.more(1, guess=False) or (_unmet_total(signs, "") if signs.counts_a_search() else None)
+    if sign or _next_link(headers):
+        advice = "Only a GET is paged. Narrow the search, or set paging to false to use one page."
+        raise Stop(Unknown(str(_more_pages(endpoint, sign.path if sign else "Link", advice)), resend=False))
 
 
 def each_page(endpoint: Endpoint, request: Request, paging: Paging) -> Iterator[Page]:

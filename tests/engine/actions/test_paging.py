@@ -1,7 +1,7 @@
 import pytest
 
 from engine.actions.catalog import load_catalog
-from engine.actions.protocol import Call, Failed, Succeeded
+from engine.actions.protocol import Call, Failed, Succeeded, Unknown
 from engine.core import limits
 
 CURSOR = {"by": "cursor", "items": "rows", "next": "meta.next", "param": "after"}
@@ -193,3 +193,37 @@ def test_a_row_that_slips_between_two_pages_is_noticed_by_the_total(server):
     pages = {"rows": [1, 2], "total": 4}, {"rows": [4], "total": 3}
     assert two_pages(server, *pages).may_pass
     assert two_pages(server, *pages, check_total=False).result["rows"] == [1, 2, 4]
+
+
+def post(server, body, **args):
+    server.script = [(200, body)]
+    return load_catalog().get("http.POST").send(server.endpoint("/api"), Call("key", {"path": "/search"} | args))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        {"results": [{"id": 1}], "has_more": True, "next_cursor": "b"},
+        {"total": 9, "results": [{"id": 1}], "paging": {"next": {"after": "1"}}},
+        {"data": {"shop": {"id": 1, "orders": {"nodes": [{"id": 1}], "pageInfo": {"hasNextPage": True}}}}},
+        {"startAt": 0, "total": 9, "issues": [{"id": 1}]},
+        {"hits": {"total": {"value": 9}, "hits": [{"_id": 1}]}},
+    ],
+)
+def test_a_search_by_post_does_not_give_its_first_page_for_the_list(server, page):
+    stopped = post(server, page)
+    assert isinstance(stopped, Unknown) and not stopped.resend and "set paging to false" in stopped.cause
+    assert post(server, page, paging=False) == Succeeded(page)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"id": "in_1", "lines": {"data": [{"id": 1}], "has_more": True}},
+        {"total": 1999, "items": [{"sku": "a"}]},
+        {"results": [{"id": 1}], "has_more": False},
+        {"warnings": [], "next": "/confirm"},
+    ],
+)
+def test_a_post_that_answers_with_a_record_or_a_whole_list_succeeds(server, answer):
+    assert post(server, answer) == Succeeded(answer)
