@@ -92,7 +92,7 @@ class Chat(Action):
         try:
             completion = read_completion(parse_json(text_of(reply), endpoint.secret))
         except ValueError as error:
-            return Failed(f"The answer from {endpoint.name} is not a chat completion: {error}.")
+            return Failed(f"The answer from {endpoint.name} is not a chat completion: {error}.", code="unreadable")
         return Succeeded(completion | {"cost": _cost(completion["tokens"], price)})
 
 

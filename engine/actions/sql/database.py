@@ -30,14 +30,15 @@ class Transaction(ABC):
 
 
 def uncountable(what: str) -> Stop:
-    return Stop(Failed(f"The statement {what}, so the rows that it touches cannot be counted. It was rolled back."))
+    cause = f"The statement {what}, so the rows that it touches cannot be counted. It was rolled back."
+    return Stop(Failed(cause, code="uncountable"))
 
 
 def row_of(columns: Sequence[str], values: Sequence[Any]) -> Json:
     row = dict(zip(columns, map(_plain, values), strict=True))
     if len(row) < len(columns):
         twice = next(name for name in columns if columns.count(name) > 1)
-        raise Stop(Failed(f'Two columns are named "{twice}". Rename one with AS.'))
+        raise Stop(Failed(f'Two columns are named "{twice}". Rename one with AS.', code="unreadable"))
     return row
 
 
@@ -58,5 +59,7 @@ def collect(rows: Iterable[Json], most: int) -> list[Json]:
         size += len(dumps(row))
         if len(kept) > most or size > limits.RESPONSE_BYTES:
             limit = f"{most:,} rows" if len(kept) > most else f"{limits.RESPONSE_BYTES:,} bytes"
-            raise Stop(Failed(f"The result goes on past the limit of {limit}. No part of it was used."))
+            raise Stop(
+                Failed(f"The result goes on past the limit of {limit}. No part of it was used.", code="too_large")
+            )
     return kept

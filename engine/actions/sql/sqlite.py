@@ -46,7 +46,8 @@ class SqliteTransaction(Transaction):
                 raise Stop(Unreached(f"{self._name} is busy: {said}.")) from None
             if committing and code != sqlite3.SQLITE_CONSTRAINT:
                 raise Stop(Unknown(f"The commit on {self._name} broke off: {said}.")) from None
-            raise Stop(Failed(f"{self._name} refused the statement: {said}.")) from None
+            name = getattr(error, "sqlite_errorname", None) or "bad_argument"
+            raise Stop(Failed(f"{self._name} refused the statement: {said}.", code=name)) from None
 
     def _authorize(self, operation: int, subject: str | None, _: Any, __: Any, trigger: str | None) -> int:
         # A file opened read-only refuses writes by itself, and json_each asks for this right without using it.

@@ -62,7 +62,7 @@ class Stripe:
         try:
             check_path(path)
         except BadArgument:
-            raise Stop(Failed(f"{shown(object_id)} is not the id of a Stripe object.")) from None
+            raise Stop(Failed(f"{shown(object_id)} is not the id of a Stripe object.", code="bad_argument")) from None
         return self._call("get", path, {})
 
     def write(self, path: str, params: Json, key: str) -> Json:
@@ -72,7 +72,7 @@ class Stripe:
         page = self._call("get", f"/v1/{kind}", params)
         data = page.get("data")
         if not isinstance(data, list) or not all(isinstance(item, dict) and "id" in item for item in data):
-            raise Stop(Failed(f"The answer from {self.endpoint.name} is not a Stripe list."))
+            raise Stop(Failed(f"The answer from {self.endpoint.name} is not a Stripe list.", code="unreadable"))
         return page
 
     def pages(self, kind: str, filters: Json, *, patient: bool = False) -> Iterator[list[Json]]:
@@ -85,7 +85,8 @@ class Stripe:
                 return
             cursor = str(page["data"][-1]["id"]) if page["data"] else None
             if cursor is None or cursor in cursors:
-                raise Stop(Failed(f"The pages from {self.endpoint.name} do not advance. No part of the list was used."))
+                cause = f"The pages from {self.endpoint.name} do not advance. No part of the list was used."
+                raise Stop(Failed(cause, code="bad_page"))
             cursors.add(cursor)
             params = params | {"starting_after": cursor}
             if patient:
@@ -107,7 +108,7 @@ class Stripe:
             if isinstance(body, dict):
                 return body
             cause = f"The answer from {endpoint.name} is not a Stripe object."
-            raise Stop(Unknown(cause) if writes else Failed(cause, may_pass=True))
+            raise Stop(Unknown(cause) if writes else Failed(cause, may_pass=True, code="unreadable"))
         refusal = body.get("error") if isinstance(body, dict) else None
         refusal = refusal if isinstance(refusal, dict) else {}
         raise Refused(_setback(reply, refusal, self._cause(reply, refusal), writes), refusal)

@@ -59,7 +59,7 @@ class StripeList(Action):
                 if len(items) > most:
                     raise past_limit(endpoint, f"{most:,} items (max_items)")
         except BadArgument as error:
-            return Failed(str(error))
+            return Failed(str(error), code="bad_argument")
         except Stop as stop:
             return stop.outcome
         return Succeeded({"data": items, "count": len(items)})

@@ -119,7 +119,7 @@ class StripeWrite(Action):
 
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         if call.money is None:
-            return Failed("The call has no amount. Nothing was sent.")
+            return Failed("The call has no amount. Nothing was sent.", code="bad_argument")
         stripe = Stripe(endpoint)
         try:
             self.check(call.args)
@@ -128,7 +128,7 @@ class StripeWrite(Action):
             made = stripe.write(self.kind, params | self.prepare(stripe, params, call.money, call.args), call.key)
             made = self.conclude(stripe, call, made)
         except BadArgument as error:
-            return Failed(str(error))
+            return Failed(str(error), code="bad_argument")
         except Stop as stop:
             return stop.outcome
         unread = f"Stripe answered with the status {made.get('status')!r}, which says neither yes nor no."

@@ -290,3 +290,8 @@ class TestPostgres:
     def test_a_server_that_is_down_is_unreached(self, closed_port):
         endpoint = Endpoint("books", "sql", f"postgresql://planpin@127.0.0.1:{closed_port}/a", "the-password")
         assert isinstance(EXECUTE.send(endpoint, Call("key", {"statement": RENAME_ONE})), Unreached)
+
+
+def test_a_refused_statement_has_the_databases_code(database):
+    outcome = database.execute("INSERT INTO accounts (id) VALUES (1)")
+    assert outcome.code in ("23505", "SQLITE_CONSTRAINT_PRIMARYKEY")
