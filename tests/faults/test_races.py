@@ -125,6 +125,20 @@ def test_a_rate_gives_all_runs_turns_from_one_schedule(engine, provider, monkeyp
     assert all(later[0] - earlier[0] >= 0.0199 for earlier, later in itertools.pairwise(turns))
 
 
+def test_a_refund_counts_both_its_requests_against_the_rate(engine, monkeypatch):
+    undo = engine.undo(engine.run(flow(charge("{{ctx.rows}}")), rows=customers(4)))
+    engine.connect("stripe", "stripe", rate=50)
+    turns, send = [], senders.Senders._run
+
+    def note_turn(self, flight):
+        turns.append(flight.not_before)
+        return send(self, flight)
+
+    monkeypatch.setattr(senders.Senders, "_run", note_turn)
+    assert (engine.approve(undo).state, len(turns)) == ("succeeded", 4)
+    assert all(later - earlier >= 0.0399 for earlier, later in itertools.pairwise(sorted(turns)))
+
+
 @guarded_or_not
 def test_a_worker_that_wakes_after_its_lease_cannot_commit(engine, provider, guarded):
     provider.rows = customers(2)
