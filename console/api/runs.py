@@ -162,7 +162,8 @@ def acting(verb: str, description: str, takes: type[Shape] | None = None) -> typ
         @documented(f"{verb}_run", Run, description=description, takes=takes)
         def post(self, request: Request, run_id: UUID) -> Response:
             run = found(visible(models.Run.objects.all(), self.user), "run", pk=run_id)
-            run = commands.act(self.user, run, verb, **(self.body(takes) if takes else {}))
+            allowed = not commands.why_not(self.user, run, verb)  # a refusal comes before any word on the body
+            run = commands.act(self.user, run, verb, **(self.body(takes) if takes and allowed else {}))
             return Response(_run_json(self.user, run.pk))
 
     return Act
