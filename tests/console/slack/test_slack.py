@@ -104,6 +104,14 @@ def test_a_request_that_needs_more_than_a_yes_links_to_the_page(posted, engine, 
     assert list(buttons(message)) == ["Reject", "Open its page"] and "To approve this, open" in words(message)
 
 
+def test_a_request_with_repeats_needs_the_pages_word_on_them(posted, people, provider, settings):
+    settings.PLANPIN_REPEAT_DAYS = 7
+    approve(planned(people.author), people.approver)
+    assert len(charged(provider)) == 2
+    _, message = posted(planned(people.author, 3))
+    assert list(buttons(message)) == ["Reject", "Open its page"] and "skip or send its repeats" in words(message)
+
+
 def test_only_those_who_may_decide_on_the_page_may_decide_here(slack, posted, people, channel):
     channel.team = owning("stripe", "billing", people.author, people.approver, people.viewer)
     channel.save()
