@@ -12,7 +12,7 @@ from engine.core.errors import Invalid
 
 SECTIONS: Any = [
     (None, {"fields": ["action_id", "summary", "noun", "review"]}),
-    ("The call", {"fields": ["method", "path", "arguments", "query", "encoding", "fixed", "paging"]}),
+    ("The call", {"fields": ["method", "path", "arguments", "query", "joined", "encoding", "fixed", "paging"]}),
     ("What it does", {"fields": ["action_class", "count", "recipient", "success", "undo"]}),
     ("Its price", {"fields": ["price__argument", "price__unit", "price__currency_argument", "price__currency"]}),
     ("If the answer is lost", {"fields": ["idempotency__header", "idempotency__lifetime_s", "lookup"]}),
@@ -57,6 +57,7 @@ class ActionForm(RowForm):
     path = _text("Path", f"Under the connection's address, with arguments in braces: {EXAMPLE['path']}")
     arguments = JsonBox(8, "JSON Schema of the arguments.", EXAMPLE.get("arguments"))
     query = Words(", ", label="Arguments in the query", help_text="Their names, with commas between them.")
+    joined = JsonBox(2, "Lists that are sent as one value, each with its separator.", {"ids": ","})
     encoding = _choice("Body", ["json", "form"], "The default: json")
     fixed = JsonBox(
         3, "Values sent with every call. Put no secret here: that belongs to the connection.", EXAMPLE.get("fixed")
