@@ -8,18 +8,20 @@ from engine.actions.bodies import value_at
 
 # Names are compared in lower case, without punctuation.
 _TRUE_IF_MORE = re.compile(
-    r"(has|is)?(more(data|items|pages|records|results|rows)?(available|incollection)?|next(page)?|truncated)"
-    r"|incompleteresults"
+    r"(has|is)?(more(data|items|pages?|records|results|rows)?(available|incollection)?|next(page)?|truncated)"
+    r"|exceededtransferlimit"
 )
+# GitHub's says whether a search timed out, so its false is no end.
+_ONLY_IF_TRUE = re.compile(r"incompleteresults")
 _FALSE_IF_MORE = re.compile(r"done|(is)?last(page)?|endofstream")
 _NEXT = re.compile(
-    r"(odata)?next(page|records)?(cursor|href|id|key|link|marker|number|offset|start|token|uri|url)?"
+    r"(odata)?next(page|records)?(cursor|href|id|key|link|marker|number|offset|range|start|token|uri|url)?"
     r"|continuation(token)?|lastevaluatedkey"
 )
 # In a record, "next" or "next_id" is more often its neighbour or its next payment.
-_SURELY_NEXT = re.compile(r"(odata)?next(page\w*|cursor|link|recordsurl|token)")
+_SURELY_NEXT = re.compile(r"(odata)?next(page\w*|cursor|link|recordsurl|\w*token)|sforcelocator")
 # Some services send these with every page, the last included, and a record may have a field of such a name.
-_MAYBE_NEXT = re.compile(r"(end|after)?cursor|after|offset|continue|marker|scrollid|pagetoken")
+_MAYBE_NEXT = re.compile(r"(end|after)?cursor|after(url)?|offset|continue|marker|scrollid|pagetoken")
 _PAGE_COUNT = re.compile(r"(total|nb|num|numberof)?pages|(total)?pagecount|totalpage|lastpage")
 _PAGE_NUMBER = re.compile(r"(current)?page(number|no|num)?")
 _TOTAL = re.compile(
@@ -27,6 +29,9 @@ _TOTAL = re.compile(
     r"|total(item|record|result|row)s?count"
 )
 _SKIPPED = re.compile(r"offset|skip|start|startat")
+# What stands under these is about the list, even beside an id: Xero gives every answer one.
+_ABOUT_PAGES = ("pagination", "paging", "pageinfo")
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _HEADER_PREFIX = re.compile(r"x-(wp-|ms-|pagination-)?", re.IGNORECASE)
 _RANGE = re.compile(r"(?!bytes)(?:\w+[ =])?(\d+)-\d+/(\d+)")
 _DEEPEST = 6
@@ -59,9 +64,11 @@ class Signs:
 
     def _flags(self, pages_read: int) -> list[tuple[Field, bool]]:
         """Each field that says outright whether there is more."""
-        flags = [(field, field.value) for field in self._named(_TRUE_IF_MORE, in_records=True)]
+        worded = map(_as_boolean, self._named(_TRUE_IF_MORE, in_records=True))
+        flags = [(field, field.value) for field in worded]
         flags += [(field, field.value is False) for field in self._named(_FALSE_IF_MORE)]
         flags = [(field, more) for field, more in flags if isinstance(field.value, bool)]
+        flags += [(field, True) for field in self._named(_ONLY_IF_TRUE) if field.value is True]
         if pages := self._number(_PAGE_COUNT):
             flags.append((pages, pages.value > max(pages_read, self.page_number or 0)))
         return flags
@@ -81,8 +88,10 @@ class Signs:
 
     def more(self, pages_read: int, *, guess: bool) -> Field | None:
         """The field that best shows that there is more. With `guess`, a bare cursor counts too."""
-        if not self.lists or self.says_end(pages_read):
+        if self.says_end(pages_read):
             return None
+        if not self.lists:  # such as a page of CSV
+            return next((one for one in self._named(_SURELY_NEXT) if one.in_header and _is_mark(one.value)), None)
         marks = [*self._named(_NEXT), *self._named(_SURELY_NEXT, in_records=True)]
         found = [field for field in marks if _is_mark(field.value)]
         found += [field for field, more in self._flags(pages_read) if more]
@@ -106,6 +115,13 @@ def is_sum_of(rows: list[Any], total: int) -> bool:
     columns = [name for name, value in rows[0].items() if _is_number(value)] if isinstance(rows[0], dict) else []
     cells: Iterator[list[Any]] = ([value_at(row, name) for row in rows] for name in columns if name != "id")
     return any(all(map(_is_number, column)) and sum(column) == total for column in cells)
+
+
+def _as_boolean(field: Field) -> Field:
+    """Read a flag written as text or as 0 or 1. Under a name such as `next_page`, a number is a page's."""
+    if isinstance(field.value, str | int) and not field.name.startswith("next"):
+        return field._replace(value=_BOOLEANS.get(str(field.value).lower(), field.value))
+    return field
 
 
 def _is_number(value: Any) -> bool:
@@ -140,7 +156,7 @@ def _body_fields(value: Any, prefix: str, in_record: bool, depth: int = 0) -> It
                     yield Field(f"{path}.{index}.{target}", "nextlink", link.get(target), in_record)
         else:
             yield Field(path, _plain(key), child, in_record)
-            yield from _body_fields(child, f"{path}.", in_record, depth + 1)
+            yield from _body_fields(child, f"{path}.", in_record and _plain(key) not in _ABOUT_PAGES, depth + 1)
 
 
 def _header_fields(headers: Mapping[str, str]) -> Iterator[Field]:

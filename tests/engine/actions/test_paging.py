@@ -227,3 +227,36 @@ def test_a_search_by_post_does_not_give_its_first_page_for_the_list(server, page
 )
 def test_a_post_that_answers_with_a_record_or_a_whole_list_succeeds(server, answer):
     assert post(server, answer) == Succeeded(answer)
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        {"page_context": {"has_more_page": True}},
+        {"Id": "answer", "pagination": {"page": 1, "pageCount": 3}},
+        {"hasMore": "true"},
+        {"has_more": 1},
+        {"exceededTransferLimit": True},
+        {"NextContinuationToken": "b"},
+        {"after_url": "/rows?after=b"},
+    ],
+)
+def test_a_sign_of_more_counts_however_it_is_spelled(server, sign):
+    server.script = [(200, {"rows": [{"id": 1}]} | sign)]
+    assert read(server).code == "more_pages"
+
+
+def test_a_header_can_say_that_there_is_more_of_any_answer(server):
+    text = {"Content-Type": "text/csv"}
+    server.script = [
+        (206, [1], {"Next-Range": "id ]1..; max=1"}),
+        (200, b"id\n1\n", text | {"Sforce-Locator": "MTAw"}),
+        (200, b"id\n1\n", text | {"Sforce-Locator": "null"}),
+    ]
+    assert [read(server).code, read(server).code] == ["more_pages"] * 2
+    assert read(server) == Succeeded("id\n1\n")
+
+
+def test_a_search_that_did_not_time_out_may_still_have_more_pages(server):
+    server.script = [(200, {"total_count": 2, "incomplete_results": False, "items": [n]}) for n in (1, 2)]
+    assert read(server, query={"page": 1}, paging={"by": "page"}).result["items"] == [1, 2]
