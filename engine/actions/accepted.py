@@ -26,6 +26,11 @@ _LOCATION = "planpin_location"
 _LOCATION_HEADERS = ("Operation-Location", "Azure-AsyncOperation", "Location")
 # A Location may name a record that does not exist yet.
 _UNREADABLE_FOR_S = 600
+_STATE_PATHS = [
+    f"{within}{name}"
+    for within in ("", "data.", "data.attributes.", "job.", "job_status.")
+    for name in ("status", "state", "Status", "State", "jobStatus", "job_status")
+]
 _WAITING = frozenset(
     {"accepted", "created", "in_progress", "inprogress", "new", "not_started", "pending", "processing", "queued"}
     | {"received", "running", "scheduled", "started", "submitted", "waiting", "working"}
@@ -111,7 +116,7 @@ def _failed_whole(body: Any) -> bool:
 
 
 def _state_in(body: Any) -> str:
-    if value_at(body, "done") is False:
+    if any(value_at(body, name) is False for name in ("done", "complete", "completed", "finished")):
         return "running"
-    states = (value_at(body, path) for path in ("status", "state", "data.status", "job.status", "job_status.status"))
+    states = (value_at(body, path) for path in _STATE_PATHS)
     return snake_case(next((state for state in states if isinstance(state, str)), "")[:100])

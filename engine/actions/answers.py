@@ -79,6 +79,7 @@ ERROR_WORDS: tuple[tuple[re.Pattern[str], Meaning], ...] = (
     # Slack says of internal_error and fatal_error that part of the work may have been done.
     (re.compile(r"(internal|fatal|server|unknown|unexpected)_?(error|failure)|^internal$|went_wrong"), INTERRUPTED),
     (re.compile(r"(?<!invalid_)time_?out|timed_out|deadline_exceeded|(^|service_)unavailable"), INTERRUPTED),
+    (re.compile(r"(^|_)partial(ly)?(_|$)"), UNCLEAR),
     (re.compile(r"rate_?limit|throttl|too_many_requests"), THROTTLED),
     (re.compile(r"(^|_)(un)?auth(ed|entic|oriz|_|$)|api_?key|credential|token_(expired|revoked)"), BAD_SETUP),
     (re.compile(r"expired_token|scope|permission|forbidden|access_denied|account_inactive|quota"), BAD_SETUP),
@@ -173,9 +174,11 @@ def setback_of_status(reply: Reply, cause: str, *, writes: bool, code: str = "")
 
 def setback_of_reply(endpoint: Endpoint, reply: Reply, *, writes: bool) -> Setback:
     """For any status but 2xx. The body's code can say better than a 4xx: some services answer 400 to everything."""
-    code, meaning = code_in_text(text_of(reply), endpoint.secret), meaning_of_status(reply.status)
+    body = _json_in(text_of(reply), endpoint.secret)
+    code, meaning = code_in(body), meaning_of_status(reply.status)
     if 400 <= reply.status < 500:
-        meaning = meaning_of_refusal(meaning, code)
+        done_in_part = writes and any(_says(part, "true") for part in _parts_of(body))
+        meaning = UNCLEAR if done_in_part else meaning_of_refusal(meaning, code)
     cause = describe(endpoint, reply)
     return setback_of(meaning, cause, writes=writes, code=code or str(reply.status), wait_s=retry_after_s(reply))
 
@@ -210,14 +213,23 @@ def code_in(body: Any) -> str:
 
 
 def code_in_text(text: str, secret: str) -> str:
+    return code_in(_json_in(text, secret))
+
+
+def _json_in(text: str, secret: str) -> Any:
     try:
-        return code_in(parse_json(text, secret))
+        return parse_json(text, secret)
     except ValueError:
-        return ""
+        return None
 
 
 def says_no(body: Any) -> bool:
-    return isinstance(body, dict) and (body.get("ok") is False or body.get("success") is False)
+    return _says(body, "false")
+
+
+def _says(body: Any, word: str) -> bool:
+    flags = (body.get(name) for name in ("ok", "success", "Success")) if isinstance(body, dict) else ()
+    return any(isinstance(flag, bool | str) and str(flag).lower() == word for flag in flags)
 
 
 def fault_of_no(body: Any, otherwise: Meaning = BAD_SETUP) -> Fault:
@@ -237,14 +249,17 @@ def fault_in(body: Any, status: int, *, writes: bool) -> Fault | None:
         return Fault(UNCLEAR, code_in(body))
     if says_no(body):
         return fault_of_no(body)
-    if isinstance(body, dict) and body.keys() <= {"data", "errors", "extensions"} and (fault := _graphql_fault(body)):
+    if fault := _graphql_fault(body, writes):
         return fault
     # A record that is read may have a field named "error" like any other.
-    return Fault(UNCLEAR, code_in(body)) if writes and _reports_errors(body) else None
+    is_outcome = writes or value_at(body, "jsonrpc")
+    return Fault(UNCLEAR, code_in(body)) if is_outcome and _reports_errors(body) else None
 
 
-def _graphql_fault(body: dict[str, Any]) -> Fault | None:
+def _graphql_fault(body: Any, writes: bool) -> Fault | None:
     """With no `data` the request was refused before it ran. With any, even null, it ran and may have done part."""
+    if not (isinstance(body, dict) and body.keys() <= {"data", "errors", "extensions"}):
+        return None
     errors, data = body.get("errors"), body.get("data")
     if errors and isinstance(errors, list):
         never_ran = "data" not in body and all(map(_is_request_error, errors))
@@ -255,6 +270,10 @@ def _graphql_fault(body: dict[str, Any]) -> Fault | None:
     if refusals := next(filter(None, (value_at(result, "userErrors") for result in results)), None):
         made_nothing = len(results) == 1 and not any(value for key, value in results[0].items() if key != "userErrors")
         return Fault(BAD_ITEM if made_nothing and len(results[0]) > 1 else UNCLEAR, code_in({"errors": refusals}))
+    # Others call that list `errors`, or `customerUserErrors` and the like.
+    fields = (field for result in results if writes and isinstance(result, dict) for field in result.items())
+    if any(value and isinstance(value, list) and snake_case(name).endswith("errors") for name, value in fields):
+        return Fault(UNCLEAR, "")
     return None
 
 
@@ -266,17 +285,22 @@ def _is_request_error(error: Any) -> bool:
 def _reports_errors(body: Any) -> bool:
     if not isinstance(body, dict):
         return False
-    is_record = "id" in body and "jsonrpc" not in body
-    errs = body.get("error") or str(body.get("status")).lower() in ("error", "fail", "failed", "failure")
-    return bool(body.get("errors") or body.get("hasErrors") or (errs and not is_record))
+    is_record = ("id" in body or "Id" in body) and "jsonrpc" not in body
+    states = (str(body.get(name)).lower() for name in ("status", "Status", "result") if isinstance(body.get(name), str))
+    errs = body.get("error") or body.get("Error") or not {"error", "fail", "failed", "failure"}.isdisjoint(states)
+    return bool(body.get("errors") or body.get("Errors") or body.get("hasErrors") or (errs and not is_record))
 
 
 def _has_failed_part(body: Any) -> bool:
     """Look through the results of a batch: a list of them, or Microsoft Graph's `responses`."""
     if isinstance(body, dict) and body.keys() == {"responses"}:
         return any(status >= 300 for status in _part_statuses(body))
+    return any(says_no(part) or _graphql_fault(part, True) for part in _parts_of(body))
+
+
+def _parts_of(body: Any) -> list[Any]:
     parts = body.get("results") if isinstance(body, dict) else body
-    return isinstance(parts, list) and any(map(says_no, parts))
+    return parts if isinstance(parts, list) else []
 
 
 def _part_statuses(value: Any, *, is_part: bool = False) -> Iterator[int]:
