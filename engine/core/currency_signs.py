@@ -53,7 +53,10 @@ _SIGNS = {
 _NAMES = {"EURO": "€", "DOLLAR": "$", "POUND": "£", "STERLING": "£", "YEN": "¥", "RUPEE": "RS", "FRANKEN": "FR"}
 # Codes that are also words, first names or countries.
 _EVERYDAY_WORD = re.compile("ALL|AMD|BAM|BOB|COP|CUP|DOP|GEL|MAD|MKD|MOP|PEN|PHP|RON|RUB|SOS|TOP|TRY")
-_WORD = re.compile(r"\b[A-Z]{1,2}\$|[A-Z]?[a-z]+|[^\W\d_a-z]+(?![a-z])|[^\w\s]")
+# A heading is kept in lower case, so AmountEUR is one word.
+_GLUED_TO = re.compile("^(AMOUNT|AMT|BETRAG|COST|FEE|GROSS|NET|PRICE|SUM|TOTAL|VALUE)|(AMOUNT|AMT|PRICE|TOTAL)$")
+_IN_BRACKETS = re.compile(r"\((KR\.?|KČ|LEI|RM|RP|RS\.?|ZŁ)\)")
+_WORD = re.compile(r"\b[A-Za-z]{1,2}\$|[A-Z]?[a-z]+|[^\W\d_a-z]+(?![a-z])|[^\w\s]")
 
 
 @cache
@@ -75,10 +78,10 @@ def currencies_named(text: str) -> frozenset[str]:
 
     A code that is also a word, such as TRY, counts only in brackets.
     """
-    named: list[frozenset[str]] = []
-    for word in map(str.upper, _WORD.findall(text)):
+    named = [currencies_of(sign) for sign in _IN_BRACKETS.findall(text.upper())]
+    for word in (_GLUED_TO.sub("", word.upper()) for word in _WORD.findall(text)):
         if not word.isalpha() or word.removesuffix("S") in _NAMES:
-            named.append(currencies_of(_NAMES.get(word.removesuffix("S"), word)))
+            named.append(currencies_of(_NAMES.get(word.removesuffix("S"), word)) or currencies_of(word[-1:]))
         elif word in _codes_in_use() and (not _EVERYDAY_WORD.match(word) or f"({word})" in text.upper()):
             named.append(frozenset({word}))
     # "$" beside "CAD" is the Canadian dollar, and no other.

@@ -9,6 +9,8 @@ RENAME = "output = [{'customer': row['id'], 'due': [v for k, v in row.items() if
 EUROS = {
     "id,Amount (EUR)\na,5.50\n": "amount (eur)",
     "id,amount_eur\na,5.50\n": "amount_eur",
+    "id,AmountEUR\na,5.50\n": "amounteur",
+    "id,EURAmount\na,5.50\n": "euramount",
     "id,Amount €\na,5.50\n": "amount €",
     "id,Amount in Euro\na,5.50\n": "amount in euro",
     "id,amount,Ccy\na,5.50,EUR\n": "amount",
@@ -62,3 +64,10 @@ def test_a_transform_that_converts_names_the_currency_of_its_rows():
     convert = transform("convert", "output = [{'amount': '6.05', 'currency': 'USD'} for row in input]", ROWS)
     document = flow(convert, per_row(over="{{nodes.convert.output}}"))
     assert plan_of(document, table("id,amount_eur\na,5.50\n")).spend.value == {"USD": 605}
+
+
+@pytest.mark.parametrize(("heading", "code"), [("Kwota (zł)", "PLN"), ("Belopp (kr)", "SEK"), ("Valor R$", "BRL")])
+def test_a_local_sign_in_a_heading_names_its_currency(heading, code):
+    node, rows = per_row(heading.lower()), table(f"id,{heading}\na,5.50\n")
+    assert plan_of(flow(node, currency=code), rows).spend.value == {code: 550}
+    assert "would be sent as USD" in refusal(plan_of, flow(node), rows)
