@@ -6,6 +6,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from engine.core.currency_signs import currencies_of
 from engine.core.errors import Invalid, Problem
 from engine.core.values import read_float, shown
 from engine.workflow.paths import TEMPLATE, split
@@ -20,8 +21,9 @@ _CONSTANTS = {"true": True, "false": False, "null": None, "True": True, "False":
 # A table has only text, and a spreadsheet writes its booleans in its user's language.
 _YES = "true yes y on wahr ja vrai oui verdadero verdadeiro vero sí si sim waar"
 _NO = "false no n f off null none nan n/a - falsch nein faux non falso não onwaar nee nej nie fałsz ложь нет"
+_NO += " nei falskt falsk usann epätosi nepravda hamis yanlış ☐"
 _FLAGS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
-_ZERO = re.compile(r"[-+]?(0+[.,]?0*|[.,]0+)")
+_ZERO = re.compile(r"[-+(]?(?P<before>\D{0,4}?)(?:0+[.,]?0*|[.,]0+)(?P<after>\D{0,4}?)\)?")
 _FORMS = 'Write one template, one comparison such as "{{nodes.a.n}} > 0", or {"ctx": KEY, "eq": VALUE}.'
 
 
@@ -87,7 +89,14 @@ def _flag(value: Any) -> bool | None:
     if not isinstance(value, str):
         return value if isinstance(value, bool) else None
     word = value.strip().lower()
-    return False if _ZERO.fullmatch(word) else True if word == "1" else _FLAGS.get(word)
+    return False if _is_zero(word) else True if word == "1" else _FLAGS.get(word)
+
+
+def _is_zero(text: str) -> bool:
+    """A table's amount keeps its sign, as in `$0.00`."""
+    zero = _ZERO.fullmatch(text)
+    sign = zero and (zero["before"] + zero["after"]).strip()
+    return sign is not None and (sign in ("", "%") or bool(currencies_of(sign)))
 
 
 def _same(left: Any, right: Any) -> bool:

@@ -84,7 +84,8 @@ def test_each_kind_of_node_leaves_its_record():
     [
         *[("{{ctx.v}}", value, False) for value in (False, None, "", 0, [], {})],
         *[("{{ctx.v}}", text, False) for text in ("false", " FALSE", "No", "0", "0.00", "off", "FALSCH", " ")],
-        *[("{{ctx.v}}", text, True) for text in ("true", "yes", "1", "#billing", "0.01")],
+        *[("{{ctx.v}}", text, False) for text in ("$0.00", "EUR 0.00", "0,00 €", "0%", "FALSKT")],
+        *[("{{ctx.v}}", text, True) for text in ("true", "yes", "1", "#billing", "0.01", "$0.01", "A0")],
         ("{{ctx.v}} != false", "FALSE", False),
         ("{{ctx.v}} == true", "TRUE", True),
         ("{{ctx.v}} == true", "maybe", False),
