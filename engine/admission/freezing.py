@@ -82,6 +82,9 @@ class Freezer:
         step = self._step
         return self._key.seal(f"content {step.recheck and step.round} {self.action.id} {sorted_dumps(args)}")
 
+    def once_key_of(self, item: Item) -> str:
+        return once_digest(self.action.id, self._connection, item.once_key)
+
     @cached_property
     def _occurrences(self) -> Counter[int]:
         first = self._step.effects.filter(generation=0).exclude(identity="")
@@ -101,7 +104,7 @@ class Freezer:
         if amount > limits.SIGNED_INTEGER or index >= limits.NODE_ITEMS:
             cause = "the amount is too large." if index < limits.NODE_ITEMS else "its rounds have had too many items."
             raise Invalid([Problem(f'node "{node}", item {index}', cause, node)])
-        once, args = once_digest(action.id, self._connection, item.once_key), dumps(item.args)
+        once, args = self.once_key_of(item), dumps(item.args)
         effect = FrozenEffect(
             0, index, generation, identity, action.id, action.writes, item.units, amount, currency, once, args
         )

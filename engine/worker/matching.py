@@ -8,7 +8,7 @@ from engine.models import EffectState, Reason
 
 
 class Asked(NamedTuple):
-    """A call that a list asks for. `content` digests its action and arguments, and `item` its row."""
+    """A call that a list asks for. `content` digests its action, arguments and `once_key`, and `item` its row."""
 
     position: int
     content: str

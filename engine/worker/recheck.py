@@ -101,10 +101,12 @@ class Recheck:
             paid = self._paid(sources)
             for skipped, reason in _AFTER_A_SKIP.items():
                 found |= dict.fromkeys(self._skipped(sources, skipped, round__gt=round, **later) - paid, reason)
-        for record in self._records(self._step):
+        for record in (each for each in self._records(self._step) if each.state == StepState.DONE):
             made = record.effects.filter(state=EffectState.SUCCEEDED).aggregate(first=Min("round"))["first"] or 1
             unseen, after = before[: record.position], later | {"round__gt": max(round, made)}
-            paid = self._paid(unseen, **after) | self._skipped(unseen, Reason.ALREADY_SENT, **after)
+            paid = self._paid(unseen, [EffectState.SUCCEEDED], **after) | self._skipped(
+                unseen, Reason.ALREADY_SENT, **after
+            )
             found |= dict.fromkeys(paid, Reason.MADE_UP_FOR)
         return found
 
@@ -152,10 +154,19 @@ class Recheck:
                 subjects |= {
                     self._subject(each.item, each.recipient) for each in lost if not (pays and each.state in METERED)
                 }
-        if self._pays and subjects - self._items - ({call.recipient for call in asked} - paid):
+        strays = subjects - self._items - ({call.recipient for call in asked} - paid)
+        if self._pays and (strays or self._joins_changed_data(fresh, upstream)):
             self.review = Review.UNMATCHED
         subjects = (subjects if self._pays else subjects & self._items) - paid - {""}
         return gone | {call.position for call in asked if _concerns(call, subjects)}
+
+    def _joins_changed_data(self, fresh: set[str], upstream: list[Step]) -> bool:
+        """Whether a read has changed that reaches the list only through a transform which cannot run on fresh data."""
+        stale = with_sources({self._step.node}, self._nodes) - fresh
+        joined = {name for n in self._nodes if n.id in stale and isinstance(n, TransformNode) for name in n.reads}
+        unchecked = (joined & fresh) - with_sources((each.node for each in upstream), self._nodes)
+        then, now = self._lease.scope(), self._lease.scope(fresh=True)
+        return any(then.find(("nodes", name)) != now.find(("nodes", name)) for name in unchecked)
 
     def _as_effect(self, call: Asked) -> Earlier:
         """Number a call by its position, so that new ones can be matched too."""

@@ -35,6 +35,7 @@ _COLUMNS = (
     "position",
     "item",
     "recipient",
+    "once_key",
     "args",
     "original",
 )
@@ -54,15 +55,15 @@ class RoundList:
     def _read_effects(self) -> Iterator[Earlier]:
         for start in range(0, self.step.list_length, CHUNK):
             effects = self.step.effects.filter(superseded=False, index__range=(start, start + CHUNK - 1))
-            for *row, args, original in bulk.select(effects, _COLUMNS):
+            for *row, once_key, args, original in bulk.select(effects, _COLUMNS):
                 asked = json.loads(original)["args"] if original else json.loads(args)  # the list still asks for all
-                yield Earlier._make([*row, self.freezer.content_of(asked)])
+                yield Earlier._make([*row, self.freezer.content_of(asked) + once_key])
 
     def render(self, scope: Scope, rows: Sequence[Any]) -> Iterator[Item | Problem]:
         return self.freezer.render(self.node, scope, self.lease.workflow.currency, rows)
 
     def asked_by(self, item: Item, rows: Sequence[Any]) -> Asked:
-        content = self.freezer.content_of(item.args)
+        content = self.freezer.content_of(item.args) + self.freezer.once_key_of(item)
         return Asked(item.position, content, row_digest(rows[item.position]), printable(item.recipient, 200))
 
     def read(self, *, wanted: bool = True) -> None:

@@ -3,7 +3,7 @@
 import pytest
 
 from engine.models import Effect
-from tests.engine.runs.test_retry import CHARGE, backup, declining, reasons, split
+from tests.engine.runs.test_retry import CHARGE, backup, declining, reasons, split, transform
 from tests.support.flows import FETCH, charge, customers, flow, hook
 
 NOTICE = {"id": "notice", "type": "http", "connection": "crm", "method": "POST", "path": "/hook", "body": {"to": "all"}}
@@ -100,3 +100,25 @@ def test_fresh_data_takes_out_a_charge_whose_list_joins_a_read_with_a_notices_re
     run = engine.run(flow(hook(), FETCH, due, charge("{{nodes.due.output}}", 1)), rows=customers(1))
     provider.rows, provider.fault = [], declining()
     assert (engine.retry(run).state, provider.charges) == ("succeeded", [])
+
+
+@pytest.mark.parametrize(("still_open", "state"), [(0, "held"), (1, "partial")])
+def test_a_fallback_asks_when_a_read_has_changed_that_it_joins_with_the_first_choices_results(
+    engine, provider, still_open, state
+):
+    code = 'output = [row for row, made in zip(input["rows"], input["made"]) if not made and row in input["open"]]'
+    unpaid = transform("unpaid", code, rows="{{ctx.rows}}", made="{{nodes.charge.items}}", open="{{nodes.fetch.rows}}")
+    provider.rows, provider.fault = customers(1), declining_all
+    run = engine.run(flow(CHARGE, FETCH, unpaid, backup()), rows=customers(1))
+    provider.rows, provider.fault = customers(still_open), declining_first_cards
+    run = engine.retry(run)
+    assert (run.state, len(provider.charges)) == (state, still_open)
+
+
+@pytest.mark.parametrize(("still_open", "dropped"), [(2, [0]), (3, [0, 1])])
+def test_an_invoice_paid_overnight_is_told_from_an_equal_one_by_its_once_key(engine, provider, still_open, dropped):
+    provider.rows, provider.fault = customers(1, invoice=1) + customers(1, invoice=2), declining_all
+    run = engine.run(flow(FETCH, charge(bound=2, once_key="invoice {{ctx.item.invoice}}")))
+    provider.rows, provider.fault = customers(1, invoice=still_open, tries=1), declining()
+    assert reasons(engine.retry(run)) == [("charge", index, "no_longer_wanted") for index in dropped]
+    assert len(provider.charges) == 2 - len(dropped)
