@@ -1,5 +1,6 @@
 """The calls that the console may make. It may read the engine's tables, but it changes runs only through these."""
 
+from engine.admission.budgets import budget_shares, explain_share, plan_shares, wake_budget_holds
 from engine.admission.doubt import places_to_look
 from engine.admission.standing import (
     close_standing,
@@ -20,7 +21,7 @@ from engine.commands.repeat_terms import require_word_on_repeats
 from engine.commands.retry import retry
 from engine.commands.statement import listers_of, make_statement
 from engine.commands.submit import plan, submit
-from engine.ledger.budgets import BudgetShare, budget_shares, budget_used
+from engine.ledger.budgets import BudgetShare, budget_used, budgets_used
 from engine.ledger.holds import lock_hold, record_decision
 from engine.ledger.pins import Approver
 from engine.planning.terms import Ceiling, Part, Terms, Word
@@ -49,6 +50,7 @@ __all__ = [
     "available_commands",
     "budget_shares",
     "budget_used",
+    "budgets_used",
     "cancel",
     "catalog",
     "close_standing",
@@ -59,6 +61,7 @@ __all__ = [
     "erasable",
     "erase",
     "expire",
+    "explain_share",
     "find_writes",
     "grant",
     "listers_of",
@@ -69,6 +72,7 @@ __all__ = [
     "places_to_look",
     "plan",
     "plan_here",
+    "plan_shares",
     "prepare_keys",
     "preview",
     "public_keys_pem",
@@ -93,5 +97,6 @@ __all__ = [
     "undo",
     "verdict_here",
     "wait_of",
+    "wake_budget_holds",
     "work_until_idle",
 ]

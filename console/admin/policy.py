@@ -3,7 +3,7 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
@@ -11,7 +11,6 @@ from console.admin.base import Audited
 from console.admin.forms import RowForm, code_box, group_choices
 from console.admin.panel import site
 from console.admin.trial import Trial, try_rule
-from console.models.workflows import SavedWorkflow
 from console.templatetags.pages import money
 from engine import api
 from engine.core.limits import SIGNED_INTEGER
@@ -74,6 +73,10 @@ class BudgetForm(RowForm):
         if "currency" in self.errors:
             return 0
         text, currency = self.cleaned_data["limit"], self.cleaned_data.get("currency", self.instance.currency)
+        if not currency and "." in text:
+            raise forms.ValidationError(
+                "An amount needs its currency. Without one, the limit is a whole count of writes."
+            )
         if not currency:
             return int(forms.IntegerField(min_value=0, max_value=SIGNED_INTEGER).clean(text))
         try:
@@ -84,22 +87,15 @@ class BudgetForm(RowForm):
 
 @admin.register(Budget, site=site)
 class Budgets(Audited):
-    about = "Limits for a day or a month that many runs share."
+    about = "Limits for a period that many runs share."
     form = BudgetForm
-    fields = ["name", "scope", "target", "period", "currency", "limit"]
-    fixed = ("scope", "target", "period", "currency")  # what has been used is counted in these terms
-    list_display = ["name", "scope", "target", "period", "allowed", "used"]
+    fields = ["name", "scope", "target", "per", "period", "currency", "limit"]
+    fixed = ("scope", "target", "per", "period", "currency")  # what has been used is counted in these terms
+    list_display = ["name", "scope", "target", "per", "period", "allowed", "used"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Budget]:
         """A standing approval's budget is part of what people signed."""
         return super().get_queryset(request).exclude(scope=Budget.Scope.STANDING)
-
-    def save_model(self, request: HttpRequest, obj: Budget, form: Any, change: bool) -> None:
-        super().save_model(request, obj, form, change)
-        if obj.scope == Budget.Scope.WORKFLOW and not SavedWorkflow.objects.filter(name=obj.target).exists():
-            messages.warning(
-                request, f'No workflow is saved as "{obj.target}", so this budget limits only runs with that title.'
-            )
 
     @admin.display(description="limit")
     def allowed(self, budget: Budget) -> str:
@@ -107,4 +103,4 @@ class Budgets(Audited):
 
     @admin.display(description="used so far")
     def used(self, budget: Budget) -> str:
-        return money(api.budget_used(budget), budget.currency)
+        return "-" if budget.per else money(api.budget_used(budget), budget.currency)

@@ -56,7 +56,15 @@ _NAMES = list_of(TEXT)
 _APPROVAL = record(
     quorum=WHOLE, groups=_NAMES, teams=_NAMES, proof=TEXT, deciders=_NAMES, warning=TEXT | {"nullable": True}
 )
-_BUDGET = record(name=TEXT, period=TEXT, currency=TEXT | {"nullable": True}, limit=WHOLE, left=WHOLE, wanted=WHOLE)
+_BUDGET = record(
+    name=TEXT,
+    period=TEXT,
+    currency=TEXT | {"nullable": True},
+    limit=WHOLE,
+    left=WHOLE,
+    wanted=WHOLE,
+    problem=TEXT | {"nullable": True},
+)
 _REVIEW = record(approval=_APPROVAL | {"nullable": True}, budgets=list_of(_BUDGET))
 REVIEWED_PLAN = PLAN | {"properties": PLAN["properties"] | {"review": _REVIEW}}
 

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from django.db import transaction
 from django.db.models.signals import m2m_changed, post_delete, post_save
 from django.dispatch import receiver
 from django.utils import timezone
@@ -11,7 +12,8 @@ from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Comment, Deadlines, Decision, Delegation, Link
 from console.models.outbox import Message
 from console.models.teams import Ownership, Team
-from engine.models import Hold, Installation, PolicyRule, Run
+from engine import api
+from engine.models import Budget, Hold, Installation, PolicyRule, Run
 from engine.signals import hold_closed, hold_opened, run_ended, run_erased
 
 
@@ -65,6 +67,12 @@ def erase_run(run: Run, **_: object) -> None:
 def note_policy_change(**_: object) -> None:
     """A decision always meets the policy of its moment. This keeps who is shown and asked in step with it."""
     ApprovalRequest.objects.filter(due_at__isnull=False).update(policy_changed=True, due_at=timezone.now())
+
+
+@receiver([post_save, post_delete], sender=Budget)
+def note_budget_change(**_: object) -> None:
+    """After the commit, since a run is locked before its budgets. If that is lost, held runs look again on the hour."""
+    transaction.on_commit(api.wake_budget_holds, robust=True)
 
 
 @receiver(post_save, sender=User)

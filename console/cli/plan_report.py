@@ -106,6 +106,8 @@ def _sections(plan: Plan, previous: Plan | None, review: Json) -> list[tuple[str
 
 
 def _budget_text(budget: Json) -> str:
+    if budget["problem"]:
+        return str(budget["problem"])
     currency = budget["currency"]
     wanted, left, limit = (
         format_money(budget[key], currency) if currency else f"{budget[key]:,}" for key in ("wanted", "left", "limit")

@@ -96,7 +96,8 @@ class Budget(Strict):
     limit: Figure = optional('An amount in major units, such as "25000.00".')
     currency: str | None = None
     count: int | None = optional("A number of writes.")
-    period: str = Field(description="day or month.")
+    per: Literal["recipient"] | None = optional("Makes it a limit for each recipient.")
+    period: str = Field(description="day, month, or a rolling number of days such as 30d.")
 
 
 def _path_alone(given: Any) -> Any:

@@ -337,8 +337,8 @@ class Rules(Section):
 
 class Budgets(Section):
     key, model, is_limit = "budgets", Budget, True
-    required, optional = ("scope", "target", "limit", "period"), ("currency",)
-    fixed = ("scope", "target", "period", "currency")  # what has been used is counted in these terms
+    required, optional = ("scope", "target", "limit", "period"), ("currency", "per")
+    fixed = ("scope", "target", "per", "period", "currency")  # what has been used is counted in these terms
     keys = {"name": ""}
     _SCOPES = tuple(scope for scope in Budget.Scope.values if scope != Budget.Scope.STANDING)
 
@@ -363,6 +363,7 @@ class Budgets(Section):
         if len(scopes) != 1:
             raise Invalid("A budget names exactly one of connection, workflow and submitter.")
         fields = entry | {"scope": scopes[0], "target": entry[scopes[0]]} | _limit_in(entry)
+        fields["period"] = fields["period"].strip().lower()
         try:
             return self.saved(self.filled(name, fields, row))
         except Invalid as error:

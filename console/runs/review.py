@@ -5,14 +5,13 @@ from console.models.accounts import User
 from console.teams.access import connections_in, teams_owning
 from engine import api
 from engine.core.data import Json
-from engine.models import Hold, HoldKind, Run
+from engine.models import Run
 from engine.planning.plan import Plan
 
 
 def review_of(plan: Plan, submitter: User, name: str) -> Json:
     """`name` is the workflow's saved name, if it has one. It stores nothing."""
     run = Run(submitter=submitter.username, workflow_name=name or plan.title, saved=bool(name))
-    shares = api.budget_shares(Hold(run=run, kind=HoldKind.PLAN, document={"plan": plan.to_json()}))
     budgets = [
         {
             "name": share.budget.name,
@@ -20,9 +19,10 @@ def review_of(plan: Plan, submitter: User, name: str) -> Json:
             "currency": share.budget.currency or None,
             "limit": share.budget.limit,
             "left": max(share.budget.limit - share.used, 0),
-            "wanted": share.wanted,
+            "wanted": 0 if share.unmeasured else share.wanted,
+            "problem": api.explain_share(share) if share.unmeasured else None,
         }
-        for share in shares
+        for share in api.plan_shares(run, plan)
     ]
     return {"approval": _approval(plan, run) if plan.decision == "require_human" else None, "budgets": budgets}
 

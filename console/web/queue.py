@@ -1,6 +1,6 @@
 """The queue, and the overview that opens the console."""
 
-from django.db.models import Count, F, Q, QuerySet, Sum
+from django.db.models import Count, F, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
@@ -12,6 +12,7 @@ from console.models.approvals import ApprovalRequest
 from console.teams.access import visible
 from console.teams.lists import visible_budgets
 from console.web.lists import paged, render_live
+from engine import api
 from engine.models import Budget, Hold, HoldState, Run, RunState, StandingApproval
 from engine.models.runs import ENDED
 
@@ -64,15 +65,11 @@ def overview(request: HttpRequest) -> HttpResponse:
         "standing": _standing_to_sign(reader),
         "under_way": under_way[:GLANCE],
         "ended": runs.filter(state__in=ENDED)[:GLANCE],
-        "budgets": visible_budgets(_budgets(), reader),
+        "budgets": _budgets(reader),
     }
     return render_live(request, "overview/overview.html", context)
 
 
-def _budgets() -> QuerySet[Budget]:
-    now = timezone.now()
-    current = Q()
-    for period in Budget.Period.values:
-        current |= Q(period=period, uses__period_start=Budget(period=period).period_start(now))
-    shared = Budget.objects.exclude(scope=Budget.Scope.STANDING)
-    return shared.annotate(used=Sum("uses__used", filter=current, default=0)).order_by("name")
+def _budgets(reader: User) -> list[tuple[Budget, int]]:
+    shared = visible_budgets(Budget.objects.exclude(scope=Budget.Scope.STANDING), reader)
+    return api.budgets_used(list(shared.order_by("name")))

@@ -118,8 +118,8 @@ class RequestPage:
         return picture(self.outline, self.plan, self.steps, self.hold)
 
     @cached_property
-    def budgets(self) -> list[api.BudgetShare]:
-        return list(api.budget_shares(self.hold))
+    def budgets(self) -> list[tuple[api.BudgetShare, str]]:
+        return [(share, api.explain_share(share)) for share in api.budget_shares(self.hold)]
 
     @cached_property
     def causes(self) -> list[Cause]:

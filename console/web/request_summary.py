@@ -95,7 +95,8 @@ def button_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
             return f"Approve {'' if plan.count.kind == plan.spend.kind == 'exact' else 'at most '}{granted}"
         case HoldKind.BUDGET if isinstance(details, BudgetDetails):
             amount, code = details.amount, details.currency
-            return f"Approve {format_money(amount, code) if code else count_text(amount)} over the budget"
+            others = f", and the excess of {len(details.over) - 1:,} more" if len(details.over) > 1 else ""
+            return f"Approve {format_money(amount, code) if code else count_text(amount)} over the budget{others}"
         case HoldKind.DRIFT:
             return f"Approve {granted} as things now stand" if size else "Approve as things now stand"
         case HoldKind.FAILURES:

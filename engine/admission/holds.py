@@ -11,8 +11,9 @@ from engine.models import Hold, HoldKind, HoldState, Run, Step
 from engine.models.holds import Details
 from engine.planning.allowances import Allowance, total_of
 from engine.planning.gate import Demand, Excess
-from engine.planning.plan import Plan
+from engine.planning.plan import Estimate, Plan
 from engine.planning.policy import Verdict
+from engine.planning.wording import WRITES, size_words
 from engine.store.pins import VerifiedPin
 from engine.store.registry import verdict_here
 from engine.store.repeats import NO_REPEATS, waiting_repeats
@@ -54,8 +55,9 @@ def describe(
     *,
     excess: Sequence[Excess] = (),
     bindings: Json | None = None,
+    later: Mapping[str, Size] = {},
 ) -> Json:
-    """Build the document of a hold on a run that has a pin."""
+    """Build the document of a hold on a run that has a pin. `later` is what its later steps are known to need."""
     kind, node = details.kind, plan.node(step.node) if step else None
     demand, wanted = demand or Demand(), dict(pin.allowances)
     approved = pin.allowance(step.node).size if step else total_of(pin.allowances)
@@ -74,7 +76,8 @@ def describe(
         "node": step.node if step else None,
         "action": node.action if node else None,
         "noun": list(node.noun) if node else ["write", "writes"],
-        "reason": f"{reason} {repeats.explain()}".strip(),
+        "reason": " ".join(filter(None, [reason, repeats.explain(), _explain_later(demand.size, later)])),
+        "later": {name: size.to_json() for name, size in later.items()},
         "approved": approved.to_json(),
         "requested": demand.size.to_json(),
         "sent": sent.to_json(),
@@ -88,6 +91,12 @@ def describe(
         "details": asdict(details),
         "bindings": bindings,
     }
+
+
+def _explain_later(now: Size, later: Mapping[str, Size]) -> str:
+    whole = sum(later.values(), now)
+    words = size_words(Estimate("exact", whole.count), Estimate("exact", whole.spend), WRITES)
+    return f"With its later steps, the run is known to need {words}." if later else ""
 
 
 def forced_before(run: Run, step: Step | None) -> list[str]:

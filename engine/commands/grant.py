@@ -75,8 +75,9 @@ def _next_subject(hold: Hold, plan: Plan) -> Json | None:
         return None
     subject = verified_pin(hold.run).subject
     if isinstance(details := hold.details, BudgetDetails):
-        budget, amount = str(details.budget), details.amount
-        subject["budgets"] = subject["budgets"] | {budget: hold.run.over_budgets.get(budget, 0) + amount}
+        over = details.over or {str(details.budget): details.amount}
+        leave = {key: hold.run.over_budgets.get(key, 0) + amount for key, amount in over.items()}
+        subject["budgets"] = subject["budgets"] | leave
     elif hold.kind == HoldKind.DRIFT:
         for node in plan.nodes:
             for action, name in node.uses.items():

@@ -76,7 +76,7 @@ def settle_by_word(run: Run, plan: Plan, step: Step, words: Mapping[str, Word], 
     if resent and (why := stale_price(step, resent, catalog(), parse(run.stored("workflow")))):
         raise Conflict(f"Nothing can be resent for {why}")
     for action in {effect.action for effect in effects}:
-        budgets = Budgets.lock(run, node.uses.get(action, "") if node else "", pin.document["budgets"])
+        budgets = Budgets.lock(run, node.uses.get(action, "") if node else "", pin)
         meter = Meter(run, step, pin, budgets)
         for effect in (effect for effect in effects if effect.action == action):
             word, record = words[effect.key(step)], records.get(effect.key(step))

@@ -9,6 +9,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from engine.admission.budgets import budgeted_originals
 from engine.admission.freezing import freeze_known
 from engine.admission.plans import (
     discard_draft,
@@ -60,10 +61,16 @@ def submit(
     """Plan and store a run, outside any transaction. One submitter's `idempotency_key` always gives one run."""
     if len(idempotency_key) > 255 or not idempotency_key.isprintable():
         raise Invalid("An idempotency key is printable text of at most 255 characters.")
-    workflow = parse(document, saved)
+    included = set[str]()
+
+    def noting(name: str) -> Json | None:
+        included.add(name)
+        return saved(name) if saved else None
+
+    workflow = parse(document, saved and noting)
     resolved = resolve_inputs(workflow, inputs)
     run = _draft(workflow, resolved, submitter, name)
-    run.schedule = schedule
+    run.schedule, run.counts_as = schedule, sorted({*included, *budgeted_originals(document, saved)})
     if not idempotency_key:
         return _create(run, workflow, resolved, look_first)
     # A saved workflow goes by its name, so that a repeat still matches after the workflow has been edited.

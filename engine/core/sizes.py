@@ -9,6 +9,14 @@ from engine.core.data import Json
 Spend = Mapping[str, int]
 # An author's ceiling, in minor units. A bare number holds for each currency apart; a currency left out gets nothing.
 SpendCeiling = Spend | int
+PARTS = 1_000_000  # to a minor unit, where less than one must be counted
+
+
+class Cost(NamedTuple):
+    """What a model's call costs, in `PARTS`. With no currency it has no price."""
+
+    parts: int = 0
+    currency: str = ""
 
 
 class Money(NamedTuple):

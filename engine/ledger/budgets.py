@@ -1,112 +1,297 @@
-"""Budgets that many runs share: what is left of them, and reserving from them."""
+"""Budgets that many runs share: which apply to a demand, what is left of each, and reserving from them.
 
-from collections import Counter
-from datetime import date, datetime
-from typing import NamedTuple
+Sums here are in parts, a million to a minor unit or a write, since a model's call often costs less than a cent.
+"""
 
-from django.db.models import Q, QuerySet
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from django.db import connection as database
+from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 
-from engine.core.data import Json
-from engine.core.sizes import Size
+from engine.core.data import dumps
+from engine.core.rates import NO_RATES, Rates
+from engine.core.sizes import PARTS, Cost
 from engine.ledger.runs import update_run
-from engine.models import Budget, BudgetUse, Hold, HoldKind, Run
-from engine.planning.plan import Plan
-from engine.store import rows
+from engine.models import Budget, BudgetUse, Installation, Run, Step
+from engine.store import bulk, rows
+from engine.store.frozen import CHUNK, Figures, FrozenEffect
+from engine.store.pins import VerifiedPin
+from engine.store.recipients import recipients_of
+
+EVERYONE = 0  # the recipient of a budget that is not for each recipient
+UNPRICED, UNNAMED = "unpriced", "unnamed"
 
 
-def budgets_for(run: Run, connections: list[str]) -> QuerySet[Budget]:
+class Draw(NamedTuple):
+    """What one call, or a list that is known only by its size, takes from budgets."""
+
+    writes: int = 0
+    parts: int = 0
+    currency: str = ""
+    unpriced: int = 0  # calls that may move money which has no price
+    recipients: tuple[int, ...] | None = None  # None if they are not known yet, or it is a model's call
+    is_model: bool = False
+
+
+class Account(NamedTuple):
+    """One thing that a budget keeps count of.
+
+    What the budget cannot measure has an account of its own, with a limit of nothing. `unmeasured` is then a currency
+    that has no rate, `UNPRICED` or `UNNAMED`.
+    """
+
+    budget: int
+    unmeasured: str = ""
+    recipient: int = EVERYONE
+
+    @property
+    def key(self) -> str:
+        """Its name in a pin's `budgets`. All recipients share one leave to exceed."""
+        return f"{self.budget} {self.unmeasured}".strip()
+
+
+class BudgetShare(NamedTuple):
+    """What a demand takes of a budget. Of several recipients, `used` and `wanted` are the highest one's."""
+
+    budget: Budget
+    used: int
+    wanted: int
+    unmeasured: str = ""
+    over: int = 0  # by how much it would go beyond the limit, for all recipients together
+    recipients_over: int = 0
+    fits: bool = True  # within the limit, or within the run's leave to exceed it
+
+    @property
+    def key(self) -> str:
+        return Account(self.budget.id, self.unmeasured).key
+
+
+def budgets_for(run: Run, connections: Iterable[str]) -> QuerySet[Budget]:
     return Budget.objects.filter(
-        Q(scope=Budget.Scope.CONNECTION, target__in=connections)
-        | Q(scope=Budget.Scope.WORKFLOW, target=run.workflow_name)
+        Q(scope=Budget.Scope.CONNECTION, target__in=list(connections))
+        | Q(scope=Budget.Scope.WORKFLOW, target__in=[run.workflow_name, *run.counts_as])
         | Q(scope=Budget.Scope.SUBMITTER, target=run.submitter)
         | Q(scope=Budget.Scope.STANDING, target=str(run.standing_id))
     )
 
 
-def measure(budget: Budget, size: Size) -> int:
-    return size.spend.get(budget.currency, 0) if budget.currency else size.count
+def budgets_used(budgets: Sequence[Budget]) -> list[tuple[Budget, int]]:
+    """Pair each budget with what is reserved or spent in this period, rounded up: 0 if it is for each recipient."""
+    now, current = timezone.now(), Q(pk=None)
+    for period, budget in {budget.period: budget for budget in budgets}.items():
+        current |= Q(budget__period=period, hour__gte=budget.first_hour(now))
+    uses = BudgetUse.objects.filter(current, budget__in=budgets, recipient=EVERYONE).values_list("budget")
+    found = {pk: used + _whole(parts) for pk, used, parts in uses.annotate(Sum("used"), Sum("parts"))}
+    return [(budget, max(int(found.get(budget.pk, 0)), 0)) for budget in budgets]
 
 
 def budget_used(budget: Budget) -> int:
-    use = budget.uses.filter(period_start=budget.period_start(timezone.now())).first()
-    return use.used if use else 0
+    return budgets_used([budget])[0][1]
 
 
-class BudgetShare(NamedTuple):
-    budget: Budget
-    used: int
-    wanted: int
-
-
-def budget_shares(hold: Hold) -> list[BudgetShare]:
-    """How much of each budget a request would use. What is unknown in it will be asked about again."""
-    nodes = Plan.from_json(hold.document.get("plan") or hold.run.stored("plan")).nodes
-    if hold.kind == HoldKind.PLAN:
-        sizes = [(node, Size(node.count.value or 0, node.spend.value or {})) for node in nodes if node.writes]
-    else:
-        sizes = [
-            (node, Size.from_json(hold.document["requested"])) for node in nodes if node.id == hold.document["node"]
-        ]
-    shares = []
-    for budget in budgets_for(hold.run, [name for node, _ in sizes for name in node.uses.values()]):
-        anywhere = budget.scope != Budget.Scope.CONNECTION
-        wanted = sum(measure(budget, size) for node, size in sizes if anywhere or budget.target in node.uses.values())
-        if wanted:
-            shares.append(BudgetShare(budget, budget_used(budget), wanted))
-    return shares
+def model_draw(cost: Cost) -> Draw:
+    return Draw(0, cost.parts, cost.currency, unpriced=not cost.currency, is_model=True)
 
 
 class Budgets:
-    """The budgets that bear on one run's writes through one connection, locked for one transaction.
+    """The budgets that bear on a run. To reserve from them, get them from `lock` or `of`, for one transaction.
 
-    `leave` is the pin's: by how much this run may exceed each of them.
+    The pin has the rates, and by how much the run may exceed each budget. Without one the current rates apply.
     """
 
-    def __init__(self, run: Run, locked: list[Budget], leave: Json) -> None:
-        self._run, self.locked, self._leave, self._now = run, locked, leave, timezone.now()
-        self._uses: dict[tuple[int, date], BudgetUse] = {}
-        self._over = Counter[str](run.over_budgets)
+    def __init__(self, run: Run, locked: list[Budget], pin: VerifiedPin | None = None) -> None:
+        self._run, self.locked, self._pin, self._now = run, locked, pin, timezone.now()
+        if locked:
+            self._by_id = {budget.id: budget for budget in locked}
+            self._leave: dict[str, int] = pin.document["budgets"] if pin else {}
+            self._rates = pin.rates if pin else Installation.exchange_rates()
+            self._over = Counter[str](run.over_budgets)
+            self._used: dict[Account, int] = {}
+            self._changes = Counter[tuple[int, int, int]]()
+            self._recipients: dict[int, tuple[int, ...]] = {}
+            self._for_each = [budget for budget in locked if budget.per]
 
     @classmethod
-    def lock(cls, run: Run, connection: str, leave: Json) -> "Budgets":
-        return cls.of(run, leave, *rows.run(cls.locking(run, connection)))
+    def lock(cls, run: Run, connection: str, pin: VerifiedPin) -> "Budgets":
+        return cls.of(run, pin, *rows.run(cls.locking(run, connection)))
 
     @staticmethod
     def locking(run: Run, connection: str) -> rows.Statement:
-        return rows.locking_all(budgets_for(run, [connection]))
+        return rows.locking_all(budgets_for(run, [connection]), [field.name for field in Budget._meta.fields])
 
     @classmethod
-    def of(cls, run: Run, leave: Json, locked: rows.Answer | None = None) -> "Budgets":
+    def of(cls, run: Run, pin: VerifiedPin, locked: rows.Answer | None = None) -> "Budgets":
         """From the answer to `locking`."""
-        ids = [budget_id for (budget_id,) in locked.found] if locked else []
-        return cls(run, list(Budget.objects.filter(id__in=ids)) if ids else [], leave)
+        return cls(run, [_budget_in(row) for row in locked.found] if locked else [], pin)
 
-    def _use(self, budget: Budget, moment: datetime) -> BudgetUse:
-        key = (budget.id, budget.period_start(moment))
-        if key not in self._uses:
-            self._uses[key] = BudgetUse.objects.get_or_create(budget=budget, period_start=key[1])[0]
-        return self._uses[key]
+    # Measuring
 
-    def left(self, budget: Budget) -> int:
-        name = str(budget.id)
-        unused_leave: int = max(self._leave.get(name, 0) - self._over[name], 0)
-        return max(budget.limit - self._use(budget, self._now).used, 0) + unused_leave
+    def read_ahead(self, step: Step, effects: Sequence[FrozenEffect]) -> None:
+        """Read in bulk what these effects' recipients have used."""
+        if self._for_each and (unread := [each for each in effects if each.id not in self._recipients]):
+            found = recipients_of(step, unread)
+            self._recipients.update(zip((each.id for each in unread), found, strict=True))
+            for budget in self._for_each:
+                self._read(budget, [digest for digests in found for digest in digests])
 
-    def lacking(self, size: Size) -> Budget | None:
-        return next((budget for budget in self.locked if measure(budget, size) > self.left(budget)), None)
+    def draw_of(self, step: Step, effect: FrozenEffect, figures: Figures) -> Draw:
+        if self._for_each and effect.id not in self._recipients:
+            self.read_ahead(step, [effect])
+        count, amount, currency = figures
+        unpriced = bool(effect.fingerprint and not effect.amount)
+        return Draw(count, amount * PARTS, currency, unpriced, self._recipients.get(effect.id))
 
-    def book(self, change: Size, reserved_at: datetime) -> None:
-        """Add to, or with a negative size give back to, the period in which the reservation was taken."""
-        for budget in self.locked:
-            if (amount := measure(budget, change)) and budget.created_at <= reserved_at:
-                use, name = self._use(budget, reserved_at), str(budget.id)
-                before, use.used = use.used, max(use.used + amount, 0)
-                beyond = max(use.used - budget.limit, 0) - max(before - budget.limit, 0)
-                self._over[name] = max(self._over[name] + beyond, 0)
+    def _entries(self, draw: Draw, budgets: Iterable[Budget], at: datetime) -> Iterator[tuple[Account, int]]:
+        """Say how many parts a draw adds to each account that it touches."""
+        for budget in budgets:
+            signed = budget.scope == Budget.Scope.STANDING  # for writes, and for each currency apart
+            if (signed and draw.is_model) or (budget.per and draw.recipients is None):
+                continue
+            parts: int | None = draw.parts
+            if not budget.currency:
+                parts = draw.writes * PARTS
+            elif draw.unpriced and not signed:
+                yield Account(budget.id, UNPRICED), draw.unpriced * PARTS
+            elif parts and draw.currency != budget.currency:
+                parts = 0 if signed else self._rates_at(at).convert(draw.parts, draw.currency, budget.currency)
+            if parts is None and not self._has_its_own(budget, draw.currency):
+                yield Account(budget.id, draw.currency), draw.parts
+            elif parts and not budget.per:
+                yield Account(budget.id), parts
+            elif parts and not draw.recipients:
+                yield Account(budget.id, UNNAMED), parts
+            elif parts and draw.recipients:
+                each = parts if budget.currency or len(draw.recipients) == 1 else PARTS
+                yield from ((Account(budget.id, "", recipient), each) for recipient in draw.recipients)
 
-    def save(self) -> None:
-        for use in self._uses.values():
-            use.save(update_fields=["used"])
+    def _has_its_own(self, budget: Budget, currency: str) -> bool:
+        return any(
+            (each.scope, each.target, each.currency) == (budget.scope, budget.target, currency) for each in self.locked
+        )
+
+    def _rates_at(self, reserved_at: datetime) -> Rates:
+        """Find the rates of a reservation, so that it is given back as it was taken."""
+        if self._pin is None or reserved_at >= self._pin.issued_at:
+            return self._rates
+        pins = (VerifiedPin(pin.document) for pin in self._run.pins.reverse())
+        return next((pin.rates for pin in pins if pin.issued_at <= reserved_at), NO_RATES)
+
+    def _read(self, budget: Budget, recipients: Iterable[int]) -> None:
+        unread = sorted({each for each in recipients if (budget.id, "", each) not in self._used})
+        for start in range(0, len(unread), CHUNK):
+            found = _read_uses(budget, some := unread[start : start + CHUNK], self._now)
+            self._used |= {Account(budget.id, "", each): found.get(each, 0) for each in some}
+
+    def _used_of(self, account: Account) -> int:
+        if account not in self._used:
+            if account.unmeasured:
+                self._used[account] = self._over[account.key] * PARTS
+            else:
+                self._read(self._by_id[account.budget], [account.recipient])
+        return self._used[account]
+
+    def _beyond(self, account: Account, parts: int) -> int:
+        """By how many whole units adding `parts` takes an account further beyond its limit."""
+        room = (0 if account.unmeasured else self._by_id[account.budget].limit * PARTS) - self._used_of(account)
+        return 0 if room >= max(parts, 0) else _whole(max(parts - room, 0)) - _whole(max(-room, 0))
+
+    def _leave_left(self, key: str) -> int:
+        return max(self._leave.get(key, 0) - self._over[key], 0)
+
+    def shares(self, demand: Iterable[tuple[Collection[str], Iterable[Draw]]]) -> list[BudgetShare]:
+        """Say which budgets a demand draws on, and what is left of each. Draws come with their connections."""
+        wanted, groups = Counter[Account](), defaultdict[tuple[int, str], list[Account]](list)
+        for connections, draws in demand if self.locked else ():
+            budgets = [
+                each for each in self.locked if each.scope != Budget.Scope.CONNECTION or each.target in connections
+            ]
+            for draw in draws if budgets else ():
+                for account, parts in self._entries(draw, budgets, self._now):
+                    wanted[account] += parts
+        for account in wanted:
+            groups[account.budget, account.unmeasured].append(account)
+        shares = []
+        for (budget_id, unmeasured), accounts in sorted(groups.items()):
+            budget = self._by_id[budget_id]
+            self._read(budget, [] if unmeasured else [account.recipient for account in accounts])
+            top = max(accounts, key=lambda account: self._used_of(account) + wanted[account])
+            over = [beyond for account in accounts if (beyond := self._beyond(account, wanted[account]))]
+            sizes = 0 if unmeasured else _whole(self._used_of(top)), _whole(wanted[top])
+            fits = sum(over) <= self._leave_left(top.key)
+            shares.append(BudgetShare(budget, *sizes, unmeasured, sum(over), len(over), fits))
+        return shares
+
+    # Reserving
+
+    def lacking(self, draw: Draw) -> Budget | None:
+        over: dict[str, int] = {}
+        for account, parts in self._entries(draw, self.locked, self._now):
+            if beyond := self._beyond(account, parts):
+                over[account.key] = over.get(account.key, 0) + beyond
+                if over[account.key] > self._leave_left(account.key):
+                    return self._by_id[account.budget]
+        return None
+
+    def counts_left(self, draw: Draw) -> Iterator[int]:
+        """Say how many writes each budget of a count still allows a call whose own count is not known."""
+        counting = [budget for budget in self.locked if not budget.currency]
+        for account, _ in self._entries(draw._replace(writes=1), counting, self._now):
+            limit = 0 if account.unmeasured else self._by_id[account.budget].limit
+            yield max(limit - _whole(self._used_of(account)), 0) + self._leave_left(account.key)
+
+    def book(self, draw: Draw, sign: int, reserved_at: datetime) -> None:
+        """Add to, or with a sign of -1 give back to, the period in which the reservation was taken."""
+        older = [budget for budget in self.locked if budget.created_at <= reserved_at]
+        for account, parts in self._entries(draw, older, reserved_at):
+            hour, first = _hours(self._by_id[account.budget].period, reserved_at, self._now)
+            if not account.unmeasured:
+                self._changes[account.budget, account.recipient, hour] += sign * parts
+            if account.unmeasured or hour >= first:
+                if beyond := self._beyond(account, sign * parts):
+                    self._over[account.key] = max(self._over[account.key] + beyond, 0)
+                self._used[account] += sign * parts
+
+    def saving(self) -> list[rows.Statement]:
+        """Note the leave that the run has used, and build the statement that stores what was booked."""
+        if not self.locked:
+            return []
         if (over := dict(+self._over)) != self._run.over_budgets:
             update_run(self._run, over_budgets=over)
+        changes = [(*where, *divmod(parts, PARTS)) for where, parts in self._changes.items() if parts]
+        self._changes.clear()
+        return [bulk.adding(BudgetUse, ("budget_id", "recipient", "hour"), ("used", "parts"), changes)] * bool(changes)
+
+
+def _whole(parts: int) -> int:
+    return -(-parts // PARTS)
+
+
+@lru_cache(maxsize=16)
+def _hours(period: str, reserved_at: datetime, now: datetime) -> tuple[int, int]:
+    budget = Budget(period=period)
+    return budget.hour_of(reserved_at), budget.first_hour(now)
+
+
+@lru_cache(maxsize=1024)
+def _budget_in(row: tuple[Any, ...]) -> Budget:
+    """Read a locked budget once for as long as none of its columns changes."""
+    return Budget.objects.get(pk=row[0])
+
+
+@cache
+def _uses_sql(vendor: str) -> str:
+    return f"""
+        SELECT recipient, SUM(used), SUM(parts) FROM {BudgetUse._meta.db_table}
+        WHERE budget_id = %s AND hour >= %s AND recipient {bulk.among_integers(vendor)} GROUP BY recipient
+    """
+
+
+def _read_uses(budget: Budget, recipients: Sequence[int], now: datetime) -> dict[int, int]:
+    params = [budget.id, budget.first_hour(now), dumps(recipients)]
+    [answer] = rows.run(rows.Statement(_uses_sql(database.vendor), params))
+    return {recipient: max(int(used) * PARTS + int(parts), 0) for recipient, used, parts in answer.found}

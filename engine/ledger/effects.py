@@ -17,7 +17,7 @@ from engine.core.data import data_digest, dumps, printable
 from engine.core.errors import BrokenSeal
 from engine.core.sizes import Size, add_spend
 from engine.ledger import states
-from engine.ledger.budgets import Budgets
+from engine.ledger.budgets import Budgets, model_draw
 from engine.ledger.runs import append_event, appending_event
 from engine.models import Attempt, Budget, Effect, EffectState, OnceKey, Reason, Run, Step
 from engine.models.effects import METERED
@@ -27,6 +27,7 @@ from engine.store import bulk, rows
 from engine.store.frozen import INSERTED_COLUMNS, Figures, FrozenEffect, original_of
 from engine.store.once_keys import Owner, owners_of
 from engine.store.pins import VerifiedPin
+from engine.store.prices import cost_in
 from engine.store.repeats import senders_of
 from engine.store.search import index_recipients, provider_id_in
 
@@ -52,7 +53,7 @@ class Meter:
     """
 
     def __init__(self, run: Run, step: Step, pin: VerifiedPin | None = None, budgets: Budgets | None = None) -> None:
-        self.run, self.step, self.pin, self.budgets = run, step, pin, budgets or Budgets(run, [], {})
+        self.run, self.step, self.pin, self.budgets = run, step, pin, budgets or Budgets(run, [])
         self.now = timezone.now()
         self.count, self.spend = step.used.count, Counter(step.used.spend)
         self._spent: Counter[str] = Counter()
@@ -76,6 +77,8 @@ class Meter:
         }:
             sent = senders_of(self.run, unread, self.now)
             self._repeats |= {digest: digest in sent for digest in unread}
+        if self.budgets.locked:
+            self.budgets.read_ahead(self.step, [each for each in effects if each.writes])
 
     def reserve(
         self, effect: FrozenEffect, limit: SpendLimit, *, at_least: int | None = None, result: Any = None
@@ -95,12 +98,16 @@ class Meter:
                 return Refusal("pin")
             if self._is_repeat(effect):
                 return Refusal("repeat")
-            needed = effect.price if at_least is None else Size(at_least, effect.price.spend)
-            if self.budgets.locked and (budget := self.budgets.lacking(needed)):
+            needed = effect.units if at_least is None else at_least, effect.amount, effect.currency
+            draw = self.budgets.draw_of(self.step, effect, needed) if self.budgets.locked else None
+            if draw and (budget := self.budgets.lacking(draw)):
                 return Refusal("budget", budget)
             if at_least is not None and self.pin:
-                left = [self.budgets.left(budget) for budget in self.budgets.locked if not budget.currency]
-                booked = Size(min([self.pin.allowance(self.step.node).size.count - self.count, *left]), needed.spend)
+                left = self.budgets.counts_left(draw) if draw else ()
+                count = min([self.pin.allowance(self.step.node).size.count - self.count, *left])
+                booked = Size(count, effect.price.spend)
+        if fresh and effect.cost and self.budgets.locked and (budget := self.budgets.lacking(model_draw(effect.cost))):
+            return Refusal("budget", budget)
         if fresh and effect.once_key and self._owners[effect.once_key] is None:
             owner = self._owners[effect.once_key] = Owner(effect.id, _args_digest(effect), "sending", self.run.id)
             self._taken_keys.append((effect.once_key, effect.id, owner.args_digest))
@@ -178,6 +185,8 @@ class Meter:
                 effect.booked = None if booked == effect.price else booked
         if effect.writes:
             self._account(effect, was, before, state)
+        if effect.cost:
+            self._account_cost(effect, state, result)
         if state not in METERED:
             effect.booked = None
             if state == EffectState.PENDING:
@@ -216,7 +225,20 @@ class Meter:
         self.count += sign * count
         self.spend[currency] += sign * amount
         if self.budgets.locked and effect.sent_at:
-            self.budgets.book(Size(sign * count, {currency: sign * amount}), effect.sent_at)
+            self.budgets.book(self.budgets.draw_of(self.step, effect, figures), sign, effect.sent_at)
+
+    def _account_cost(self, effect: FrozenEffect, state: str, result: Any) -> None:
+        """Reserve the most that a model's call can cost, and settle at what its server reports, if it does."""
+        reserved, reported = effect.cost, cost_in(result.get("cost") if isinstance(result, dict) else None)
+        effect.cost = reserved if state == EffectState.SENDING else None
+        if not (reserved and effect.sent_at and self.budgets.locked):
+            return
+        if state == EffectState.SENDING:
+            self.budgets.book(model_draw(reserved), 1, effect.sent_at)
+        elif state not in METERED or reported.currency:
+            self.budgets.book(model_draw(reserved), -1, effect.sent_at)
+            if reported.currency:
+                self.budgets.book(model_draw(reported), 1, effect.sent_at)
 
     def attempt(self, effect: FrozenEffect, outcome: str, budget: str = "", error: str = "") -> None:
         row = (self.step.id, effect.id, outcome, budget, self._moment(self.now), error and printable(error))
@@ -229,6 +251,7 @@ class Meter:
         step.tally, step.spent = dict(+self._tally), add_spend(step.spent, self._spent)
         step.metered = Size(self.count, dict(+self.spend)).to_json()
         also = [rows.saving(step, "tally", "spent", "metered", "recent", "bounce_check_at")]
+        also += self.budgets.saving()
         if self._attempts:
             also.append(bulk.inserting(Attempt, _ATTEMPT_COLUMNS, self._attempts))
         if self._taken_keys:
@@ -244,7 +267,6 @@ class Meter:
             Effect.objects.filter(id=effect_id).update(result=Value(text))
         if self._freed_keys:
             OnceKey.objects.filter(effect_id__in=self._freed_keys).delete()
-        self.budgets.save()
 
 
 def _args_digest(effect: FrozenEffect) -> str:

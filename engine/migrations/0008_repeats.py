@@ -3,8 +3,7 @@ from django.db import migrations, models
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 from django.db.models import Q
 
-from engine.store import bulk, rows
-from engine.store.repeats import fingerprint
+from engine.core.data import integer_digest, sorted_dumps
 
 CHUNK = 2_000
 
@@ -18,12 +17,18 @@ def fingerprint_stored_writes(apps: Apps, editor: BaseDatabaseSchemaEditor) -> N
         ids = list(writes.values_list("id", flat=True))
         for start in range(0, len(ids), CHUNK):
             chunk = effects.objects.filter(id__in=ids[start : start + CHUNK])
-            found = chunk.values_list("id", "state", "step__node", "action", "amount", "currency", "args")
+            found = chunk.values_list("id", "step__node", "action", "amount", "currency", "args")
             digests = [
-                (pk, state, fingerprint(uses.get(node, {}).get(action, ""), action, *call))
-                for pk, state, node, action, *call in found
+                (
+                    integer_digest(
+                        f"{uses.get(node, {}).get(action, '')} {action} {amount} {code} {sorted_dumps(args)}"
+                    ),
+                    pk,
+                )
+                for pk, node, action, amount, code, args in found
             ]
-            rows.run(bulk.transition(effects, ("fingerprint",), digests))
+            with editor.connection.cursor() as cursor:
+                cursor.executemany("UPDATE engine_effect SET fingerprint = %s WHERE id = %s", digests)
     for run_id, key in runs._base_manager.filter(idempotency_key__regex=r"^schedule:[^:]{1,40}:\d+$").values_list(
         "id", "idempotency_key"
     ):

@@ -1,7 +1,7 @@
 """Where a run stops for a person, and what that person signs."""
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from django.db import models
@@ -64,6 +64,7 @@ class BudgetDetails(Details):
     limit: int
     used: int
     amount: int  # by how much going on exceeds it
+    over: dict[str, int] = field(default_factory=dict)  # that for every budget which is short, by its key in a pin
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class Run(models.Model):
     title = models.CharField(max_length=200)
     workflow_name = models.CharField(max_length=200, help_text="The saved name, else the title.")
     saved = models.BooleanField(default=False, help_text="It is a run of a saved workflow.")
+    counts_as = JsonText(default=list, help_text="The saved workflows that it includes or copies, for their budgets.")
     workflow_digest = models.CharField(max_length=64)
     inputs_digest = models.CharField(max_length=64)
     submitter = models.CharField(max_length=150)

@@ -39,6 +39,12 @@ def integers(vendor: str) -> str:
     return "(SELECT value::bigint FROM jsonb_array_elements_text(%s::jsonb)) AS given"
 
 
+def among_integers(vendor: str) -> str:
+    """A test that a column is among the integers of a JSON list, which looks each one up."""
+    values = f"SELECT value FROM {integers(vendor)}"
+    return f"IN ({values})" if vendor == "sqlite" else f"= ANY(ARRAY({values}))"
+
+
 @cache
 def _insert_sql(vendor: str, model: type[models.Model], columns: tuple[str, ...]) -> str:
     names = ", ".join(f'"{column}"' for column in columns)
@@ -62,6 +68,13 @@ def _update_sql(vendor: str, model: type[models.Model], columns: tuple[str, ...]
 
 def inserting(model: type[models.Model], columns: tuple[str, ...], rows: Sequence[Row]) -> Statement:
     return Statement(_insert_sql(connection.vendor, model, columns), [dumps(rows)])
+
+
+def adding(model: type[models.Model], key: tuple[str, ...], sums: tuple[str, ...], rows: Sequence[Row]) -> Statement:
+    """Each row is a unique key and what to add to its sums. A key that is new is inserted."""
+    table, insert = model._meta.db_table, _insert_sql(connection.vendor, model, (*key, *sums))
+    changes = ", ".join(f"{column} = {table}.{column} + excluded.{column}" for column in sums)
+    return Statement(f"{insert} WHERE true ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}", [dumps(rows)])
 
 
 def insert(model: type[models.Model], columns: tuple[str, ...], rows: Sequence[Row]) -> None:

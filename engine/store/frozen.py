@@ -12,7 +12,7 @@ from django.db.models.functions import Cast
 from engine.actions.protocol import Call
 from engine.core.data import Json, dumps
 from engine.core.errors import BrokenSeal
-from engine.core.sizes import Money, Size
+from engine.core.sizes import Cost, Money, Size
 from engine.models import Effect, EffectState, Step
 from engine.models.effects import effect_key
 from engine.sealing.keys import MasterKey
@@ -53,6 +53,7 @@ class FrozenEffect:
     sent_at: datetime | None = None
     send_by: datetime | None = None
     booked: Size | None = None
+    cost: Cost | None = None  # what a model's call has reserved. It is not stored, so a crash leaves it spent.
     # Only a new effect has these.
     position: int | None = None
     item: str = ""

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from engine.core.data import Json
 from engine.core.errors import BrokenSeal, Conflict
+from engine.core.rates import Rates
 from engine.models import Pin, Run
 from engine.planning.allowances import Allowance
 from engine.sealing.signatures import Signed
@@ -35,6 +36,14 @@ class VerifiedPin:
     def is_early(self, now: datetime) -> bool:
         """Whether the start time that people set is still to come."""
         return self.not_before is not None and now < self.not_before
+
+    @cached_property
+    def issued_at(self) -> datetime:
+        return datetime.fromisoformat(self.document["issued_at"])
+
+    @cached_property
+    def rates(self) -> Rates:
+        return Rates(**self.document.get("rates", {}))
 
     @cached_property
     def allowances(self) -> dict[str, Allowance]:

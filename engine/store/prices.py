@@ -1,14 +1,32 @@
-"""Checking that frozen effects still have the class and price that they will be metered at."""
+"""The prices of frozen effects: whether they still stand, and what a model's call costs."""
 
 import json
+import math
 from collections.abc import Iterable
+from fractions import Fraction
 
 from engine.actions.catalog import Catalog
+from engine.actions.openai import most_cost
 from engine.actions.protocol import Action, BadArgument
-from engine.core.sizes import Money
+from engine.core.data import Json
+from engine.core.limits import SIGNED_INTEGER
+from engine.core.money import exponent
+from engine.core.sizes import PARTS, Cost, Money
 from engine.models import Step
 from engine.store.frozen import FrozenEffect
 from engine.workflow.nodes import CallNode, Workflow
+
+
+def cost_in(stated: Json | None) -> Cost:
+    """Read a cost as a model's result states it: decimal text in major units."""
+    if not stated:
+        return Cost()
+    [(currency, major)] = stated.items()
+    return Cost(min(math.ceil(Fraction(major) * 10 ** exponent(currency) * PARTS), SIGNED_INTEGER), currency)
+
+
+def most_cost_of(chat: FrozenEffect, options: Json) -> Cost:
+    return cost_in(most_cost(json.loads(chat.args), options))
 
 
 def stale_price(step: Step, effects: Iterable[FrozenEffect], actions: Catalog, workflow: Workflow) -> str | None:

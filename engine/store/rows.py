@@ -72,10 +72,10 @@ def locking(model: type[models.Model], key: Any, columns: str, joins: str = "") 
     return _for_update(Statement(sql, _prepared([pk], [key])), table)
 
 
-def locking_all(query: models.QuerySet[Any]) -> Statement:
-    """Locks a query's rows in the order of their ids, and finds those ids."""
-    ids = query.order_by("pk").values_list("pk")
-    return _for_update(Statement(*ids.query.sql_with_params()), query.model._meta.db_table)
+def locking_all(query: models.QuerySet[Any], fields: Sequence[str]) -> Statement:
+    """Locks a query's rows in the order of their ids, and finds `fields` as they are stored."""
+    found = query.order_by("pk").values_list(*fields)
+    return _for_update(Statement(*found.query.sql_with_params()), query.model._meta.db_table)
 
 
 def _for_update(select: Statement, table: str) -> Statement:

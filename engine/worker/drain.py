@@ -12,6 +12,7 @@ from engine.ledger.runs import move_run
 from engine.models import Effect, EffectState, Reason, Run, RunState, Step, Stop
 from engine.store.frozen import CHUNK, load
 from engine.store.registry import binding_of
+from engine.worker.budgets import lift_budget_hold
 from engine.worker.dispatch.dispatcher import Dispatcher
 from engine.worker.dispatch.results import LONGEST_SETTLING, NEVER_SETTLED
 from engine.worker.lease import RunLease, Suspend
@@ -48,7 +49,7 @@ def drain(lease: RunLease) -> datetime | None:
     fell_short = lease.run.state in (RunState.FAILED, RunState.PARTIAL) and not lease.run.undoes_id
     if due_at is None and fell_short and lease.workflow.undo_on_failure:
         undo_on_failure(lease.run)
-    return min(filter(None, [due_at, *(step.bounce_check_at for step in steps)]), default=None)
+    return min(filter(None, [due_at, lift_budget_hold(lease), *(step.bounce_check_at for step in steps)]), default=None)
 
 
 def _followed(lease: RunLease) -> QuerySet[Effect]:

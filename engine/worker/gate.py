@@ -18,6 +18,8 @@ from engine.planning.gate import Demand, Excess, gate
 from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.store.frozen import CHUNK, check_seals, pending_chunks
 from engine.store.repeats import waiting_repeats
+from engine.worker.budgets import check_budgets
+from engine.worker.known_demand import later_demand, later_writers, unlisted_demand
 from engine.worker.lease import RunLease, Suspend
 
 
@@ -72,9 +74,24 @@ def pass_gate(lease: RunLease, step: Step, *, trial: bool = False) -> None:
     if any(not (trial and entry.measure == "count") for entry in excess):
         ask_for_what_waits(lease, step, overrun=True)
     ask_about_repeats(lease, step)
+    if demand.size or trial:
+        check_budgets(lease, step)
+        _check_later_lists(lease, step)
     with lease.commit("gate"):
         step.gated_pin = lease.pin.number
         step.save(update_fields=["gated_pin"])
+
+
+def _check_later_lists(lease: RunLease, step: Step) -> None:
+    """Ask now about later lists that have repeats or pass a standing approval, and not with half the job done."""
+    for later in later_writers(lease, step) if not any(each.used for each in lease.steps) else ():
+        if later.frozen and later.tally.get(EffectState.PENDING):
+            allowance = lease.pin.allowance(later.node)
+            if lease.pin.document["standing"] and gate(
+                demand_of(lease, later, allowance), allowance, later.used, lease.spend_limit(later)
+            ):
+                ask_for_what_waits(lease, later, overrun=True)
+            ask_about_repeats(lease, later)
 
 
 def ask_about_repeats(lease: RunLease, step: Step) -> None:
@@ -99,7 +116,9 @@ def ask_for_what_waits(lease: RunLease, step: Step, *, overrun: bool = False) ->
     if review:
         excess, overrun = tuple(entry for entry in excess if entry.measure != "items"), False
     if overrun or (excess and not after_canary):
-        lease.hold(step, f"{review} {_explain(excess, allowance)}".strip(), OverrunDetails(), demand, excess=excess)
+        later = later_demand(lease, step, unlisted_demand(lease, step, freeze=False))
+        reason = f"{review} {_explain(excess, allowance)}".strip()
+        lease.hold(step, reason, OverrunDetails(), demand, excess=excess, later=later)
     reason = "The part that was approved has run." if after_canary else "The workflow asks for a person at this step."
     limits = [entry for entry in excess if entry.measure == "limit"]
     lease.hold(step, review or reason, CheckpointDetails(), demand, excess=limits)

@@ -6,22 +6,13 @@ from engine.admission.freezing import freeze_known
 from engine.admission.plans import estimate_of, planned_repeats, put_to_policy
 from engine.core.errors import Invalid
 from engine.ledger.runs import update_run
-from engine.models import RunSource, StepState
-from engine.store.records import output_of
-from engine.store.registry import plan_here
+from engine.models import RunSource
+from engine.worker.known_demand import plan_with_outputs
 from engine.worker.lease import RunLease, Suspend
 
 
 def plan_again(lease: RunLease) -> NoReturn:
-    run, pairs = lease.run, list(zip(lease.steps, lease.workflow.nodes, strict=True))
-    planned = plan_here(
-        lease.workflow,
-        lease.inputs,
-        submitter=run.submitter,
-        name=run.saved_name,
-        outputs={node.id: output_of(lease.key, step, node) for step, node in pairs if step.state == StepState.DONE},
-        skipped=[step.node for step in lease.steps if step.state == StepState.SKIPPED],
-    )
+    run, planned = lease.run, plan_with_outputs(lease)
     if others := {name for node in planned.plan.nodes for name in node.uses.values()} - {"", *lease.setup.connections}:
         raise Invalid(f'Its reads lead it to the connection "{min(others)}", which its first plan did not name.')
     freeze_known(lease.key, lease.workflow, planned, lease.steps, lease.setup.catalog, lambda: lease.commit("freeze"))

@@ -1,15 +1,12 @@
 """Seeing a step's effects through to their end: gate, dispatcher, and whichever hold comes up on the way."""
 
-from typing import NoReturn
-
 from django.db.models import Min
 from django.utils import timezone
 
 from engine.admission.doubt import question_about
-from engine.core.money import format_money
-from engine.ledger.budgets import budget_used, measure
-from engine.models import Budget, EffectState, Reason, Step
-from engine.models.holds import BudgetDetails, FailuresDetails
+from engine.models import EffectState, Reason, Step
+from engine.models.holds import FailuresDetails
+from engine.worker.budgets import hold_for_budget
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.dispatcher import Dispatcher, Idle
 from engine.worker.gate import ask_about_repeats, ask_for_what_waits, demand_of, pass_gate
@@ -24,7 +21,7 @@ def send_effects(lease: RunLease, step: Step, action_id: str) -> None:
     _mind_the_breaker(lease, step)
     idle = Dispatcher(lease, step, action_id, may_send=True).run()
     if idle.refusal and idle.refusal.budget:
-        hold_for_budget(lease, step, idle.refusal.budget)
+        hold_for_budget(lease, step)
     if idle.refusal and idle.refusal.by == "repeat":
         ask_about_repeats(lease, step)
         raise Suspend(timezone.now())  # the other run's write has failed meanwhile
@@ -43,14 +40,6 @@ def _mind_the_breaker(lease: RunLease, step: Step) -> None:
     with lease.commit("breaker"):
         step.recent = ""
         step.save(update_fields=["recent"])
-
-
-def hold_for_budget(lease: RunLease, step: Step, budget: Budget) -> NoReturn:
-    demand, used = demand_of(lease, step, lease.pin.allowance(step.node)), budget_used(budget)
-    amount = max(measure(budget, demand.size) - max(budget.limit - used, 0), 1)
-    beyond = format_money(amount, budget.currency) if budget.currency else f"{amount:,}"
-    reason = f'The budget "{budget.name}" has too little left this {budget.period}. Going on exceeds it by {beyond}.'
-    lease.hold(step, reason, BudgetDetails(budget.id, budget.name, budget.currency, budget.limit, used, amount), demand)
 
 
 def _when_quiet(lease: RunLease, step: Step, idle: Idle) -> None:

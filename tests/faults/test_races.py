@@ -17,6 +17,7 @@ from engine.ledger import effects
 from engine.ledger.budgets import Budgets
 from engine.models import Budget, Run
 from engine.store import crash_points, rows
+from engine.worker import gate
 from engine.worker.dispatch import senders
 from engine.worker.dispatch.rate_limit import RateLimiter
 from engine.worker.lease import LeaseLost, RunLease
@@ -48,6 +49,7 @@ def test_twenty_runs_stay_within_one_budget(engine, provider, monkeypatch, guard
         engine.connect(f"stripe{number}", "stripe")
         node = charge("{{ctx.rows}}", connection=f"stripe{number}")
         runs.append(engine.grant(engine.submit(flow(node), rows=customers(2))))
+    monkeypatch.setattr(gate, "check_budgets", lambda lease, step: None)  # as if all had passed it at one moment
     if not guarded:
         take_out_the_budgets_lock(monkeypatch)
     with worker_pool(8):
@@ -69,8 +71,10 @@ def take_out_the_budgets_lock(monkeypatch):
         return commit(self, name, *locks, **options)
 
     monkeypatch.setattr(RunLease, "commit", read_then_commit)
-    monkeypatch.setattr(rows, "locking_all", lambda query: rows.Statement(*query.values("pk").query.sql_with_params()))
-    monkeypatch.setattr(Budgets, "left", lambda self, budget: budget.limit - seen.used)
+    monkeypatch.setattr(
+        rows, "locking_all", lambda query, fields: rows.Statement(*query.values(*fields).query.sql_with_params())
+    )
+    monkeypatch.setattr(Budgets, "lacking", lambda self, draw: self.locked[0] if seen.used >= 75_000 else None)
 
 
 @guarded_or_not

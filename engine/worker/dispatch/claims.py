@@ -6,11 +6,14 @@ from collections import deque
 from datetime import UTC, datetime
 from itertools import islice
 
+from engine.actions.openai import Chat
 from engine.actions.protocol import Action
+from engine.core.data import Json
 from engine.ledger.effects import Meter, Refusal
 from engine.models import EffectState
 from engine.models.effects import Kind
 from engine.planning.gate import SpendLimit
+from engine.store.prices import most_cost_of
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.backlog import Backlog
 from engine.worker.dispatch.rate_limit import RateLimiter
@@ -20,8 +23,8 @@ from engine.worker.dispatch.senders import Flight, Operation
 class Claims:
     """One dispatcher's claims. `refusal` is that of the last turn: a call that fails may yet make room."""
 
-    def __init__(self, action: Action, limit: SpendLimit, backlog: Backlog) -> None:
-        self._action, self._limit, self._backlog = action, limit, backlog
+    def __init__(self, action: Action, limit: SpendLimit, backlog: Backlog, options: Json) -> None:
+        self._action, self._limit, self._backlog, self._options = action, limit, backlog, options
         self.refusal: Refusal | None = None
         self._one_alone = False
 
@@ -69,6 +72,8 @@ class Claims:
         effect, measured = flight.effect, self._action.measured
         known = flight.history and flight.history.drawn[Kind.MEASURE]  # a trial has shown its count
         effect.send_by = send_by
+        if effect.action == Chat.id and meter.budgets.locked:
+            effect.cost = most_cost_of(effect, self._options)
         refusal = meter.reserve(effect, self._limit, at_least=(effect.units if known else 0) if measured else None)
         flight.max_count = effect.metered_size.count if measured else None
         return refusal

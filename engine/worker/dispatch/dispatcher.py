@@ -9,6 +9,7 @@ from django.db import Error as DatabaseError
 from django.db import connection
 from django.utils import timezone
 
+from engine.actions.openai import Chat
 from engine.core.errors import BrokenSeal, Invalid, Problem
 from engine.ledger.budgets import Budgets
 from engine.ledger.effects import Meter, Refusal
@@ -54,9 +55,9 @@ class Dispatcher:
         self._action, self._connection = action, lease.setup.connections[name]
         self._retry = lease.workflow.nodes[step.position].retry
         self._backlog = Backlog(lease.key, step, action, lease.pin.allowance(step.node))
-        self._claims = Claims(action, lease.spend_limit(step), self._backlog)
+        self._claims = Claims(action, lease.spend_limit(step), self._backlog, self._connection.options)
         self._senders = Senders(action, lease.setup.endpoints[name], step)
-        budgets = [Budgets.locking(lease.run, name)] if action.writes else []
+        budgets = [Budgets.locking(lease.run, name)] if action.writes or action.id == Chat.id else []
         self._locks = [*budgets, RateLimiter.locking(self._connection)]
         self._lease_s = lease_length().total_seconds()
         self._look_again_at: datetime | None = None  # once set, it only waits for what is in flight
@@ -118,7 +119,7 @@ class Dispatcher:
             if lease.woken:
                 step.refresh_from_db(fields=["tally", "metered", "spent", "recent", "bounce_check_at"])
             *budgets, pace = lease.locked
-            meter = Meter(run, step, lease.pin, Budgets.of(run, lease.pin.document["budgets"], *budgets))
+            meter = Meter(run, step, lease.pin, Budgets.of(run, lease.pin, *budgets))
             limiter = RateLimiter(self._connection, run.id.hex, pace)
             results = Results(meter, lease.key, self._action, self._retry, self._connection.timeout_s)
             for flight in back:

@@ -69,6 +69,8 @@ class Results:
         assert outcome is not None and not isinstance(outcome, Succeeded | Settling)
         history, now = flight.history or History(), meter.now
         then = after_setback(outcome, history, self._retry, writes=effect.writes, in_doubt=flight.in_doubt, now=now)
+        if isinstance(outcome, Unknown):
+            effect.cost = None  # a model's call may have been billed, so its reservation is not given back
         if not flight.in_doubt:
             effect.send_by = now  # its sender is back, and no earlier one is unaccounted for
         due_at = None if then.wait_s is None else now + timedelta(seconds=then.wait_s)

@@ -25,6 +25,7 @@ from engine.models import AttemptOutcome, Effect, EffectState, Installation, Rea
 from engine.models.runs import ENDED
 from engine.planning.plan import Item
 from engine.store.frozen import FrozenEffect, check_seals, load
+from engine.worker.budgets import hold_for_budget
 from engine.worker.gate import ask_for_what_waits, pass_gate
 from engine.worker.lease import WHILE_HALTED, RunLease, Suspend, lease_length
 from engine.worker.nodes import processes
@@ -35,7 +36,6 @@ from engine.worker.nodes.model_calls import add_effect
 from engine.worker.nodes.processes import Folder
 from engine.worker.nodes.reports import read_ending
 from engine.worker.nodes.supervisor import GRACE_S
-from engine.worker.sending import hold_for_budget
 from engine.workflow.nodes import TaskNode
 
 _WHILE_OTHER_TASKS_RUN = timedelta(seconds=2)
@@ -122,11 +122,11 @@ def _start(lease: RunLease, step: Step, effect: FrozenEffect, runner: Runner, no
             raise Suspend(timezone.now())
         if effect.writes and Installation.get().halted:
             raise Suspend(timezone.now() + WHILE_HALTED)
-        meter = Meter(run, step, lease.pin, Budgets.lock(run, "", lease.pin.document["budgets"]))
+        meter = Meter(run, step, lease.pin, Budgets.lock(run, "", lease.pin))
         refusal = meter.reserve(effect, lease.spend_limit(step), result=noted)
         meter.save()
     if refusal and refusal.budget:
-        hold_for_budget(lease, step, refusal.budget)
+        hold_for_budget(lease, step)
     if refusal:
         ask_for_what_waits(lease, step, overrun=True)
         raise Suspend(timezone.now())

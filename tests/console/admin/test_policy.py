@@ -79,11 +79,12 @@ def test_a_budget_that_would_mislead_is_refused(panel, mistake):
     assert list(panel.refusal(Budget, **BUDGET | mistake)) == list(mistake)
 
 
-@pytest.mark.parametrize(("target", "warned"), [("payroll", False), ("payrol", True)])
-def test_a_budget_on_a_workflow_that_is_not_saved_gets_a_warning(panel, target, warned):
+def test_a_workflows_budget_names_a_saved_one_and_an_amount_its_currency(panel):
     SavedWorkflow.objects.create(name="payroll")
-    panel.save(Budget, **BUDGET | {"scope": "workflow", "target": target})
-    assert ("No workflow is saved as" in panel.open(Budget).text) == warned
+    assert list(panel.refusal(Budget, **BUDGET | {"scope": "workflow", "target": "payrol"})) == ["target"]
+    assert list(panel.refusal(Budget, **BUDGET | {"currency": "", "limit": "500.00"})) == ["limit"]
+    panel.save(Budget, **BUDGET | {"scope": "workflow", "target": "payroll", "per": "recipient", "period": "30D"})
+    assert Budget.objects.values_list("per", "period").get() == ("recipient", "30d")
 
 
 def test_a_standing_approvals_budget_is_out_of_reach(panel):

@@ -8,7 +8,6 @@ from engine import api
 from engine.core.errors import Invalid
 from engine.core.sizes import Size
 from engine.models import Budget, Connection, StandingApproval
-from tests.support.engine import names
 from tests.support.flows import FETCH, charge, customers, flow
 
 BILLING = flow(charge("{{ctx.rows}}"))
@@ -32,7 +31,7 @@ def test_a_used_up_budget_holds_and_leave_covers_only_the_named_amount(engine, f
     [share] = api.budget_shares(engine.hold(run))
     assert (share.used, share.wanted * 3) == (0, shared.limit * 5)
     run = engine.approve(run)
-    assert engine.charged() == names(3)
+    assert engine.charged() == []
     assert engine.hold(run, "budget").document["details"]["amount"] * 3 == shared.limit * 2
     assert engine.approve(run).state == "succeeded"
     assert engine.hold(engine.run(BILLING, rows=customers(1))).kind == "budget"
@@ -41,8 +40,8 @@ def test_a_used_up_budget_holds_and_leave_covers_only_the_named_amount(engine, f
 def test_a_definite_failure_gives_its_share_back(engine, provider):
     shared = budget()
     provider.fault = lambda number, params: "decline" if params["customer"] == "cus_0" else None
-    run = engine.run(BILLING, rows=customers(4))
-    assert (run.state, len(provider.charges), api.budget_used(shared)) == ("partial", 3, 15_000)
+    run = engine.run(BILLING, rows=customers(3))
+    assert (run.state, len(provider.charges), api.budget_used(shared)) == ("partial", 2, 10_000)
 
 
 def test_a_new_period_starts_afresh(engine):
@@ -73,7 +72,7 @@ def test_a_standing_approval_runs_unattended_until_its_budget_is_used(engine, pr
     pin = run.pins.get().document
     assert (run.state, pin["basis"], pin["approvals"][0]["name"]) == ("succeeded", "standing", "approver")
     assert engine.hold(engine.work(engine.submit(BILLING, rows=customers(3)))).kind == "budget"
-    assert len(provider.charges) == 5
+    assert len(provider.charges) == 3
 
 
 def test_a_fetched_list_beyond_a_standing_approval_holds_as_usual(engine, provider):

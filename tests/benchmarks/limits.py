@@ -1,0 +1,161 @@
+"""What the repeat check and a budget for each recipient add to a large run, with a long history behind it.
+
+python -m tests.benchmarks.limits [--postgres] [--items N] [--past N]
+
+The run is made with them and without them at the same time, each on a database of its own, so both meet the same load.
+"""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.benchmarks.bench import scratch, sink
+from tests.benchmarks.calls import AT_A_TIME, assert_each_came_once, seen
+from tests.support.services import ROOT, Postgres
+
+PAST_RUNS = 10
+
+
+def pay(customers, month):
+    """Submits, approves and waits. Each month's payments differ from the others', so none is a repeat."""
+    from django.db import transaction
+    from django.utils import timezone
+
+    from engine import api
+    from engine.signals import run_ended
+
+    ended = threading.Event()
+
+    def note_end(**_):
+        transaction.on_commit(ended.set)
+
+    run_ended.connect(note_end)
+    args = {"customer": "{{ctx.item}}", "amount_cents": 500, "description": f"month {month}"}
+    node = {"id": "pay", "type": "effect", "action_id": "sink.pay", "for_each": "{{ctx.rows}}", "args": args}
+    hold = api.submit({"nodes": [node]}, {"rows": customers}, submitter="author").holds.get()
+    api.grant(hold, api.preview(hold, api.Terms()), approvers=[api.Approver("approver", timezone.now(), "api")])
+    ended.wait()
+
+
+def load_history(budget, customers, past):
+    """Copies each of ten small runs' one write, with fingerprints of their own, and gives every customer ten uses."""
+    from django.db import connection
+    from django.utils import timezone
+
+    from engine.core.data import integer_digest
+    from engine.models import BudgetUse, Effect
+    from engine.store import bulk
+
+    for month in range(PAST_RUNS):
+        pay(["somebody"], month)
+    random = "random()" if connection.vendor == "sqlite" else "((random() - 0.5) * 1.8e19)::bigint"
+    columns = {f'"{field.column}"': f'"{field.column}"' for field in Effect._meta.fields if field.name != "id"}
+    columns |= {'"index"': "n", '"fingerprint"': random}
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO engine_effect ({', '.join(columns)}) WITH RECURSIVE series(n) AS "
+            f"(SELECT 1 UNION ALL SELECT n + 1 FROM series WHERE n < {past // PAST_RUNS}) "
+            f"SELECT {', '.join(columns.values())} FROM engine_effect CROSS JOIN series"
+        )
+        if budget:
+            hour = budget.hour_of(timezone.now())
+            uses = sorted((budget.id, integer_digest(name), hour - 1, 500, 0) for name in customers)
+            bulk.insert(BudgetUse, ("budget_id", "recipient", "hour", "used", "parts"), uses)
+            days = " UNION ALL ".join(f"SELECT {day} AS n" for day in range(1, PAST_RUNS))
+            cursor.execute(
+                "INSERT INTO engine_budgetuse (budget_id, recipient, hour, used, parts) SELECT budget_id, recipient, "
+                f"hour - 24 * n, used, parts FROM engine_budgetuse CROSS JOIN ({days}) AS days WHERE hour = {hour - 1}"
+            )
+        if connection.vendor == "postgresql":
+            cursor.execute("VACUUM ANALYZE")
+            cursor.execute("CHECKPOINT")
+
+
+def cpu_s():
+    """This process's CPU time, with that of its PostgreSQL server's processes, live and ended."""
+    from django.db import connection
+
+    def stat(pid):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+    if connection.vendor == "sqlite":
+        return time.process_time()
+    connection.ensure_connection()
+    server = stat(connection.connection.info.backend_pid)[1]
+    pids = [server, *Path(f"/proc/{server}/task/{server}/children").read_text().split()]
+    return time.process_time() + sum(sum(map(int, stat(pid)[11:15])) for pid in pids) / os.sysconf("SC_CLK_TCK")
+
+
+def measure(url, options):
+    from console.config.startup import open_database
+
+    open_database()
+    from django.conf import settings
+
+    from engine import api
+    from engine.admission import freezing
+    from engine.models import Budget, Connection
+
+    Connection.objects.create(
+        name="sink", provider="sink", base_url=url, concurrency=AT_A_TIME, encrypted_secret=api.encrypt_secret("key")
+    )
+    budget, customers = None, [f"cus_{number}" for number in range(options.items)]
+    if options.side == "with":
+        each = {"per": "recipient", "period": "30d", "currency": "USD", "limit": 10_000}
+        budget = Budget.objects.create(name="Each", scope="connection", target="sink", **each)
+    else:
+        settings.PLANPIN_REPEAT_DAYS, freezing.fingerprint = 0, lambda *call: None
+    pool = api.WorkerPool()
+    pool.start()
+    load_history(budget, customers, options.past)
+    seen(url)
+    print("ready", flush=True)
+    input()
+    started, cpu = time.perf_counter(), cpu_s()
+    pay(customers, PAST_RUNS)
+    print(json.dumps({"wall": time.perf_counter() - started, "CPU": cpu_s() - cpu}), flush=True)
+    assert_each_came_once(url, options.items)
+    pool.stop()
+
+
+def main():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its servers are stopped too
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--postgres", action="store_true")
+    parser.add_argument("--items", type=int, default=100_000)
+    parser.add_argument("--past", type=int, default=1_000_000)
+    parser.add_argument("--side", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.side:
+        return measure(os.environ["SINK"], options)
+    with ExitStack() as stack:
+        sides = []
+        for side in ("with", "without"):
+            folder, path = stack.enter_context(scratch())
+            env = {name: value for name, value in os.environ.items() if not name.startswith(("DATABASE_", "PLANPIN_"))}
+            env |= {"PYTHONPATH": path, "PLANPIN_HOME": str(folder), "SINK": stack.enter_context(sink(0))}
+            if options.postgres:
+                env["DATABASE_URL"] = stack.enter_context(Postgres()).new_database()
+            command = [sys.executable, "-m", "tests.benchmarks.limits", *sys.argv[1:], "--side", side]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            sides.append(stack.enter_context(subprocess.Popen(command, env=env, cwd=ROOT, **pipes)))
+            stack.callback(sides[-1].kill)
+        assert all(side.stdout.readline() == "ready\n" for side in sides)
+        for side in sides:
+            print(file=side.stdin, flush=True)
+        limited, plain = (json.loads(side.stdout.readline()) for side in sides)
+        assert not any(side.wait() for side in sides)
+    for kind, seconds in limited.items():
+        print(f"{kind}: {seconds:.1f} s with, {plain[kind]:.1f} s without: {1 - plain[kind] / seconds:.1%} of the run")
+    return None
+
+
+if __name__ == "__main__":
+    main()
