@@ -1,13 +1,34 @@
+import gc
 import os
 
 import pytest
+from django.db import connection
+from django.test import TransactionTestCase
+from django.test.utils import setup_databases, teardown_databases
 from hypothesis import settings
 
 from console.demo.provider import PracticeProvider
 from tests.support.certificates import make_certificate
+from tests.support.databases import copy_migrated_sqlite, empty_tables
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(django_test_environment, django_db_blocker):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TransactionTestCase, "_fixture_teardown", lambda _: empty_tables())
+        if connection.vendor == "sqlite":
+            connection.settings_dict["NAME"] = connection.settings_dict["TEST"]["NAME"]
+            copy_migrated_sqlite(connection.settings_dict["NAME"])
+            yield
+            return
+        with django_db_blocker.unblock():
+            made = setup_databases(verbosity=0, interactive=False, serialized_aliases=())
+        yield
+        with django_db_blocker.unblock():
+            teardown_databases(made, verbosity=0)
 
 
 @pytest.fixture(scope="session")
@@ -35,6 +56,17 @@ def engine(transactional_db, provider):
 @pytest.fixture(scope="session")
 def certificate(tmp_path_factory):
     return make_certificate(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays to the end, so the garbage collector need not walk through it again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

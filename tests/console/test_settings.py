@@ -2,9 +2,10 @@ import json
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
-from django.db import connection
+from django.db.utils import ConnectionHandler
 from django.urls import reverse
 
 from console.config import backends, environment, logs
@@ -34,10 +35,12 @@ def test_processes_that_start_together_share_one_secret_key(tmp_path):
 
 
 @pytest.mark.django_db
-def test_a_commit_is_durable():
+def test_a_commit_is_durable(tmp_path):
+    """With the product's own settings: those of the tests do not wait for the disk."""
+    real = ConnectionHandler({"default": backends.database(os.environ.get("DATABASE_URL", ""), tmp_path)})["default"]
     durable = {"PRAGMA journal_mode": "wal", "PRAGMA synchronous": 2}
-    for question, answer in (durable if connection.vendor == "sqlite" else {"SHOW synchronous_commit": "on"}).items():
-        with connection.cursor() as cursor:
+    for question, answer in (durable if real.vendor == "sqlite" else {"SHOW synchronous_commit": "on"}).items():
+        with closing(real), real.cursor() as cursor:
             cursor.execute(question)
             assert cursor.fetchone() == (answer,)
 

@@ -37,7 +37,7 @@ def start_run(planpin, author, approver, rows):
 
 @pytest.fixture(scope="module")
 def single(tmp_path_factory, running_provider):
-    with Planpin(tmp_path_factory.mktemp("single")) as planpin:
+    with Planpin(tmp_path_factory.mktemp("single"), empty=True) as planpin:
         planpin.author, planpin.approver = start_together(planpin, running_provider)
         planpin.server = planpin.serve(PLANPIN_URL="")
         yield planpin
@@ -152,7 +152,8 @@ def test_a_second_signal_ends_a_celery_worker_that_waits_for_a_call(tmp_path, pr
     answer = threading.Event()
     provider.fault = lambda number, params: answer.wait(120) and None
     with Redis() as broker, Planpin(tmp_path, CELERY_BROKER_URL=broker.url) as planpin:
-        author, approver = start_together(planpin, provider)
+        planpin.add_connection("stripe", "stripe", provider.url)
+        author, approver = planpin.add_user("author", "author"), planpin.add_user("approver", "approver")
         planpin.serve("--no-worker")
         worker, queue = planpin.worker(), redis.Redis.from_url(broker.url)
         start_run(planpin, author, approver, 1)

@@ -27,7 +27,9 @@ import psycopg
 import pytest
 import urllib3
 
-ROOT = Path(__file__).resolve().parents[2]
+from console.config.backends import SQLITE_FILE
+from tests.support.databases import ROOT, copy_migrated_sqlite
+
 PLANPIN = [sys.executable, "-m", "console.cli"]
 
 
@@ -165,9 +167,12 @@ class Redis(contextlib.AbstractContextManager):
 
 
 class Planpin(contextlib.AbstractContextManager):
-    """One installation in `folder`, reached only as its users reach it. Keywords are environment variables."""
+    """One installation in `folder`, reached only as its users reach it. Keywords are environment variables.
 
-    def __init__(self, folder, **variables):
+    To save seconds, adding a user or a connection or starting a server finds SQLite migrated already, unless `empty`.
+    """
+
+    def __init__(self, folder, *, empty=False, **variables):
         self.folder, self.home, self.port = Path(folder), Path(folder) / "home", free_port()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.url = f"http://127.0.0.1:{self.port}"
@@ -176,7 +181,12 @@ class Planpin(contextlib.AbstractContextManager):
         self.env |= {"PYTHONPATH": str(ROOT), "PLANPIN_HOME": str(self.home), "PLANPIN_URL": self.url}
         self.env |= {"PLANPIN_LEASE_SECONDS": "3", "PLANPIN_REPEAT_DAYS": "0", "PRACTICE_KEY": "sk_test_practice"}
         self.env |= variables
-        self.processes = []
+        self.processes, self._empty = [], empty
+
+    def _migrate_by_copying(self):
+        if not (self._empty or self.env.get("DATABASE_URL") or self.home.exists()):
+            self.home.mkdir(mode=0o700)
+            copy_migrated_sqlite(self.home / SQLITE_FILE)
 
     def run(self, *arguments, status=0, stdin="", **variables):
         """Runs a command to its end. `status=None` accepts any."""
@@ -195,10 +205,12 @@ class Planpin(contextlib.AbstractContextManager):
 
     def add_user(self, name, *roles):
         """Returns an API token."""
+        self._migrate_by_copying()
         flags = [f"--role={role}" for role in roles]
         return self.run("user", "add", name, f"--email={name}@example.com", *flags, "--token").stdout.strip()
 
     def add_connection(self, name, provider, base_url, *flags):
+        self._migrate_by_copying()
         details = [f"--provider={provider}", f"--base-url={base_url}", "--secret-env=PRACTICE_KEY", "--rate=0"]
         self.run("connection", "add", name, *details, *flags)
 
@@ -208,6 +220,7 @@ class Planpin(contextlib.AbstractContextManager):
         return self.processes[-1]
 
     def serve(self, *flags, **variables):
+        self._migrate_by_copying()
         server = self.spawn("serve", "--port", self.port, *flags, **variables)
         server.wait_until(self.healthy, "/healthz answers")
         return server
