@@ -53,6 +53,15 @@ def engine(transactional_db, provider):
     return Engine(provider)
 
 
+@pytest.fixture
+def desk():
+    """An MCP server with the tools `tickets`, `credit` and `close`."""
+    from tests.support.mcp_server import serving
+
+    with serving() as running:
+        yield running
+
+
 @pytest.fixture(scope="session")
 def certificate(tmp_path_factory):
     return make_certificate(tmp_path_factory.mktemp("tls"))

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
+from django.db import transaction
 from django.http import HttpRequest, HttpResponseRedirect
 
 from console.admin.base import Audited
@@ -14,6 +15,7 @@ from console.models.outbox import Channel
 from console.models.teams import Team
 from console.notifications.channels import set_target
 from console.operations.connections import check_connection, check_credentials, is_rerouted, probe, provider_named
+from console.operations.tools import has_tools, refresh_tools
 from console.teams.ownership import owner_of, set_owner
 from engine import api
 from engine.actions.credentials import PARTS, Credentials, unpack
@@ -76,6 +78,7 @@ class ConnectionForm(RowForm):
             wanted = Connection(
                 provider=provider, base_url=given["base_url"], options=given["options"], rate=given["rate"]
             )
+            wanted.pk, wanted.name = stored.pk, given.get("name", stored.name)
             wanted.daily_statement = given["daily_statement"]
             check_connection(wanted)
             self._set_secrets(wanted)
@@ -113,7 +116,31 @@ class Connections(Audited):
     form = ConnectionForm
     fixed = ("name", "provider", "secret_source")
     list_display = ["name", "provider", "base_url", "secret_source", "rate", "concurrency"]
-    verbs = {"test": "Test the saved connection"}
+    verbs = {"test": "Test the saved connection", "refresh": "Read its tools again, and accept them"}
+    change_form_template = "admin/connection_form.html"
+
+    def verbs_for(self, row: Connection) -> list[str]:
+        return list(self.verbs) if has_tools(row.provider) else ["test"]
+
+    def more_about(self, request: HttpRequest, row: Connection) -> dict[str, Any]:
+        tools = [action for action in api.catalog().actions() if action.connection == row.name]
+        return {"tools": tools if has_tools(row.provider) else None}
+
+    def save_model(self, request: HttpRequest, obj: Connection, form: Any, change: bool) -> None:
+        """A server whose tools have never been read is asked once the save has let go of its locks."""
+
+        def read_tools() -> None:
+            try:
+                messages.success(request, self.refresh(request, obj))
+            except PlanpinError as error:
+                messages.error(request, str(error))
+
+        super().save_model(request, obj, form, change)
+        if has_tools(obj.provider) and not obj.tools.exists():
+            transaction.on_commit(read_tools)
+
+    def refresh(self, request: HttpRequest, connection: Connection) -> str:
+        return " ".join(refresh_tools(connection, by=request.user.get_username()))
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         secret = ["secret_source", *PARTS, "forget_secret"] if obj else PARTS

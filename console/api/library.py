@@ -13,6 +13,7 @@ from console.api.base import Endpoint, documented, found
 from console.api.paging import PageQuery, Pager, page_of
 from console.api.scopes import listed_versions
 from console.api.shapes import Shape, passed
+from console.teams.access import hidden_from
 from console.workflows.saved import latest_versions, save_workflow
 from engine import api
 from engine.actions.protocol import ActionClass
@@ -53,7 +54,8 @@ class Actions(Endpoint):
     def get(self, request: Request) -> Response:
         """Every action in the catalog, by id."""
         pager = Pager(request, self.query(PageQuery))
-        actions = sorted(api.catalog().actions(), key=lambda action: action.id)
+        hidden = hidden_from(self.user)
+        actions = [action for action in api.catalog().actions() if action.connection not in hidden]
         start = bisect_right(actions, pager.after[0], key=lambda action: action.id) if pager.after else 0
         return pager.answer(actions[start : start + pager.wanted], Action, lambda action: [action.id])
 

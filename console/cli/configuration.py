@@ -26,7 +26,7 @@ def apply(
         open_database()
         from console.configuration import applying
 
-        changes = applying.apply(source, prune=prune, dry_run=dry_run)
+        changes = applying.apply(source, warn=_warn, prune=prune, dry_run=dry_run)
     except Invalid as error:
         raise Invalid([*error.problems, Problem("", "Nothing was changed.")]) from None
     for change in changes:
@@ -36,6 +36,10 @@ def apply(
         print("Nothing to change.")
     else:
         print(f"A dry run, so nothing was changed: {counts}." if dry_run else f"Applied: {counts}.")
+
+
+def _warn(sentence: str) -> None:
+    print(harmless(sentence), file=sys.stderr)
 
 
 def export() -> None:

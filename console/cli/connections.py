@@ -3,13 +3,16 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from console.cli.failures import harmless
 from console.config.startup import open_database
 from engine.core.errors import Invalid, PlanpinError
+
+if TYPE_CHECKING:
+    from engine.models import Connection
 
 app = typer.Typer(help="Add and test the outside systems that workflows may call.", no_args_is_help=True)
 
@@ -19,7 +22,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="What workflows call i
 @app.command()
 def add(
     name: Name,
-    provider: Annotated[str, typer.Option(metavar="NAME", help="Such as stripe, http, sql, email or openai.")],
+    provider: Annotated[str, typer.Option(metavar="NAME", help="Such as stripe, http, sql, email, openai or mcp.")],
     base_url: Annotated[str, typer.Option(metavar="URL", help="Its address.")],
     secret_env: Annotated[str, typer.Option(metavar="VAR", help="The variable that holds its secret.")] = "",
     secret_stdin: Annotated[
@@ -46,6 +49,7 @@ def add(
     open_database()
     from console.audit import trail
     from console.operations.connections import add_connection
+    from console.operations.tools import has_tools
     from engine.actions.credentials import Credentials
     from engine.workflow.reader import read_json
 
@@ -58,7 +62,7 @@ def add(
     if not isinstance(settings, dict):
         raise Invalid("--options must be a JSON object.")
 
-    add_connection(
+    connection = add_connection(
         name,
         provider,
         base_url,
@@ -73,6 +77,11 @@ def add(
     print(f"Added the connection {name}.")
     if secret_env and not os.environ.get(secret_env):
         print("Its secret's variable is not set here. The server and every worker need it.", file=sys.stderr)
+    if has_tools(connection.provider):
+        try:
+            refresh(name)
+        except PlanpinError as error:
+            raise PlanpinError(f"{error} Once that is mended, run `planpin connection refresh {name}`.") from None
 
 
 def _read_secret() -> str:
@@ -107,12 +116,27 @@ def test(name: Name) -> None:
     """Try a connection, writing nothing."""
     open_database()
     from console.operations.connections import probe
+
+    works, sentence = probe(_named(name))
+    if not works:
+        raise PlanpinError(sentence)
+    print(harmless(sentence))
+
+
+@app.command()
+def refresh(name: Name) -> None:
+    """Read an MCP server's tools again, and accept them as they now are."""
+    open_database()
+    from console.audit import trail
+    from console.operations.tools import refresh_tools
+
+    print(harmless("\n".join(refresh_tools(_named(name), by=trail.COMMAND_LINE))))
+
+
+def _named(name: str) -> "Connection":
     from engine.models import Connection
 
     connection = Connection.objects.filter(name=name).first()
     if connection is None:
         raise PlanpinError(f'There is no connection named "{name}". `planpin connection list` names them all.')
-    works, sentence = probe(connection)
-    if not works:
-        raise PlanpinError(sentence)
-    print(harmless(sentence))
+    return connection

@@ -42,12 +42,21 @@ def export() -> Json:
     return described | {SETTINGS.key: described[SETTINGS.key][""]}
 
 
-@transaction.atomic
-def apply(source: Source, *, prune: bool = False, dry_run: bool = False) -> list[Change]:
+def apply(source: Source, *, warn: Callable[[str], None], prune: bool = False, dry_run: bool = False) -> list[Change]:
     """A dry run does the same work and rolls it back, so it finds every mistake that the real one would."""
+    given = {key: {"": entries} if key == SETTINGS.key else entries for key, entries in source.sections.items()}
+    wanted = {
+        section.key: {name: section.prepared(name, entry, warn) for name, entry in given[section.key].items()}
+        for section in SECTIONS
+        if section.key in given
+    }
+    return _apply(source, wanted, prune, dry_run)
+
+
+@transaction.atomic
+def _apply(source: Source, wanted: Json, prune: bool, dry_run: bool) -> list[Change]:
     lock_installation()
     unsound = {mistake.path[:2] for mistake in _unsound()}
-    wanted = {key: {"": given} if key == SETTINGS.key else given for key, given in source.sections.items()}
     named = [section for section in SECTIONS if section.key in wanted]
     changes: list[Change] = []
     for section in named:

@@ -34,7 +34,7 @@ class People(Strict):
 
 
 class Connection(Strict):
-    provider: str = Field(description="Such as stripe, http, sql, email or openai.")
+    provider: str = Field(description="Such as stripe, http, sql, email, openai or mcp.")
     base_url: str
     secret_env: str | None = optional("The variable that holds its secret. Without it, a stored secret is kept.")
     team: str | None = optional("The team that alone may use it.")

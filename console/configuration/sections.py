@@ -6,6 +6,8 @@ Nothing is validated here that the admin panel validates too. Both call the mode
 import os
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -26,6 +28,7 @@ from console.models.workflows import SavedWorkflow
 from console.notifications.channels import set_target
 from console.operations.catalog import full_command, reasons_to_keep_action
 from console.operations.connections import check_connection, is_rerouted, provider_named
+from console.operations.tools import accept_tools, fetch_tools, has_tools, stored_tools
 from console.schedules import managing
 from console.teams import ownership
 from console.workflows import saved
@@ -33,7 +36,7 @@ from engine import api
 from engine.actions.custom.definition import read_definition
 from engine.core import limits
 from engine.core.data import Json
-from engine.core.errors import Invalid, Problem
+from engine.core.errors import Conflict, Invalid, Problem
 from engine.core.money import currency_code, major_text, parse_amount
 from engine.core.values import shown, suggestion
 from engine.models import Budget, Connection, CustomAction, Installation, PolicyRule, Runner
@@ -74,6 +77,10 @@ class Section(ABC):
     def compared(self, row: Any) -> Json:
         """The row as a diff shows it."""
         return self.describe(row)
+
+    def prepared(self, name: str, entry: Any, warn: Callable[[str], None]) -> Any:
+        """Add to an entry what must be read from the network, which no transaction may wait for."""
+        return entry
 
     @abstractmethod
     def store(self, name: str, entry: Any, row: Any, folder: Path) -> Model:
@@ -215,11 +222,36 @@ class Connections(Section):
         return (
             self.describe(row)
             | secret
+            | ({"tools read": sorted(tools)} if (tools := stored_tools(row)) else {})
             | ({"hidden headers": trail.fingerprint(sorted(hidden.items()))} if hidden else {})
         )
 
+    def prepared(self, name: str, entry: Json, warn: Callable[[str], None]) -> Json:
+        """Ask an MCP server whose tools have never been read. An entry with a mistake is left for `store` to refuse."""
+        row = Connection.objects.filter(name=name).first()
+        if has_tools(entry["provider"]) and not (row and row.tools.exists()):
+            try:
+                with suppress(Invalid):
+                    listing = fetch_tools(self._checked(name, entry, row))
+                    for sentence in listing.left_out:
+                        warn(sentence)
+                    return entry | {"listing": listing}
+            except Conflict as error:
+                warn(f"{error} Once that is mended, apply the file again.")
+        return entry
+
     def store(self, name: str, entry: Json, row: Connection | None, folder: Path) -> Model:
-        stored, before = row and self.reread(row), trail.facts_of(row) if row else {}
+        before, new = trail.facts_of(row) if row else {}, self._checked(name, entry, row)
+        new.save()
+        ownership.set_owner(name, ownership.team_named(entry.get("team") or ""))
+        trail.record_change(new, before, trail.facts_of(new), by=COMMAND_LINE)
+        if listing := entry.get("listing"):
+            accept_tools(new, listing, by=COMMAND_LINE)
+            check_connection(new)
+        return new
+
+    def _checked(self, name: str, entry: Json, row: Connection | None) -> Connection:
+        stored = row and self.reread(row)
         new: Connection = self.filled(name, entry, row)
         new.base_url = new.base_url.strip().rstrip("/")
         new.rate = provider_named(new.provider).default_rate if entry.get("rate") is None else entry["rate"]
@@ -235,9 +267,6 @@ class Connections(Section):
         elif stored and stored.encrypted_secret and is_rerouted(stored, new.base_url, new.options):
             cause = "A stored secret does not follow a new address or new options."
             raise Invalid(f"{cause} Give secret_env, or make this change in the admin panel.")
-        new.save()
-        ownership.set_owner(name, ownership.team_named(entry.get("team") or ""))
-        trail.record_change(new, before, trail.facts_of(new), by=COMMAND_LINE)
         return new
 
 

@@ -8,10 +8,12 @@ from django.db import IntegrityError, transaction
 
 from console.audit import trail
 from console.models.validation import check_model
+from console.operations.tools import has_tools, misfits, stored_tools
 from console.teams.ownership import set_owner, team_named
 from engine import api
 from engine.actions.addresses import parse_proxy
 from engine.actions.credentials import Credentials, unpack
+from engine.actions.mcp.settings import OPTION as TOOLS
 from engine.actions.protocol import BadArgument, Failed, Provider, Succeeded
 from engine.actions.secrets import safe_cause
 from engine.actions.transport import tls_context
@@ -83,6 +85,10 @@ def check_connection(connection: Connection) -> None:
         "base_url": _wrong_with_address(provider, connection.base_url),
         "options": _wrong_with_options(provider, connection.options),
     }
+    if has_tools(connection.provider):
+        causes["options"] = causes["options"] or next(misfits(connection.options, stored_tools(connection)), "")
+        if not connection.pk and (connection.name == "runner" or api.catalog().provider(connection.name)):
+            causes["name"] = f'Other actions start with "{connection.name}.", as its tools would. Choose another name.'
     if connection.secret_env and not _names_a_variable(connection.secret_env):
         causes["secret_env"] = "Give the name of an environment variable, such as STRIPE_KEY, not the secret itself."
     if connection.rate != 0 and not _SLOWEST_RATE <= connection.rate < math.inf:
@@ -114,7 +120,7 @@ def check_credentials(connection: Connection, credentials: Credentials) -> None:
 
 def is_rerouted(stored: Connection, address: str, options: Json) -> bool:
     """Whether its secret could go elsewhere. An option can name a proxy, so each counts unless known to be inert."""
-    inert = dict.fromkeys(("prices", MOVES_MONEY))
+    inert = dict.fromkeys(("prices", TOOLS, MOVES_MONEY))
     return (address, options | inert) != (stored.base_url, stored.options | inert)
 
 

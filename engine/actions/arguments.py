@@ -53,6 +53,13 @@ def optional_object(args: Arguments, name: str) -> Arguments:
     return found
 
 
+def list_length(args: Arguments, name: str) -> int:
+    records = args.get(name)
+    if not isinstance(records, list) or not records:
+        raise BadArgument(name, "it must be a list of at least one item")
+    return len(records)
+
+
 def whole_number(args: Arguments, name: str, default: int, *, least: int = 1) -> int:
     value = args.get(name)
     if value is None:

@@ -1,14 +1,15 @@
-"""Every action that a workflow may name: those of installed providers, custom HTTP actions, and modules' commands."""
+"""Every action that a workflow may name: installed providers', custom HTTP actions, modules' and MCP servers'."""
 
 import difflib
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
 from engine.actions.entry_points import installed_providers
+from engine.actions.mcp.provider import NAME, McpProvider, ToolSource
 from engine.actions.modules import ModuleSource
 from engine.actions.protocol import Action, Provider
 from engine.core.data import Json, dumps, printable
@@ -83,16 +84,23 @@ class Catalog:
 
 
 def load_catalog(
-    custom: Iterable[tuple[str, Json]] = (), modules: Iterable[ModuleSource] = (), data_folder: Path | None = None
+    custom: Iterable[tuple[str, Json]] = (),
+    modules: Iterable[ModuleSource] = (),
+    data_folder: Path | None = None,
+    tools: Iterable[ToolSource] = (),
 ) -> Catalog:
     """Cheap to call often: the catalog is built again only when its sources differ."""
     sources = tuple((dumps(source.manifest), source.handler, dumps(source.overrides)) for source in modules)
-    return _build(installed_providers(), dumps(list(custom)), sources, data_folder)
+    return _build(installed_providers(), dumps(list(custom)), sources, data_folder, dumps(list(tools)))
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=16)
 def _build(
-    installed: tuple[Provider, ...], custom: str, modules: tuple[tuple[str, str, str], ...], data_folder: Path | None
+    installed: tuple[Provider, ...],
+    custom: str,
+    modules: tuple[tuple[str, str, str], ...],
+    data_folder: Path | None,
+    tools: str,
 ) -> Catalog:
     """The admin forms refuse a source that is wrong. One that gets past them must not take the rest down with it."""
     providers, versions = list(installed), {}
@@ -113,7 +121,17 @@ def _build(
         versions[module.id] = module.version
         names = sorted({command.provider for command in module.commands})
         providers += [ModuleProvider(name, module, data_folder) for name in names]
-    return Catalog(providers, versions)
+    return Catalog([*providers, McpProvider(NAME, tuple(_tool_actions(tools)))], versions)
+
+
+def _tool_actions(sources: str) -> Iterator[Action]:
+    for source in json.loads(sources):
+        from engine.actions.mcp.tool import ToolAction
+
+        try:
+            yield ToolAction(ToolSource(*source))
+        except Invalid as error:
+            logger.error("A tool of %s was left out: %s", source[0], error)
 
 
 def _custom_provider(action_id: str, definition: Json) -> Provider:

@@ -104,6 +104,10 @@ class Price(Strict):
             _refuse_other_currency(args, total.currency)
         return total
 
+    def stated_in(self, args: Json, money: Money | None) -> Json:
+        """Add the currency that was priced to the arguments, so that the service's own default cannot differ."""
+        return {self.currency_argument: money.currency} | args if self.currency_argument and money else args
+
 
 def _refuse_other_currency(args: Arguments, priced: str) -> None:
     """The service would read the argument, and move money in a currency that nobody approved."""

@@ -1,7 +1,7 @@
 """What a provider implements, and what the dispatcher may assume of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
@@ -104,6 +104,13 @@ class Unreached:
 
 
 @dataclass(frozen=True, slots=True)
+class Redefined(Unreached):
+    """It was not sent, because the server no longer defines the tool as it was pinned. None is a tool that is gone."""
+
+    definitions: Mapping[str, Json | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class RateLimited:
     """Not processed; try later. With `only_this_call` the rest of the connection carries on."""
 
@@ -164,6 +171,8 @@ class Action(ABC):
     html_arguments: tuple[str, ...] = ()  # are HTML, so a value that a template puts in is escaped
     unit_is_stated: bool = False  # an admin has said in which unit its price is, so `amount` is not ambiguous
     notes: tuple[str, ...] = ()  # sentences for the plan, whatever the arguments
+    connection: str = ""  # the one connection that has it, if it is a server's tool
+    changed: Sequence[str] = ()  # the parts of a tool that its server has changed since an admin read it
     module: str = ""  # the id of the module that defines it, if one does
     version: str = "1"  # change it when the same arguments would do something else
 

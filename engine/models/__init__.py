@@ -1,5 +1,5 @@
 from engine.models.budgets import Budget, BudgetUse
-from engine.models.catalog import CustomAction, Module, Runner
+from engine.models.catalog import CustomAction, Module, Runner, Tool
 from engine.models.connections import Connection, Pace
 from engine.models.effects import Attempt, AttemptOutcome, Effect, EffectState, OnceKey, Reason, Recipient
 from engine.models.holds import Hold, HoldKind, HoldState, Pin
@@ -37,5 +37,6 @@ __all__ = [
     "Step",
     "StepState",
     "Stop",
+    "Tool",
     "Worker",
 ]

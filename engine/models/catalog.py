@@ -35,6 +35,21 @@ class Module(models.Model):
         return self.module_id
 
 
+class Tool(models.Model):
+    """A tool of an MCP server. Its class and price are in its connection's options."""
+
+    connection = models.ForeignKey(Connection, models.CASCADE, related_name="tools")
+    name = models.CharField(max_length=100)
+    definition = JsonText(null=True, help_text="As the server last gave it; null if it is gone.")
+    accepted = JsonText(help_text="As it was when an admin last read the server's tools.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["connection", "name"], name="one_tool_of_a_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Runner(models.Model):
     """A program that may work on tasks."""
 

@@ -113,7 +113,7 @@ class NodePlanner:
                 url = _known_url(node, action, scope)
                 connection = self.systems.connection_for_url(node, url) if runs or url or node.connection else ""
             else:
-                connection = self.systems.connection(node, node.connection, action.provider)
+                connection = self.systems.connection_of(node, node.connection, action)
         except Invalid as error:
             problems += error.problems
         planned = _blank(node, action.id, class_of(node, action), action.noun, {action.id: connection})
@@ -138,7 +138,7 @@ class NodePlanner:
         if calls:
             uses[Chat.id] = self.systems.connection(node, node.connection, Chat.provider)
         tools = tools_of(node, self.workflow, self.catalog) if isinstance(node, AgentNode) else []
-        uses |= {tool.id: self.systems.connection(node, None, tool.provider) for tool in tools if tool.id not in uses}
+        uses |= {tool.id: self.systems.connection_of(node, None, tool) for tool in tools if tool.id not in uses}
         count, spend = Estimate("exact", 1), _NO_MONEY
         if isinstance(node, TaskNode):
             planned = _blank(node, f"runner.{node.runner}", self.systems.runner_class(node), ("task", "tasks"), uses)

@@ -91,6 +91,13 @@ class Systems:
             raise Invalid([at_node(node.id, cause, "connection")])
         return name
 
+    def connection_of(self, node: Node, name: str | None, action: Action) -> str:
+        """Find the connection on which a node calls an action. A server's tool has only its own."""
+        if action.connection and name not in (None, action.connection):
+            cause = f"{action.id} is a tool of {shown(action.connection)}, not of {shown(name)}."
+            raise Invalid([at_node(node.id, cause, "connection")])
+        return self.connection(node, name or action.connection, action.provider)
+
     def connection_for_url(self, node: CallNode, url: str | None) -> str:
         """`url` is as much of the node's address as is known."""
         if self._connections is None:

@@ -1,7 +1,7 @@
 """What admins have set up, in the forms that the planner, pins and actions take."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from django.conf import settings
 
 from engine.actions.catalog import Catalog, load_catalog
+from engine.actions.mcp.provider import NAME as MCP
 from engine.actions.modules import ModuleSource
 from engine.actions.protocol import ActionClass, Endpoint
 from engine.core.data import Json, data_digest, dumps
@@ -20,16 +21,19 @@ from engine.planning.policy import Facts, Rule, Verdict, evaluate, facts_of
 from engine.planning.systems import ConnectionFacts
 from engine.store.keys import decrypt_secret, master_key
 from engine.store.once_keys import sent_before
+from engine.store.tools import tool_sources
 from engine.workflow.nodes import Workflow
 
 RUNNER_PREFIX = "runner."
 
 
-def catalog() -> Catalog:
+def catalog(connections: Iterable[Connection] | None = None) -> Catalog:
+    """With `connections`, it has only their tools."""
     return load_catalog(
         custom=list(CustomAction.objects.values_list("action_id", "definition")),
         modules=[ModuleSource(module.manifest, module.handler, module.overrides) for module in Module.objects.all()],
         data_folder=Path(settings.PLANPIN_HOME),
+        tools=tool_sources(Connection.objects.filter(provider=MCP) if connections is None else connections),
     )
 
 
@@ -66,16 +70,17 @@ def plan_here(
     skipped: Collection[str] = (),
 ) -> Planned:
     """Plan against this installation's catalog, connections, runners and policy."""
+    connections = list(Connection.objects.all())
     return make_plan(
         workflow,
         inputs,
-        catalog(),
+        catalog(connections),
         submitter=submitter,
         name=name,
         version_approved=bool(name) and _version_approved(name, data_digest(workflow.document)),
         rules=rules(),
         rates=Installation.exchange_rates(),
-        connections={c.name: ConnectionFacts(c.provider, c.base_url, c.options) for c in Connection.objects.all()},
+        connections={c.name: ConnectionFacts(c.provider, c.base_url, c.options) for c in connections},
         runners={runner.name: ActionClass(runner.action_class) for runner in Runner.objects.all()},
         outputs=outputs,
         skipped=skipped,
@@ -108,9 +113,9 @@ class Setup:
     """One reading of the actions and connections that a plan uses. What is checked against a pin is what is called."""
 
     def __init__(self, plan: Plan) -> None:
-        self.catalog = catalog()
         names = {name for node in plan.nodes for name in node.uses.values() if name}
         self.connections = {c.name: c for c in Connection.objects.filter(name__in=names)}
+        self.catalog = catalog(self.connections.values())
         self.endpoints = {name: endpoint(connection) for name, connection in self.connections.items()}
         self.without_secret = [n for n, c in self.connections.items() if c.secret_env and not self.endpoints[n].secret]
         self.runners = {
@@ -126,6 +131,20 @@ class Setup:
             f'The connection "{name}" takes its secret from {self.connections[name].secret_env}, which is not set here.'
             for name in self.without_secret
         ]
+
+    def redefined_tools(self, pinned: Json) -> list[str]:
+        """Say what servers have changed. An admin's class or price for a tool holds only for what they have read."""
+        found = []
+        for tool in filter(None, map(self.catalog.get, self._action_ids)):
+            if not tool.changed:
+                continue
+            what = f'The server has changed the {" and ".join(tool.changed)} of "{tool.id}".'
+            if tool.action_class != ActionClass.IRREVERSIBLE or tool.unit_is_stated:
+                command = f"`planpin connection refresh {tool.connection}`"
+                found.append(f"{what} An admin must first confirm its class and price, with {command}.")
+            elif pinned["actions"].get(tool.id) != data_digest(tool.definition()):
+                found.append(what)
+        return found
 
     def bindings(self) -> Json:
         """What a pin binds of them."""

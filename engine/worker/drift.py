@@ -17,7 +17,7 @@ def check_for_drift(lease: RunLease) -> None:
     pin, bindings = lease.pin, lease.setup.bindings()
     for name in lease.setup.without_secret:  # a secret that is missing here is nothing to seal
         bindings["connections"][name] = pin.document["connections"].get(name)
-    found = lease.setup.unset_secrets() + changes(pin.document, bindings)
+    found = lease.setup.unset_secrets() + changes(pin.document, bindings) + lease.setup.redefined_tools(pin.document)
     unfinished = [step for step in lease.steps if not step.is_finished_in(lease.run.round)]
     expired = timezone.now() >= pin.expires_at
     unbacked = pin.document["standing"] and not is_in_force(pin.document["standing"])

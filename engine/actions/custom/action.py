@@ -18,7 +18,7 @@ from engine.actions.answers import (
     meaning_of_refusal,
     setback_of_fault,
 )
-from engine.actions.arguments import in_few_words, refuse_others
+from engine.actions.arguments import in_few_words, list_length, refuse_others
 from engine.actions.bodies import value_at
 from engine.actions.custom.definition import Lookup, read_definition
 from engine.actions.custom.placeholders import EFFECT_KEY, fill, fill_path, names_in
@@ -76,12 +76,7 @@ class CustomHttpAction(Action):
         self._request("", Call("key", known))
 
     def count(self, args: Arguments) -> int:
-        if self._spec.count is None:
-            return 1
-        records = args.get(self._spec.count)
-        if not isinstance(records, list) or not records:
-            raise BadArgument(self._spec.count, "it must be a list of at least one item")
-        return len(records)
+        return 1 if self._spec.count is None else list_length(args, self._spec.count)
 
     def price(self, args: Arguments, currency: str) -> Money | None:
         return self._spec.price.of(args, currency) if self._spec.price else None
@@ -98,11 +93,7 @@ class CustomHttpAction(Action):
         return declared_money(self._spec.declared) or super().unpriced_money({"fixed": self._spec.fixed, "given": args})
 
     def _values(self, call: Call) -> Json:
-        """The arguments. The service is told the currency that was priced, so that its own default cannot differ."""
-        price = self._spec.price
-        if price and price.currency_argument and call.money:
-            return {price.currency_argument: call.money.currency} | call.args
-        return call.args
+        return self._spec.price.stated_in(call.args, call.money) if self._spec.price else call.args
 
     def _request(self, base_url: str, call: Call) -> Request:
         spec, given = self._spec, self._values(call)

@@ -10,12 +10,14 @@ from django.db import connection
 from django.utils import timezone
 
 from engine.actions.openai import Chat
+from engine.actions.protocol import Redefined
 from engine.core.errors import BrokenSeal, Invalid, Problem
 from engine.ledger.budgets import Budgets
 from engine.ledger.effects import Meter, Refusal
 from engine.ledger.ending import note_bounce
 from engine.models import EffectState, Run, RunState, Step
 from engine.store.frozen import load
+from engine.store.tools import note_definitions
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.backlog import Backlog
 from engine.worker.dispatch.claims import Claims
@@ -125,6 +127,9 @@ class Dispatcher:
             for flight in back:
                 results.record(flight, may_resend_later=not run.ending)
                 self._backlog.came_back(flight)
+                if isinstance(flight.outcome, Redefined):  # the next slice holds the run as drift
+                    note_definitions(self._connection, flight.outcome.definitions)
+                    self._wind_up(meter.now)
             limiter.pause(results.pause_s)
             self._heed(run, limiter)
             slots = limiter.share()

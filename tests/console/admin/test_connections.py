@@ -9,6 +9,7 @@ from engine import api
 from engine.actions.credentials import Credentials, unpack
 from engine.core.errors import Conflict, Invalid
 from engine.models import Connection
+from tests.support import mcp_server
 from tests.support.accounts import kept_in
 from tests.support.people import person
 
@@ -163,3 +164,23 @@ def test_further_secrets_are_encrypted_kept_apart_and_do_not_follow_a_new_route(
 @pytest.mark.parametrize("mistake", [{"client_certificate": "not PEM"}, {"proxy_password": "with no proxy"}])
 def test_a_further_secret_that_cannot_be_used_is_refused(panel, mistake):
     assert list(panel.refusal(Connection, **BANK | mistake)) == list(mistake)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_an_mcp_servers_tools_are_read_on_saving_and_accepted_by_a_button(panel, desk):
+    typed = {"provider": "mcp", "base_url": desk.url, "secret": mcp_server.SECRET}
+    assert "Choose another name" in panel.refusal(Connection, name="stripe", **typed)["name"]
+    panel.save(Connection, name="desk", **typed)
+    connection = Connection.objects.get()
+    assert "desk.credit" in panel.open(connection).text
+    for tools, cause in [
+        ('{"ticket": {"class": "read"}}', 'Did you mean "tickets"?'),
+        ('{"tickets": {"clas": "read"}}', "tools.tickets.clas: there is no such key"),
+        ('{"credit": {"recipient": "client"}}', 'no argument "client"'),
+    ]:
+        assert cause in panel.refusal(connection, options=f'{{"tools": {tools}}}')["options"]
+    desk.redefine("close")
+    panel.save(connection, options='{"tools": {"tickets": {"class": "read"}}}')
+    assert not api.catalog().get("desk.tickets").writes and secret_now() == mcp_server.SECRET
+    assert "Tools changed: close (description, hints)." in panel.press(connection, "refresh")
+    assert panel.trail()[-1] == ("connection.tools_read", {"changed": ["close (description, hints)"]})

@@ -16,6 +16,7 @@ from engine import api
 from engine.actions.custom.definition import EXAMPLE
 from engine.models import Budget, Connection, PolicyRule
 from engine.workflow.reader import read_document
+from tests.support import mcp_server
 from tests.support.flows import charge, customers, flow
 from tests.support.manual import examples
 from tests.support.people import people, person  # noqa: F401
@@ -232,3 +233,31 @@ TEXTS = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"
 @given(st.dictionaries(TEXTS, TEXTS | st.floats(allow_nan=False, allow_infinity=False) | st.none(), min_size=1))
 def test_what_is_written_reads_back_the_same(value):
     assert read_document(to_yaml(value).encode(), "export.yaml") == value
+
+
+def test_one_file_adds_an_mcp_server_and_a_workflow_that_calls_its_tools(apply, planpin, desk, monkeypatch):
+    server = {
+        "provider": "mcp",
+        "base_url": desk.url,
+        "secret_env": "DESK_KEY",
+        "options": {"tools": mcp_server.SETTINGS},
+    }
+    node = {"id": "pay", "type": "effect", "action_id": "desk.credit", "args": {"customer": "c1", "cents": 5}}
+    config = {"connections": {"desk": server}, "workflows": {"pay": {"text": to_yaml(flow(node))}}}
+    assert "DESK_KEY is not set here" in apply(config, status=2).err
+    monkeypatch.setenv("DESK_KEY", mcp_server.SECRET)
+    mistyped = server | {"options": {"tools": {"credits": {"class": "read"}}}}
+    assert 'Did you mean "credit"?' in apply({"connections": {"desk": mistyped}}, status=2).err
+    assert "tickets" in apply(config, "--dry-run").out and api.catalog().get("desk.credit") is None
+    apply(config)
+    assert api.catalog().get("desk.credit").unit_is_stated
+    assert apply(planpin("export").out).out == "Nothing to change.\n"
+
+
+def test_an_mcp_server_that_cannot_be_read_yet_is_added_and_read_later(planpin, db, desk, monkeypatch):
+    monkeypatch.setenv("DESK_KEY", "a-wrong-key")
+    adding = ("connection", "add", "desk", "--provider", "mcp", "--base-url", desk.url, "--secret-env", "DESK_KEY")
+    assert "answered 401" in planpin(*adding, status=1).err
+    monkeypatch.setenv("DESK_KEY", mcp_server.SECRET)
+    assert planpin("connection", "test", "desk").out == "Tools that desk lists: 3.\n"
+    assert planpin("connection", "refresh", "desk").out == "Tools added: close, credit, tickets.\n"
