@@ -26,6 +26,7 @@ from engine.ledger.holds import lock_hold, record_decision
 from engine.ledger.pins import Approver
 from engine.planning.terms import Ceiling, Part, Terms, Word
 from engine.store.keys import decrypt_secret, encrypt_secret, prepare_keys, public_keys_pem, rotate_key
+from engine.store.outputs import node_output, part_of
 from engine.store.pins import pin_json
 from engine.store.receipts import receipt_lines
 from engine.store.registry import catalog, endpoint, plan_here, rules, run_facts, solo, verdict_here
@@ -67,6 +68,8 @@ __all__ = [
     "listers_of",
     "lock_hold",
     "make_statement",
+    "node_output",
+    "part_of",
     "pause",
     "pin_json",
     "places_to_look",

@@ -1,4 +1,4 @@
-"""What a run has done: its effects, events and attempts, and its receipt."""
+"""What a run has done: its effects, events, attempts and outputs, and its receipt."""
 
 from functools import cached_property
 from uuid import UUID
@@ -20,7 +20,7 @@ from console.models.accounts import User
 from console.runs import search
 from console.teams.access import visible
 from engine import api, models
-from engine.core.data import Json
+from engine.core.data import Json, printable
 from engine.models.effects import SKIP_REASONS
 
 JSON_LINES = "application/x-ndjson"
@@ -118,6 +118,21 @@ class AttemptQuery(PageQuery):
     node = serializers.CharField(required=False)
 
 
+class Output(Shape):
+    output = passed({}, allow_null=True, help_text="About 20,000 characters of it at most.")
+    length = serializers.IntegerField(allow_null=True, help_text="Of the whole list, object or text.")
+    next_offset = serializers.IntegerField(allow_null=True, help_text="Where the next part starts. Null at the end.")
+    too_large = serializers.ListField(
+        child=serializers.CharField(), help_text="Paths of the values that are null here for their size alone."
+    )
+
+
+class OutputQuery(Shape):
+    node = serializers.CharField()
+    path = serializers.CharField(default="", allow_blank=True, help_text="A dotted path into it, such as data.0.")
+    offset = serializers.IntegerField(default=0, min_value=0, help_text="The item, key or character to start at.")
+
+
 def _run(user: User, run_id: UUID) -> models.Run:
     return found(visible(models.Run.objects.all(), user), "run", pk=run_id)
 
@@ -174,6 +189,15 @@ class Attempts(Endpoint):
         for attempt in page:
             attempt.step = steps[attempt.step_id]
         return pager.answer(page, Attempt, lambda attempt: [attempt.pk])
+
+
+class NodeOutput(Endpoint):
+    @documented("read_output", Output, parameters=[OutputQuery])
+    def get(self, request: Request, run_id: UUID) -> Response:
+        """A part of what a finished node gave, such as the result of a read."""
+        run, asked = _run(self.user, run_id), self.query(OutputQuery)
+        output = api.node_output(run, found(run.steps.all(), "node", node=printable(asked["node"])).node)
+        return Response(Output(api.part_of(output, asked["path"], asked["offset"])).data)
 
 
 class Receipt(Endpoint):

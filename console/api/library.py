@@ -13,9 +13,8 @@ from console.api.base import Endpoint, documented, found
 from console.api.paging import PageQuery, Pager, page_of
 from console.api.scopes import listed_versions
 from console.api.shapes import Shape, passed
-from console.teams.access import hidden_from
+from console.teams.access import visible_actions
 from console.workflows.saved import latest_versions, save_workflow
-from engine import api
 from engine.actions.protocol import ActionClass
 from engine.core.data import printable
 
@@ -54,8 +53,7 @@ class Actions(Endpoint):
     def get(self, request: Request) -> Response:
         """Every action in the catalog, by id."""
         pager = Pager(request, self.query(PageQuery))
-        hidden = hidden_from(self.user)
-        actions = [action for action in api.catalog().actions() if action.connection not in hidden]
+        actions = visible_actions(self.user)
         start = bisect_right(actions, pager.after[0], key=lambda action: action.id) if pager.after else 0
         return pager.answer(actions[start : start + pager.wanted], Action, lambda action: [action.id])
 

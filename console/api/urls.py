@@ -43,6 +43,7 @@ urlpatterns = [
     path("runs/<uuid:run_id>/effects/", history.Effects.as_view()),
     path("runs/<uuid:run_id>/events/", history.Events.as_view()),
     path("runs/<uuid:run_id>/attempts/", history.Attempts.as_view()),
+    path("runs/<uuid:run_id>/output/", history.NodeOutput.as_view()),
     path("runs/<uuid:run_id>/receipt/", history.Receipt.as_view()),
     path("effects/", history.Search.as_view()),
     path("approvals/", approvals.Approvals.as_view()),

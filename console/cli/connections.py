@@ -81,7 +81,7 @@ def add(
         try:
             refresh(name)
         except PlanpinError as error:
-            raise PlanpinError(f"{error} Once that is mended, run `planpin connection refresh {name}`.") from None
+            print(harmless(f"{error} Once that is mended, run `planpin connection refresh {name}`."), file=sys.stderr)
 
 
 def _read_secret() -> str:

@@ -13,6 +13,8 @@ from console.approvals.errors import Forbidden
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision
 from console.models.teams import Ownership, RunConnection, StandingConnection, Team
+from engine import api
+from engine.actions.protocol import Action
 from engine.models import Effect, Hold, Run, StandingApproval
 from engine.planning.plan import Plan
 
@@ -65,6 +67,12 @@ def closed_to(user: User) -> set[str]:
 def hidden_from(user: User) -> set[str]:
     """The names of the connections whose runs this person may not see."""
     return set() if user.has_role("admin") else closed_to(user)
+
+
+def visible_actions(user: User) -> list[Action]:
+    """The catalog by id, without the tools of servers that belong to another team."""
+    hidden = hidden_from(user)
+    return [action for action in api.catalog().actions() if action.connection not in hidden]
 
 
 def connections_of(thing: Run | StandingApproval) -> set[str]:

@@ -10,9 +10,9 @@ from django.views.decorators.http import require_safe
 
 from console.accounts.access import role_required, signed_in
 from console.models.workflows import SavedWorkflow
+from console.teams.access import visible_actions
 from console.workflows.fields import as_typed
 from console.workflows.saved import latest_versions
-from engine import api
 from engine.core.data import Json
 from engine.workflow import json_schema
 
@@ -78,7 +78,7 @@ def changes(old_text: str, new_text: str) -> Iterator[Line]:
 @require_safe
 def catalog(request: HttpRequest) -> HttpResponse:
     search = request.GET.get("q", "").strip()
-    actions = sorted(api.catalog().actions(), key=lambda action: action.provider)
+    actions = sorted(visible_actions(signed_in(request)), key=lambda action: action.provider)
     found = [
         {"provider": action.provider, "action": action, "arguments": _arguments(action.schema)}
         for action in actions

@@ -135,6 +135,7 @@ ROUTES = {
     "/api/v1/runs/{run_id}/effects/": (MEMBERS, NO),
     "/api/v1/runs/{run_id}/events/": (MEMBERS, NO),
     "/api/v1/runs/{run_id}/attempts/": (MEMBERS, NO),
+    "/api/v1/runs/{run_id}/output/": (MEMBERS, NO),
     "/api/v1/runs/{run_id}/receipt/": (MEMBERS, NO),
     "/api/v1/effects/": (MEMBERS, NO),
     "/api/v1/approvals/": (MEMBERS, NO),
@@ -165,7 +166,10 @@ NARROWED = {
     "POST plans/": {"submit", "colleague", "save"},
     "GET runs/": {"read", *SUBMITTERS},
     "POST runs/": {"submit", "colleague"},
-    **{f"GET runs/{{run_id}}/{part}": OWN_RUN for part in ("", "effects/", "events/", "attempts/", "receipt/")},
+    **{
+        f"GET runs/{{run_id}}/{part}": OWN_RUN
+        for part in ("", "effects/", "events/", "attempts/", "output/", "receipt/")
+    },
     **{f"POST runs/{{run_id}}/{verb}/": {"submit"} for verb in commands.VERBS},
     "GET effects/": {"read", *SUBMITTERS},
     "GET approvals/": {"read", "decide"},

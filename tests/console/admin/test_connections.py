@@ -175,7 +175,7 @@ def test_an_mcp_servers_tools_are_read_on_saving_and_accepted_by_a_button(panel,
     assert "desk.credit" in panel.open(connection).text
     for tools, cause in [
         ('{"ticket": {"class": "read"}}', 'Did you mean "tickets"?'),
-        ('{"tickets": {"clas": "read"}}', "tools.tickets.clas: there is no such key"),
+        ('{"tickets": {"clas": "read"}}', "tools.tickets, clas: there is no such key"),
         ('{"credit": {"recipient": "client"}}', 'no argument "client"'),
     ]:
         assert cause in panel.refusal(connection, options=f'{{"tools": {tools}}}')["options"]

@@ -257,7 +257,7 @@ def test_one_file_adds_an_mcp_server_and_a_workflow_that_calls_its_tools(apply, 
 def test_an_mcp_server_that_cannot_be_read_yet_is_added_and_read_later(planpin, db, desk, monkeypatch):
     monkeypatch.setenv("DESK_KEY", "a-wrong-key")
     adding = ("connection", "add", "desk", "--provider", "mcp", "--base-url", desk.url, "--secret-env", "DESK_KEY")
-    assert "answered 401" in planpin(*adding, status=1).err
+    assert "answered 401" in planpin(*adding).err
     monkeypatch.setenv("DESK_KEY", mcp_server.SECRET)
     assert planpin("connection", "test", "desk").out == "Tools that desk lists: 3.\n"
     assert planpin("connection", "refresh", "desk").out == "Tools added: close, credit, tickets.\n"

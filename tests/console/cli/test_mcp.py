@@ -7,6 +7,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from console.demo import support_agent
+from tests.support.flows import FETCH, customers, flow
 from tests.support.services import PLANPIN, ROOT, Planpin
 
 NAME = "support/agent"
@@ -66,6 +67,16 @@ async def act_as_an_agent(client, provider):
     assert (await call("follow_run", run_id=large["id"]))["state"] == "held"
     assert [refund["amount"] for refund in provider.refunds] == [1800]
 
+    provider.rows = customers(2000)
+    read = await call("submit", workflow=flow(FETCH), idempotency_key="read-1")
+    while read["state"] == "running":
+        read = await call("follow_run", run_id=read["id"], wait_s=20)
+    part, rows = read["results"]["fetch"], []
+    assert part["too_large"] == ["rows"]
+    while (offset := len(rows)) < 2000:
+        rows += (await call("read_output", run_id=read["id"], node="fetch", path="rows", offset=offset))["output"]
+    assert rows == provider.rows
+
     mistyped = await client.call_tool("plan", {"workflow": {"nodes": [{"id": "a", "type": "efect"}]}})
     assert mistyped.is_error and 'node "a"' in mistyped.content[0].text
     return large["id"]
@@ -79,6 +90,7 @@ def test_a_small_refund_runs_unattended_and_a_large_one_waits_for_a_person(provi
         agent, approver = planpin.add_user("agent", "author"), planpin.add_user("approver", "approver")
         planpin.add_connection("stripe", "stripe", provider.url)
         planpin.add_connection("practice-model", "openai", f"{provider.url}/v1")
+        planpin.add_connection("crm", "http", provider.url)
         planpin.serve()
         sign_ahead(planpin, agent, approver)
         narrowed = planpin.run("user", "token", "agent", "--scope", "submit", "--expires", "1").stdout.strip()
