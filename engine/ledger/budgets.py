@@ -25,6 +25,12 @@ from engine.store.recipients import recipients_of
 
 EVERYONE = 0  # the recipient of a budget that is not for each recipient
 UNPRICED, UNNAMED = "unpriced", "unnamed"
+_STANDING = Budget.Scope.STANDING.value
+_USES = BudgetUse._meta.db_table
+_OR_ADD = f"""
+    WHERE true ON CONFLICT (budget_id, hour) WHERE recipient = {EVERYONE}
+    DO UPDATE SET used = {_USES}.used + excluded.used, parts = {_USES}.parts + excluded.parts
+"""
 
 
 class Draw(NamedTuple):
@@ -112,7 +118,7 @@ class Budgets:
             self._rates = pin.rates if pin else Installation.exchange_rates()
             self._over = Counter[str](run.over_budgets)
             self._used: dict[Account, int] = {}
-            self._changes = Counter[tuple[int, int, int]]()
+            self._changes = defaultdict[tuple[int, int, int], int](int)
             self._recipients: dict[int, tuple[int, ...]] = {}
             self._for_each = [budget for budget in locked if budget.per]
 
@@ -149,7 +155,7 @@ class Budgets:
     def _entries(self, draw: Draw, budgets: Iterable[Budget], at: datetime) -> Iterator[tuple[Account, int]]:
         """Say how many parts a draw adds to each account that it touches."""
         for budget in budgets:
-            signed = budget.scope == Budget.Scope.STANDING  # for writes, and for each currency apart
+            signed = budget.scope == _STANDING  # for writes, and for each currency apart
             if (signed and draw.is_model) or (budget.per and draw.recipients is None):
                 continue
             parts: int | None = draw.parts
@@ -167,7 +173,8 @@ class Budgets:
                 yield Account(budget.id, UNNAMED), parts
             elif parts and draw.recipients:
                 each = parts if budget.currency or len(draw.recipients) == 1 else PARTS
-                yield from ((Account(budget.id, "", recipient), each) for recipient in draw.recipients)
+                for recipient in draw.recipients:
+                    yield Account(budget.id, "", recipient), each
 
     def _has_its_own(self, budget: Budget, currency: str) -> bool:
         return any(
@@ -198,14 +205,14 @@ class Budgets:
     def _beyond(self, account: Account, parts: int) -> int:
         """By how many whole units adding `parts` takes an account further beyond its limit."""
         room = (0 if account.unmeasured else self._by_id[account.budget].limit * PARTS) - self._used_of(account)
-        return 0 if room >= max(parts, 0) else _whole(max(parts - room, 0)) - _whole(max(-room, 0))
+        return 0 if room >= parts and room >= 0 else _whole(max(parts - room, 0)) - _whole(max(-room, 0))
 
     def _leave_left(self, key: str) -> int:
         return max(self._leave.get(key, 0) - self._over[key], 0)
 
     def shares(self, demand: Iterable[tuple[Collection[str], Iterable[Draw]]]) -> list[BudgetShare]:
         """Say which budgets a demand draws on, and what is left of each. Draws come with their connections."""
-        wanted, groups = Counter[Account](), defaultdict[tuple[int, str], list[Account]](list)
+        wanted, groups = defaultdict[Account, int](int), defaultdict[tuple[int, str], list[Account]](list)
         for connections, draws in demand if self.locked else ():
             budgets = [
                 each for each in self.locked if each.scope != Budget.Scope.CONNECTION or each.target in connections
@@ -264,7 +271,8 @@ class Budgets:
             update_run(self._run, over_budgets=over)
         changes = [(*where, *divmod(parts, PARTS)) for where, parts in self._changes.items() if parts]
         self._changes.clear()
-        return [bulk.adding(BudgetUse, ("budget_id", "recipient", "hour"), ("used", "parts"), changes)] * bool(changes)
+        sql, params = bulk.inserting(BudgetUse, ("budget_id", "recipient", "hour", "used", "parts"), changes)
+        return [rows.Statement(f"{sql} {_OR_ADD}", params)] if changes else []
 
 
 def _whole(parts: int) -> int:
@@ -286,7 +294,7 @@ def _budget_in(row: tuple[Any, ...]) -> Budget:
 @cache
 def _uses_sql(vendor: str) -> str:
     return f"""
-        SELECT recipient, SUM(used), SUM(parts) FROM {BudgetUse._meta.db_table}
+        SELECT recipient, SUM(used), SUM(parts) FROM {_USES}
         WHERE budget_id = %s AND hour >= %s AND recipient {bulk.among_integers(vendor)} GROUP BY recipient
     """
 

@@ -84,6 +84,12 @@ class Migration(migrations.Migration):
         ),
         migrations.AddConstraint(
             model_name="budgetuse",
-            constraint=models.UniqueConstraint(fields=("budget", "recipient", "hour"), name="one_use_for_an_hour"),
+            constraint=models.UniqueConstraint(
+                condition=models.Q(recipient=0), fields=("budget", "hour"), name="one_total_for_an_hour"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="budgetuse",
+            index=models.Index(fields=["budget", "recipient", "hour", "used", "parts"], name="use_with_its_sums"),
         ),
     ]

@@ -111,7 +111,10 @@ class Budget(models.Model):
 
 
 class BudgetUse(models.Model):
-    """What is reserved or spent of a budget in one period, or in one hour of a rolling one."""
+    """What is reserved or spent of a budget in one period, or in one hour of a rolling one.
+
+    A total is one row that is added to. A recipient gets a row for each change, which is cheaper among millions.
+    """
 
     budget = models.ForeignKey(Budget, models.CASCADE, related_name="uses", db_index=False)
     recipient = models.BigIntegerField(default=0, help_text="A digest of the name, or 0 for all together.")
@@ -120,4 +123,9 @@ class BudgetUse(models.Model):
     parts = models.BigIntegerField(default=0, help_text="Millionths of a unit, which add to `used`.")
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["budget", "recipient", "hour"], name="one_use_for_an_hour")]
+        indexes = [models.Index(fields=["budget", "recipient", "hour", "used", "parts"], name="use_with_its_sums")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["budget", "hour"], condition=models.Q(recipient=0), name="one_total_for_an_hour"
+            )
+        ]

@@ -70,13 +70,6 @@ def inserting(model: type[models.Model], columns: tuple[str, ...], rows: Sequenc
     return Statement(_insert_sql(connection.vendor, model, columns), [dumps(rows)])
 
 
-def adding(model: type[models.Model], key: tuple[str, ...], sums: tuple[str, ...], rows: Sequence[Row]) -> Statement:
-    """Each row is a unique key and what to add to its sums. A key that is new is inserted."""
-    table, insert = model._meta.db_table, _insert_sql(connection.vendor, model, (*key, *sums))
-    changes = ", ".join(f"{column} = {table}.{column} + excluded.{column}" for column in sums)
-    return Statement(f"{insert} WHERE true ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}", [dumps(rows)])
-
-
 def insert(model: type[models.Model], columns: tuple[str, ...], rows: Sequence[Row]) -> None:
     if rows:
         run(inserting(model, columns, rows))

@@ -16,7 +16,8 @@ _ID_FIELDS = ("id", "message_id", "sid", "uuid")
 
 def folded(recipient: str) -> str:
     """Spell a recipient so that neither case nor spacing matters."""
-    return printable(" ".join(recipient.casefold().split()), _LONGEST)
+    name = " ".join(recipient.casefold().split())
+    return name if len(name) <= _LONGEST and name.isprintable() else printable(name, _LONGEST)
 
 
 def provider_id_in(result: Any) -> str | None:
