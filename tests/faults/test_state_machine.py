@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 import time_machine
-from django.db.models import Min
+from django.db.models import Min, Q
 from django.utils import timezone
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
@@ -14,13 +14,14 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from engine import api
 from engine.core.errors import Conflict, Invalid
-from engine.models import Effect, Run
+from engine.models import Budget, Effect, Hold, Installation, Run
 from engine.sealing.verifier import read_public_keys, verify
 from engine.worker.dispatch import dispatcher
-from tests.support.flows import FETCH, charge, flow, hook
+from tests.support.engine import wait_for, worker_pool
+from tests.support.flows import FETCH, charge, customers, flow, hook
 
 INVOICES = 4
-CARD, BACKUP = "pm_card_visa", "pm_backup"
+CARD, BACKUP, RIVAL = "pm_card_visa", "pm_backup", "pm_rival"
 FAULTS = st.sampled_from([None, None, "decline", "decline", "decline", "drop", "500", "pending", "429", "401"])
 CHOICE = st.integers(0, INVOICES - 1)
 
@@ -253,6 +254,71 @@ class Billing(RuleBasedStateMachine):
 
 
 FAILED = ("requires_payment_method", "canceled", "failed")
+
+
+class BudgetedBilling(Billing):
+    """The same under budgets of every kind, which rival runs draw on too. Only the first run's holds are approved."""
+
+    def __init__(self, *given):
+        super().__init__(*given)
+        Budget.objects.all().delete()
+        kinds = {
+            "total": {"scope": "connection", "target": "stripe", "currency": "USD", "limit": 1500},
+            "each": {"scope": "connection", "target": "stripe", "currency": "USD", "limit": 600, "per": "recipient"},
+            "count": {"scope": "submitter", "target": "author", "limit": 12},
+        }
+        self.budgets = {name: Budget.objects.create(name=name, period="30d", **kind) for name, kind in kinds.items()}
+        Installation.objects.update(rates={"EUR": "2"})
+
+    def live_payments(self):
+        return [made for made in super().live_payments() if made["payment_method"] != RIVAL]
+
+    @rule(currency=st.sampled_from(["usd", "eur"]), count=st.integers(1, INVOICES))
+    def race(self, currency, count):
+        rival = flow(charge("{{ctx.rows}}", args={"amount_cents": 100, "currency": currency, "payment_method": RIVAL}))
+        rivals = [self.engine.grant(self.engine.submit(rival, rows=customers(count))).id for _ in range(2)]
+        if hold := self.open_hold():
+            self.grant(hold)
+        with worker_pool():
+            wait_for(lambda: not Run.objects.filter(Q(leased=True) | Q(due_at__lte=timezone.now()), pk__in=rivals))
+        self.seen["race"] += 1
+        self.seen["rival held"] += Hold.objects.filter(run__in=rivals, kind="budget").exists()
+
+    @rule(name=st.sampled_from(["total", "each", "count"]))
+    def raise_a_budget(self, name):
+        self.budgets[name].limit += self.budgets[name].limit // 2
+        self.budgets[name].save()
+        self.work()
+
+    @invariant()
+    def no_budget_is_passed_without_leave(self):
+        payments = {made["id"]: made for made in self.provider.payments}
+        live = [made for made in self.provider.payments + self.provider.refunds if made["status"] not in FAILED]
+        cents = Counter()
+        for made in live:
+            payment = payments[made.get("payment_intent", made["id"])]
+            cents[payment["customer"]] += made["amount"] * (2 if payment["currency"] == "eur" else 1)
+        used = {"total": [cents.total()], "each": cents.values(), "count": [len(live) + len(self.provider.hooks)]}
+        pins = [run.pins.last() for run in Run.objects.filter(pk__in=self.runs)]
+        for name, budget in self.budgets.items():
+            leave = sum(pin.document["budgets"].get(str(budget.id), 0) for pin in pins if pin)
+            assert sum(max(each - budget.limit, 0) for each in used[name]) <= leave, name
+
+    def teardown(self):
+        super().teardown()
+        Hold.objects.filter(state="open").update(state="cancelled")  # or the next example's budgets would lift them
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_no_budget_is_passed_through_races_retries_and_undo(engine, dying, monkeypatch):
+    monkeypatch.setattr(dispatcher, "_NAP_S", 0.01)
+    seen = Counter()
+    quick = settings(
+        max_examples=10, stateful_step_count=20, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
+    )
+    with time_machine.travel(timezone.now(), tick=True) as clock:
+        run_state_machine_as_test(lambda: BudgetedBilling(engine, dying, clock, seen), settings=quick)
+    assert all(seen[move] for move in ("retry", "undo", "race", "rival held", "budget")), seen
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
