@@ -58,6 +58,7 @@ _APPROVAL = record(
 )
 _BUDGET = record(
     name=TEXT,
+    per=TEXT | {"nullable": True},
     period=TEXT,
     currency=TEXT | {"nullable": True},
     limit=WHOLE,

@@ -113,6 +113,8 @@ def _budget_text(budget: Json) -> str:
         format_money(budget[key], currency) if currency else f"{budget[key]:,}" for key in ("wanted", "left", "limit")
     )
     rest = "is left" if currency else "writes are left"
+    if budget["per"]:
+        return f"{budget['name']} ({budget['period']}): at most {limit} for each recipient, which the run will check."
     text = f"{budget['name']} ({budget['period']}): this needs {wanted}, and {left} of {limit} {rest}."
     return text + (" That is not enough." if budget["wanted"] > budget["left"] else "")
 

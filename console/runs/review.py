@@ -15,6 +15,7 @@ def review_of(plan: Plan, submitter: User, name: str) -> Json:
     budgets = [
         {
             "name": share.budget.name,
+            "per": share.budget.per or None,
             "period": share.budget.period,
             "currency": share.budget.currency or None,
             "limit": share.budget.limit,

@@ -48,7 +48,9 @@ def plan_shares(run: Run, plan: Plan, steps: Sequence[Step] = ()) -> list[Budget
             return waiting_draws(budgets, step)
         return iter(sized_draws(Size(node.count.value or 0, node.spend.value or {}), unpriced=bool(node.unpriced)))
 
-    return budgets.shares((node.uses.values(), draws(node)) for node in plan.nodes if node.writes)
+    shares = budgets.shares((node.uses.values(), draws(node)) for node in plan.nodes if node.writes)
+    measured = {share.budget for share in shares}  # one for each recipient applies even if they are not known here
+    return shares + [BudgetShare(each, 0, 0) for each in budgets.locked if each.per and each not in measured]
 
 
 def budget_shares(hold: Hold) -> list[BudgetShare]:

@@ -42,10 +42,12 @@ def unlisted_demand(lease: RunLease, step: Step, *, freeze: bool) -> dict[str, S
         planned = plan_with_outputs(lease) if unlisted and step.is_call else None
     except Invalid:  # the step with the mistake reports it in its turn
         planned = None
-    if planned and freeze and lease.run.round == 1:
+    as_pinned = planned and [node.uses for node in planned.plan.nodes] == [node.uses for node in lease.plan.nodes]
+    if planned and as_pinned and freeze and lease.run.round == 1:
         freeze_known(
             lease.key, lease.workflow, planned, lease.steps, lease.setup.catalog, lambda: lease.commit("freeze")
         )
+    lease.drop_inputs()
     sizes: dict[str, Size] = {}
     lengths = {each.node: each.output_length for each in lease.steps if each.frozen and each.round == lease.run.round}
     for each in unlisted:

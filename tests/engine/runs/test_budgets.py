@@ -155,6 +155,8 @@ def test_each_recipient_has_a_budget_across_runs_whatever_the_spelling(engine, p
     assert "for 1 recipient" in engine.hold(run, "budget").document["reason"] and len(provider.charges) == 4
     assert engine.approve(run).state == "succeeded"
     assert engine.run(BILLING, rows=[{"customer": "cus_other"}] * 3).state == "held"
+    [share] = api.plan_shares(run, api.plan(BILLING, {"rows": customers(1)}))
+    assert share.budget.per == "recipient"
 
 
 def test_a_refund_counts_for_the_customer_who_paid(engine, provider):
