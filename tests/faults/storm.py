@@ -107,8 +107,8 @@ def storm(folder, kills, seed, pause_s=0.7):
         with psycopg.connect(database.url) as connection:
             connection.execute("UPDATE engine_connection SET timeout_s = %s", [CALL_TIMEOUT_S])
             connection.execute(
-                'INSERT INTO engine_budget (name, scope, target, period, currency, "limit", created_at) '
-                "VALUES ('Everything', 'connection', 'stripe', 'month', 'USD', 1e15, now())"
+                'INSERT INTO engine_budget (name, scope, target, per, period, currency, "limit", created_at) '
+                "VALUES ('Everything', 'connection', 'stripe', '', 'month', 'USD', 1e15, now())"
             )
         crowd = Crowd(planpin, provider, seed)
         planpin.serve("--no-worker")
