@@ -44,7 +44,7 @@ def pay(customers, month):
     ended.wait()
 
 
-def load_history(budget, customers, past):
+def load_history(budget, past):
     """Copies each of ten small runs' one write, with fingerprints of their own, and gives every customer ten uses."""
     from django.db import connection
     from django.utils import timezone
@@ -53,8 +53,6 @@ def load_history(budget, customers, past):
     from engine.models import BudgetUse, Effect
     from engine.store import bulk
 
-    for month in range(PAST_RUNS):
-        pay(["somebody"], month)
     random = "random()" if connection.vendor == "sqlite" else "((random() - 0.5) * 1.8e19)::bigint"
     columns = {f'"{field.column}"': f'"{field.column}"' for field in Effect._meta.fields if field.name != "id"}
     columns |= {'"index"': "n", '"fingerprint"': random}
@@ -66,7 +64,7 @@ def load_history(budget, customers, past):
         )
         if budget:
             hour = budget.hour_of(timezone.now())
-            uses = sorted((budget.id, integer_digest(name), hour - 1, 500, 0) for name in customers)
+            uses = sorted((budget.id, integer_digest(f"cus_{n}"), hour - 1, 500, 0) for n in range(past // PAST_RUNS))
             bulk.insert(BudgetUse, ("budget_id", "recipient", "hour", "used", "parts"), uses)
             days = " UNION ALL ".join(f"SELECT {day} AS n" for day in range(1, PAST_RUNS))
             cursor.execute(
@@ -102,6 +100,7 @@ def measure(url, options):
     from engine import api
     from engine.admission import freezing
     from engine.models import Budget, Connection
+    from tests.support.engine import worker_pool
 
     Connection.objects.create(
         name="sink", provider="sink", base_url=url, concurrency=AT_A_TIME, encrypted_secret=api.encrypt_secret("key")
@@ -112,17 +111,18 @@ def measure(url, options):
         budget = Budget.objects.create(name="Each", scope="connection", target="sink", **each)
     else:
         settings.PLANPIN_REPEAT_DAYS, freezing.fingerprint = 0, lambda *call: None
-    pool = api.WorkerPool()
-    pool.start()
-    load_history(budget, customers, options.past)
+    with worker_pool(api.SLOTS):
+        for month in range(PAST_RUNS):
+            pay(["somebody"], month)
+    load_history(budget, options.past)
     seen(url)
     print("ready", flush=True)
     input()
-    started, cpu = time.perf_counter(), cpu_s()
-    pay(customers, PAST_RUNS)
-    print(json.dumps({"wall": time.perf_counter() - started, "CPU": cpu_s() - cpu}), flush=True)
+    with worker_pool(api.SLOTS):
+        started, cpu = time.perf_counter(), cpu_s()
+        pay(customers, PAST_RUNS)
+        print(json.dumps({"wall": time.perf_counter() - started, "CPU": cpu_s() - cpu}), flush=True)
     assert_each_came_once(url, options.items)
-    pool.stop()
 
 
 def main():
