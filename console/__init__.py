@@ -1,1 +1,1 @@
-"""People and protocols: pages, mail, the REST API and the command line."""
+"""The web console: pages, mail, the REST API and the command line."""

@@ -1,1 +1,1 @@
-"""What a workflow means and how it runs. The console calls it through `engine.api`."""
+"""The engine, which plans and runs workflows. The console calls it through `engine.api`."""

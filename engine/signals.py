@@ -1,4 +1,4 @@
-"""Each is sent inside the transaction that makes it true, so what a receiver stores commits with it or not at all."""
+"""The engine's signals. Each is sent inside the transaction that makes it true, so receivers commit with it."""
 
 from django.dispatch import Signal
 

@@ -1,1 +1,1 @@
-"""Who people are, how they sign in, and what their roles let them open."""
+"""Accounts: users, sign-in, roles and API tokens."""

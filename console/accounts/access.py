@@ -1,4 +1,4 @@
-"""What a view asks of its visitor. Every view carries `role_required` or `public`."""
+"""Access checks for views. Every view carries `role_required` or `public`."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -17,7 +17,7 @@ View = TypeVar("View", bound=Callable[..., HttpResponseBase])
 
 
 def public(view: View) -> View:
-    """Marks a view that is meant to answer without a sign-in."""
+    """Mark a view that is meant to answer without a sign-in."""
     view.required_role = None  # type: ignore[attr-defined]
     return view
 
@@ -49,14 +49,14 @@ def _to_sign_in(request: HttpRequest) -> HttpResponse:
 
 
 def signed_in(request: HttpRequest) -> User:
-    """The visitor of a view that requires a role."""
+    """Return the signed-in user of a view that requires a role."""
     if not isinstance(request.user, User):
         raise PermissionDenied
     return request.user
 
 
 def proof_of(request: HttpRequest) -> Literal["sign_in", "second_factor"]:
-    """Having a second factor is not enough: this session must have used it. An API token never has."""
+    """Return how the user proved who they are. A second factor counts only if this session used it; a token never."""
     if getattr(request, "auth", None) is None:
         records = get_authentication_records(request, request.user)
         if any(record["method"] == "mfa" for record in records):
@@ -65,5 +65,5 @@ def proof_of(request: HttpRequest) -> Literal["sign_in", "second_factor"]:
 
 
 def step_up_url(next_path: str) -> str:
-    """Where to send someone who needs a second factor. They enrol one if they must, use it, and come back."""
+    """Return the URL at which a user enrols a second factor if they must, uses it, and comes back."""
     return f"{reverse('step_up')}?{urlencode({'next': next_path})}"

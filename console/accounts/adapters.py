@@ -1,4 +1,4 @@
-"""Where django-allauth is made to follow Planpin's rules."""
+"""The django-allauth adapters that apply Planpin's rules for signing in."""
 
 import time
 from typing import Any
@@ -47,7 +47,7 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
             super().add_message(request, level, template, *args, **kwargs)
 
     def set_password(self, user: User, password: str) -> None:
-        """allauth saves the whole row, which would undo a deactivation made while the password was being hashed."""
+        """Save only the password. Saving the whole row could undo a deactivation made while it was being hashed."""
         user.set_password(password)
         user.save(update_fields=["password"])
 
@@ -73,12 +73,12 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
         return credentials.get("email", credentials.get("username", "")).lower()
 
     def is_reauthentication_required(self, *, app: str, **kwargs: Any) -> bool:
-        """Having just signed in is as good as confirming."""
+        """Whether the user must confirm who they are. Having just signed in is as good as confirming."""
         records = get_authentication_records(context.request, context.request.user)
         return not records or time.time() - records[-1]["at"] > settings.ACCOUNT_REAUTHENTICATION_TIMEOUT
 
     def get_reauthentication_methods(self, user: User) -> list[dict[str, str]]:
-        """Once there is a second factor, a password alone may not add, remove or stand in for one."""
+        """List the ways to confirm. With a second factor, a password alone may not add, remove or replace one."""
         methods: list[dict[str, str]] = super().get_reauthentication_methods(user)
         if factors := [method for method in methods if method["id"].startswith("mfa_")]:
             return factors[::-1]  # passkeys first
@@ -88,7 +88,7 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
 
 def _end_other_sessions(request: HttpRequest) -> None:
-    """A factor is removed when it is lost, and whoever found it may have signed in with it."""
+    """End the user's other sessions. A factor is removed when lost, and whoever found it may have signed in."""
     user = signed_in(request)
     end_sessions(user)
     update_session_auth_hash(request, user)
@@ -109,7 +109,7 @@ class SignOnAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
         return False
 
     def populate_user(self, request: HttpRequest, sociallogin: SocialLogin, data: dict[str, Any]) -> Any:
-        """The one hook before allauth looks for a linked account, which it would do by the subject alone."""
+        """Key the identity by issuer and subject, before allauth looks for a linked account by the subject alone."""
         sociallogin.account.uid = identity_in(sociallogin.account.extra_data) or ""
         return super().populate_user(request, sociallogin, data)
 
@@ -129,7 +129,7 @@ class SignOnAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
 
 
 def must_confirm(request: HttpRequest) -> bool:
-    """A session that someone found open must not be enough to give them a lasting way in."""
+    """Whether the user must confirm first. A session found open must not give anyone a lasting way in."""
     return bool(get_adapter(request).is_reauthentication_required(app="socialaccount"))
 
 
@@ -152,7 +152,7 @@ def _owner_of(request: HttpRequest, address: str | None) -> User:
 
 
 def _link(request: HttpRequest, sociallogin: SocialLogin, user: User) -> None:
-    """Addresses get handed on, so the first identity to use an account keeps it."""
+    """Link an identity to an account that has none. Addresses get handed on, so the first identity keeps it."""
     if SocialAccount.objects.filter(user=user).exists():
         raise _refusal(request, "Your account belongs to another identity. Ask an admin to reset its single sign-on.")
     sociallogin.connect(request, user)

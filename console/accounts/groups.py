@@ -1,4 +1,4 @@
-"""What keeps a group from being removed."""
+"""Find the reasons why a group cannot be removed."""
 
 from django.contrib.auth.models import Group
 

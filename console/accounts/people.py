@@ -1,4 +1,4 @@
-"""Adding people, shutting them out, and getting them back into their accounts."""
+"""Add users, end their access, and help them back into their accounts."""
 
 from collections.abc import Iterable
 
@@ -27,7 +27,7 @@ from engine.core.errors import Conflict
 def add_user(
     name: str, email: str, roles: Iterable[str], password: str | None = None, *, by: str = trail.COMMAND_LINE
 ) -> User:
-    """With no password, the person chooses one through `password_link` or uses single sign-on."""
+    """Add a user. With no password, they choose one through `password_link` or use single sign-on."""
     user = User(username=name, email=email.strip().lower())
     user.set_roles(roles)
     user.set_password(password)
@@ -45,13 +45,13 @@ def add_user(
 
 
 def password_link(user: User) -> str:
-    """Lets its holder choose the password. It dies when used, when the person signs in, or after three days."""
+    """Make a link for choosing a password. It ends when used, when the person signs in, or after three days."""
     key = default_token_generator.make_token(user)
     return address_of("account_reset_password_from_key", user_pk_to_url_str(user), key)
 
 
 def mail_password_link(user: User, *, invited_by: str = "") -> None:
-    """With no mail server it does nothing: the link would be stale by the time it left."""
+    """Mail a password link. With no mail server, do nothing: the link would be stale by the time it left."""
     if settings.EMAIL_CONFIGURED:
         context = {"user": user, "link": password_link(user), "invited_by": invited_by, "sso": settings.SSO_NAME}
         subject = "You are invited to Planpin" if invited_by else "Choose a new Planpin password"

@@ -21,7 +21,7 @@ def needs_setup() -> bool:
 
 
 def setup_link() -> str | None:
-    """A new link, or None once there is an admin."""
+    """Make a link that creates the first admin, or return None once there is one."""
     if not needs_setup():
         return None
     token = secrets.token_urlsafe(32)
@@ -35,7 +35,7 @@ def is_live(token: str) -> bool:
 
 
 def lock_installation() -> Installation:
-    """Inside a transaction: make admins' changes take turns."""
+    """Lock the installation's row until the transaction ends, so that admins' changes happen one at a time."""
     return Installation.objects.select_for_update().get(pk=Installation.get().pk)
 
 

@@ -18,7 +18,7 @@ PER_MINUTE: dict[Scope, int] = {"link": 1200, "guess": 20}
 
 
 def throttled(request: HttpRequest, scope: Scope) -> bool:
-    """Counts this request, and says whether its client is over the limit.
+    """Count this request, and return whether its client is over the limit.
 
     Count a link that opened as `link`, and one that did not as `guess`. The two are apart, so that someone else's
     guesses never keep an approver out.
@@ -37,7 +37,7 @@ def throttled(request: HttpRequest, scope: Scope) -> bool:
 
 
 def _client(request: HttpRequest) -> str:
-    """One IPv6 client commands a whole /64."""
+    """Identify a client by its address. For IPv6 that is the /64, all of which one client commands."""
     try:
         address = ipaddress.ip_address(request.META.get("REMOTE_ADDR", ""))
     except ValueError:

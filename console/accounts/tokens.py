@@ -1,4 +1,4 @@
-"""Issuing, revoking and recognising API tokens."""
+"""Issue, revoke and authenticate API tokens."""
 
 import secrets
 from collections.abc import Collection, Iterator

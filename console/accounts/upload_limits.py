@@ -1,4 +1,4 @@
-"""Large uploads are for people who have signed in, so that a stranger's form cannot fill the memory."""
+"""Refuse large uploads from visitors who have not signed in, so that their forms cannot fill the memory."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ _MOST_BYTES = 2 * 1024 * 1024
 
 
 class StrangersMiddleware:
-    """The API is left alone: it reads no body before it has accepted a token."""
+    """Caps the body of an anonymous request. The API is left alone: it reads no body until it accepts a token."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self._get_response = get_response

@@ -1,4 +1,4 @@
-"""Only the parts of allauth named here are reachable: there is no sign-up, and nobody edits their own address."""
+"""The account URLs. Only these parts of allauth are reachable: no sign-up, and no editing of one's address."""
 
 from allauth.account import views as password
 from allauth.mfa.base import views as factor

@@ -95,7 +95,7 @@ def revoke_token(request: HttpRequest, token_id: int) -> HttpResponse:
 
 @role_required("viewer")
 def step_up(request: HttpRequest) -> HttpResponse:
-    """Leads through enrolling and using a second factor, then on to `next`, which the session keeps meanwhile."""
+    """Lead through enrolling and using a second factor, then on to `next`, which the session keeps meanwhile."""
     user = signed_in(request)
     destination = request.GET.get("next") or request.session.pop("step_up_next", "")
     if not (destination.startswith("/") and url_has_allowed_host_and_scheme(destination, allowed_hosts=None)):

@@ -27,7 +27,7 @@ _PLACES = {
 
 
 class Words(forms.CharField):
-    """A list of texts in one box."""
+    """A form field for a list of texts in one box."""
 
     def __init__(self, separator: str, **options: Any) -> None:
         super().__init__(required=False, **options)

@@ -1,4 +1,4 @@
-"""What the panel's pages share: their addresses, buttons on a row, and the audit trail."""
+"""The base classes of the admin pages: URLs, buttons on a row, and the audit trail."""
 
 from typing import TYPE_CHECKING, Any, cast
 
@@ -81,12 +81,12 @@ class Pages(_ModelAdmin):
         ]
 
     def get_list_display(self, request: HttpRequest) -> Any:
-        """Django would write each time in UTC without saying so."""
+        """List the columns, naming the zone of each time: Django would write UTC without saying so."""
         times = {field.name: field for field in self.opts.fields if isinstance(field, DateTimeField)}
         return [_time_column(times[name]) if name in times else name for name in self.list_display]
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        """Django filters on any column named in the query, which would give away a hash or a secret bit by bit."""
+        """Allow only the listed filters. Filtering on any column would give away a hash or a secret bit by bit."""
         return lookup in [f"{name}__exact" for name in self.list_filter]
 
     def row(self, request: HttpRequest, object_id: str) -> Any:
@@ -110,7 +110,7 @@ class Pages(_ModelAdmin):
         return [(self.url(verb, row.pk), self.verbs[verb]) for verb in self.verbs_for(row)]
 
     def more_about(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        """More for the template of a row's page."""
+        """Return extra context for the template of a row's page."""
         return {}
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
@@ -127,14 +127,14 @@ class Pages(_ModelAdmin):
         return super().render_delete_form(request, context | {"pages": self})
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        """Django would load every row that goes with it. The last item holds the reasons why it must stay."""
+        """Return only the reasons why a row must stay. Django would load every row that goes with it."""
         return [], {}, set(), self.reasons_to_keep(objs[0])
 
     def reasons_to_keep(self, row: Any) -> list[str]:
         return []
 
     def log_addition(self, *args: Any, **kwargs: Any) -> Any:
-        """The audit trail takes the place of Django's log."""
+        """Do nothing: the audit trail takes the place of Django's log."""
 
     log_change = log_deletions = log_addition
 
@@ -163,7 +163,7 @@ class Audited(Pages):
         )
 
     def stored_state(self, row: Any) -> Json:
-        """All that saving the row's form could overwrite."""
+        """Return all that saving the row's form could overwrite."""
         return trail.facts_of(row)
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
@@ -176,7 +176,7 @@ class Audited(Pages):
         row.save()
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
-        """Done in `save_model`, so that one entry tells of the whole change."""
+        """Do nothing: `save_model` saves related rows, so that one audit entry has the whole change."""
 
     def delete_model(self, request: HttpRequest, obj: Any) -> None:
         trail.delete(obj, by=request.user.get_username())

@@ -28,7 +28,7 @@ def _providers() -> list[tuple[str, str]]:
 
 
 class ConnectionForm(RowForm):
-    """It cannot name an environment variable: an admin could then send any of the server's to an address of theirs."""
+    """A connection's form. It names no environment variable, or an admin could send any of the server's anywhere."""
 
     secret = secret_field("Secret", "An API key or a password. It is encrypted, and never shown again.")
     proxy_password = secret_field("Proxy's password", 'For the user that the option "proxy" names.')
@@ -84,7 +84,7 @@ class ConnectionForm(RowForm):
             self._set_secrets(wanted)
 
     def _set_secrets(self, wanted: Connection) -> None:
-        """A part that is left empty is kept, but only for the address and options that it was given for."""
+        """Store the typed secrets. An empty part is kept, but only for the address and options it was given for."""
         given, stored = self.cleaned_data, self.instance
         typed = {part: given[part] for part in PARTS if given[part]}
         kept = Credentials() if given["forget_secret"] else _stored_credentials(stored)
@@ -103,7 +103,7 @@ class ConnectionForm(RowForm):
 
 
 def _stored_credentials(connection: Connection) -> Credentials:
-    """Nothing if they can no longer be decrypted, so that an admin can replace them."""
+    """Decrypt the stored credentials. If that fails they count as empty, so that an admin can replace them."""
     try:
         return unpack(api.decrypt_secret(connection.encrypted_secret) if connection.encrypted_secret else "")
     except PlanpinError:
@@ -155,7 +155,7 @@ class Connections(Audited):
         set_owner(row.name, form.cleaned_data["team"])
 
     def response_post_save_add(self, request: HttpRequest, obj: Connection) -> HttpResponseRedirect:
-        """Its own page has the test, which is what one wants next."""
+        """Go to the new connection's own page, which has the test that one wants next."""
         return HttpResponseRedirect(self.url("change", obj.pk))
 
     @admin.display(description="secret now")

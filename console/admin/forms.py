@@ -1,4 +1,4 @@
-"""What the panel's forms share."""
+"""Fields and helpers that the admin forms share."""
 
 import json
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ else:
 
 @contextmanager
 def problems_shown(form: forms.BaseForm, field: str | None = None) -> Iterator[None]:
-    """Puts each problem of an `Invalid` at the field that it names, or else at `field`."""
+    """Put each problem of an `Invalid` at the field that it names, or else at `field`."""
     try:
         yield
     except Invalid as error:
@@ -47,11 +47,11 @@ def code_box(rows: int) -> forms.Textarea:
 
 
 class _Typed(str):
-    """Text from a box, as against a stored value that is a text."""
+    """Text typed in a box, as against a stored value that is a text."""
 
 
 class JsonBox(forms.Field):
-    """Read as strictly as a workflow, so that a key given twice is refused. An empty box is None."""
+    """A JSON field, read as strictly as a workflow, so that a key given twice is refused. An empty box is None."""
 
     def __init__(self, rows: int, help_text: str, example: Any = None) -> None:
         super().__init__(required=False, widget=code_box(rows), help_text=help_text)
@@ -76,7 +76,7 @@ class JsonBox(forms.Field):
 
 
 class RowBoxes(_RowChoices):
-    """A box to tick for each row."""
+    """A field with a box to tick for each row."""
 
     def __init__(self, rows: QuerySet[Any], help_text: str = "") -> None:
         super().__init__(rows, required=False, widget=forms.CheckboxSelectMultiple, help_text=help_text)
@@ -89,7 +89,7 @@ class RowBoxes(_RowChoices):
 
 
 def secret_field(label: str, help_text: str) -> forms.CharField:
-    """Write-only: a stored secret is never drawn."""
+    """Make a write-only field: a stored secret is never shown."""
     return SecretField(label=label, required=False, help_text=help_text)
 
 

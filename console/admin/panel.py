@@ -1,4 +1,4 @@
-"""The site itself: who gets in, and how its pages are grouped."""
+"""The admin site: who gets in, and how its pages are grouped."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ class Panel(admin.AdminSite):
         return role_required("admin")(never_cache(view))
 
     def get_urls(self) -> list[URLPattern | URLResolver]:
-        """Django's own sign-in and password pages are left out: they would pass by the limits and second factors."""
+        """List the URLs, without Django's sign-in and password pages, which would bypass limits and second factors."""
         return [
             path("", self.admin_view(self.index), name="index"),
             path("login/", self.admin_view(self.login), name="login"),

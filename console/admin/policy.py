@@ -27,7 +27,7 @@ class RuleForm(RowForm):
     trial: Trial | None = None
 
     def is_valid(self) -> bool:
-        """A trial shows the form again with its findings, and saves nothing."""
+        """Validate the rule. A trial counts as invalid, so the form shows its findings and saves nothing."""
         valid = super().is_valid()
         if valid and "_try" in self.data:
             self.trial = try_rule(self.instance, replacing=self.initial.get("name", ""))
@@ -94,7 +94,7 @@ class Budgets(Audited):
     list_display = ["name", "scope", "target", "per", "period", "allowed", "used"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Budget]:
-        """A standing approval's budget is part of what people signed."""
+        """Leave out standing approvals' budgets, which are part of what people signed."""
         return super().get_queryset(request).exclude(scope=Budget.Scope.STANDING)
 
     @admin.display(description="limit")

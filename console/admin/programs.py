@@ -65,7 +65,7 @@ class ModuleForm(RowForm):
         return self.cleaned_data["overrides"] or {}
 
     def clean(self) -> None:
-        """A file that is left out stays as it is."""
+        """Read the uploaded files. One that is left out stays as it is."""
         super().clean()
         if self.errors:
             return

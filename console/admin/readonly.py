@@ -56,7 +56,7 @@ class ReadOnly(Pages):
 
 
 class OfRun(ReadOnly):
-    """Found by their run's id, which is indexed. A search of text would read every row."""
+    """Pages for a run's parts, searched by the run's id, which is indexed. A text search would read every row."""
 
     run_path = "run"
     run_ordering: tuple[str, ...] = ()  # an index's order within one run, where a run can have very many
@@ -77,7 +77,7 @@ class OfRun(ReadOnly):
 
 
 def _run_starting(text: str) -> UUID | None:
-    """The one run whose id starts so. Lists show only the start of an id."""
+    """Find the one run whose id starts with the text. Lists show only the start of an id."""
     start = text.strip().lower().replace("-", "")
     if not re.fullmatch(r"[0-9a-f]{8,32}", start):
         return None

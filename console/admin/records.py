@@ -1,4 +1,4 @@
-"""What has happened. Each list is ordered by an index, so it opens at once however long it grows."""
+"""Read-only lists of what has happened. Each is ordered by an index, so it opens at once however long it is."""
 
 from typing import Any
 from uuid import UUID

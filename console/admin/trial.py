@@ -42,7 +42,7 @@ class Trial:
 
 
 def try_rule(draft: PolicyRule, *, replacing: str) -> Trial:
-    """Set today's rules beside the same rules with `draft` in place of the one named `replacing`."""
+    """Compare today's rules with the same rules with `draft` in place of the one named `replacing`."""
     try:
         draft.check_binds()
     except Invalid as error:

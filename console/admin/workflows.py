@@ -26,7 +26,7 @@ class WorkflowForm(RowForm):
             self.initial.update(text=latest.text, based_on=latest.number)
 
     def is_valid(self) -> bool:
-        """`save_workflow` checks and saves in one step, so it runs here, where its refusals can still be shown."""
+        """Validate and save. `save_workflow` does both at once, so it runs here, where its errors can be shown."""
         if super().is_valid():
             given = self.cleaned_data
             with problems_shown(self, "text"):
@@ -64,4 +64,4 @@ class Workflows(Pages):
         return False
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        """The form has saved it."""
+        """Do nothing: the form has saved it."""

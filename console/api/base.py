@@ -34,7 +34,7 @@ class StrictJSONParser(BaseParser):
 
 
 class AlwaysJSON(DefaultContentNegotiation):
-    """Each address has one form of answer, so `Accept` has nothing to choose."""
+    """Skips content negotiation: each address has one form of answer, so `Accept` has nothing to choose."""
 
     def select_renderer(
         self, request: Request, renderers: Iterable[BaseRenderer], format_suffix: str | None = None
@@ -44,7 +44,7 @@ class AlwaysJSON(DefaultContentNegotiation):
 
 
 class Endpoint(APIView):
-    """Any role may read. A POST needs `posting_role`, and what it calls may ask for more."""
+    """The base view. Any role may read. A POST needs `posting_role`, and what it calls may ask for more."""
 
     posting_role = "viewer"
     parser_classes: Sequence[type[BaseParser]] = [StrictJSONParser]
@@ -74,7 +74,7 @@ class Endpoint(APIView):
         return checked(shape, self.request.data)
 
     def query(self, shape: type[Shape]) -> Json:
-        """Clients add parameters of their own, which are ignored. What looks like a mistyped filter is not."""
+        """Read the query. Clients' own parameters are ignored, but what looks like a mistyped filter is refused."""
         given, known = self.request.query_params.dict(), list(shape().fields)
         for name in sorted(given.keys() - known):
             if near := get_close_matches(name, known, n=1, cutoff=0.8):
@@ -83,7 +83,7 @@ class Endpoint(APIView):
 
 
 def checked(shape: type[Shape], data: Any) -> Json:
-    """An unknown key is refused: a mistyped `limit` that went unnoticed would grant the whole list."""
+    """Validate data, refusing unknown keys: a mistyped `limit` that went unnoticed would grant the whole list."""
     if not isinstance(data, Mapping):
         raise serializers.ValidationError("The body must be a JSON object.")
     reader = shape(data={key: value for key, value in data.items() if value is not None})  # null is as if left out
@@ -102,7 +102,7 @@ def found(rows: QuerySet[M], noun: str, **lookup: object) -> M:
 
 
 def documented(name: str, answers: Any, *, status: Any = 200, takes: Any = None, **more: Any) -> Callable[[F], F]:
-    """The method's entry in the OpenAPI document. Its docstring is the description, and `SCOPES` knows it by `name`."""
+    """Add a method to the OpenAPI document. Its docstring is the description, and `SCOPES` knows it by `name`."""
     responses = {status: answers, "4XX": Error, "5XX": Error}
 
     def document(method: F) -> F:

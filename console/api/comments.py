@@ -27,13 +27,13 @@ class Comment(CommentBody):
 class Comments(Endpoint):
     @documented("list_comments", page_of(Comment), parameters=[PageQuery])
     def get(self, request: Request, request_id: UUID) -> Response:
-        """Oldest first."""
+        """List a request's questions and answers, oldest first."""
         comments = self._approval(request_id).comments.select_related("user")
         return Pager(request, self.query(PageQuery)).through(comments, Comment, "id")
 
     @documented("add_comment", Comment, status=201, takes=CommentBody)
     def post(self, request: Request, request_id: UUID) -> Response:
-        """A decider's question or the submitter's answer. It is mailed to the other side, and decides nothing."""
+        """Add a decider's question or the submitter's answer. It is mailed to the other side, and decides nothing."""
         approval = self._approval(request_id)
         require_may_comment(approval, self.user)
         return Response(Comment(add_comment(approval, by=self.user, text=self.body(CommentBody)["text"])).data, 201)

@@ -73,7 +73,7 @@ class FoundEffect(Effect):
 
     @cached_property
     def _approvals(self) -> dict[int, search.Approval | None]:
-        """Those of the whole page, read at once."""
+        """The approvals of the whole page, read at once."""
         return {effect.pk: approval for effect, approval in search.with_approvals(self.root.instance or ())}
 
     @extend_schema_field(_APPROVAL | {"nullable": True})
@@ -140,7 +140,7 @@ def _run(user: User, run_id: UUID) -> models.Run:
 class Effects(Endpoint):
     @documented("list_effects", page_of(Effect), parameters=[EffectQuery])
     def get(self, request: Request, run_id: UUID) -> Response:
-        """Its writes, node by node and in list order. One that a retry has replaced is left out."""
+        """List a run's writes, node by node and in list order. One that a retry has replaced is left out."""
         pager = Pager(request, self.query(EffectQuery))
         position, index = pager.after or (0, -1)
         steps = _run(self.user, run_id).steps.filter(position__gte=position)
@@ -158,7 +158,7 @@ class Effects(Endpoint):
 class Search(Endpoint):
     @documented("search_effects", page_of(FoundEffect), parameters=[SearchQuery])
     def get(self, request: Request) -> Response:
-        """The writes of all runs whose recipient or provider's id is `q`, newest first."""
+        """Find the writes of all runs whose recipient or provider's id is `q`, newest first."""
         pager = Pager(request, self.query(SearchQuery))
         writes = search.find_writes(self.user, pager.filters["q"])
         if own := listed_runs(request):
@@ -169,7 +169,7 @@ class Search(Endpoint):
 class Events(Endpoint):
     @documented("list_events", page_of(Event), parameters=[EventQuery])
     def get(self, request: Request, run_id: UUID) -> Response:
-        """Its chain of events, oldest first."""
+        """List a run's chain of events, oldest first."""
         pager = Pager(request, self.query(EventQuery))
         return pager.through(_run(self.user, run_id).events.filter(**pager.filters), Event, "number")
 
@@ -177,7 +177,7 @@ class Events(Endpoint):
 class Attempts(Endpoint):
     @documented("list_attempts", page_of(Attempt), parameters=[AttemptQuery])
     def get(self, request: Request, run_id: UUID) -> Response:
-        """Oldest first. Model, agent and task nodes list their own attempts, not the calls inside them."""
+        """List attempts, oldest first. Model, agent and task nodes list their own, not the calls inside them."""
         pager = Pager(request, self.query(AttemptQuery))
         steps = {step.pk: step for step in _run(self.user, run_id).steps.filter(**pager.filters)}
         whole = [key for key, step in steps.items() if step.type in _TRIED_AS_A_WHOLE]
@@ -203,7 +203,7 @@ class NodeOutput(Endpoint):
 class Receipt(Endpoint):
     @documented("read_receipt", OpenApiTypes.BINARY, status=(200, JSON_LINES))
     def get(self, request: Request, run_id: UUID) -> StreamingHttpResponse:
-        """The file for `planpin verify`."""
+        """Download a run's receipt, the file for `planpin verify`."""
         lines = (line.removesuffix("\n") + "\n" for line in api.receipt_lines(_run(self.user, run_id)))
         headers = {"Content-Disposition": f'attachment; filename="receipt-{run_id}.jsonl"'}
         return StreamingHttpResponse(lines, content_type=JSON_LINES, headers=headers)

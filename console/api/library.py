@@ -51,7 +51,7 @@ class WorkflowBody(Shape):
 class Actions(Endpoint):
     @documented("list_actions", page_of(Action), parameters=[PageQuery])
     def get(self, request: Request) -> Response:
-        """Every action in the catalog, by id."""
+        """List every action in the catalog, by id."""
         pager = Pager(request, self.query(PageQuery))
         actions = visible_actions(self.user)
         start = bisect_right(actions, pager.after[0], key=lambda action: action.id) if pager.after else 0
@@ -63,7 +63,7 @@ class Workflows(Endpoint):
 
     @documented("list_workflows", page_of(WorkflowSummary), parameters=[PageQuery])
     def get(self, request: Request) -> Response:
-        """The latest version of each saved workflow, by name."""
+        """List the latest version of each saved workflow, by name."""
         versions = latest_versions().filter(listed_versions(request)).annotate(name=F("workflow__name"))
         return Pager(request, self.query(PageQuery)).through(versions, WorkflowSummary, "name")
 
@@ -78,5 +78,5 @@ class Workflows(Endpoint):
 class OneWorkflow(Endpoint):
     @documented("read_workflow", Workflow)
     def get(self, request: Request, name: str) -> Response:
-        """Its latest version."""
+        """Get a saved workflow's latest version."""
         return Response(Workflow(found(latest_versions(), "workflow", workflow__name=printable(name))).data)

@@ -45,7 +45,7 @@ class Pager:
             raise Invalid("cursor: it is not one that this list gave out. Start again without it.") from None
 
     def answer(self, rows: Sequence[T], shape: type[Shape], place: Callable[[T], list[Any]]) -> Response:
-        """`rows` are up to `wanted` rows from `after` on, and `place` gives the `after` that follows a row."""
+        """Answer with a page. `rows` are up to `wanted` rows from `after` on; `place` gives the `after` of a row."""
         following = None
         if len(rows) > self._size:
             cursor = signing.dumps(place(rows[self._size - 1]), salt=self._request.path)

@@ -94,7 +94,7 @@ class Schedules(Endpoint):
 
     @documented("list_schedules", page_of(ScheduleSummary), parameters=[ScheduleQuery])
     def get(self, request: Request) -> Response:
-        """By name."""
+        """List schedules by name."""
         pager = Pager(request, self.query(ScheduleQuery))
         return pager.through(_schedules(self.user, **pager.filters).defer("inputs"), ScheduleSummary, "name")
 
@@ -109,12 +109,12 @@ class OneSchedule(Endpoint):
 
     @documented("read_schedule", Schedule)
     def get(self, request: Request, schedule_id: UUID) -> Response:
-        """With its inputs, and what became of the latest times that were due."""
+        """Get a schedule, with its inputs and what became of the latest times that were due."""
         return Response(Schedule(_schedule(self.user, schedule_id)).data)
 
     @documented("change_schedule", Schedule, takes=ScheduleBody)
     def post(self, request: Request, schedule_id: UUID) -> Response:
-        """Replace all its fields. Only its owner may. One that is paused stays so."""
+        """Replace all of a schedule's fields. Only its owner may. One that is paused stays so."""
         return Response(_save(_schedule(self.user, schedule_id), self.body(ScheduleBody), self.user))
 
 

@@ -79,7 +79,7 @@ class _Passed(serializers.Field[Any, Any, Any, Any]):
 
 
 def passed(schema: Json, **options: Any) -> Any:
-    """A field for JSON that the engine writes, or checks itself. Here it is only described."""
+    """Make a field for JSON that the engine writes, or checks itself. Here it is only described."""
     return extend_schema_field(schema)(type("Passed", (_Passed,), {}))(**options)
 
 

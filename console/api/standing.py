@@ -89,7 +89,7 @@ class Standings(Endpoint):
 
     @documented("list_standing_approvals", page_of(StandingSummary), parameters=[StandingQuery])
     def get(self, request: Request) -> Response:
-        """Newest first."""
+        """List standing approvals, newest first."""
         pager = Pager(request, self.query(StandingQuery))
         return pager.through(
             visible(StandingApproval.objects.filter(**pager.filters), self.user), StandingSummary, "-created_at"
@@ -114,7 +114,7 @@ class Standings(Endpoint):
 class OneStanding(Endpoint):
     @documented("read_standing_approval", Standing)
     def get(self, request: Request, standing_id: UUID) -> Response:
-        """With what is left of its budget, and the decisions so far."""
+        """Get a standing approval, with what is left of its budget and the decisions so far."""
         return Response(Standing(_standing(self.user, standing_id)).data)
 
 
@@ -123,7 +123,7 @@ class StandingDecisions(Endpoint):
 
     @documented("decide_standing_approval", Standing, status=201, takes=shapes.DecisionBody)
     def post(self, request: Request, standing_id: UUID) -> Response:
-        """Sign or reject it. It is active once its quorum has signed."""
+        """Sign or reject a standing approval. It is active once its quorum has signed."""
         _standing(self.user, standing_id)
         body = self.body(shapes.DecisionBody)
         standings.decide(
@@ -141,5 +141,5 @@ class StandingDecisions(Endpoint):
 class Revoke(Endpoint):
     @documented("revoke_standing_approval", Standing)
     def post(self, request: Request, standing_id: UUID) -> Response:
-        """End it, or withdraw the request for it."""
+        """End a standing approval, or withdraw the request for it."""
         return Response(Standing(standings.revoke(_standing(self.user, standing_id).pk, by=self.user)).data)

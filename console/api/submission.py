@@ -1,4 +1,4 @@
-"""Reading a workflow and its inputs from a JSON body, or from a form with files."""
+"""Read a workflow and its inputs from a JSON body, or from a form with files."""
 
 from dataclasses import dataclass
 from typing import Any, cast

@@ -47,7 +47,7 @@ def add_comment(request: ApprovalRequest, *, by: User, text: str) -> Comment:
 
 
 def _other_side(request: ApprovalRequest, writer: User) -> Iterable[User]:
-    """The submitter is heard by those who have signed, and by those who asked or, if nobody did, all the rest."""
+    """Choose who is mailed. From the submitter: those who signed, and those who asked or, if none did, the rest."""
     submitter = request.hold.run.submitter
     if writer.username != submitter:
         return User.objects.filter(is_active=True, username=submitter)

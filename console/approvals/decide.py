@@ -1,4 +1,4 @@
-"""The one way to decide a request, behind the page, the mailed link, Slack, the API and the admin panel."""
+"""Decide a request. The page, the mailed link, Slack, the API and the admin panel all call this."""
 
 from dataclasses import replace
 from typing import Literal
@@ -61,7 +61,7 @@ def decide(
 
 
 def lock_request(request: ApprovalRequest) -> ApprovalRequest:
-    """The request as it stands under its run's lock. Its own row is locked too, against a change of policy."""
+    """Reread a request under its run's lock. Its own row is locked too, against a change of policy."""
     hold = api.lock_hold(request.pk)
     request = ApprovalRequest.objects.select_for_update(no_key=True).get(pk=hold.pk)
     request.hold = hold

@@ -1,4 +1,4 @@
-"""Naming a deputy for a period, and ending it. `eligibility` says what a deputy may then decide."""
+"""Name a deputy for a period, and end that. `eligibility` says what a deputy may then decide."""
 
 from datetime import datetime, timedelta
 
@@ -19,7 +19,7 @@ LONGEST = timedelta(days=366)
 
 @transaction.atomic
 def name(principal: User, deputy: User, starts_at: datetime, ends_at: datetime) -> Delegation:
-    """A period that has already begun starts now."""
+    """Name a deputy. A period that has already begun starts now."""
     if not principal.has_role("approver"):
         raise Forbidden("Only people with the approver role may name a deputy.")
     starts_at = max(starts_at, timezone.now())
@@ -44,7 +44,7 @@ def name(principal: User, deputy: User, starts_at: datetime, ends_at: datetime) 
 
 @transaction.atomic
 def end(delegation: Delegation, *, by: User) -> None:
-    """What the deputy has already signed still counts."""
+    """End a delegation. What the deputy has already signed still counts."""
     if by not in (delegation.principal, delegation.deputy) and not by.has_role("admin"):
         raise Forbidden("Only the person who named a deputy, the deputy or an admin may end it.")
     if not Delegation.objects.pending().select_for_update().filter(pk=delegation.pk):

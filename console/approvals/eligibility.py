@@ -48,7 +48,7 @@ class Panel:
         return people
 
     def deciders(self, taken: Collection[int] = ()) -> QuerySet[User]:
-        """The members and today's deputies, less those who could only fill a seat in `taken`."""
+        """Return the members and today's deputies, less those who could only fill a seat in `taken`."""
         if not self.groups:  # every possible deputy is then a member
             return self.members().exclude(pk__in=taken)
         free = self.members().exclude(pk__in=taken).values("pk")
@@ -56,7 +56,7 @@ class Panel:
         return self._approvers().filter(Q(pk__in=free) | Q(pk__in=deputies.values("deputy")))
 
     def why_not(self, user: User) -> str | None:
-        """Why this person may not decide. It says nothing of whether the request is open or they have signed."""
+        """Say why this person may not decide, whether or not the request is open or they have signed."""
         if self.deciders().filter(pk=user.pk).exists():
             return None
         if user.username in self.interested:
@@ -68,14 +68,14 @@ class Panel:
         return f"Policy asks for approvers who are in {self._groups_text()}."
 
     def admit(self, user: User, proof: str | None = None) -> None:
-        """Raises unless they may decide and, where a proof is given, it is strong enough to approve with."""
+        """Raise unless they may decide and, where a proof is given, it is strong enough to approve with."""
         if reason := self.why_not(user):
             raise Forbidden(reason)
         if proof and not proves(proof, self.proof):
             raise NeedsProof(self.proof)
 
     def principal_of(self, user: User, counted: Collection[Signature] = ()) -> User | None:
-        """The member whose free seat this person would fill as a deputy. None for a member."""
+        """Find the member whose free seat this person would fill as a deputy. None for a member."""
         members = self.members()
         if members.filter(pk=user.pk).exists():
             return None
@@ -83,11 +83,11 @@ class Panel:
         return members.filter(pk__in=naming).exclude(pk__in=self._seats(counted)).first()
 
     def count(self, signatures: Iterable[S]) -> list[S]:
-        """The approvals that count now: one for each seat, from people who may still decide and proved enough."""
+        """Keep the approvals that count: one for each seat, from people who may still decide and proved enough."""
         return list(self._seats(signatures).values())
 
     def signature_for(self, user: User, counted: Collection[S]) -> S | None:
-        """The approval that leaves this decider nothing to add: their own, their deputy's or their principal's."""
+        """Find the approval that has filled this decider's seat: their own, their deputy's or their principal's."""
         if own := next((signature for signature in counted if signature.user_id == user.pk), None):
             return own
         seats = self._seats(counted)
@@ -97,13 +97,13 @@ class Panel:
         return next((seats[seat] for seat in (user.pk, *principals) if seat in seats), None)
 
     def yet_to_sign(self, counted: Collection[Signature]) -> QuerySet[User]:
-        """A change of policy grants nothing by itself: if it makes the signatures enough, any decider must confirm."""
+        """List who may still sign. If a policy change made the signatures enough, any decider must confirm."""
         if len(counted) >= self.quorum:
             return self.deciders()
         return self.deciders(self._seats(counted)).exclude(pk__in=[signature.user_id for signature in counted])
 
     def waits_for_others(self, user: User, counted: Collection[Signature]) -> Signature | None:
-        """The approval that has filled their seat, if the quorum still lacks others."""
+        """Return the approval that has filled their seat, if the quorum still lacks others."""
         return self.signature_for(user, counted) if 0 < len(counted) < self.quorum else None
 
     def shortfall(self) -> str | None:
@@ -120,12 +120,12 @@ class Panel:
         return f"This needs {needed}, and {able} may decide it.{own} An admin can {remedy}."
 
     def _approvers(self) -> QuerySet[User]:
-        """Those who meet every demand but that of groups, which is all that a deputy borrows."""
+        """Return those who meet every requirement but that of groups, which is all that a deputy borrows."""
         people = User.objects.with_role("approver").exclude(username__in=self.interested)
         return in_all(people, self.teams).order_by("username")
 
     def _seats(self, signatures: Iterable[S]) -> dict[int, S]:
-        """The approvals that count, by the id of the member whose seat each fills."""
+        """Return the approvals that count, by the id of the member whose seat each fills."""
         given = [each for each in signatures if each.decision == Signature.Choice.APPROVE]
         if not given:
             return {}
@@ -152,7 +152,7 @@ def _named(noun: str, names: Sequence[str]) -> str:
 
 
 def already_signed(user: User, signature: Signature) -> str:
-    """The sentence for someone whose seat `signature` has filled."""
+    """Write the sentence for someone whose seat `signature` has filled."""
     if signature.user_id == user.pk:
         return "You have already approved this."
     return f"{signature.user} has already approved this, and an approver and their deputy count once."
@@ -168,7 +168,7 @@ def deciders(request: ApprovalRequest) -> QuerySet[User]:
 
 
 def signatures(request: ApprovalRequest) -> list[Decision]:
-    """The approvals that count towards the proposal's quorum."""
+    """List the approvals that count towards the proposal's quorum."""
     same_set = request.decisions.filter(digest=request.digest, grant_digest=request.grant_digest)
     return panel_of(request).count(same_set.select_related("user"))
 
@@ -178,12 +178,12 @@ def yet_to_sign(request: ApprovalRequest) -> QuerySet[User]:
 
 
 def shortfall(request: ApprovalRequest) -> str | None:
-    """A sentence if too few people may decide it."""
+    """Return a sentence if too few people may decide it."""
     return panel_of(request).shortfall()
 
 
 def waiting_for(user: User) -> QuerySet[ApprovalRequest]:
-    """The open requests that this person is `yet_to_sign`, oldest first."""
+    """List the open requests that this person is `yet_to_sign`, oldest first."""
     if not user.has_role("approver"):
         return ApprovalRequest.objects.none()
     requests = usable(ApprovalRequest.objects.filter(hold__state=HoldState.OPEN), user).select_related("hold__run")

@@ -2,11 +2,11 @@ from engine.core.errors import PlanpinError
 
 
 class Forbidden(PlanpinError):
-    """It is not this person's to do. HTTP 403."""
+    """This person may not do that. HTTP 403."""
 
 
 class NeedsProof(Forbidden):
-    """It would be theirs to do, had they shown who they are more strongly."""
+    """This person may do that only after proving who they are more strongly."""
 
     def __init__(self, proof: str) -> None:
         self.proof = proof

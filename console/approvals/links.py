@@ -20,7 +20,7 @@ def make_link(request: ApprovalRequest, user: User) -> str:
 
 
 def open_link(token: str) -> Link | None:
-    """Changes nothing. A link to a closed request opens for a while longer, to show what became of it."""
+    """Find a link by its token. One to a closed request opens for a while longer, to show what became of it."""
     link = Link.objects.select_related("request__hold__run", "user").filter(token_hash=digest_of(token)).first()
     if link is None or not link.user.is_active or not link.user.roles or link.user.email != link.address:
         return None

@@ -1,4 +1,4 @@
-"""What time and changes of policy or people do to open requests. Each step rereads under the lock."""
+"""Remind of, escalate and expire open requests, and apply policy changes. Each step rereads under the lock."""
 
 import logging
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""A request, and the mail about it, are stored in the transaction that opens or closes its hold."""
+"""Store a request, and the mail about it, in the transaction that opens or closes its hold."""
 
 from datetime import timedelta
 
@@ -50,7 +50,7 @@ def tell_of_run(run: Run, **_: object) -> None:
 
 @receiver(run_erased)
 def erase_run(run: Run, **_: object) -> None:
-    """Who decided what stays. What they wrote goes, with the mail that quotes it and the links that show it."""
+    """Erase a run's comments, the mail that quotes them and the links that show them. Who decided what stays."""
     requests = ApprovalRequest.objects.filter(hold__run=run)
     Decision.objects.filter(request__in=requests).update(comment="")
     Comment.objects.filter(request__in=requests).delete()
@@ -65,13 +65,13 @@ def erase_run(run: Run, **_: object) -> None:
 @receiver([post_save, post_delete], sender=Ownership)
 @receiver(post_save, sender=Delegation)
 def note_policy_change(**_: object) -> None:
-    """A decision always meets the policy of its moment. This keeps who is shown and asked in step with it."""
+    """Mark open requests for review, so that who is shown and asked follows the policy that a decision will meet."""
     ApprovalRequest.objects.filter(due_at__isnull=False).update(policy_changed=True, due_at=timezone.now())
 
 
 @receiver([post_save, post_delete], sender=Budget)
 def note_budget_change(**_: object) -> None:
-    """After the commit, since a run is locked before its budgets. If that is lost, held runs look again on the hour."""
+    """Wake held runs after the commit, since a run is locked before its budgets. If that is lost, they look hourly."""
     transaction.on_commit(api.wake_budget_holds, robust=True)
 
 

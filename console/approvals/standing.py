@@ -1,4 +1,4 @@
-"""Standing approvals as people handle them: asked for by an author, signed by a quorum, revoked by one person."""
+"""Request, sign and revoke standing approvals: an author asks, a quorum signs, and one person can revoke."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -114,7 +114,7 @@ def decide(
 
 @transaction.atomic
 def revoke(standing_id: UUID, *, by: User) -> StandingApproval:
-    """End one that is in force, or withdraw the request for one."""
+    """End a standing approval that is in force, or withdraw the request for one."""
     standing = StandingApproval.objects.select_for_update(no_key=True).get(pk=standing_id)
     if not may_revoke(by, standing):
         raise Forbidden("Only the person who asked for it, an approver or an admin may revoke a standing approval.")
@@ -127,7 +127,7 @@ def revoke(standing_id: UUID, *, by: User) -> StandingApproval:
 
 
 def panel_of(standing: StandingApproval) -> Panel:
-    """Those whose runs it would approve cannot sign it, any more than they could approve one of those runs."""
+    """Return who may sign it. Those whose runs it would approve cannot, any more than they could approve one run."""
     interested = [standing.requester, *standing.document["submitters"]]
     return Panel.of(api.standing_verdict(standing).to_json(), interested, teams_of(standing))
 
@@ -137,7 +137,7 @@ def may_revoke(user: User, standing: StandingApproval) -> bool:
 
 
 def signatures(standing: StandingApproval) -> list[StandingDecision]:
-    """While it is requested, the approvals that count now. Afterwards, all that were given."""
+    """List the approvals that count now while it is requested, and afterwards all that were given."""
     given = standing.decisions.filter(decision=Signature.Choice.APPROVE).select_related("user")
     return panel_of(standing).count(given) if standing.state == State.REQUESTED else list(given)
 
@@ -148,13 +148,13 @@ def state_of(standing: StandingApproval) -> str:
 
 
 def budgets(standing: StandingApproval) -> list[tuple[Budget, int]]:
-    """Its count of writes and each of its currencies, with what is used of each in this period."""
+    """List its budgets, for writes and for each currency, with what is used of each in this period."""
     own = Budget.objects.filter(scope=Budget.Scope.STANDING, target=str(standing.pk))
     return [(budget, api.budget_used(budget)) for budget in own]
 
 
 def left(standing: StandingApproval) -> Size:
-    """What is left of its budget in this period. Nothing, unless it is in force."""
+    """Return what is left of its budget in this period. Nothing, unless it is in force."""
     if state_of(standing) != State.ACTIVE:
         return Size()
     rest = {budget.currency: max(0, budget.limit - used) for budget, used in budgets(standing)}
@@ -179,7 +179,7 @@ def _conclude(standing: StandingApproval, by: User, word: str, paragraphs: list[
 
 
 def _publish(standing: StandingApproval, by: User, word: str, paragraphs: list[str]) -> Notice:
-    """Put it in the audit trail and tell the channels. Returns the notice, for mail."""
+    """Put a change in the audit trail and tell the channels. Return the notice, for mail."""
     trail.record(by.username, f"standing.{word}", str(standing), standing=str(standing.pk), digest=standing.digest)
     heading = f"Standing approval {word}"
     url = address_of("standing", standing.pk)

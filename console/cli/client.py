@@ -27,7 +27,7 @@ class Client:
         self._pool = urllib3.PoolManager(timeout=TIMEOUT, retries=False)
 
     def call(self, method: str, path: str, body: Any = None, *, idempotency_key: str = "") -> Any:
-        """`path` is under /api/v1/. A refusal is raised as the engine's own error, with the server's words."""
+        """Call `path`, under /api/v1/. A refusal is raised as the engine's own error, with the server's words."""
         headers = self._headers | ({"Idempotency-Key": idempotency_key} if idempotency_key else {})
         data = None if body is None else dumps(body).encode()
         try:

@@ -34,7 +34,7 @@ def table_options(context: typer.Context) -> dict[str, Any]:
 
 
 def read_file(path: Path, limit: int = limits.INPUT_BYTES) -> bytes:
-    """Up to one byte past the limit: enough for a reader to refuse the file by name."""
+    """Read a file up to one byte past the limit: enough for a reader to refuse it by name."""
     try:
         with path.open("rb") as file:
             return file.read(limit + 1)
@@ -43,14 +43,14 @@ def read_file(path: Path, limit: int = limits.INPUT_BYTES) -> bytes:
 
 
 def read_document_at(path: Path) -> Any:
-    """A workflow or a module's manifest."""
+    """Read a workflow or a module's manifest."""
     from engine.workflow.reader import read_document
 
     return read_document(read_file(path, limits.WORKFLOW_BYTES), str(path))
 
 
 def split_inputs(pairs: Iterable[str] | None) -> tuple[dict[str, str], dict[str, Path]]:
-    """The inputs given as text, and those given as files. `@@` starts a text with an at sign."""
+    """Split the inputs into those given as text and those given as files. `@@` starts a text with an at sign."""
     texts: dict[str, str] = {}
     files: dict[str, Path] = {}
     for pair in pairs or ():
@@ -67,7 +67,7 @@ def split_inputs(pairs: Iterable[str] | None) -> tuple[dict[str, str], dict[str,
 
 
 def request_inputs(document: Json, pairs: Iterable[str] | None, table_options: Json) -> Json:
-    """The inputs as the API takes them. Files go unread, so that the server's errors can name a spreadsheet's rows."""
+    """Build the inputs for the API. Files go unread, so that the server's errors can name a spreadsheet's rows."""
     texts, paths = split_inputs(pairs)
     files = {
         key: {"name": path.name, "base64": base64.b64encode(read_file(path)).decode(), "options": table_options}
@@ -94,7 +94,7 @@ def _at(value: Any, *path: str) -> Any:
 
 
 def _value_of(key: str, text: str, declared: Any) -> Any:
-    """JSON where it is JSON, else text. Unless a number is asked for, `1e5` and `19.90` keep their spelling."""
+    """Read an input as JSON if it is, else as text. Unless a number is wanted, `1e5` and `19.90` stay as spelt."""
     from engine.workflow.reader import read_json
 
     if declared == "string":

@@ -1,4 +1,4 @@
-"""Workflows as files: reading them, and planning them with no server."""
+"""Read workflows from files, and plan them with no server."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +27,7 @@ SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def beside(path: Path, name: str) -> Json | None:
-    """The sub-workflow `name`, from a file of that name in the workflow's folder."""
+    """Read the sub-workflow `name`, from a file of that name in the workflow's folder."""
     if Path(name).name != name:
         return None
     found = [file for suffix in SUFFIXES if (file := path.parent / f"{name}{suffix}").is_file()]
@@ -38,7 +38,7 @@ def beside(path: Path, name: str) -> Json | None:
 
 @contextmanager
 def placed_in(path: Path, data: bytes) -> Iterator[None]:
-    """Puts FILE:LINE, which editors can follow, before each problem whose line is known."""
+    """Put FILE:LINE, which editors can follow, before each problem whose line is known."""
     try:
         yield
     except Invalid as error:
@@ -49,7 +49,7 @@ def placed_in(path: Path, data: bytes) -> Iterator[None]:
 
 
 def _module(path: Path) -> ModuleSource:
-    """Checked here, because the catalog passes over a module that it cannot read."""
+    """Read and check a module's manifest, since the catalog passes over a module that it cannot read."""
     source = ModuleSource(read_document_at(path))
     try:
         read_module(source)
@@ -67,7 +67,7 @@ class FilePlanner(ABC):
         return self._placed(path, data, read_document(data, str(path)))
 
     def previous(self, path: Path) -> Plan:
-        """An earlier version of the workflow, planned with the same inputs, or a plan that `--json` printed."""
+        """Plan an earlier version of the workflow with the same inputs, or read a plan that `--json` printed."""
         data = read_file(path, limits.WORKFLOW_BYTES)
         document = read_document(data, str(path))
         if isinstance(document, dict) and {"decision", "count", "spend"} <= document.keys():

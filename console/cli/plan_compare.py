@@ -1,4 +1,4 @@
-"""Setting a plan against an earlier one: `--compare`."""
+"""Compare a plan with an earlier one, for `--compare`."""
 
 from collections.abc import Iterator
 
@@ -25,7 +25,7 @@ def read_plan(data: bytes, name: str) -> Plan:
 
 
 def changes(previous: Plan, plan: Plan) -> list[str]:
-    """Each way in which the blast radius differs, in a sentence."""
+    """Describe each way in which the two plans differ, in a sentence."""
     found = []
     if (previous.count, previous.spend) != (plan.count, plan.spend):
         before, after = (size_words(each.count, each.spend, noun_of(each)) for each in (previous, plan))

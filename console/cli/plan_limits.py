@@ -1,4 +1,4 @@
-"""Setting a plan against the limits that a pipeline gives: `--max-spend` and `--max-count`."""
+"""Check a plan against the limits that a pipeline gives: `--max-spend` and `--max-count`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ _LIMIT = re.compile(r"\s*(\S+?)\s*([A-Za-z]{3})?\s*")
 
 
 def over_limits(plan: Plan, *, max_spend: Sequence[str] = (), max_count: int | None = None) -> list[str]:
-    """Why the plan may not fit. An unknown figure does not fit, and nor does a currency that has no limit."""
+    """Say why the plan may not fit. An unknown figure does not fit, and nor does a currency that has no limit."""
     found = []
     if max_count is not None and (plan.count.value is None or plan.count.value > max_count):
         found.append(f"The plan has {count_words(plan.count, noun_of(plan))}, and the limit is {max_count:,}.")

@@ -5,5 +5,5 @@ from django.urls import get_script_prefix, reverse
 
 
 def address_of(page: str, *args: object) -> str:
-    """The full address of a page. A path in PLANPIN_URL is its prefix, whether or not a request is being served."""
+    """Return a page's full address. A path in PLANPIN_URL is its prefix, whether or not a request is being served."""
     return str(settings.PLANPIN_URL) + "/" + reverse(page, args=args).removeprefix(get_script_prefix())

@@ -1,4 +1,4 @@
-"""What the environment variables say. Light enough for commands that never start Django."""
+"""Read the environment variables. This module is light enough for commands that never start Django."""
 
 import os
 import secrets
@@ -17,7 +17,7 @@ BROKER_SCHEMES = ("redis://", "rediss://", "redis+socket://", "amqp://", "amqps:
 
 
 def variable(name: str) -> str:
-    """An empty variable counts as unset, which is what service managers make of a blank line."""
+    """Read a variable. An empty one counts as unset, which is what service managers make of a blank line."""
     return os.environ.get(name, "").strip()
 
 
@@ -62,7 +62,7 @@ def repeat_days() -> int:
 
 
 def broker_url() -> str:
-    """Celery would take a bare host for RabbitMQ, and meets an unknown scheme only when a worker has started."""
+    """Read and check the broker's URL. Celery takes a bare host for RabbitMQ, and finds a bad scheme only late."""
     url = variable("CELERY_BROKER_URL")
     if url and not url.startswith(BROKER_SCHEMES):
         raise Invalid("CELERY_BROKER_URL must look like redis://host:6379/0 or amqp://user:password@host:5672/vhost.")
@@ -70,7 +70,7 @@ def broker_url() -> str:
 
 
 def trusted_proxy() -> str:
-    """The web server compares it with a peer's address as text, so a name or a range would match nobody."""
+    """Read the proxy's IP address. It is compared as text, so a name or a range would match nobody."""
     given = variable("PLANPIN_TRUSTED_PROXY") or ("127.0.0.1" if public_url().startswith("https://") else "")
     try:
         return given if given in ("", "*") else str(ip_address(given))
@@ -87,7 +87,7 @@ def mail_sender() -> str:
 
 
 def secret_key(folder: Path) -> str:
-    """Django's SECRET_KEY. Processes that start together all read the one that was linked into place first."""
+    """Read or make Django's SECRET_KEY. Processes that start together all read the one linked into place first."""
     path = folder / "keys" / "django-secret"
     if not path.exists():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

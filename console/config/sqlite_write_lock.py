@@ -1,4 +1,4 @@
-"""Fair turns at SQLite's one write lock, for the threads of a process.
+"""Queue the threads of a process fairly for SQLite's one write lock.
 
 SQLite keeps no queue: whoever finds the lock taken sleeps and tries again, and a busy dispatcher has nearly always
 taken it again by then. So a thread holds a door while it waits, and nobody else can ask until it is through.
@@ -16,7 +16,7 @@ _door = threading.Lock()
 
 
 def take_turns(connection: BaseDatabaseWrapper, **_: object) -> None:
-    """A receiver of `connection_created`."""
+    """Make a new SQLite connection queue for the write lock. It is a receiver of `connection_created`."""
     if connection.vendor == "sqlite" and _through_the_door not in connection.execute_wrappers:
         connection.execute_wrappers.insert(0, _through_the_door)
 

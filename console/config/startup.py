@@ -1,4 +1,4 @@
-"""Bringing the database and the keys up to date. Any number of processes may do so at the same moment.
+"""Bring the database and the keys up to date. Any number of processes may do so at the same moment.
 
 Every command imports this module, so it imports Django only when called.
 """
@@ -28,7 +28,7 @@ def start_django(settings_module: str = "console.config.settings") -> None:
 
 
 def open_database() -> None:
-    """What a command does before it reads or writes anything."""
+    """Start Django, migrate and prepare the keys, as a command must before it reads or writes anything."""
     start_django()
     from django.core.management import call_command
 
@@ -41,7 +41,7 @@ def open_database() -> None:
 
 
 def await_database() -> None:
-    """As `open_database`, for a process that keeps running: it may be starting while PostgreSQL restarts."""
+    """Call `open_database` until it works, since a server may be starting while PostgreSQL restarts."""
     start_django()
     from django.db import InterfaceError, OperationalError, connection
 
@@ -58,7 +58,7 @@ def await_database() -> None:
 
 
 def sqlite_file_is_missing() -> bool:
-    """For a command that only looks: connecting would make the file, and a restore would then find it in its way."""
+    """Whether the SQLite file is missing. Connecting would make it, and a restore would then find it in its way."""
     from django.db import connection
 
     return connection.vendor == "sqlite" and not Path(connection.settings_dict["NAME"]).exists()
@@ -74,7 +74,7 @@ def migrations_pending() -> bool:
 
 @contextmanager
 def schema_lock() -> Iterator[None]:
-    """Either kind of lock ends with its process, so a crash leaves nothing to clear away."""
+    """Lock the schema. Either kind of lock ends with its process, so a crash leaves nothing to clear away."""
     from django.db import connection
 
     if connection.vendor == "sqlite":

@@ -95,7 +95,7 @@ def _run(source: Source, section: Section, steps: Mapping[str, Step]) -> list[Ch
 
 
 def _store(source: Source, section: Section, name: str, entry: Json, row: object) -> Change | None:
-    """What is stored already is not checked again, so that an export of older rows can always be applied."""
+    """Store an entry. An unchanged one is not checked again, so an export of older rows can always be applied."""
     row = row and section.reread(row)
     if row is not None and entry == section.describe(row):
         return None
@@ -113,7 +113,7 @@ def _remove(section: Section, name: str, row: object) -> Change:
 
 
 def _unsound() -> Iterable[Mistake]:
-    """The stored limits that cannot bind. A change to one section can do that to a row of another."""
+    """Yield the stored limits that cannot bind. A change to one section can do that to a row of another."""
     for section in SECTIONS:
         for name, row in section.rows().items() if section.is_limit else ():
             try:

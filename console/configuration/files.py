@@ -25,7 +25,7 @@ class Mistake(NamedTuple):
 
 
 class Source:
-    """A file whose keys and types are right."""
+    """A configuration file whose keys and types are right."""
 
     def __init__(self, path: Path, data: bytes) -> None:
         self.path, self._data = path, data
@@ -37,7 +37,7 @@ class Source:
         self.sections: dict[str, Json] = {name: entries or {} for name, entries in document.items()}
 
     def invalid(self, mistakes: Iterable[Mistake]) -> Invalid:
-        """Each mistake as FILE:LINE: KEY.KEY: cause, which editors can follow."""
+        """Build the error that gives each mistake as FILE:LINE: KEY.KEY: cause, which editors can follow."""
         line_of, problems = line_finder(self._data), []
         for path, cause in mistakes:
             line = line_of(path)

@@ -105,7 +105,7 @@ def _path_alone(given: Any) -> Any:
 
 
 def _empty(given: Any) -> Any:
-    """A heading with nothing under it is an empty section."""
+    """Read a heading with nothing under it as an empty section."""
     return {} if given is None else given
 
 

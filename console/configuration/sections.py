@@ -70,12 +70,12 @@ class Section(ABC):
         return self.model._default_manager.get(pk=row.pk)
 
     def describe(self, row: Any) -> Json:
-        """The row as `export` prints it."""
+        """Return the row as `export` prints it."""
         stated = [name for name in self.optional if getattr(row, name) != self._default(name)]
         return {self.keys.get(name, name): getattr(row, name) for name in (*self.required, *stated)}
 
     def compared(self, row: Any) -> Json:
-        """The row as a diff shows it."""
+        """Return the row as a diff shows it."""
         return self.describe(row)
 
     def prepared(self, name: str, entry: Any, warn: Callable[[str], None]) -> Any:
@@ -96,7 +96,7 @@ class Section(ABC):
         trail.delete(row, by=COMMAND_LINE)
 
     def filled(self, name: str, entry: Json, row: Any) -> Any:
-        """The row, or a new one, with the entry's values. What the entry leaves out goes back to its default."""
+        """Return the row, or a new one, with the entry's values. What the entry leaves out goes back to its default."""
         is_new, row = row is None, row or self.model(**{self.name_field: name})
         for field in (*self.required, *self.optional):
             value = entry.get(self.keys.get(field, field))
@@ -117,7 +117,7 @@ class Section(ABC):
 
 
 class Settings(Section):
-    """Its one row has the empty name."""
+    """The installation's settings. Their one row has the empty name."""
 
     key, model = "settings", Installation
     required = ("solo", "pin_lifetime_hours", "base_currency", "rates")
@@ -205,7 +205,7 @@ class Connections(Section):
     fixed = ("provider",)
 
     def describe(self, row: Connection) -> Json:
-        """Options are no place for a secret, but a header that may be one is left out all the same."""
+        """Describe a connection. Options are no place for a secret, but a header that may be one is left out anyway."""
         described, provider = super().describe(row), api.catalog().provider(row.provider)
         if provider is None or row.rate != provider.default_rate:
             described["rate"] = row.rate
@@ -372,7 +372,7 @@ class Budgets(Section):
     _SCOPES = tuple(scope for scope in Budget.Scope.values if scope != Budget.Scope.STANDING)
 
     def rows(self) -> dict[str, Any]:
-        """A standing approval's budget is part of what people signed. Budgets that share a name are numbered."""
+        """Return budgets by name, numbering equal names. A standing approval's was signed, and is left out."""
         named: dict[str, Budget] = {}
         for budget in Budget.objects.filter(scope__in=self._SCOPES).order_by("name", "id"):
             named[f"{budget.name} ({budget.pk})" if budget.name in named else budget.name] = budget
@@ -431,7 +431,7 @@ def _user(username: str, place: str) -> User:
 
 
 def _variable(entry: Json, key: str) -> str:
-    """The error does not repeat the name, which may be the secret itself in the wrong place."""
+    """Read the variable that an entry names. The error omits the name, which may be a misplaced secret."""
     if entry.get(key) and not os.environ.get(entry[key]):
         raise refusal(key, "No variable of this name is set here.")
     return os.environ.get(entry.get(key) or "", "")
@@ -451,7 +451,7 @@ def _text_of(path: Path) -> str:
 
 
 def _in_file(problem: Problem, file: str) -> Problem:
-    """A mistake in a workflow, placed in the workflow's own file."""
+    """Place a workflow's mistake in the workflow's own file."""
     if problem.place == "name" and problem.line is None:
         return problem
     place = re.sub(r"^workflow(, line \d+(, column \d+)?)?$", "", problem.place)

@@ -1,4 +1,4 @@
-"""Keeps the demo from reaching anything real, whatever is typed into its admin panel.
+"""Keep the demo from reaching anything real, whatever is typed into its admin panel.
 
 One guard refuses to store an outside address or a program. The other refuses the socket itself, which also
 covers chat channels and plug-ins that have addresses of their own.
@@ -22,7 +22,7 @@ NO_LOOKUP = (LOOPBACK, "0.0.0.0", None)  # waitress resolves its default address
 
 
 class PracticeOnly(Exception):
-    """Raised inside the admin panel's transaction, so that nothing of the change is kept."""
+    """The demo refuses a change. It is raised inside the admin's transaction, so that nothing is kept."""
 
 
 class OutOfBounds(ConnectionRefusedError):
@@ -31,7 +31,7 @@ class OutOfBounds(ConnectionRefusedError):
 
 
 def fence_records() -> None:
-    """From now on, a connection must be like one that is stored already, and no program can be added or changed."""
+    """Refuse from now on any connection unlike those stored already, and any new or changed program."""
     known = set(Connection.objects.values_list("provider", "base_url"))
     secrets = {"", *Connection.objects.values_list("encrypted_secret", flat=True)}
 
@@ -50,7 +50,7 @@ def fence_records() -> None:
 
 
 def fence_sockets(ports: Collection[int]) -> None:
-    """For the rest of this process's life: Python has no way to remove an audit hook."""
+    """Refuse outside sockets for the rest of this process's life: Python cannot remove an audit hook."""
 
     def check(event: str, details: tuple[Any, ...]) -> None:
         if event == "socket.getaddrinfo" and details[0] not in NO_LOOKUP:

@@ -34,7 +34,7 @@ class Mailbox:
         threading.Thread(target=self._loop.run_forever, name="practice mailbox", daemon=True).start()
 
     def letters(self) -> list[Letter]:
-        """Newest first."""
+        """List the mail received, newest first."""
         return list(reversed(self._letters.copy()))
 
     async def handle_DATA(self, server: SMTP, session: Session, envelope: Envelope) -> str:

@@ -23,7 +23,9 @@ class _Key:
 
 
 class PracticeProvider:
-    """`fault(number, params)` is asked about every write call, counted from 1, and may name what goes wrong.
+    """A local server that plays the outside systems.
+
+    `fault(number, params)` is asked about every write call, counted from 1, and may name what goes wrong.
 
     "429", "401" and "503" turn the call away before its key is looked at, so they can also meet a resend.
     The others apply only to a key's first call, whose answer is then replayed:
@@ -78,7 +80,7 @@ class PracticeProvider:
         return list(self._ledger.made["refunds"])
 
     def add_payment(self, payment_id: str, amount: int, currency: str = "usd") -> None:
-        """An earlier payment that can be refunded. It is not among `charges`."""
+        """Add an earlier payment that can be refunded. It is not among `charges`."""
         with self._lock:
             self._ledger.add_earlier_payment(payment_id, amount, currency)
 
@@ -152,7 +154,7 @@ class PracticeProvider:
         return None
 
     def _hook(self, body: Any) -> Answer | None:
-        """It has no idempotency: every call that gets in counts."""
+        """Answer a call to the hook. It has no idempotency: every call that gets in counts."""
         hooks, fault = self.hooks, self._next_fault(body)
         if answer := self._turned_away(fault):
             return answer

@@ -27,7 +27,7 @@ def connect(world: World) -> None:
 
 
 def scripted_model(request: Json) -> tuple[int, Json]:
-    """Asks to refund the first amount in the ticket, and then says how that went."""
+    """Ask to refund the first amount in the ticket, and then say how that went."""
     last = request["messages"][-1]
     payment, amount = _PAYMENT.search(last["content"]), _AMOUNT.search(last["content"])
     if last["role"] == "tool":

@@ -78,5 +78,5 @@ def mailbox(request: HttpRequest) -> HttpResponse:
 
 
 def _link_in(text: str) -> str:
-    """Its first link into this console. Any other stays text."""
+    """Find a text's first link into this console. Any other stays text."""
     return next((word for word in text.split() if word.startswith(settings.PLANPIN_URL + reverse("overview"))), "")

@@ -25,7 +25,7 @@ class World:
 
 @contextmanager
 def practice_world(url: str) -> Iterator[World]:
-    """Replaces every setting of a real installation. The provider's books are in memory, so nothing else is kept."""
+    """Start the practice servers and replace every real setting. Their books are in memory, so nothing is kept."""
     for name in list(os.environ):
         if (name.startswith(REAL_SETTINGS) and name != "PLANPIN_TRACEBACK") or name.lower().endswith("_proxy"):
             del os.environ[name]

@@ -1,4 +1,4 @@
-"""Importing a module registers its tables. Code imports each model from its own module."""
+"""The console's tables. Importing a module registers them, and code imports each model from its own module."""
 
 from console.models import accounts, approvals, audit, outbox, schedules, slack, statements, teams, workflows
 

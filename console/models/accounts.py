@@ -26,12 +26,12 @@ TOKEN_SCOPES = {
 
 
 def digest_of(secret: str) -> str:
-    """All that is stored of a token or a link. They are long and random, so a plain hash keeps them safe."""
+    """Hash a token or a link for storage. They are long and random, so a plain hash keeps them safe."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def _holders_of(role: str) -> Q:
-    """Every role may view. No other role implies another."""
+    """Build the filter for users with a role. Every role may view. No other role implies another."""
     if role == "viewer":
         return Q(*[Q(**{f"is_{name}": True}) for name in ROLES], _connector=Q.OR)
     return Q(**{f"is_{role}": True})
@@ -43,7 +43,7 @@ class UserManager(BaseUserManager["User"]):
 
 
 class User(AbstractBaseUser):
-    """Pins and runs name people by username, so a username is never changed, and never freed for another person."""
+    """A person. Pins and runs name people by username, so one is never changed, and never freed for another."""
 
     username = models.CharField(
         max_length=150,
@@ -93,7 +93,7 @@ class User(AbstractBaseUser):
         return self.is_active and (bool(self.roles) if role == "viewer" else role in self.roles)
 
     def set_roles(self, roles: Iterable[str]) -> None:
-        """Saves at once if the user is stored. It leaves the audit trail to the caller."""
+        """Set the roles, and save at once if the user is stored. The audit trail is left to the caller."""
         wanted = set(roles)
         if unknown := sorted(wanted - set(ROLES)):
             raise Invalid(f'There is no role "{unknown[0]}". The roles are {", ".join(ROLES)}.')
@@ -119,7 +119,7 @@ class User(AbstractBaseUser):
 
 
 class ApiToken(models.Model):
-    """Only the hash is kept: nobody can read a token after it is first shown."""
+    """An API token. Only the hash is kept: nobody can read a token after it is first shown."""
 
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=100)

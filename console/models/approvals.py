@@ -1,4 +1,4 @@
-"""A hold as people meet it: the request, each person's decision, and the mailed links."""
+"""Approval requests, each person's decision on them, and the mailed links."""
 
 from typing import Self
 
@@ -40,7 +40,7 @@ class Deadlines(models.Model):
 
 
 class ApprovalRequest(models.Model):
-    """Its state is its hold's. Its proposal is what approving with no terms signs: at first, all that is requested."""
+    """A hold put to people. Its proposal is what approving with no terms signs: at first, all that is requested."""
 
     hold = models.OneToOneField(Hold, models.CASCADE, primary_key=True, related_name="request")
     digest = models.CharField(max_length=64, help_text="What a decider must name. It changes with the proposal.")
@@ -76,7 +76,7 @@ class ApprovalRequest(models.Model):
 
 class Delegations(models.QuerySet["Delegation"]):
     def pending(self) -> Self:
-        """In force, or still to come."""
+        """Keep those that are in force, or still to come."""
         return self.filter(ends_at__gt=timezone.now())
 
     def in_force(self) -> Self:
@@ -104,7 +104,7 @@ class Delegation(models.Model):
 
 
 class Signature(models.Model):
-    """What one person said, and how we know that it was them. Append-only."""
+    """One person's decision, and how we know that it was theirs. Append-only."""
 
     class Choice(models.TextChoices):
         APPROVE = "approve"
@@ -161,7 +161,7 @@ class Comment(models.Model):
 
 
 class Link(models.Model):
-    """One person's way into one request. The token itself is only in their mail."""
+    """One person's link to one request. The token itself is only in their mail."""
 
     token_hash = models.CharField(max_length=64, primary_key=True)
     request = models.ForeignKey(ApprovalRequest, models.CASCADE, related_name="links")

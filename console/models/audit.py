@@ -7,7 +7,7 @@ from engine.models.fields import JsonText
 
 
 class AuditEntry(models.Model):
-    """Append-only. `kind` reads like `connection.changed`, and `subject` names the thing."""
+    """One change. Append-only. `kind` reads like `connection.changed`, and `subject` names the thing."""
 
     at = models.DateTimeField(default=timezone.now, db_index=True)
     by = models.CharField(max_length=150)

@@ -1,4 +1,4 @@
-"""What is to be told to whom. A row commits with the change that it tells of, and is sent afterwards."""
+"""Channels and the outbox. A message commits with the change that it reports, and is sent afterwards."""
 
 import uuid
 

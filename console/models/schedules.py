@@ -1,4 +1,4 @@
-"""Runs that start by the clock."""
+"""Schedules, which start runs at set times."""
 
 import uuid
 

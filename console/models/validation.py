@@ -9,7 +9,7 @@ from engine.core.errors import Invalid, Problem
 
 
 def check_model(thing: models.Model, exclude: Collection[str] = ()) -> None:
-    """Raises `Invalid` with every mistake."""
+    """Run a model's validation, and raise `Invalid` with every mistake."""
     try:
         thing.full_clean(exclude)
     except ValidationError as error:

@@ -2,11 +2,11 @@
 
 
 class Undeliverable(Exception):
-    """Another try cannot help."""
+    """A message cannot be sent, and another try cannot help."""
 
 
 class Unreachable(Exception):
-    """Another try may help. `for_all` says that the fault is the server's, not this message's."""
+    """A message was not sent, but another try may help. `for_all`: the fault is the server's, not the message's."""
 
     def __init__(self, cause: str, *, for_all: bool = True) -> None:
         super().__init__(cause)

@@ -1,4 +1,4 @@
-"""Sending what is due, from any number of processes.
+"""Send the messages that are due, from any number of processes.
 
 A conditional update takes a message under a lease, and it is marked sent only afterwards. So a crash loses nothing;
 one between the sending and the mark repeats a message, under the same id.
@@ -36,7 +36,7 @@ BATCH = 200
 
 
 def deliver_due() -> None:
-    """Mail. It works for a few seconds, beyond a sending that is slow to time out. Call it outside any transaction."""
+    """Send due mail, for a few seconds beyond any sending that is slow to time out. Call it outside any transaction."""
     _forget_old()
     if settings.EMAIL_CONFIGURED:
         with Mailer() as mailer:
@@ -44,7 +44,7 @@ def deliver_due() -> None:
 
 
 def post_due() -> None:
-    """Chat and webhooks. It is a chore of its own, so that a channel that hangs delays no mail."""
+    """Send due chat messages and webhooks. It is a job of its own, so that a channel that hangs delays no mail."""
     if not settings.PLANPIN_PRACTICE:
         for channel in set(_due().exclude(channel=None).values_list("channel", flat=True)[:BATCH]):
             _work_through(_due().filter(channel=channel), channels.send)
@@ -55,7 +55,7 @@ def _due() -> QuerySet[Message]:
 
 
 def _work_through(due: QuerySet[Message], send: Callable[[Sequence[Message]], bool]) -> None:
-    """`due` all go through one server. `send` answers False if there was nothing left to say."""
+    """Send messages that all go through one server. `send` returns False if there was nothing left to say."""
     stop = time.monotonic() + PASS_SECONDS
     for message in due[:BATCH]:
         if time.monotonic() > stop:
@@ -79,7 +79,7 @@ def _work_through(due: QuerySet[Message], send: Callable[[Sequence[Message]], bo
 
 @transaction.atomic
 def _claim(seen: Message) -> list[Message]:
-    """The messages to send as one: none if another process has this one, several for a digest."""
+    """Claim the messages to send as one: none if another process has this one, several for a digest."""
     if seen.user_id and seen.kind in Message.ASKS:  # the reader's row keeps their limit exact
         User.objects.select_for_update(no_key=True).filter(pk=seen.user_id).first()
     now = timezone.now()
@@ -111,7 +111,7 @@ def _postpone(messages: QuerySet[Message], until: datetime, error: str) -> None:
 
 
 def _forget_old() -> None:
-    """Old news is not worth sending, and holds names and comments. An ask is news for as long as it waits."""
+    """Delete old messages, which are stale and hold names and comments. A request's stays for as long as it waits."""
     old = Message.objects.filter(created_at__lt=timezone.now() - KEPT_FOR)
     if ids := list(old.exclude(state=State.WAITING, request__isnull=False).values_list("pk", flat=True)[:BATCH]):
         Message.objects.filter(pk__in=ids).delete()

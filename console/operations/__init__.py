@@ -1,1 +1,1 @@
-"""Watching over an installation: health, status, metrics, the doctor and backups."""
+"""Operations: health, status, metrics, the doctor and backups."""

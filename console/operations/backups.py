@@ -1,4 +1,4 @@
-"""A backup is one archive: the database, and everything else in the data folder, keys included."""
+"""Back up and restore. A backup is one archive: the database and the rest of the data folder, keys included."""
 
 import gzip
 import json
@@ -55,14 +55,14 @@ def back_up(home: Path, database: Dumps, target: Path) -> None:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """All but the database's own files. A keys folder that is a link to a mounted secret is followed."""
+    """List a folder's files but the database's own. A keys folder that is a link to a mounted secret is followed."""
     apart = (f"{Path(SQLITE_FILE).stem}.", SCRATCH)
     tops = [path for path in folder.iterdir() if not path.name.startswith(apart)]
     return sorted(path.relative_to(folder) for top in tops for path in (top, *top.rglob("*")) if path.is_file())
 
 
 def restore(home: Path, database: Dumps, source: Path) -> Json:
-    """Changes nothing unless the whole archive can be read and nothing is in its way. Returns its manifest."""
+    """Restore a backup and return its manifest. Change nothing unless all can be read and nothing is in its way."""
     database.require_empty()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=home) as name:

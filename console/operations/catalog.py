@@ -9,7 +9,7 @@ from engine.models import CustomAction
 
 
 def full_command(command: list[str], folder: Path) -> list[str]:
-    """A worker has a folder and a PATH of its own, so the program is stored by its full name."""
+    """Give a command's program its full path, since a worker has a folder and a PATH of its own."""
     name, *arguments = command
     program = shutil.which(folder.absolute() / name if os.path.dirname(name) else name)
     if program is None:

@@ -1,4 +1,4 @@
-"""Adding and checking connections, for the command line and the admin panel alike."""
+"""Add and check connections, for the command line and the admin panel alike."""
 
 import math
 import os
@@ -40,7 +40,7 @@ def add_connection(
     options: Json | None = None,
     team: str = "",
 ) -> Connection:
-    """With no `rate`, the provider's own applies."""
+    """Check and store a connection. With no `rate`, the provider's own applies."""
     taken = Conflict(f'There is already a connection named "{name}". Change or remove it in the admin panel.')
     if Connection.objects.filter(name=name).exists():
         raise taken
@@ -79,7 +79,7 @@ def provider_named(name: str) -> Provider:
 
 
 def check_connection(connection: Connection) -> None:
-    """Raises `Invalid`, each problem placed by its field. No problem repeats a value: it might be a secret."""
+    """Validate a connection, placing each problem by its field. None repeats a value: it might be a secret."""
     provider = provider_named(connection.provider)
     causes = {
         "base_url": _wrong_with_address(provider, connection.base_url),
@@ -125,7 +125,7 @@ def is_rerouted(stored: Connection, address: str, options: Json) -> bool:
 
 
 def _names_a_variable(text: str) -> bool:
-    """A key such as sk_live_abc is a valid name too, and would be stored in clear. Capitals tell them apart."""
+    """Whether text names a variable. A key such as sk_live_abc would be stored in clear; capitals tell them apart."""
     return is_variable_name(text) and (text.isupper() or text in os.environ)
 
 
@@ -156,7 +156,7 @@ def _wrong_with_options(provider: Provider, options: object) -> str:
 
 
 def probe(connection: Connection) -> tuple[bool, str]:
-    """Tries a connection, writing nothing: whether it works, and a sentence that says how it went."""
+    """Try a connection, writing nothing. Return whether it works, and a sentence that says how it went."""
     try:
         endpoint = api.endpoint(connection)
         if connection.secret_env and not endpoint.secret:

@@ -1,4 +1,4 @@
-"""Checks of everything that an installation leans on. They migrate nothing and send nothing."""
+"""The checks of `planpin doctor`. They migrate nothing and send nothing."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Copying each kind of database to a file, and back into an empty one."""
+"""Copy each kind of database to a file, and back into an empty one."""
 
 import os
 import shutil
@@ -18,16 +18,16 @@ class Dumps(Protocol):
     name: str
 
     def dump(self, target: Path) -> None:
-        """One consistent moment of a database that may be in use."""
+        """Copy one consistent moment of a database that may be in use."""
 
     def require_empty(self) -> None: ...
 
     def load(self, source: Path) -> None:
-        """In one step, after which the database is there with all writes stopped, or is still empty."""
+        """Load a dump in one step. Afterwards the database is there with all writes stopped, or is still empty."""
 
 
 def dumps_for(database: dict[str, Any]) -> Dumps:
-    """`database` is an entry of Django's DATABASES."""
+    """Choose the implementation for an entry of Django's DATABASES."""
     return SqliteDumps(Path(database["NAME"])) if "sqlite" in database["ENGINE"] else PostgresDumps(database)
 
 

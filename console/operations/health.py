@@ -31,7 +31,7 @@ def _away(request: HttpRequest) -> HttpResponse:
 
 
 class HealthMiddleware:
-    """Comes first, because a load balancer's probe uses plain HTTP and whatever host name it has."""
+    """Answers `/healthz`. It comes first, because a load balancer's probe uses plain HTTP and any host name."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self._get_response = get_response

@@ -9,7 +9,7 @@ from console.operations import state
 
 
 def notices(request: HttpRequest) -> dict[str, Any]:
-    """A template calls a function only where it names it, so a page that shows no notice makes no query."""
+    """Return the notices, lazily: a page that shows none makes no query."""
     return {
         "practice": settings.PLANPIN_PRACTICE,
         "email_configured": settings.EMAIL_CONFIGURED,

@@ -44,7 +44,7 @@ class State:
 
     @classmethod
     def read(cls, reader: User | None = None) -> "State":
-        """With a reader, runs and their parts are counted only as far as that person may see them."""
+        """Read the state. With a reader, runs and their parts are counted only as far as they may see them."""
 
         def seen(rows: QuerySet[M]) -> QuerySet[M]:
             return visible(rows, reader) if reader else rows

@@ -1,4 +1,4 @@
-"""The console's background work. Every worker process does all of it, and each job is safe beside its twins."""
+"""The console's background work. Every worker process does all of it, and each job is safe to run twice at once."""
 
 import logging
 import threading

@@ -1,4 +1,4 @@
-"""How a process that keeps running is stopped: cleanly by the first signal, and at once by the second."""
+"""Stop a long-running process: cleanly on the first signal, and at once on the second."""
 
 import signal
 from types import FrameType
@@ -7,7 +7,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def stop_on_signals() -> None:
-    """Ctrl-C, SIGTERM or a closed terminal unwinds the main thread, which waits for the calls in flight."""
+    """Make Ctrl-C, SIGTERM or a closed terminal unwind the main thread, which waits for the calls in flight."""
     for each in STOP_SIGNALS:
         signal.signal(each, _stop)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it

@@ -1,4 +1,4 @@
-"""Passes the engine's nudges to the broker, from a thread of its own so that no request ever waits on it."""
+"""Pass the engine's wake-ups to the broker, from a thread of its own so that no request ever waits on it."""
 
 import contextlib
 import logging
@@ -32,7 +32,7 @@ class Publisher:
         self._reachable = True
 
     def nudge(self, run_id: UUID, **_: Any) -> bool:
-        """Queue a slice. Returns whether the broker took the last message."""
+        """Queue a slice. Return whether the broker took the last message."""
         with self._starting:
             if not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(target=self._drain, name="nudges", daemon=True)

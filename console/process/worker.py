@@ -1,4 +1,4 @@
-"""What makes a process a worker: a pool for the runs, and the console's periodic jobs."""
+"""Make a process a worker: start a pool for the runs, and the console's periodic jobs."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,1 +1,1 @@
-"""Starting runs and giving them commands."""
+"""Start runs, give them commands, and search them."""

@@ -48,14 +48,14 @@ def start(
 
 
 def plan(user: User, document: Json, inputs: Json, name: str = "") -> Plan:
-    """What `start` would put to policy. It stores nothing."""
+    """Return the plan that `start` would put to policy. It stores nothing."""
     made = api.plan(document, inputs, submitter=user.username, name=name, saved=latest_document)
     require_use(user.username, connections_in(made))
     return made
 
 
 def resolve(workflow: Json | str) -> tuple[Json, str]:
-    """The document, and its saved name if it was given by name."""
+    """Return the document, and its saved name if it was given by name."""
     if not isinstance(workflow, str):
         return workflow, ""
     name = printable(workflow, 200)
@@ -71,7 +71,7 @@ def require_author(user: User) -> None:
 
 
 def why_not(user: User, run: Run, verb: str) -> str | None:
-    """Why this person may not do that. It says nothing of whether the run's state allows it."""
+    """Say why this person may not give a run this command, whatever the run's state allows."""
     roles = user.roles
     theirs = run.submitter == user.username and "author" in roles
     if verb == "undo":  # a new run, which needs its own approval
@@ -86,7 +86,7 @@ def why_not(user: User, run: Run, verb: str) -> str | None:
 
 
 def act(user: User, run: Run, verb: str, **terms: Any) -> Run:
-    """Give a run a command, outside any transaction. Returns the run, or for an undo the new one."""
+    """Give a run a command, outside any transaction. Return the run, or for an undo the new one."""
     if verb not in VERBS:
         raise Invalid(f"A run can be told to {', '.join(VERBS)}; not to {printable(verb, 40)}.")
     if reason := why_not(user, run, verb):

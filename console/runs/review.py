@@ -10,7 +10,7 @@ from engine.planning.plan import Plan
 
 
 def review_of(plan: Plan, submitter: User, name: str) -> Json:
-    """`name` is the workflow's saved name, if it has one. It stores nothing."""
+    """Work out a plan's approvers and budgets, storing nothing. `name` is the workflow's saved name, if any."""
     run = Run(submitter=submitter.username, workflow_name=name or plan.title, saved=bool(name))
     budgets = [
         {

@@ -48,7 +48,7 @@ def find_writes(reader: User, *texts: str) -> QuerySet[Effect]:
 
 
 def find_writes_and_refunds(reader: User, text: str) -> QuerySet[Effect]:
-    """Also find the refunds of the charges that are found. One that names no customer has its payment as recipient."""
+    """Find writes, and the refunds of the charges among them: one with no customer has its payment as recipient."""
     charges = find_writes(reader, text).filter(action=Charge.id).order_by("-id").values_list("provider_id", flat=True)
     return find_writes(reader, text, *filter(None, charges[:_MOST_CHARGES]))
 
@@ -61,7 +61,7 @@ def with_approvals(effects: Iterable[Effect]) -> list[Found]:
 
 
 def _approval_of(effect: Effect, pins: list[Json]) -> Approval | None:
-    """Of the pins before it was sent, take the last that changed its node's allowance. The others only carry it on."""
+    """Find the approval of an effect: the last pin before it was sent that changed its node's allowance."""
     found, allowance = None, None
     for pin in pins:
         at = datetime.fromisoformat(pin["issued_at"])

@@ -1,1 +1,1 @@
-"""Starting saved workflows by the clock."""
+"""Schedules, which start saved workflows at set times."""

@@ -1,4 +1,4 @@
-"""Turning due times into runs, from any number of processes.
+"""Turn due times into runs, from any number of processes.
 
 A time first becomes a `Firing`, in the transaction that moves its schedule on. It is then submitted under a lease and
 with a key made of the schedule and the time, so that a crash at any point neither loses the run nor makes a second.
@@ -33,7 +33,7 @@ MOST_TRIES = 5
 
 
 def fire_due() -> None:
-    """Call it outside any transaction."""
+    """Submit the runs of all schedules that are due. Call it outside any transaction."""
     now = timezone.now()
     for schedule in Schedule.objects.filter(next_at__lte=now).defer("inputs"):
         try:
@@ -47,7 +47,7 @@ def fire_due() -> None:
 
 
 def _come_due(schedule: Schedule, now: datetime) -> None:
-    """Of the times that have passed, only the last is run: two months' billing must not go out in one minute."""
+    """Record the times that have passed, and run only the last: two months' billing must not go out in one minute."""
     first = schedule.next_at
     if first is None:
         return

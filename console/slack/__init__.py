@@ -1,1 +1,1 @@
-"""Deciding requests inside Slack."""
+"""Decide requests inside Slack."""

@@ -19,7 +19,7 @@ CODE_MINUTES = 10
 
 
 def make_code(user: User) -> str:
-    """It replaces the person's earlier code."""
+    """Make a code for linking a Slack account. It replaces the person's earlier code."""
     code = secrets.token_hex(10)
     expires_at = timezone.now() + timedelta(minutes=CODE_MINUTES)
     SlackCode.objects.update_or_create(user=user, defaults={"code_hash": digest_of(code), "expires_at": expires_at})
@@ -28,7 +28,7 @@ def make_code(user: User) -> str:
 
 @transaction.atomic
 def link(code: str, workspace: str, member: str, name: str) -> User:
-    """Use up the code. Earlier links of either account end."""
+    """Link a Slack member to the user whose code this is, and use it up. Earlier links of either account end."""
     codes = SlackCode.objects.filter(code_hash=digest_of(re.sub(r"[\s`-]", "", code).lower()))
     found = codes.filter(expires_at__gt=timezone.now(), user__is_active=True).select_related("user").first()
     if found is None or not codes.delete()[0]:

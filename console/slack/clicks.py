@@ -49,7 +49,7 @@ class Click(BaseModel):
 
 
 def answer(click: Click, channels: list[Channel]) -> None:
-    """`channels` are those whose secret signed the click. A button's value starts with its channel's id."""
+    """Answer a click. `channels` are those whose secret signed it. A button's value starts with its channel's id."""
     channel_id, _, value = click.value.partition(" ")
     channel = next((each for each in channels if str(each.pk) == channel_id), None)
     if channel is None:
@@ -66,7 +66,7 @@ def answer(click: Click, channels: list[Channel]) -> None:
 
 
 def _question(click: Click, channel: Channel, value: str) -> Card:
-    """The private message that asks the member to confirm, or first to link their account."""
+    """Build the private message that asks the member to confirm, or first to link their account."""
     request_id, _, digest = value.partition(" ")
 
     def ticket(**says: object) -> str:
@@ -143,5 +143,5 @@ def _request(account: SlackAccount, request_id: str) -> ApprovalRequest:
 
 
 def _salt(click: Click) -> str:
-    """A ticket is good only from the member who was shown it."""
+    """Return the salt that makes a ticket good only from the member who was shown it."""
     return f"slack ticket:{click.workspace}:{click.member}"

@@ -41,7 +41,7 @@ class Slack:
         self._web = WebClient(address["token"], settings.PLANPIN_SLACK_API, timeout, retry_handlers=[])
 
     def post(self, card: Card) -> tuple[str, str]:
-        """Returns the conversation and the message's id in it."""
+        """Post a message, and return the conversation and the message's id in it."""
         with _calling():
             posted = self._web.chat_postMessage(
                 channel=self._conversation, **card.to_json(), mrkdwn=False, unfurl_links=False, unfurl_media=False
@@ -49,7 +49,7 @@ class Slack:
         return posted["channel"], posted["ts"]
 
     def update(self, conversation: str, ts: str, card: Card) -> None:
-        """A message that someone has deleted needs no update."""
+        """Update a message, unless someone has deleted it."""
         try:
             with _calling():
                 self._web.chat_update(channel=conversation, ts=ts, **card.to_json())
@@ -77,7 +77,7 @@ class Slack:
 
 
 def channels_that_verify(body: bytes, headers: Mapping[str, str]) -> list[Channel]:
-    """The channels whose signing secret signed this request within five minutes. One Slack app may serve several."""
+    """Find the channels whose secret signed this request within five minutes. One Slack app may serve several."""
     from slack_sdk.signature import SignatureVerifier
 
     return [

@@ -1,4 +1,4 @@
-"""Post requests in a Slack channel, and keep those messages true."""
+"""Post requests in a Slack channel, and keep those messages up to date."""
 
 from uuid import UUID
 
@@ -34,7 +34,7 @@ def send(channel: Channel, message: Message) -> None:
 
 
 def _update(slack: Slack, channel: Channel, request_id: UUID) -> None:
-    """It looks again afterwards, or a slow worker could overwrite a newer state with an older one."""
+    """Update a request's messages, and look again afterwards, or a slow worker could leave an older state showing."""
     shown = None
     while (card := _card(channel, request_id)) != shown:
         for post in channel.posts.filter(request=request_id):

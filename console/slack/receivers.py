@@ -12,7 +12,7 @@ from engine.signals import run_erased
 
 @receiver(post_save, sender=ApprovalRequest)
 def update_posts(instance: ApprovalRequest, created: bool, **_: object) -> None:
-    """A request is saved at each approval, at each change of policy and when it closes."""
+    """Queue an update when a request is saved: at each approval, at each change of policy and when it closes."""
     if created:
         return
     for channel in Channel.objects.filter(kind=Channel.Kind.SLACK, enabled=True):

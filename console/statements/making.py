@@ -48,7 +48,7 @@ def ask_for(connection: Connection, since: date) -> bool:
 
 
 def make_due() -> None:
-    """Call it outside any transaction. Conditional updates give each statement to one worker."""
+    """Make the due statements, outside any transaction. Conditional updates give each to one worker."""
     now = timezone.now()
     asked_today = StoredStatement.objects.filter(Q(daily_on=now.date()) | Q(due_at__isnull=False))
     for connection in Connection.objects.filter(daily_statement=True).exclude(pk__in=asked_today.values("pk")):
@@ -91,7 +91,7 @@ def _make(stored: StoredStatement, lease_end: datetime) -> None:
 
 @transaction.atomic
 def _finish(stored: StoredStatement, lease_end: datetime, notice: Notice, news: set[str], **fields: Any) -> None:
-    """The daily one mails `notice`, unless admins have been told all of `news` before."""
+    """Store a statement's result. The daily one mails `notice`, unless admins have been told all of `news`."""
     fields |= {"mailed": sorted(news)} if stored.is_daily else {}
     mine = StoredStatement.objects.filter(pk=stored.pk, due_at=lease_end)
     if mine.update(due_at=None, wanted_since=None, **fields) and stored.is_daily and news - set(stored.mailed):
@@ -101,5 +101,5 @@ def _finish(stored: StoredStatement, lease_end: datetime, notice: Notice, news: 
 
 @receiver(run_erased)
 def erase_statements(run: Run, **_: object) -> None:
-    """A statement that names the run holds its recipients and ids."""
+    """Erase the statements that name a run, since they hold its recipients and ids."""
     StoredStatement.objects.filter(result__contains=str(run.pk)).update(result=None, made_at=None, since=None)

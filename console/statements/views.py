@@ -55,7 +55,7 @@ def statement_page(request: HttpRequest, connection: str) -> HttpResponse:
 
 
 def _statements(reader: User) -> list[StoredStatement]:
-    """One for each connection that has a lister and that this person may see, unsaved if it has never been made."""
+    """List a statement for each connection that can list records and that this person may see, unsaved if new."""
     stored = StoredStatement.objects.select_related("connection").in_bulk()
     connections = Connection.objects.exclude(name__in=hidden_from(reader))
     return [
@@ -64,7 +64,7 @@ def _statements(reader: User) -> list[StoredStatement]:
 
 
 def _lists(stored: StoredStatement, reader: User) -> Iterator[Json]:
-    """A run may also use another team's connection. Its entries are then counted, but not shown."""
+    """Yield a statement's lists. Entries of a run that also uses another team's connection are counted, not shown."""
     for kind, title in KINDS.items() if stored.result else ():
         entries = stored.result[kind]
         runs = visible(Run.objects.filter(pk__in={entry["run"] for entry in entries if entry["run"]}), reader)

@@ -13,7 +13,7 @@ from engine.models import Budget, StandingApproval
 
 
 def visible_schedules(schedules: QuerySet[Schedule], user: User) -> QuerySet[Schedule]:
-    """An owner who has left the team still sees their own, so that they can delete it."""
+    """Keep the schedules that a user may see. An owner who has left the team sees their own, to delete it."""
     hidden = hidden_from(user)
     if not hidden:
         return schedules
@@ -35,7 +35,7 @@ def visible_budgets(budgets: QuerySet[Budget], user: User) -> QuerySet[Budget]:
 
 
 def visible_entries(entries: QuerySet[AuditEntry], user: User) -> QuerySet[AuditEntry]:
-    """Entries about standing approvals and schedules show only while their subject does."""
+    """Keep the audit entries that a user may see: those of standing approvals and schedules follow their subject."""
     if not hidden_from(user):
         return entries
     standings = visible(StandingApproval.objects.only("workflow_name"), user)

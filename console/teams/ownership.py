@@ -1,4 +1,4 @@
-"""Giving a connection to a team, and what keeps a team from being removed."""
+"""Give a connection to a team, and find the reasons why a team cannot be removed."""
 
 from console.models.teams import Ownership, Team
 from engine.core.errors import Invalid, Problem
@@ -7,7 +7,7 @@ from engine.models import Connection
 
 
 def team_named(name: str) -> Team | None:
-    """An empty name is no team."""
+    """Find a team by name. An empty name is no team."""
     team = Team.objects.filter(name=name).first()
     if name and team is None:
         advice = suggestion(name, Team.objects.values_list("name", flat=True))
@@ -20,7 +20,7 @@ def owner_of(connection: str) -> Team | None:
 
 
 def set_owner(connection: str, team: Team | None) -> None:
-    """Its past runs go with it. With no team they are everybody's."""
+    """Give a connection, with its past runs, to a team. With no team they are everybody's."""
     if team is None:
         Ownership.objects.filter(connection=connection).delete()
     elif team != owner_of(connection):

@@ -31,7 +31,7 @@ class Line(NamedTuple):
 
 @dataclass
 class Shown:
-    """With no `attempt` it is under way. `key` changes whenever its transcript does."""
+    """One attempt as a page shows it. With no `attempt` it is under way. `key` changes whenever its transcript does."""
 
     key: str
     step: Step
@@ -59,7 +59,7 @@ def most_attempts() -> int:
 
 @register.simple_tag
 def attempts_of(run: Run) -> list[Shown]:
-    """The latest, oldest first."""
+    """List a run's latest attempts, oldest first."""
     shown: list[Shown] = []
     for step in run.steps.filter(type__in=["model", "agent", "task"], list_length__gt=0).reverse():
         if len(shown) >= LATEST:

@@ -32,7 +32,7 @@ class DeputyForm(forms.Form):
         choice.queryset = User.objects.with_role("approver").exclude(pk=principal.pk)
 
     def period(self) -> tuple[datetime, datetime]:
-        """From the start of the first day to the end of the last."""
+        """Return the period, from the start of the first day to the end of the last."""
         given = self.cleaned_data
         start, last = (
             datetime.combine(given[day], time(), ZoneInfo(given["time_zone"])) for day in ("first_day", "last_day")

@@ -22,7 +22,7 @@ _SALT = "planpin.draft"
 
 
 def keep_draft(path: str, reader_id: int, posted: QueryDict) -> str:
-    """Returns the address that brings it back. Only the browser that typed it learns that, so nobody can plant one."""
+    """Keep a draft and return its address. Only the browser that typed it learns that, so nobody can plant one."""
     name, typed = secrets.token_urlsafe(16), posted.copy()
     typed.pop("csrfmiddlewaretoken", None)
     cache.set(_key(path, reader_id, name), typed, KEPT_SECONDS)
@@ -30,23 +30,23 @@ def keep_draft(path: str, reader_id: int, posted: QueryDict) -> str:
 
 
 def find_draft(request: HttpRequest) -> QueryDict | None:
-    """The draft that the address names, unless it has lapsed or is someone else's."""
+    """Return the draft that the address names, unless it has lapsed or is someone else's."""
     typed: QueryDict | None = cache.get(_key(request.path, request.user.pk, request.GET.get("draft", "")))
     return typed
 
 
 def typed_on(request: HttpRequest) -> QueryDict:
-    """What fills a page's form: what was posted, or else its draft. Only `request.POST` may be acted on."""
+    """Return what fills a form: what was posted, or else its draft. Only `request.POST` may be acted on."""
     return request.POST or find_draft(request) or QueryDict()
 
 
 def stamp_of(request: HttpRequest) -> str:
-    """A form carries this to prove later which page it came from, for whom, and under which sign-in."""
+    """Make the stamp by which a form proves which page it came from, for whom, and under which sign-in."""
     return signing.dumps([request.path, request.user.pk, _sign_in_of(request)], salt=_SALT)
 
 
 def keeps_drafts(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
-    """A stamped form that has outlived its sign-in never reaches the view. Its page opens again with what was typed.
+    """Decorate a view so that a stamped form that has outlived its sign-in reopens its page with what was typed.
 
     That comes before the CSRF check, because signing in again in another tab replaces the CSRF token too.
     """

@@ -1,4 +1,4 @@
-"""The places that every page offers to the person who reads it."""
+"""The tabs and the menu that every page offers to its reader."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -41,7 +41,7 @@ class Frame:
 
 
 def frame_for(request: HttpRequest | None) -> Frame:
-    """The page for a server error is drawn with no request."""
+    """Build a reader's tabs and menu. The page for a server error is drawn with no request."""
     user = getattr(request, "user", None)
     if request is None or user is None or not user.is_authenticated:
         return Frame()

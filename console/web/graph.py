@@ -1,4 +1,4 @@
-"""A workflow as a picture: layers from top to bottom, laid out here and drawn by a template."""
+"""Lay out a workflow as a graph, in layers from top to bottom. A template draws it."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ MOST_NODES = 60
 
 @dataclass(frozen=True)
 class Box:
-    """What the picture says of one node. `lines` go under its name."""
+    """What the graph says of one node. `lines` go under its name."""
 
     id: str
     name: str
@@ -54,7 +54,7 @@ class Graph:
 
     @property
     def wide(self) -> bool:
-        """Some nodes stand side by side."""
+        """Whether some nodes stand side by side."""
         return self.width > 2 * WIDTH
 
 
@@ -63,7 +63,7 @@ Slot = str | tuple[str, str, int]
 
 
 def lay_out(boxes: Sequence[Box], needs: Mapping[str, frozenset[str]]) -> Graph:
-    """`boxes` are in the order in which they run. Of a very long workflow, the part around the current node."""
+    """Lay out boxes, given in the order in which they run. A very long workflow is cut to the current node's part."""
     current = next((position for position, box in enumerate(boxes) if box.current), 0)
     first = max(0, min(current - MOST_NODES // 2, len(boxes) - MOST_NODES))
     shown = {box.id: box for box in boxes[first : first + MOST_NODES]}
@@ -102,7 +102,7 @@ def lay_out(boxes: Sequence[Box], needs: Mapping[str, frozenset[str]]) -> Graph:
 
 
 def _direct_parents(order: list[str], needs: Mapping[str, frozenset[str]]) -> dict[str, list[str]]:
-    """Leaves out each edge that a longer path already implies."""
+    """Map each node to its parents, leaving out each edge that a longer path already implies."""
     ancestors: dict[str, set[str]] = {}
     parents = {}
     for node in order:

@@ -21,7 +21,7 @@ def is_poll(request: HttpRequest) -> bool:
 
 
 def render_live(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
-    """The whole page, or for a poll its partial named `live`."""
+    """Render the whole page, or for a poll its partial named `live`."""
     response = render(request, f"{template}#live" if is_poll(request) else template, context)
     response["Cache-Control"] = "no-store"
     return response

@@ -20,7 +20,7 @@ GLANCE = 6
 
 
 def _open_requests(reader: User) -> QuerySet[ApprovalRequest]:
-    """The reader's own first, then the oldest first."""
+    """List open requests: the reader's own first, then the oldest first."""
     same_set = Q(decisions__digest=F("digest"), decisions__grant_digest=F("grant_digest"))
     return (
         visible(ApprovalRequest.objects.filter(hold__state=HoldState.OPEN), reader)

@@ -97,7 +97,7 @@ def _opened(request: HttpRequest, saved: SavedWorkflow | None) -> Draft:
 
 
 def _outcome(request: HttpRequest, draft: Draft) -> dict[str, Any]:
-    """The plan, or the mistakes. While a needed input has no sample, every input counts as unknown."""
+    """Return the plan, or the mistakes. While a needed input has no sample, every input counts as unknown."""
     try:
         document, workflow = read_workflow(draft.text, draft.name)
     except Invalid as error:

@@ -65,7 +65,7 @@ class Entry:
         return "; ".join(f"{OPTION_LABELS[option]}: {value}" for option, value in self.options.items() if value)
 
     def read(self, typed: QueryDict, files: Files) -> None:
-        """A value of None leaves the input to its default."""
+        """Read the input from the form. A value of None leaves it to its default."""
         shown = self.text.replace("\r\n", "\n")
         self.text = typed.get(f"text.{self.name}", shown).replace("\r\n", "\n")
         try:
@@ -130,7 +130,7 @@ class Entry:
 
 
 def _control_for(flag: re.Match[str]) -> str:
-    """The reader's messages name command-line flags; a page has controls for them."""
+    """Replace a command-line flag in the table reader's message with the page's control for it."""
     label = OPTION_LABELS.get(flag[1].replace("-", "_"))
     return f"(“{label}”, below)" if label else flag[0]
 
@@ -143,7 +143,7 @@ class InputsForm:
         ]
 
     def read(self, typed: QueryDict, files: Files) -> Json | None:
-        """The inputs, or None if an entry has problems to show."""
+        """Return the inputs, or None if an entry has problems to show."""
         for entry in self.entries:
             entry.read(typed, files)
         if any(entry.problems for entry in self.entries):

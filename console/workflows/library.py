@@ -88,7 +88,7 @@ def catalog(request: HttpRequest) -> HttpResponse:
 
 
 def _arguments(schema: Json) -> list[Argument]:
-    """Modules and admins write these schemas, so nothing about their shape is assumed."""
+    """List a schema's arguments. Modules and admins write these schemas, so nothing about their shape is assumed."""
     properties, required = schema.get("properties"), schema.get("required")
     needed = required if isinstance(required, list) else []
     return [

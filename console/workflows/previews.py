@@ -22,7 +22,7 @@ class TablePreview:
 
     @classmethod
     def of(cls, table: Table) -> Self:
-        """Shows the last rows too: that is where a stray total would be."""
+        """Build a table's preview. It shows the last rows too: that is where a stray total would be."""
         columns = [(name, name in table.amount_columns) for name in table.columns[:_MOST_COLUMNS]]
         count = len(table)
         shown: list[int | None] = list(range(min(count, _FIRST_ROWS + _LAST_ROWS + 1)))

@@ -1,1 +1,1 @@
-"""What the outside world can be asked to do: the protocol, the catalog and the providers."""
+"""Actions, which call outside systems: their protocol, their catalog and the providers."""

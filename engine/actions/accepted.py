@@ -1,4 +1,4 @@
-"""Follows a write that was answered 202 Accepted, at its `Location`, until the provider says how it ended."""
+"""Follow a write that was answered 202 Accepted, at its `Location`, until the provider says how it ended."""
 
 import time
 from collections.abc import Callable
@@ -45,7 +45,7 @@ def is_accepted(status: int) -> bool:
 
 
 def outcome_of_accepted(endpoint: Endpoint, url: str, reply: Reply, body: Any) -> Settling | Succeeded:
-    """`url` is where the write was sent."""
+    """Return `Settling` for a 202 whose Location can be followed, else `Succeeded`. The write was sent to `url`."""
     location = next((reply.headers[name] for name in _LOCATION_HEADERS if reply.headers.get(name)), None)
     if location is None:
         return only_accepted(endpoint, body, "gave no Location at which to follow it")
@@ -57,7 +57,7 @@ def outcome_of_accepted(endpoint: Endpoint, url: str, reply: Reply, body: Any) -
 
 
 def only_accepted(endpoint: Endpoint, body: Any, why: str) -> Succeeded:
-    """Many services say no more than 202 to any write, so it counts as sent. The result says what is not known."""
+    """Count a bare 202 as sent, since many services say no more to any write. The result says what is not known."""
     note = f"{endpoint.name} accepted the call (202) and {why}, so Planpin cannot say that it was carried out."
     return Succeeded((body or {}) | {_NOTE: note} if body is None or isinstance(body, dict) else body)
 
@@ -110,7 +110,7 @@ def follow_location(
 
 
 def _failed_whole(body: Any) -> bool:
-    """A job that lists its parts may have done some. An error about our key or rate is the read's, not the job's."""
+    """Whether a job failed with no part done. An error about our key or rate is the read's, not the job's."""
     has_parts = value_at(body, "errors") or value_at(body, "results")
     return not has_parts and fault_of_no(body, BAD_ITEM).meaning.items_fault
 

@@ -1,4 +1,4 @@
-"""Which URLs lie under a connection's address. Nothing else can be called."""
+"""Parse URLs, and check that they lie under a connection's address. Nothing else can be called."""
 
 import ipaddress
 import re
@@ -48,7 +48,7 @@ def parse_url(url: str, name: str = "url") -> Address:
 
 
 def ascii_host(host: str, name: str) -> str:
-    """A host as DNS knows it. Python's own codec follows IDNA 2003, which turns straße into another domain, strasse."""
+    """Encode a host for DNS. Python's own codec follows IDNA 2003, which turns straße into another domain, strasse."""
     try:
         return host.lower() if host.isascii() else idna.encode(host, uts46=True).decode()
     except UnicodeError:
@@ -63,7 +63,7 @@ def is_loopback(host: str) -> bool:
 
 
 def parse_proxy(url: str) -> tuple[Address, str]:
-    """A proxy's address, and the user that it names, if any."""
+    """Return a proxy's address, and the user that it names, if any."""
     user, address = "", url
     if found := re.fullmatch(r"(\w+://)(.*)@(.*)", url):
         user, address = found[2], found[1] + found[3]
@@ -84,7 +84,7 @@ def parse_base(base_url: str) -> Address:
 
 
 def target_of(base_url: str, url: str) -> str:
-    """The path and query to ask the connection's host for. Raises `BadArgument` unless `url` is under the address."""
+    """Return the path and query to request. Raise `BadArgument` unless `url` is under the connection's address."""
     base, wanted = parse_base(base_url), parse_url(url)
     if wanted.origin != base.origin or not f"{wanted.path}/".startswith(f"{base.path}/"):
         raise BadArgument("url", f"it is not under the connection's address, {base_url}")

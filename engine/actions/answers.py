@@ -1,4 +1,4 @@
-"""Sorts a provider's answer into done, refused for good, not started or in doubt.
+"""Sort a provider's answer into done, refused for good, not started or in doubt.
 
 Only an answer that proves that nothing happened is a failure, because a failure is what Retry sends again.
 """
@@ -33,7 +33,7 @@ class Verdict(Enum):
 
 
 class Meaning(NamedTuple):
-    """A row of the table. A read changes nothing, so it is never in doubt."""
+    """What one kind of answer means for a write and for a read. A read changes nothing, so it is never in doubt."""
 
     read: Verdict
     write: Verdict
@@ -148,7 +148,7 @@ def meaning_of_status(status: int) -> Meaning:
 
 
 def setback_of(meaning: Meaning, cause: str, *, writes: bool, code: str, wait_s: float | None = None) -> Setback:
-    """The outcome for any row of the table but `DONE`."""
+    """Build the outcome of a call from the meaning of its answer, for any meaning but `DONE`."""
     match meaning.write if writes else meaning.read:
         case Verdict.REFUSED:
             return Failed(cause, code=code, refused=meaning.items_fault)
@@ -167,13 +167,13 @@ def setback_of_error(error: TransportError, *, writes: bool) -> Setback:
 
 
 def setback_of_status(reply: Reply, cause: str, *, writes: bool, code: str = "") -> Setback:
-    """For any status but 2xx. `code` is the provider's own word for the cause, if it gave one."""
+    """Build the outcome for a status other than 2xx. `code` is the provider's own word for the cause, if any."""
     meaning = meaning_of_status(reply.status)
     return setback_of(meaning, cause, writes=writes, code=code or str(reply.status), wait_s=retry_after_s(reply))
 
 
 def setback_of_reply(endpoint: Endpoint, reply: Reply, *, writes: bool) -> Setback:
-    """For any status but 2xx. The body's code can say better than a 4xx: some services answer 400 to everything."""
+    """Build the outcome for a non-2xx reply. Its error code can overrule a 4xx: some services answer 400 to all."""
     body = _json_in(text_of(reply), endpoint.secret)
     code, meaning = code_in(body), meaning_of_status(reply.status)
     if 400 <= reply.status < 500:
@@ -206,7 +206,7 @@ def snake_case(text: str) -> str:
 
 
 def code_in(body: Any) -> str:
-    """The provider's own code for the error in a body, or nothing."""
+    """Find the provider's own code for the error in a body, or nothing."""
     codes = (value_at(body, path) for path in _CODE_PATHS)
     texts = (str(code) for code in codes if isinstance(code, str | int) and not isinstance(code, bool))
     return next((text for text in texts if re.fullmatch(r"[\w.:/-]{1,100}", text, re.ASCII)), "")
@@ -257,7 +257,7 @@ def fault_in(body: Any, status: int, *, writes: bool) -> Fault | None:
 
 
 def _graphql_fault(body: Any, writes: bool) -> Fault | None:
-    """With no `data` the request was refused before it ran. With any, even null, it ran and may have done part."""
+    """Find a GraphQL failure. With no `data` the request never ran. With any, even null, it may have done part."""
     if not (isinstance(body, dict) and body.keys() <= {"data", "errors", "extensions"}):
         return None
     errors, data = body.get("errors"), body.get("data")
@@ -278,7 +278,7 @@ def _graphql_fault(body: Any, writes: bool) -> Fault | None:
 
 
 def _is_request_error(error: Any) -> bool:
-    """Tell GraphQL's from another API's list of the rows that failed, where the rest may have been written."""
+    """Whether an error is GraphQL's, not another API's note of a failed row, where the rest may have been written."""
     return isinstance(error, dict) and "path" not in error and ("locations" in error or "extensions" in error)
 
 
@@ -292,7 +292,7 @@ def _reports_errors(body: Any) -> bool:
 
 
 def _has_failed_part(body: Any) -> bool:
-    """Look through the results of a batch: a list of them, or Microsoft Graph's `responses`."""
+    """Whether a batch has a failed result. It is a list of results, or Microsoft Graph's `responses`."""
     if isinstance(body, dict) and body.keys() == {"responses"}:
         return any(status >= 300 for status in _part_statuses(body))
     return any(says_no(part) or _graphql_fault(part, True) for part in _parts_of(body))

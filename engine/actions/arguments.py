@@ -1,4 +1,4 @@
-"""Readers of single arguments. Each raises `BadArgument`."""
+"""Read and check single arguments of an action. Each function raises `BadArgument`."""
 
 from collections.abc import Collection
 from functools import lru_cache
@@ -15,7 +15,7 @@ def kind_of(value: Any) -> str:
 
 
 def sendable_text(value: Any, name: str) -> str:
-    """Text that can go on the wire. A number is written out, since a table's cell may be either."""
+    """Return a value as text that can be sent. A number is written out, since a table's cell may be either."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise BadArgument(name, f"it must be text, not {kind_of(value)}")
     text = str(value)

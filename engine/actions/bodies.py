@@ -1,4 +1,4 @@
-"""Reads the body of an answer as data that can be stored."""
+"""Read the body of an answer as data that can be stored."""
 
 import json
 import math
@@ -23,7 +23,7 @@ _decode = json.JSONDecoder(parse_constant=str, parse_float=_finite).decode
 
 
 def parse_json(text: str, secret: str) -> Any:
-    """Raises ValueError with a readable cause."""
+    """Parse JSON and hide the secret in it. Raise ValueError with a readable cause."""
     too_deep = ValueError(f"it is nested deeper than the limit of {NESTING}")
     try:
         value = _decode(text)
@@ -49,7 +49,7 @@ def text_of(reply: Reply, errors: str = "replace") -> str:
 
 
 def body_of(reply: Reply, secret: str) -> Any:
-    """Null for no body, the value for JSON, else text. Raises ValueError if the body is not what it claims to be."""
+    """Read a reply's body as JSON, text or None. Raise ValueError if it is not what it claims to be."""
     text = text_of(reply, "strict")
     if not text or text.isspace():
         return None
@@ -64,7 +64,7 @@ def body_of(reply: Reply, secret: str) -> Any:
 
 
 def value_at(value: Any, path: str) -> Any:
-    """Follows a dotted path, in which a number indexes a list (-1 is its end). Null if the path is not there."""
+    """Follow a dotted path, in which a number indexes a list (-1 is its end). Null if the path is not there."""
     for step in path.split(".") if path else ():
         if isinstance(value, dict):
             value = value.get(step)

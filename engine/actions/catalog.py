@@ -19,12 +19,12 @@ logger = logging.getLogger(__name__)
 
 
 class UnknownAction(LookupError):
-    """Its text is written for the author, with near matches."""
+    """No single action has this name. The message is for the workflow's author, and lists near matches."""
 
 
 class Catalog:
     def __init__(self, providers: Iterable[Provider], modules: Mapping[str, str] | None = None) -> None:
-        """Providers may share a name, and the first one speaks for it. `modules` gives each module's version."""
+        """Index the actions. Of providers that share a name, the first speaks for it. `modules` maps to versions."""
         self._providers: dict[str, Provider] = {}
         self._actions: dict[str, Action] = {}
         self._spelled: dict[str, list[Action]] = defaultdict(list)
@@ -54,7 +54,7 @@ class Catalog:
         return self._modules.get(module_id)
 
     def find(self, name: str, *, provider: str | None = None, module: str | None = None) -> Action:
-        """The one action that `name` means: the workflow's own module first, then no module, then any other."""
+        """Find the action that `name` means: in the workflow's module first, then in no module, then in any other."""
         spellings = [name, f"{provider}.{name}", f"{provider}_{name}"] if provider else [name]
         found = list(dict.fromkeys(action for spelling in spellings for action in self._spelled.get(spelling, ())))
         if module and module not in self._modules:
@@ -89,7 +89,7 @@ def load_catalog(
     data_folder: Path | None = None,
     tools: Iterable[ToolSource] = (),
 ) -> Catalog:
-    """Cheap to call often: the catalog is built again only when its sources differ."""
+    """Return the catalog for these sources. It is cached, and built again only when they differ."""
     sources = tuple((dumps(source.manifest), source.handler, dumps(source.overrides)) for source in modules)
     return _build(installed_providers(), dumps(list(custom)), sources, data_folder, dumps(list(tools)))
 
@@ -102,7 +102,7 @@ def _build(
     data_folder: Path | None,
     tools: str,
 ) -> Catalog:
-    """The admin forms refuse a source that is wrong. One that gets past them must not take the rest down with it."""
+    """Build the catalog, leaving out any invalid source that got past the admin forms, so that the rest still works."""
     providers, versions = list(installed), {}
     for action_id, definition in json.loads(custom):
         try:

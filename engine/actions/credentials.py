@@ -22,7 +22,7 @@ class Credentials:
     client_certificate: str = ""  # PEM: the certificate, any chain, and the private key
 
     def packed(self) -> str:
-        """A secret with no other part is itself. Otherwise it is a JSON object of the parts."""
+        """Pack the parts into one text: the secret itself if there is no other part, else a JSON object."""
         if not (self.proxy_password or self.client_certificate):
             return self.secret
         return dumps({name: part for name, part in asdict(self).items() if part})
@@ -41,7 +41,7 @@ def unpack(secret: str) -> Credentials:
 
 
 def load_client_certificate(context: ssl.SSLContext, pem: str) -> None:
-    """Raises `BadArgument`. `ssl` reads a key only from a file, so that file is encrypted with a one-time password."""
+    """Load a PEM certificate and key. `ssl` reads keys only from files, so the file gets a one-time password."""
     from cryptography import x509
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives import serialization

@@ -1,4 +1,4 @@
-"""Loading the providers that installed packages offer."""
+"""Load the providers that installed packages offer."""
 
 import logging
 from functools import cache

@@ -1,4 +1,4 @@
-"""Rewriting a call's arguments so that it moves less money."""
+"""Rewrite a call's arguments so that it moves less money."""
 
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""An e-mail made from an effect's arguments, in which no value can add a header or a recipient."""
+"""Build an e-mail from an effect's arguments, so that no value can add a header or a recipient."""
 
 import re
 from email.header import Header
@@ -50,7 +50,7 @@ def mailboxes(args: Arguments, name: str) -> list[Mailbox]:
 
 
 def recipients(args: Arguments) -> list[str]:
-    """Each address once."""
+    """List each recipient's address once."""
     return list(dict.fromkeys(box.address for name in RECIPIENT_FIELDS for box in mailboxes(args, name)))
 
 

@@ -1,4 +1,4 @@
-"""Gets and keeps access tokens by OAuth 2's client credentials grant (RFC 6749, section 4.4)."""
+"""Get and cache access tokens by OAuth 2's client credentials grant (RFC 6749, section 4.4)."""
 
 import math
 import os
@@ -49,12 +49,12 @@ class _Kept:
 
 @lru_cache(maxsize=128)
 def _kept(process: int, name: str, oauth: str, secret: str) -> _Kept:
-    """Keyed by process as well, since a fork may copy a lock that is held."""
+    """Return a connection's token cache. It is keyed by process as well, since a fork may copy a lock that is held."""
     return _Kept()
 
 
 def access_token(endpoint: Endpoint, deadline: float, *, rejected: str = "") -> str:
-    """A token that is still good, and is not `rejected`. A `Stop` from here means that the call itself never left."""
+    """Return a valid token other than `rejected`. A `Stop` from here means that the call itself never left."""
     kept = _kept(os.getpid(), endpoint.name, dumps(endpoint.options["oauth"]), endpoint.secret)
     if not kept.lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
         raise Stop(Unreached(f"The token server of {endpoint.name} did not answer in time."))
@@ -86,7 +86,7 @@ def _ask(endpoint: Endpoint, deadline: float) -> Reply:
 
 
 def _read_grant(endpoint: Endpoint, reply: Reply) -> tuple[str, float]:
-    """The token and its lifetime. The body is never quoted, since it may hold a token."""
+    """Read the token and its lifetime. The body is never quoted, since it may hold a token."""
     if reply.status >= 300:
         code = code_in_text(text_of(reply), endpoint.secret)
         cause = f"The token server of {endpoint.name} answered {reply.status}{f' ({code})' if code else ''}."

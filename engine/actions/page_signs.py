@@ -1,4 +1,4 @@
-"""Recognises the ways in which an API says that a list goes on past the page in hand."""
+"""Recognise the ways in which an API says that a list goes on past the page in hand."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -58,12 +58,12 @@ class Signs:
         return [field for field in self._fields if pattern.fullmatch(field.name) and in_records >= field.in_record]
 
     def _number(self, pattern: re.Pattern[str]) -> Field | None:
-        """The largest such whole number: beside a `total`, a `count` is that of the page."""
+        """Find the largest whole number whose name matches: beside a `total`, a `count` is that of the page."""
         numbered = [field._replace(value=_whole(field.value)) for field in self._named(pattern)]
         return max((field for field in numbered if field.value is not None), key=lambda f: f.value, default=None)
 
     def _flags(self, pages_read: int) -> list[tuple[Field, bool]]:
-        """Each field that says outright whether there is more."""
+        """List each field that says outright whether there is more."""
         worded = map(_as_boolean, self._named(_TRUE_IF_MORE, in_records=True))
         flags = [(field, field.value) for field in worded]
         flags += [(field, field.value is False) for field in self._named(_FALSE_IF_MORE)]
@@ -87,7 +87,7 @@ class Signs:
         return bool(fields) and not any(_is_mark(field.value) for field in fields)
 
     def more(self, pages_read: int, *, guess: bool) -> Field | None:
-        """The field that best shows that there is more. With `guess`, a bare cursor counts too."""
+        """Find the field that best shows that there is more. With `guess`, a bare cursor counts too."""
         if self.says_end(pages_read):
             return None
         if not self.lists:  # such as a page of CSV
@@ -105,13 +105,13 @@ class Signs:
         return bool(self._number(_SKIPPED) or self._number(_PAGE_NUMBER)) or "hits.hits" in self.lists
 
     def total(self) -> Field | None:
-        """How many rows the list has from this page on."""
+        """Return the total, as the number of rows from this page on."""
         total, skipped = self._number(_TOTAL), self._number(_SKIPPED)
         return total._replace(value=total.value - skipped.value) if total and skipped else total
 
 
 def is_sum_of(rows: list[Any], total: int) -> bool:
-    """Is this `total` the sum of a column, and so no count of rows?"""
+    """Whether `total` is the sum of a column, and so no count of rows."""
     columns = [name for name, value in rows[0].items() if _is_number(value)] if isinstance(rows[0], dict) else []
     cells: Iterator[list[Any]] = ([value_at(row, name) for row in rows] for name in columns if name != "id")
     return any(all(map(_is_number, column)) and sum(column) == total for column in cells)

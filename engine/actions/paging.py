@@ -1,4 +1,4 @@
-"""Reads every page of a list, or says why not. A first page alone would be a silent undercount."""
+"""Read every page of a list, or say why not. A first page alone would be a silent undercount."""
 
 import math
 import re
@@ -42,7 +42,7 @@ class Page(NamedTuple):
 
 @dataclass(frozen=True)
 class Paging:
-    """`items`, `next` and `more` are dotted paths into a page, and `key` is one into a row."""
+    """How to page through a list. `items`, `next` and `more` are dotted paths into a page; `key` is one into a row."""
 
     by: str = "link"
     items: str = ""
@@ -55,7 +55,7 @@ class Paging:
 
     @classmethod
     def from_json(cls, given: Any) -> Self | None:
-        """`false` asks for the first page alone."""
+        """Read the `paging` argument. `false` asks for the first page alone, and gives None."""
         if given is False:
             return None
         if given is None:
@@ -106,7 +106,7 @@ def past_limit(endpoint: Endpoint, limit: str) -> Stop:
 
 
 def read_pages(endpoint: Endpoint, request: Request, paging: Paging) -> Any:
-    """The first page, with the rows of all pages in its list."""
+    """Read every page, and return the first with the rows of all pages in its list."""
     pages = each_page(endpoint, request, paging)
     first, rows = next(pages), None
     for page in pages:
@@ -119,7 +119,7 @@ def read_pages(endpoint: Endpoint, request: Request, paging: Paging) -> Any:
 
 
 def refuse_first_page(endpoint: Endpoint, body: Any, headers: Mapping[str, str], advice: str) -> None:
-    """For a read that cannot be paged: stop it if its answer says that there is more."""
+    """Stop a read that cannot be paged if its answer says that there is more."""
     signs = Signs(body, headers)
     sign = signs.more(1, guess=True) or (None if signs.says_end(1) else _unmet_total(signs, ""))
     if sign or _next_link(headers):
@@ -127,7 +127,7 @@ def refuse_first_page(endpoint: Endpoint, body: Any, headers: Mapping[str, str],
 
 
 def doubt_first_page(endpoint: Endpoint, body: Any, headers: Mapping[str, str]) -> None:
-    """For a POST, which may be a search: stop it if its answer is plainly one page of a list, and no record.
+    """Stop a POST, which may be a search, if its answer is plainly one page of a list, and no record.
 
     It may also have been a write, so it is in doubt and has not failed.
     """
@@ -169,7 +169,7 @@ def _read_page(endpoint: Endpoint, request: Request) -> Page:
 
 
 def _linked_pages(endpoint: Endpoint, paging: Paging, page: Page, read: Callable[[str], Page]) -> Iterator[Page]:
-    """The pages after `page`, where each names the next."""
+    """Yield the pages after `page`, where each names the next."""
     count = 1
     while not (paging.more and value_at(page.body, paging.more) is False):
         if paging.by == "link":
@@ -192,7 +192,7 @@ def _linked_pages(endpoint: Endpoint, paging: Paging, page: Page, read: Callable
 
 
 def _counted_pages(endpoint: Endpoint, paging: Paging, page: Page, read: Callable[[str], Page]) -> Iterator[Page]:
-    """The pages after `page`, until one is empty or says that it is the last. A short page proves nothing."""
+    """Yield the pages after `page`, until one is empty or says that it is the last. A short page proves nothing."""
     path, total = _list_path(endpoint, paging, page), page.signs.total()
     rows = list(_rows_at(endpoint, page.body, path))
     count, row_count = 1, len(rows)
@@ -253,7 +253,7 @@ class _Rows:
                 self._ids_are_unique = False
 
     def _identity(self, row: Any) -> str | int:
-        """A row's id as text, or else a hash of the whole row."""
+        """Return a row's id as text, or else a hash of the whole row."""
         found = value_at(row, self._key) if self._key else _id_of(row)
         if found is None and self._key:
             raise Stop(Failed(f'A row from {self._endpoint.name} has no "{self._key}" (paging.key).', code="bad_page"))
@@ -275,7 +275,7 @@ def _id_of(row: Any) -> Any:
 
 
 def _likely_key(rows: list[Any]) -> str:
-    """A field such as invoice_number that differs on every row. It shows a repeat even if the row has changed."""
+    """Find a field such as invoice_number that differs on every row. It shows a repeat even if the row has changed."""
     if not rows or not all(isinstance(row, dict) for row in rows):
         return ""
     names = (name for name in rows[0] if _KEY_NAME.search(snake_case(name)))

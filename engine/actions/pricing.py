@@ -1,4 +1,4 @@
-"""Which arguments hold money: those that an admin names, or those whose names say so."""
+"""Find the arguments that hold money: those that an admin names, or those whose names say so."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,7 +23,7 @@ _SUMS = re.compile("total|cost", re.IGNORECASE)
 
 
 def unit_of(name: str) -> Unit | None:
-    """For one of the usual names of an amount."""
+    """Return the unit that one of the usual names of an amount implies, or None for any other name."""
     plain = plain_name(name)
     return "major" if plain == "amount" else "minor" if plain in _MINOR_NAMES else None
 
@@ -33,7 +33,7 @@ def names_a_currency(name: str) -> bool:
 
 
 def declared_money(properties: Json) -> list[str]:
-    """The paths of the arguments in a JSON Schema that may hold money. A schema's total or cost is taken for it too."""
+    """List the paths of the arguments in a JSON Schema that may hold money, a total or a cost included."""
     return [path for path in _leaves(properties, "") if is_named_like_money(path) or _SUMS.search(path)]
 
 
@@ -58,7 +58,7 @@ def read_money(amount: Any, unit: Unit, currency: Any, name: str) -> Money:
 
 
 def money_from(args: Arguments, default_currency: str) -> Money:
-    """The price of a call that has `amount_cents` or `amount`, and perhaps `currency`."""
+    """Price a call that has `amount_cents` or `amount`, and perhaps `currency`."""
     if "amount_cents" in args and "amount" in args:
         raise BadArgument("amount", "amount and amount_cents are both given. Keep one.")
     if "amount_cents" not in args and "amount" not in args:
@@ -80,7 +80,7 @@ def sum_money(amounts: Iterable[Money], name: str) -> Money | None:
 
 
 class Price(Strict):
-    """`argument` is a dotted path, in which `*` stands for every item of a list."""
+    """Where a call's amount is. `argument` is a dotted path, in which `*` stands for every item of a list."""
 
     argument: str = Field(pattern=r"^[^.*]+(\.[^.]+)*$")
     unit: Unit
@@ -110,7 +110,7 @@ class Price(Strict):
 
 
 def _refuse_other_currency(args: Arguments, priced: str) -> None:
-    """The service would read the argument, and move money in a currency that nobody approved."""
+    """Refuse a currency argument that differs from the price: the service would move money that nobody approved."""
     for name in filter(names_a_currency, args):
         if str(args[name]).strip().upper() != priced:
             advice = "An admin can name this argument in the price's currency_argument"

@@ -1,4 +1,4 @@
-"""Keeps a connection's secret out of causes and results, even when the other side echoes it."""
+"""Keep a connection's secret out of causes and results, even when the other side echoes it."""
 
 import base64
 import json
@@ -23,7 +23,7 @@ _PUBLIC_FIELDS = frozenset(
 
 @lru_cache(maxsize=256)
 def forms_of(secret: str) -> tuple[str, ...]:
-    """The ways in which a secret may come back, longest first. A JSON credential is secret field by field."""
+    """List the ways in which a secret may come back, longest first. A JSON credential is secret field by field."""
     parts = {secret.strip()}
     if isinstance(fields := credential_of(secret), dict):
         parts |= {part for name, part in texts_in(fields) if not _is_public(name.replace(".", "_"), part)}
@@ -40,7 +40,7 @@ def forms_of(secret: str) -> tuple[str, ...]:
 
 
 def credential_of(secret: str) -> Any:
-    """The secret as an object if it is a JSON object, else as text."""
+    """Return the secret as an object if it is a JSON object, else as text."""
     try:
         return json.loads(secret) if secret.lstrip().startswith("{") else secret
     except ValueError:
@@ -73,11 +73,11 @@ def hide_in_bytes(data: bytes, secret: str) -> bytes:
 
 
 def may_hold(json_text: str, secret: str) -> bool:
-    """A quick test that spares `hide` a walk over a large answer."""
+    """Whether JSON text may hold the secret: a quick test that spares `hide` a walk over a large answer."""
     forms = forms_of(secret)
     return bool(forms) and ("\\" in json_text or any(form in json_text for form in forms))
 
 
 def safe_cause(text: str, secret: str) -> str:
-    """One short line. The secret goes first, so that the cut cannot leave half of it."""
+    """Shorten a cause to one line. The secret is hidden first, so that the cut cannot leave half of it."""
     return printable(" ".join(hide(text[:100_000], secret).split()), _CAUSE_CHARACTERS)

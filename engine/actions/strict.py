@@ -1,4 +1,4 @@
-"""Reads the JSON in which an admin describes an action."""
+"""Read the JSON in which an admin describes an action."""
 
 from typing import Any, Self
 
@@ -16,12 +16,12 @@ _CAUSES = {
 
 
 def cause_of(mistake: Any) -> str:
-    """One of pydantic's errors, as a sentence."""
+    """Word one of pydantic's errors as a sentence."""
     return _CAUSES.get(mistake["type"], str(mistake["msg"]).removeprefix("Value error, ").rstrip(".")) + "."
 
 
 class Strict(BaseModel):
-    """A part of what an admin writes. A mistyped key is an error, since it may be the one that limits something."""
+    """A model that refuses unknown keys, since a mistyped key may be the one that limits something."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 

@@ -1,1 +1,1 @@
-"""From a plan or a list to a pin or a hold: what commands and workers both need."""
+"""Turn a plan or a list into a pin or a hold. Commands and workers share this."""

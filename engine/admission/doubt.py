@@ -1,4 +1,4 @@
-"""Effects that may or may not have happened: the question that a person is asked about them."""
+"""Build the question that a person is asked about effects that may or may not have happened."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class Question(NamedTuple):
 
 
 def being_checked(run: Run) -> QuerySet[Effect]:
-    """Find the doubt that the engine still means to resend or look up."""
+    """Find the effects in doubt that the engine still means to resend or look up."""
     return run.effects.filter(state=EffectState.UNKNOWN, reason=Reason.CHECKING)
 
 

@@ -1,4 +1,4 @@
-"""Asking for an undo: a new run, which a worker plans and people approve like any other."""
+"""Ask for an undo: a new run, which a worker plans and people approve like any other."""
 
 import uuid
 
@@ -18,7 +18,7 @@ _SAMPLE = 20
 
 
 def compensation_of(effect: Effect, actions: Catalog) -> tuple[str, Json] | None:
-    """Name the action and arguments that undo a write. A person's bare word brings none of the ids that they need."""
+    """Return the action and arguments that undo a write. One confirmed with no record has no ids, and so no undo."""
     action = actions.get(effect.action)
     return action.undo(call_of(effect), effect.result) if action and effect.reason != Reason.BY_WORD else None
 

@@ -1,1 +1,1 @@
-"""What people ask of the engine. Each command records the request and leaves long work to a worker."""
+"""The commands that people give the engine. Each records the request and leaves long work to a worker."""

@@ -1,4 +1,4 @@
-"""Which commands a run allows now. Each answer is the one that the command itself would give."""
+"""List the commands that a run allows now. Each answer is the one that the command itself would give."""
 
 from engine.admission.undo import why_not_undo
 from engine.commands.cancel import why_not_cancel

@@ -65,7 +65,7 @@ def iso_codes() -> frozenset[str]:
 
 
 def currencies_of(sign: str) -> frozenset[str]:
-    """Empty for text that is neither a known sign nor an ISO code."""
+    """Return the currencies that a sign or an ISO code can mean. Empty for any other text."""
     key = sign.upper()
     if key in _SIGNS:
         return frozenset(_SIGNS[key].split())
@@ -74,7 +74,7 @@ def currencies_of(sign: str) -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def currencies_named(text: str) -> frozenset[str]:
-    """The currencies that free text names, such as `Amount (EUR)`, `amountEur`, `€` or `in Euro`.
+    """Find the currencies that free text names, such as `Amount (EUR)`, `amountEur`, `€` or `in Euro`.
 
     A code that is also a word, such as TRY, counts only in brackets.
     """
@@ -95,6 +95,6 @@ def _codes_in_use() -> frozenset[str]:
 
 
 def with_sign(number: str, sign: str) -> str:
-    """The one spelling of an amount: `-$5.00`, `EUR 8.29`."""
+    """Write a number with its currency sign, in one spelling: `-$5.00`, `EUR 8.29`."""
     minus, digits = ("-", number[1:]) if number.startswith("-") else ("", number)
     return f"{minus}{sign}{' ' if sign[-1:].isalpha() or sign.endswith('.') else ''}{digits}"

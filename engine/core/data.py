@@ -11,16 +11,16 @@ sorted_dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_key
 
 
 def data_digest(value: object) -> str:
-    """Names a value whatever the order of its keys. Signed documents hold this in place of users' data."""
+    """Hash a value whatever the order of its keys. Signed documents hold this in place of users' data."""
     return hashlib.sha256(sorted_dumps(value).encode()).hexdigest()
 
 
 def integer_digest(text: str) -> int:
-    """A digest that fits a 64-bit column, where a small index matters more than resistance to forgery."""
+    """Hash text to fit a 64-bit column, where a small index matters more than resistance to forgery."""
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True) or 1
 
 
 def printable(text: str, limit: int = 2000) -> str:
-    """Text that any database and any page can hold: NUL and lone surrogates are written as escapes."""
+    """Shorten text and escape NUL and lone surrogates, so that any database and any page can hold it."""
     shown = text[: limit + 1].encode(errors="backslashreplace").decode().replace("\0", "\\u0000")
     return shown if len(shown) <= limit else shown[: limit - 1] + "…"

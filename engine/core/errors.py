@@ -1,4 +1,4 @@
-"""The ways in which the engine says no."""
+"""The engine's exceptions."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Problem:
 
 
 class PlanpinError(Exception):
-    """Its text is written for the user and holds no secret."""
+    """The base of the engine's errors. Its message is written for the user and holds no secret."""
 
 
 class Invalid(PlanpinError):

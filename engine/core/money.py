@@ -1,4 +1,4 @@
-"""Reading and writing amounts. No arithmetic here passes through a float."""
+"""Parse and format amounts. No arithmetic here passes through a float."""
 
 import re
 from decimal import Decimal
@@ -37,12 +37,12 @@ def currency_code(value: Any) -> str:
 
 
 def exponent(code: str) -> int:
-    """How many decimals the currency has."""
+    """Return how many decimals the currency has."""
     return _EXPONENTS.get(currency_code(code), 2)
 
 
 def parse_amount(value: Any, currency: str) -> int:
-    """Major units to minor: "19.99" USD is 1999. The amount must be above zero."""
+    """Convert major units to minor: "19.99" USD is 1999. The amount must be above zero."""
     places = exponent(currency)
     bare = _without_sign(value, currency) if isinstance(value, str) else value
     whole, fraction = _digits(bare, example="19.99")
@@ -57,7 +57,7 @@ def parse_amount(value: Any, currency: str) -> int:
 
 
 def _without_sign(text: str, currency: str) -> str:
-    """A sign or a code in front of an amount must be one that the currency is written with."""
+    """Strip the sign or code in front of an amount. It must be one that the currency is written with."""
     found = _SIGNED.fullmatch(text.strip())
     meant = currencies_of(found[2]) if found else None
     if not found or not meant:
@@ -68,7 +68,7 @@ def _without_sign(text: str, currency: str) -> str:
 
 
 def parse_minor(value: Any) -> int:
-    """A whole number of minor units, above zero."""
+    """Parse a whole number of minor units, above zero."""
     if type(value) is int and 0 < value <= limits.SIGNED_INTEGER:
         return value
     whole, fraction = _digits(value, example="1999")
@@ -79,7 +79,7 @@ def parse_minor(value: Any) -> int:
 
 
 def _digits(value: Any, example: str) -> tuple[str, str]:
-    """The digits before and after the decimal point."""
+    """Split a number into the digits before and after the decimal point."""
     if value is None or (isinstance(value, str) and not value.strip()):
         raise ValueError("the amount is empty.")
     if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
@@ -131,5 +131,5 @@ def _symbol(code: str) -> str:
 
 
 def format_spend(spend: Spend) -> str:
-    """Currencies stand side by side and are never added together."""
+    """Format a spend. Currencies stand side by side and are never added together."""
     return " + ".join(format_money(minor, code) for code, minor in sorted(spend.items())) or "no money"

@@ -12,7 +12,7 @@ _LOOK_ALIKES = re.compile("(?<![a-z])(?:concurrenc|paramount|(?:ac|des|per|re)ce
 
 
 def money_fields(value: Any) -> list[str]:
-    """The names, at any depth, that contain amount, cents, price or currency."""
+    """List the names, at any depth, that contain amount, cents, price or currency."""
     return [printable(name, 60) for name in dict.fromkeys(_names(value)) if is_named_like_money(name)]
 
 

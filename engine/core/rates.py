@@ -18,7 +18,7 @@ _RATE = re.compile(r"[0-9]{1,9}(\.[0-9]{1,12})?")
 
 @dataclass(frozen=True)
 class Rates:
-    """`rates` has the worth of one major unit of each other currency in the base currency, as decimal text."""
+    """Exchange rates: the worth of one major unit of each other currency in the base currency, as decimal text."""
 
     base_currency: str = "USD"
     rates: Mapping[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""How much: money in minor units, and a count with its spend."""
+"""Sizes: money in minor units, and a count with its spend."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class Money(NamedTuple):
 
 
 def add_spend(first: Spend, second: Spend, times: int = 1) -> dict[str, int]:
-    """`first + second × times`, currency by currency, without the zeros."""
+    """Return `first + second × times`, currency by currency, without the zeros."""
     sums = {code: first.get(code, 0) + second.get(code, 0) * times for code in sorted({*first, *second})}
     return {code: minor for code, minor in sums.items() if minor}
 
@@ -39,7 +39,7 @@ def ceiling_in(currency: str, ceiling: SpendCeiling) -> int:
 
 
 def lowest_ceiling(ceilings: Iterable[SpendCeiling | None]) -> SpendCeiling | None:
-    """The ceiling that allows only what all of these allow."""
+    """Return the ceiling that allows only what all of these allow."""
     given = [each for each in ceilings if each is not None]
     if all(isinstance(each, int) for each in given):
         return min((ceiling_in("", each) for each in given), default=None)

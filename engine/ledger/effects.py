@@ -1,4 +1,4 @@
-"""Adding effects and changing their states, together with the meter, budgets, `once_key`s and events."""
+"""Add effects and change their states, together with the meter, budgets, `once_key`s and events."""
 
 import json
 from collections import Counter, defaultdict
@@ -306,7 +306,7 @@ def add_effects(run: Run, step: Step, effects: Sequence[FrozenEffect]) -> None:
 
 
 def skip_pending(run: Run, step: Step, effects: QuerySet[Effect], reason: Reason, why: str = "") -> int:
-    """Skip one chunk of pending effects, which hold no reservation. Returns how many: fewer than a chunk is all."""
+    """Skip one chunk of pending effects, which hold no reservation. Return how many: fewer than a chunk is all."""
     chunk = Effect.objects.filter(id__in=effects.filter(state=EffectState.PENDING).order_by("index")[:SKIP_CHUNK])
     found, why = bulk.select(chunk, ["writes"]), why or str(reason.label)
     if found:

@@ -1,4 +1,4 @@
-"""Opening and closing holds."""
+"""Open and close holds."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Sealing a run's next pin."""
+"""Seal a run's next pin."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta

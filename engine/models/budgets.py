@@ -99,14 +99,14 @@ class Budget(models.Model):
         return "today" if self.period == self.Period.DAY else "this month"
 
     def hour_of(self, moment: datetime) -> int:
-        """Number the hour under which a use at this moment is stored. A calendar period has only its first."""
+        """Return the hour under which a use at this moment is stored. A calendar period has only its first."""
         start = moment.astimezone(UTC)
         if self.period in (self.Period.DAY, self.Period.MONTH):
             start = start.replace(hour=0, day=start.day if self.period == self.Period.DAY else 1)
         return int(start.timestamp()) // 3600
 
     def first_hour(self, now: datetime) -> int:
-        """Number the earliest hour whose use counts now."""
+        """Return the earliest hour whose use counts now."""
         return self.hour_of(now) - 24 * self.rolling_days
 
 

@@ -1,4 +1,4 @@
-"""What admins add to the catalog."""
+"""The tables of what admins add to the catalog: custom actions, modules and runners."""
 
 import os
 
@@ -79,15 +79,15 @@ class Runner(models.Model):
             raise ValidationError({"environment": cause})
 
     def withheld(self) -> list[str]:
-        """The variables that it names and may not see. A connection can claim one after the runner was added."""
+        """List the variables that it names and may not see. A connection can claim one after the runner was added."""
         secrets = set(Connection.objects.values_list("secret_env", flat=True))
         return [name for name in self.environment if name in secrets or name.startswith(_OWN_VARIABLES)]
 
     def variables(self) -> dict[str, str]:
-        """What it is given of this process's environment."""
+        """Return the part of this process's environment that the runner is given."""
         withheld = self.withheld()
         return {name: os.environ[name] for name in self.environment if name in os.environ and name not in withheld}
 
     def definition(self) -> list[object]:
-        """What a pin binds. A confined runner adds nothing, so that pins which know no confinement still match."""
+        """Return what a pin binds. A confined runner adds nothing, so pins that know no confinement still match."""
         return [self.command, self.environment, self.action_class, *(["trusted"] if self.trusted else [])]

@@ -1,4 +1,4 @@
-"""Outside systems, and the pace that all workers together keep with each."""
+"""Connections to outside systems, and the rate limit that all workers share for each."""
 
 import re
 
@@ -48,7 +48,7 @@ class Connection(models.Model):
 
 
 class Pace(models.Model):
-    """What dispatchers share of a connection. Times are seconds since the epoch."""
+    """A connection's rate-limit state, which all dispatchers share. Times are seconds since the epoch."""
 
     connection = models.OneToOneField(Connection, models.CASCADE, primary_key=True, related_name="pace")
     paused_until = models.FloatField(default=0)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 else:
 
     class Field(models.Field, Generic[Stored, Read]):
-        """Django's is generic only to the type checker."""
+        """Django's `Field` made subscriptable: it is generic only to the type checker."""
 
 
 class JsonText(Field[Stored, Read]):

@@ -12,7 +12,7 @@ _LONGEST_PIN_HOURS = 24 * 366
 
 
 class Installation(models.Model):
-    """A single row."""
+    """The installation's settings, in a single row."""
 
     id = models.PositiveSmallIntegerField(primary_key=True, default=1, editable=False)
     solo = models.BooleanField(default=False, help_text="A team of one: people may approve their own runs.")
@@ -47,7 +47,7 @@ class Installation(models.Model):
 
 
 class SigningKey(models.Model):
-    """The public half. The newest key signs; the private halves are files in the data folder."""
+    """The public half of a signing key. The newest signs; the private halves are files in the data folder."""
 
     key_id = models.CharField(max_length=32, unique=True)
     public_pem = models.TextField()

@@ -49,7 +49,7 @@ class PolicyRule(models.Model):
         return Rule(self.name, self.when, self.decision, self.quorum, self.group, self.proof)
 
     def clean(self) -> None:
-        """A rule that is switched off is kept as it is, and is checked when it is switched on."""
+        """Validate the rule. One that is switched off is kept as it is, and is checked when it is switched on."""
         if self.quorum > _LARGEST_QUORUM:
             raise ValidationError({"quorum": f"A quorum is {_LARGEST_QUORUM} people at most."})
         if self.enabled and self.when and self.decision in self.Decision.values:

@@ -1,1 +1,1 @@
-"""The blast radius of a workflow, the policy on it, and the gate that holds a run to it."""
+"""Plans, which say the most that a workflow can do; policy on them; and the gate that holds a run to them."""

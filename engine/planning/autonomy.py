@@ -18,7 +18,7 @@ _TASK_TRIES = 3
 
 
 def model_calls(node: JudgedNode) -> dict[str, int]:
-    """The most calls of each model: steps × attempts, where failures and rejections each have their own budget."""
+    """Bound the calls of each model: steps × attempts, where failures and rejections each have their own budget."""
     verdicts = node.judge.max_attempts if node.judge else 1
     calls: dict[str, int] = {}
     if isinstance(node, ModelNode | AgentNode):
@@ -29,12 +29,12 @@ def model_calls(node: JudgedNode) -> dict[str, int]:
 
 
 def tries_of(node: JudgedNode) -> int:
-    """The failure that ends the node. A judge that gives no verdict is asked again on this budget."""
+    """Count the failures that end the node. A judge that gives no verdict is asked again on this budget."""
     return (node.max_retries or _TASK_TRIES) if isinstance(node, TaskNode) else node.retry.max + 1
 
 
 def model_cost(calls: dict[str, int], options: Json) -> Estimate[Spend]:
-    """Unknown, never free, unless the connection has a readable price for every model."""
+    """Bound the cost of model calls. It is unknown, never free, unless every model has a readable price."""
     cost: Spend = {}
     try:
         for model, count in calls.items():

@@ -1,4 +1,4 @@
-"""The gate: does what a node needs fit what is left of its allowance?"""
+"""The gate, which checks that what a node needs fits what is left of its allowance."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ class Demand:
 
 
 class Excess(NamedTuple):
-    """`name` is a currency or an argument. `limit` is the author's ceiling on the run, which no approval raises."""
+    """One way in which a demand does not fit. `name` is a currency or an argument. No approval raises a `limit`."""
 
     measure: Literal["count", "spend", "largest", "argument", "items", "limit", "unpriced"]
     name: str = ""

@@ -35,7 +35,7 @@ class Names:
 
 
 class _Type(NamedTuple):
-    """`of` is a number's currency, or what a text or the items of a list are the names of."""
+    """A type in a rule. `of` is a number's currency, or what a text or the items of a list are the names of."""
 
     kind: str
     of: str = ""
@@ -59,7 +59,7 @@ _VARIABLES = {
 
 
 def check_rule(rule: Rule, names: Names, rates: Rates) -> None:
-    """Raise `Invalid`, with the rule's field as the place of each problem."""
+    """Check a rule. Raise `Invalid`, with the rule's field as the place of each problem."""
     problems = list(_field_problems(rule, names))
     try:
         _check_when(rule, names, rates)
@@ -245,7 +245,7 @@ def _can_be(part: Expression, truth: bool, never: Collection[str] = ()) -> bool:
 
 
 def _samples(variable: str, values: list[Any], never: Collection[str]) -> list[Any]:
-    """A value of the variable at each of `values`, and on each side of it."""
+    """List a value of the variable at each of `values`, and on each side of it."""
     if variable == "class":
         return [each for each in _CLASSES if each not in never]
     if isinstance(values[0], str):

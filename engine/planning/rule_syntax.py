@@ -26,7 +26,7 @@ _TOKEN = re.compile(
 
 @dataclass(frozen=True)
 class Expression:
-    """`kind` is an operator, or one of literal, name, field, index, call, list, map and choice.
+    """A node of a rule's tree. `kind` is an operator, or literal, name, field, index, call, list, map or choice.
 
     `value` is a literal's value, or the name of a variable, field or function. A method's first part is its receiver.
     """
@@ -61,7 +61,7 @@ class Expression:
         return None
 
     def operands(self, operator: str) -> list["Expression"]:
-        """The terms of a chain such as `a && b && c`."""
+        """List the terms of a chain such as `a && b && c`."""
         return [term for part in self.parts for term in part.operands(operator)] if self.kind == operator else [self]
 
 
@@ -80,7 +80,7 @@ def compile_rule(when: str) -> "Program":
 
 @lru_cache(maxsize=512)
 def parse_rule(when: str) -> Expression:
-    """Raises `ValueError` for what is not CEL."""
+    """Parse a rule into a tree. Raise `ValueError` for what is not CEL."""
     compile_rule(when)
     return _Parser(when).expression()
 

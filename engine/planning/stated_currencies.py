@@ -24,7 +24,7 @@ class StatedCurrencies:
     """What a list says of the currency of the amounts at some paths into its rows."""
 
     def __init__(self, rows: Sequence[Any], amounts: Iterable[Path], read: Iterable[Path] = ()) -> None:
-        """`read` is every path that the call uses. A currency column among them is the one that its author meant."""
+        """Scan a list. `read` is every path that the call uses: a currency column among them is the one meant."""
         self._headings: list[tuple[frozenset[str], str]] = []
         self._columns: list[Path] = []
         captions = getattr(rows, "captions", {})
@@ -83,7 +83,7 @@ def _folded(path: Path) -> Path:
 
 @lru_cache(maxsize=1024)
 def _in_cell(text: str, headed_as_currency: bool) -> frozenset[str]:
-    """Under any other heading, "FR" is more likely France than francs, and "Bob" a person."""
+    """Find the currencies that a cell names. Outside a currency column, "FR" is likely France and "Bob" a person."""
     text = text.strip()
     if headed_as_currency:
         return currencies_of(text) or currencies_named(text[:60])
@@ -115,7 +115,7 @@ def _amount_columns(rows: Sequence[Any]) -> list[str]:
 
 
 def _amount_paths(node: CallNode, rows: Sequence[Any] = ()) -> list[Path]:
-    """The templates that give the call its amounts: by the argument's name, or else by the column's."""
+    """Find the templates that give the call its amounts: by the argument's name, or else by the column's."""
     lone = [
         (where.rpartition(".")[2], path)
         for where, text in texts_in(node.args, "args")
@@ -152,7 +152,7 @@ def currency_conflicts(
 
 
 def _inputs_behind(paths: list[Path], nodes: Mapping[str, Node]) -> list[str]:
-    """The inputs that these paths read, directly or through transforms."""
+    """Find the inputs that these paths read, directly or through transforms."""
     seen = {path[:2] for path in paths if path[1:]}
     waiting = list(seen)
     while waiting:

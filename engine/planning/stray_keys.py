@@ -1,4 +1,4 @@
-"""Refuse keys that a slip of indentation has moved into a call's arguments, or out of them."""
+"""Refuse keys that wrong indentation has moved into a call's arguments, or out of them."""
 
 from collections.abc import Iterator
 

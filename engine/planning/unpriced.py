@@ -1,4 +1,4 @@
-"""Money that no price counts. A plan and a run both ask here, so it is never taken for free."""
+"""Find money that no price counts. A plan and a run both ask here, so it is never taken for free."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +16,6 @@ def may_move_money(action: Action, options: Mapping[str, Any]) -> bool:
 
 
 def unpriced_fields(action: Action, args: Any, money: Money | None = None) -> list[str]:
-    """The fields of one call that may hold uncounted money. `args` may be known in part, or still be templates."""
+    """Name a call's fields that may hold uncounted money. `args` may be known in part, or still be templates."""
     given = args.known if isinstance(args, Partial) else args
     return [] if money else action.unpriced_money(given if isinstance(given, Mapping) else {})[:_FIELDS_NAMED]

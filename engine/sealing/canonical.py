@@ -1,4 +1,4 @@
-"""One spelling for everything that is signed or chained: RFC 8785 JSON, named by its SHA-256."""
+"""Canonical JSON (RFC 8785) and its SHA-256 digest, for everything that is signed or chained."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ _FLOAT_OR_HUGE = re.compile(r"\d[.e]|\d{16}")
 
 
 def canonical(value: Any) -> bytes:
-    """For ASCII text and modest integers the standard library's C encoder writes the same bytes, many times faster."""
+    """Encode as RFC 8785. For ASCII text and modest integers the `json` module writes the same bytes much faster."""
     text = _plain(value)
     if text.isascii() and not _FLOAT_OR_HUGE.search(_STRING.sub("", text)):
         return text.encode()

@@ -96,7 +96,7 @@ class KeyFolder:
         )
 
     def _write(self, name: str, content: bytes) -> None:
-        """The key is on disk before the database names it."""
+        """Write a key file and sync it, so that the key is on disk before the database names it."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with open(os.open(self.path / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(content)

@@ -1,4 +1,4 @@
-"""Replaying a receipt's moves against its pins, to see that the effects stayed within them."""
+"""Replay a receipt's moves against its pins, to see that the effects stayed within them."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class _Node:
 
 
 class Replay:
-    """Its memory grows with the calls that are open at once, and by one byte for each item."""
+    """Replays a receipt's moves. Its memory grows with the calls open at once, and by one byte for each item."""
 
     def __init__(self) -> None:
         self.pin: Json | None = None
@@ -45,7 +45,7 @@ class Replay:
         self._allowances = {name: Allowance.from_json(stated) for name, stated in pin["allowances"].items()}
 
     def apply(self, at: str, data: Json) -> None:
-        """Within one event, results come before the claims that they make room for."""
+        """Apply one event's moves. Results come before the claims that they make room for."""
         name, node = data["node"], self._nodes[data["node"]]
         for state in sorted(data["moves"], key=lambda state: state == "sending"):
             for index, generation, count, amount, currency in data["moves"][state]:
@@ -104,7 +104,7 @@ class Replay:
             raise Unsound(f"{where} takes {excess}")
 
     def check_totals(self) -> None:
-        """Every reservation fitted, so an excess here is a provider's doing."""
+        """Check the final totals against the pins. Every reservation fitted, so an excess is a provider's doing."""
         for name, node in self._nodes.items():
             if excess := self._excess(name, list(+node.spend)):
                 raise Unsound(f'the provider booked more than was priced, which takes node "{name}" and {excess}')

@@ -1,4 +1,4 @@
-"""Ed25519 over canonical JSON. Every signed document says in `type` what it is, so none can pass for another."""
+"""Sign and verify canonical JSON with Ed25519. Each document states its `type`, so none can pass for another."""
 
 import hashlib
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Verifying a receipt with nothing but public keys, a line at a time. docs/receipts.md has the format."""
+"""Verify a receipt with nothing but public keys, a line at a time. docs/receipts.md has the format."""
 
 import hashlib
 import json
@@ -47,7 +47,7 @@ def read_public_keys(pem: bytes) -> dict[str, Ed25519PublicKey]:
 
 
 def verify(lines: Iterable[bytes], keys: Mapping[str, Ed25519PublicKey]) -> Verified:
-    """Raises `Unsound`, which names the first line at fault."""
+    """Verify a receipt. Raise `Unsound`, which names the first line at fault."""
     reading, number = _Reading(keys), 0
     try:
         for number, line in enumerate(lines, 1):

@@ -1,4 +1,4 @@
-"""Reading which effect has each `once_key`."""
+"""Read which effect has each `once_key`."""
 
 import uuid
 from collections.abc import Iterable, Sequence

@@ -16,7 +16,7 @@ _EVENTS_AT_A_TIME = 500
 
 
 def receipt_lines(run: Run) -> Iterator[str]:
-    """It covers the run as it stands when the first line is asked for, so a run under way has a receipt too."""
+    """Yield a receipt of the run as it stands at the first line, so a run under way has a receipt too."""
     run = Run.objects.get(pk=run.pk)
     content, count = hashlib.sha256(), 0
     for record in _records(run):

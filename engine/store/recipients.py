@@ -1,4 +1,4 @@
-"""Naming the recipients of writes, as budgets for each recipient count them."""
+"""Identify the recipients of writes, as budgets for each recipient count them."""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Finding writes across runs, by a recipient or by the id that the provider gave them."""
+"""Find writes across runs, by a recipient or by the id that the provider gave them."""
 
 from collections.abc import Iterable
 from typing import Any

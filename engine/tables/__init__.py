@@ -1,1 +1,1 @@
-"""Reading CSV, TSV and xlsx files as lists of rows."""
+"""Read CSV files and workbooks as lists of rows."""

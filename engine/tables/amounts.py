@@ -87,7 +87,7 @@ def is_number(cell: str) -> bool:
 
 
 def totals_of(cells: Iterable[str]) -> dict[str, Decimal]:
-    """The sums of a column that has been respelled, one for each currency sign. Other text adds nothing."""
+    """Sum a column that has been respelled, once for each currency sign. Other text adds nothing."""
     totals: dict[str, Decimal] = {}
     for cell, times in Counter(cells).items():
         if (amount := read_amount(cell)) and "dot" in amount.readings:
@@ -157,7 +157,7 @@ def _looks_like_money(amount: Amount) -> bool:
 def respell_amounts(
     columns: Mapping[str, int], rows: Sequence[Row], options: TableOptions, findings: Findings
 ) -> list[str]:
-    """Rewrites the amounts in `rows`, and returns the names of their columns."""
+    """Rewrite the amounts in `rows`, and return the names of their columns."""
     read = [_Column(name, index, rows) for name, index in columns.items() if name not in options.text_columns]
     shown = {options.decimal} if options.decimal else {mark for one in read if one.named for mark in one.marks}
     table_mark = next(iter(shown)) if len(shown) == 1 else None

@@ -27,7 +27,7 @@ _SAMPLE_WORDS = 2000
 
 
 def read_rows(data: bytes, options: TableOptions, findings: Findings) -> list[Row]:
-    """The rows that hold anything. A `sep=` line is not counted, as a spreadsheet does not show it."""
+    """Return the rows that hold anything. A `sep=` line is not counted, as a spreadsheet does not show it."""
     text = without_code_fence(_decode(data, options.encoding, findings).removesuffix("\x1a"))
     if hint := _HINT.match(text):
         text, separator = text[hint.end() :], hint[1]
@@ -112,7 +112,7 @@ def _separator_of(sample: str) -> str:
 
 
 def _fit(sample: str, separator: str) -> tuple[bool, int]:
-    """Whether it splits most rows, and how evenly it splits those from the likely header down."""
+    """Score a separator: whether it splits most rows, and how evenly it splits those from the likely header down."""
     records = islice(_records(sample, separator, padded=True), _SAMPLE_ROWS)
     widths = [len(cells) for _, cells in records if cells and "".join(cells).strip()]
     split = [width for width in widths if width > 1]
@@ -133,7 +133,7 @@ def _is_padded(text: str, separator: str) -> bool:
 
 
 def _swallows_rows(cells: list[str], separator: str) -> bool:
-    """Two stray quotation marks make one cell of everything between them, and those rows would vanish."""
+    """Whether two stray quotation marks have made one cell of several rows, which would then vanish."""
     joined = separator.join(cells)
     if len(cells) < 3 or ("\n" not in joined and "\r" not in joined):
         return False

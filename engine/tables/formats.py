@@ -17,7 +17,7 @@ _TOKEN = re.compile(
 
 
 def cell_text(value: str | float | date | time | timedelta, code: str) -> str:
-    """`code` is the cell's number format. Raises ValueError, with the cause, for a value that cannot be trusted."""
+    """Write a cell as text by its number format, `code`. Raise ValueError for a value that cannot be trusted."""
     if isinstance(value, str):
         if "\0" in value:
             raise ValueError("holds a NUL character. Remove it.")
@@ -62,12 +62,12 @@ def _refuse_date(_number: float) -> str:
 
 @cache
 def format_sign(code: str) -> str:
-    """The text that a format shows beside a number, such as `€`."""
+    """Return the text that a format shows beside a number, such as `€`."""
     return re.sub(r"[\s()+\-\u200e\u200f]", "", _first_section(code)[1])
 
 
 def _first_section(code: str) -> tuple[str, str]:
-    """The codes and the literal text of the part of a format that positive numbers use."""
+    """Return the codes and the literal text of the part of a format that positive numbers use."""
     pattern, literal = "", ""
     for token in _TOKEN.finditer(code):
         if token["code"] == ";":
@@ -84,7 +84,7 @@ def _literal(token: re.Match[str]) -> str:
 
 
 def _shown(number: float) -> Decimal:
-    """The 15 digits that a spreadsheet shows. The rest is binary noise: 0.1 + 0.2 is kept as 0.30000000000000004."""
+    """Round to the 15 digits that a spreadsheet shows. The rest is binary noise, as in 0.30000000000000004."""
     if not math.isfinite(number):
         raise ValueError("is stored as a number but is not one. Enter it again.")
     return Decimal(f"{number + 0.0:.15g}")
@@ -102,7 +102,7 @@ def _plain(number: float, decimals: int = 0) -> str:
 
 
 def _fill(code: str, pattern: str, number: float) -> str:
-    """An id shown through a mask such as `00000` or `"INV-"000`."""
+    """Write an id through a mask such as `00000` or `"INV-"000`."""
     digits = _plain(number)
     if not digits.isdigit():
         return Stored(digits)

@@ -1,4 +1,4 @@
-"""An input that comes as a file: JSON, YAML or a table. The page, the API and the command line all read it here."""
+"""Read an input that comes as a file: JSON, YAML or a table. The page, the API and the command line all use this."""
 
 import base64
 import re
@@ -20,7 +20,7 @@ _NOTHING_SAID = TableOptions()
 
 
 def read_input(data: bytes, name: str, options: TableOptions = _NOTHING_SAID) -> Any:
-    """The name's ending says what the file is. With any other ending, it is a table unless it opens as JSON does."""
+    """Read a file by its name's ending. With an unknown ending, it is a table unless it opens as JSON does."""
     ending = PurePath(name).suffix.lower()
     name = printable(name, 200)
     if len(data) > INPUT_BYTES:
@@ -33,7 +33,7 @@ def read_input(data: bytes, name: str, options: TableOptions = _NOTHING_SAID) ->
 
 
 def read_files(files: Any) -> Json:
-    """Inputs from a request's `{INPUT: {"name": …, "base64": …, "options": {…}}}`."""
+    """Read inputs from a request's `{INPUT: {"name": …, "base64": …, "options": {…}}}`."""
     if not isinstance(files, dict):
         raise Invalid([Problem("files", "must be an object that maps an input's name to a file.")])
     inputs, problems = {}, list[Problem]()

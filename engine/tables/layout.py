@@ -14,7 +14,7 @@ _SAY_WHICH = "Add a row of column names, or say which row holds them (--header-r
 
 
 def find_header(rows: Sequence[Row], options: TableOptions, findings: Findings) -> int:
-    """The header's index in `rows`. Only what is plainly a title is passed over, and a note says so."""
+    """Return the header's index in `rows`. Only what is plainly a title is passed over, and a note says so."""
     if not rows:
         raise findings.refusal(None, "is empty. A table needs a row of column names.")
     if options.header_row:
@@ -35,7 +35,7 @@ def find_header(rows: Sequence[Row], options: TableOptions, findings: Findings) 
 
 
 def _data_in_header(header: Row, below: Sequence[Row]) -> str | None:
-    """A cell which shows that the row is data. A date or a year may be a heading, if the rows below are unlike it."""
+    """Find a cell which shows that the row is data. A date or year may be a heading, if the rows below differ."""
     columns = [
         (cell, _kind(cell), {_kind(row.cells[at]) for row in below if "".join(row.cells[at : at + 1]).strip()})
         for at, cell in enumerate(header.cells)
@@ -101,14 +101,14 @@ def is_units_row(row: Row) -> bool:
 
 
 def captions_of(columns: Mapping[str, int], titles: Sequence[Row], units: Row | None) -> dict[str, str]:
-    """For each column, its unit or else the text above the header."""
+    """Return each column's unit, or else the text above the header."""
     title = " ".join(cell for row in titles for cell in _filled(row))[:1000]
     unit_cells = units.cells if units else []
     return {name: "".join(unit_cells[index : index + 1]).strip() or title for name, index in columns.items()}
 
 
 def name_columns(header: Row, rows: Sequence[Row], findings: Findings) -> dict[str, int]:
-    """Each column's index by its name. One with values but no heading is named by its letter."""
+    """Map each column's name to its index. One with values but no heading is named by its letter."""
     names = [column_name(cell) for cell in header.cells]
     while names and not names[-1]:
         names.pop()
@@ -130,7 +130,7 @@ def name_columns(header: Row, rows: Sequence[Row], findings: Findings) -> dict[s
 
 
 def even_rows(header: Row, width: int, rows: Sequence[Row], findings: Findings, *, counted: bool) -> list[Row]:
-    """The rows that fit the header. With `counted` cells, one too many or too few means that others have shifted."""
+    """Keep the rows that fit the header. With `counted` cells, one too many or too few means that others shifted."""
     lengths = {width, len(header.cells)}
     if counted and _ends_in_separators(rows, width):
         lengths.add(len(rows[0].cells))
@@ -153,7 +153,7 @@ def even_rows(header: Row, width: int, rows: Sequence[Row], findings: Findings, 
 
 
 def _ends_in_separators(rows: Sequence[Row], width: int) -> bool:
-    """Every row has the same empty cells at its end, and not because `1,200` was split in two."""
+    """Whether every row has the same empty cells at its end, and not because `1,200` was split in two."""
     length = len(rows[0].cells) if rows else 0
     if length <= width or any(len(cells) != length or "".join(cells[width:]).strip() for _, cells in rows):
         return False

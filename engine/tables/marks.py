@@ -41,7 +41,7 @@ class Marks:
 
 
 def read_marks(data: bytes, sheet: str, height: int, width: int) -> Marks:
-    """`height` and `width` are those of the sheet's values."""
+    """Read a sheet's marks. `height` and `width` are those of the sheet's values."""
     if not data.startswith(b"PK"):
         return _xls_marks(data, sheet)
     package = _Package(data)

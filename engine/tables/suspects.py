@@ -50,7 +50,7 @@ def check_rows(
 
 
 def _total_label(row: Row, columns: Mapping[str, int], *, last: bool) -> str | None:
-    """The word that marks a totals row. A customer may be called Total, but then the row has other text too."""
+    """Find the word that marks a totals row. A customer may be called Total, but then the row has other text too."""
     cells = [row.cells[index] for index in columns.values()]
     texts = [cell for cell in cells if cell.strip() and not is_number(cell)]
     if not texts or len(texts[0]) > 100 or not _TOTAL.fullmatch(texts[0]):
@@ -60,7 +60,7 @@ def _total_label(row: Row, columns: Mapping[str, int], *, last: bool) -> str | N
 
 
 def _summed_column(columns: Mapping[str, int], amounts: Sequence[str], rows: Sequence[Row]) -> str | None:
-    """The column in which the last row is the sum of the others, unless that row is a record like them."""
+    """Find the column in which the last row is the sum of the others, unless that row is a record like them."""
     *above, last = rows
     full = [index for index in columns.values() if above and all(row.cells[index].strip() for row in above)]
     labels = [index for name, index in columns.items() if index in full and name not in amounts]
@@ -85,7 +85,7 @@ def _summed_column(columns: Mapping[str, int], amounts: Sequence[str], rows: Seq
 
 
 def _shape(cell: str) -> str:
-    """Sort a label roughly: `cus_7` and an address are ids, "Ann Lee" is `Aa Aa`, and "All together" is `Aa a`."""
+    """Classify a label roughly: `cus_7` and an address are ids, "Ann Lee" is `Aa Aa`, and "All together" is `Aa a`."""
     words = cell.split()
     if is_number(cell):
         return "number"

@@ -77,7 +77,7 @@ class TableOptions:
 
     @classmethod
     def from_json(cls, given: Any) -> Self:
-        """Reads options from a form, a command line or a request. None and empty text mean "not said"."""
+        """Read options from a form, a command line or a request. None and empty text mean "not said"."""
         if not isinstance(given, Mapping):
             raise Invalid("A table's options must be an object.")
         options, problems = {}, []
@@ -95,7 +95,7 @@ class TableOptions:
 
 
 class Findings:
-    """What a reading has to say: problems refuse the file, and notes and warnings go with the table."""
+    """What reading a table found: problems refuse the file, and notes and warnings go with the table."""
 
     def __init__(self, source: str) -> None:
         self.source = source
@@ -108,7 +108,7 @@ class Findings:
         self.problems.append(Problem(place, cause, line=row))
 
     def refusal(self, row: int | None, cause: str) -> Invalid:
-        """For a problem that makes it pointless to read on."""
+        """Record a problem that makes it pointless to read on, and return the error to raise."""
         self.problem(row, cause)
         return self.invalid()
 
@@ -130,7 +130,7 @@ def rows_text(numbers: Sequence[int]) -> str:
 
 
 def column_name(heading: str) -> str:
-    """One spelling for every way of typing a heading, so that every saving of a table gives the same rows."""
+    """Normalise a heading, so that every way of typing or saving a table gives the same rows."""
     return " ".join(heading.replace("\ufeff", "").replace("\u200b", "").split()).lower()
 
 

@@ -110,7 +110,7 @@ def _holds_only_notes(sheet: CalamineSheet) -> bool:
 
 
 def _text_rows(sheet: CalamineSheet, marks: Marks, findings: Findings) -> list[Row]:
-    """The rows that hold anything. A cell that cannot be read joins the faults in `marks`."""
+    """Return the rows that hold anything. A cell that cannot be read joins the faults in `marks`."""
     top, left = sheet.start or (0, 0)
     if sheet.height * (left + sheet.width) * 8 > INPUT_BYTES:
         raise _too_large(findings)

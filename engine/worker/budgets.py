@@ -1,4 +1,4 @@
-"""Holding a run whose known demand passes a budget, and lifting that hold once there is room."""
+"""Hold a run whose known demand passes a budget, and lift that hold once there is room."""
 
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta

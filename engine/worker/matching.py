@@ -1,4 +1,4 @@
-"""Matching the calls that a list asks for with those that earlier rounds made. It reads no database."""
+"""Match the calls that a list asks for with those that earlier rounds made. It reads no database."""
 
 from collections import defaultdict
 from collections.abc import Iterable

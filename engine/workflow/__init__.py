@@ -1,4 +1,4 @@
-"""Reading workflows and their inputs."""
+"""Read and check workflows and their inputs."""
 
 from engine.workflow.schema import json_schema
 

@@ -21,7 +21,7 @@ class _RepeatedKey(Exception):
 
 
 def read_document(data: bytes, name: str, limit: int = limits.WORKFLOW_BYTES) -> Any:
-    """JSON or YAML, by the name's ending or else by the first character."""
+    """Read JSON or YAML, told apart by the name's ending or else by the first character."""
     text = read_text(data, name, limit)
     ending = name.rpartition(".")[2].lower()
     if ending == "json" or (ending not in ("yaml", "yml") and text.lstrip()[0] in "{["):
@@ -90,7 +90,7 @@ def _checked(value: Any, name: str) -> Any:
 
 
 def with_lines(error: Invalid, data: bytes) -> Invalid:
-    """The same mistakes, each with the line of the workflow's file that it is about, where that can be told."""
+    """Add to each mistake the line of the workflow's file that it is about, where that can be told."""
     try:
         reader = YamlReader(read_text(data, "", limits.WORKFLOW_BYTES), "", keep_lines=True)
         document = reader.read()
@@ -120,7 +120,7 @@ def with_lines(error: Invalid, data: bytes) -> Invalid:
 
 
 def line_finder(data: bytes) -> Callable[[Sequence[str | int]], int | None]:
-    """A function that gives the line of a path of keys in a document, or of as much of the path as is there."""
+    """Make a function that gives the line of a path of keys in a document, or of as much of the path as is there."""
     try:
         reader = YamlReader(read_text(data, "", limits.WORKFLOW_BYTES), "", keep_lines=True)
         return partial(_deepest_line, reader, reader.read())

@@ -53,7 +53,7 @@ def check_code(code: str) -> None:
 
 
 def run_code(code: str, input: Any, node: str) -> Any:
-    """The value that the code assigns to `output`."""
+    """Run the code, and return the value that it assigns to `output`."""
     import pydantic_monty
 
     try:
@@ -107,7 +107,7 @@ def _out_of_time() -> str:
 
 
 def _pool() -> "Monty":
-    """Made on first use, in the process that uses it: a pool does not survive a fork."""
+    """Return this process's sandbox pool. It is made on first use, since a pool does not survive a fork."""
     from pydantic_monty import Monty
 
     with _lock:

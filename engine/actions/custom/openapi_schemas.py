@@ -1,4 +1,4 @@
-"""Turns the schemas of an OpenAPI document into JSON Schema that stands alone."""
+"""Turn the schemas of an OpenAPI document into JSON Schema that stands alone."""
 
 from typing import Any
 from urllib.parse import unquote
@@ -11,11 +11,11 @@ _COPIED = ("type", "enum", "const", "minimum", "maximum", "minLength", "maxLengt
 
 
 class Undraftable(Exception):
-    """Its text says why an operation is left out."""
+    """An operation cannot be drafted. The message says why."""
 
 
 def resolve(document: Json, part: Any) -> Json:
-    """Follows references inside the document. Nothing is fetched."""
+    """Follow references inside the document. Nothing is fetched."""
     seen = set()
     while isinstance(part, dict) and isinstance(reference := part.get("$ref"), str):
         if not reference.startswith("#/") or reference in seen:
@@ -35,7 +35,7 @@ def listed(value: Any) -> list[Any]:
 
 
 class Flattener:
-    """Keeps what checks a value simply. Past its limits of depth and size a schema accepts anything."""
+    """Inlines a schema's references, keeping its simple checks. Past a depth or size limit it accepts anything."""
 
     def __init__(self, document: Json) -> None:
         self._document, self._parts = document, 0

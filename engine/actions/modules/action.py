@@ -1,4 +1,4 @@
-"""A module's command as an action, and what a handler's report means."""
+"""Run a module's command as an action, and turn its handler's report into an outcome."""
 
 from pathlib import Path
 from typing import Any
@@ -79,7 +79,7 @@ class ModuleAction(Action):
         return in_few_words(next((args[name] for name in _RECIPIENT_NAMES if name in args), None))
 
     def unpriced_money(self, args: Arguments) -> list[str]:
-        """An amount that is left out counts: to some services that means all of it."""
+        """Name the money fields. An amount that is left out counts: to some services that means all of it."""
         if self._command.override.price is False:
             return []
         return [name for name in self.schema["properties"] if unit_of(name)] or super().unpriced_money(args)
@@ -120,7 +120,7 @@ class ModuleAction(Action):
         )
 
     def _setback(self, endpoint: Endpoint, cause: str, report: Json) -> Outcome:
-        """A handler cannot say whether it did anything before it failed, so this goes by what it sent."""
+        """Classify a handler's failure by the requests that it sent, since it cannot say whether it did anything."""
         writes: list[Any] = report["writes"] if self.writes else []
         status, answer = report["last_status"], _last_answer(report, endpoint) if report["last_wrote"] else None
         code, wait_s = code_in(answer) or code_in(report.get("result")), read_retry_after(report["retry_after"])

@@ -1,4 +1,4 @@
-"""Prices a command by the names of its arguments, since no manifest has a price."""
+"""Price a command by the names of its arguments, since no manifest has a price."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -28,7 +28,7 @@ def price_by_names(args: Arguments, declared: Json, default_currency: str) -> Mo
 
 
 def _amounts(value: Any, currencies: list[Any], prefix: str) -> Iterator[Money]:
-    """Each amount is in the currency named beside it, or else in that of the nearest object around it."""
+    """Yield each amount, in the currency named beside it, or else in that of the nearest object around it."""
     if isinstance(value, list):
         for place, item in enumerate(value):
             yield from _amounts(item, currencies, f"{prefix}{place}.")

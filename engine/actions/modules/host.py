@@ -31,7 +31,7 @@ _OTHER_WAYS_OUT = ("socket.connect", "socket.sendto", "subprocess.Popen", "os.sy
 
 
 class Watch:
-    """Sees every request, also from handlers that go round the helpers. It guards against mistakes, not malice."""
+    """Records every request, even one that bypasses the helpers. It guards against mistakes, not malice."""
 
     def __init__(self, hosts: list[str] | None) -> None:
         self.hosts, self.harmless = hosts, False
@@ -99,7 +99,7 @@ def _method(wrapper: Callable[[Any, Any], Any], original: Any) -> Callable[[Any]
 
 
 class _SameOrigin(urllib.request.HTTPRedirectHandler):
-    """urllib would carry the credential to any host, and turn a redirected POST into a GET that looks like success."""
+    """Restricts redirects. urllib would take the credential to any host, and turn a POST into a GET that succeeds."""
 
     def redirect_request(self, req: Any, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Any:
         stays = urllib.parse.urlsplit(newurl)[:2] == urllib.parse.urlsplit(req.full_url)[:2]
@@ -128,7 +128,7 @@ class Helpers:
         return table | {"WS": self._order["folder"]}
 
     def vault_get(self, provider: str) -> Any:
-        """Only the credential of the connection that this call runs on."""
+        """Return only the credential of the connection that this call runs on."""
         names = {_plain(name) for name in self._order["vault_names"]}
         return self._order["credential"] if _plain(provider) in names else None
 
@@ -173,7 +173,7 @@ class Helpers:
         return self._request("POST", urllib.parse.urlencode(form, doseq=True).encode(), url, timeout, headers)
 
     def airlock_payload_hash(self, command_id: str, inputs: Any) -> str:
-        """For the running command it takes in the effect's key, or two equal effects would pass for one."""
+        """Hash a command's inputs. The running command's hash has the effect's key, so that equal effects differ."""
         key = self._order["key"] if _plain(command_id) == _plain(self._order["command"]) else ""
         return hashlib.sha256(json.dumps([command_id, inputs, key], sort_keys=True, default=str).encode()).hexdigest()
 

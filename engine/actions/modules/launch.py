@@ -1,4 +1,4 @@
-"""Runs one command of a handler in a new process, and reads its report."""
+"""Run one command of a handler in a new process, and read its report."""
 
 import os
 import signal
@@ -25,7 +25,7 @@ _INHERITED = ("PATH", "LANG", "LC_ALL", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR", "
 
 
 def run_handler(module: Module, command: Command, folder: Path, endpoint: Endpoint, call: Call) -> Json:
-    """The report that host.py describes. With none, nobody knows how far the handler got."""
+    """Run a command and return the report that host.py describes. With none, nobody knows how far the handler got."""
     credential = credential_of(endpoint.secret) or None
     if isinstance(credential, dict):
         credential = {"base_url": endpoint.base_url} | credential
@@ -65,7 +65,7 @@ def run_handler(module: Module, command: Command, folder: Path, endpoint: Endpoi
 
 
 def _run(order: Json, folder: Path, output: IO[bytes], timeout_s: float) -> int | None:
-    """The exit status, or None if the time ran out."""
+    """Run the handler's process and return its exit status, or None if the time ran out."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         process = subprocess.Popen(

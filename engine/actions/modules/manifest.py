@@ -1,4 +1,4 @@
-"""Reads a module's manifest, and the admin's overrides of it."""
+"""Read a module's manifest, and the admin's overrides of it."""
 
 import ast
 import re
@@ -21,7 +21,7 @@ _NAME = re.compile(r"[A-Za-z0-9_][\w.-]{0,99}", re.ASCII)
 
 
 class Override(Strict):
-    """With no `price` the usual argument names are summed; `false` says that the command moves no money."""
+    """An admin's settings for a command. With no `price` the usual arguments are summed; `false` means no money."""
 
     action_class: ActionClass | None = Field(None, alias="class", strict=False)
     price: Price | Literal[False] | None = None
@@ -52,7 +52,7 @@ class Module:
 
 
 def read_module(source: ModuleSource) -> Module:
-    """Raises `Invalid`."""
+    """Parse and validate a module's manifest and overrides. Raise `Invalid`."""
     manifest = source.manifest
     if problems := check_value(manifest, "manifest") or list(_outline_problems(source)):
         raise Invalid(problems)
@@ -139,7 +139,7 @@ def _read_override(given: Any, place: str) -> Override:
 
 
 def _class_of(command: Json) -> ActionClass:
-    """A command that says nothing, or says both, is a write."""
+    """Classify a command as a read or a write. One that says nothing, or says both, is a write."""
     mode, side_effects = command.get("mode"), command.get("side_effects")
     reads = mode in ("read", "read_only") or side_effects == "none"
     writes = str(mode).startswith("write") or side_effects == "external" or _is_set(command.get("irreversible"))
@@ -147,7 +147,7 @@ def _class_of(command: Json) -> ActionClass:
 
 
 def _schema_of(given: Json) -> Json:
-    """A flat schema may have a field that is named "type", but its value is then not the text "object"."""
+    """Convert a command's inputs to JSON Schema. A flat one may have a field "type", but never as the text "object"."""
     if given.get("type") == "object":
         fields, required = _object(given.get("properties")), list(_texts(given.get("required")))
     else:
@@ -168,7 +168,7 @@ def _object(value: Any) -> Json:
 
 
 def _texts(value: Any, *keys: str) -> Iterator[str]:
-    """The texts in a value, through lists and the given keys of objects."""
+    """Yield the texts in a value, through lists and the given keys of objects."""
     if isinstance(value, str) and value:
         yield value
     for child in (

@@ -20,7 +20,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def execute(self, statement: Statement, values: Sequence[Any]) -> tuple[int, list[Json]]:
-        """The rows touched, triggers and cascades included, and the rows of a RETURNING clause."""
+        """Run a statement. Return the count of rows touched, by triggers and cascades too, and any RETURNING rows."""
 
     @abstractmethod
     def commit(self) -> None: ...

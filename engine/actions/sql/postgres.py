@@ -53,7 +53,7 @@ WHERE pid = pg_catalog.pg_backend_pid() AND relkind = 'f' AND mode NOT IN ('Acce
 
 
 def address_parts(base_url: str) -> dict[str, str]:
-    """An address's settings under libpq's names. Empty if libpq cannot read it."""
+    """Return an address's settings under libpq's names. Empty if libpq cannot read it."""
     try:
         return {name: str(value) for name, value in conninfo_to_dict(base_url).items()}
     except psycopg.Error:

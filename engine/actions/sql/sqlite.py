@@ -1,4 +1,4 @@
-"""A transaction on a SQLite file, fenced by an authorizer."""
+"""A transaction on a SQLite file, restricted by an authorizer."""
 
 import re
 import sqlite3

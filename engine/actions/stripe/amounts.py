@@ -17,7 +17,7 @@ _USUAL_SMALLEST = {"USD": 50, "EUR": 50, "CAD": 50, "AUD": 50, "NZD": 50, "CHF":
 
 @lru_cache(maxsize=256)
 def _scales(currency: str) -> tuple[int, int]:
-    """How many of Stripe's units, and how many of ours, make one major unit."""
+    """Return how many of Stripe's units, and how many of ours, make one major unit."""
     return 1 if currency in _NO_DECIMALS else 1000 if currency in _THREE_DECIMALS else 100, 10 ** exponent(currency)
 
 
@@ -32,7 +32,7 @@ def to_stripe(money: Money) -> int:
 
 
 def from_stripe(amount: Any, currency: Any) -> Money | None:
-    """Rounds up, so that what was booked is never understated. None if Stripe's figure cannot be read."""
+    """Convert Stripe's amount, rounding up so that what was booked is never understated. None if it is unreadable."""
     if type(amount) is not int or amount < 0:
         return None
     try:

@@ -42,7 +42,7 @@ class StripeList(Action):
         whole_number(args, "max_items", _DEFAULT_MAX_ITEMS)
 
     def _query(self, args: Arguments) -> Json:
-        """An empty filter is refused: dropping it would list the whole account."""
+        """Build the list's query. An empty filter is refused: dropping it would list the whole account."""
         query: Json = {name: required_text(args, name) for name in self._filters if name in args}
         for name, bound in _TIMES.items():
             if name in args:

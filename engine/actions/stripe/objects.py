@@ -13,7 +13,7 @@ def money_of(made: Json) -> Money | None:
 
 
 def compact(made: Json, fields: Iterable[str]) -> Json:
-    """The amount is `amount_cents`: a later node would read Stripe's `amount` as major units, a hundred times over."""
+    """Keep the named fields. The amount is `amount_cents`: a later node would read `amount` as major units."""
     kept = {name: made[name] for name in ("id", *fields) if made.get(name) is not None}
     if money := money_of(made):
         kept |= {"amount_cents": money.minor, "currency": money.currency}
@@ -21,7 +21,7 @@ def compact(made: Json, fields: Iterable[str]) -> Json:
 
 
 def split_of(made: Json) -> Json:
-    """The connected account that a payment was passed on to, and the platform's fee. An undo takes both back."""
+    """Return the connected account that a payment was passed on to, and the platform's fee. An undo reverses both."""
     split: Json = {}
     if destination := value_at(made, "transfer_data.destination"):
         split["destination"] = destination

@@ -1,4 +1,4 @@
-"""Choosing the next calls, and reserving for each before it leaves."""
+"""Choose the next calls, and reserve for each before it leaves."""
 
 import json
 import time

@@ -22,7 +22,7 @@ CRASHES_BEFORE_GOING_ALONE = 2
 
 @dataclass
 class History:
-    """How much of each budget of tries an effect has used."""
+    """How much of each budget of attempts an effect has used."""
 
     drawn: Counter[str] = field(default_factory=Counter)
     limited_since: datetime | None = None
@@ -52,7 +52,7 @@ class History:
         return self.limited_since is not None and now - self.limited_since >= RATE_LIMIT_DEADLINE
 
     def may_resend(self, key_lifetime_s: float, first_sent_at: datetime | None, now: datetime) -> bool:
-        """Is it safe, and still worth it, to send an effect in doubt again with the same key?"""
+        """Whether it is safe, and still worth it, to send an effect in doubt again with the same key."""
         age = (now - first_sent_at).total_seconds() if first_sent_at else key_lifetime_s
         remembered = -60 < age < key_lifetime_s if key_lifetime_s else False  # a clock set back proves nothing
         spent = any(self.drawn[kind] >= tries for kind, tries in TRIES.items())

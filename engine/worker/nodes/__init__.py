@@ -1,1 +1,1 @@
-"""Running each type of node."""
+"""Run each type of node."""

@@ -1,4 +1,4 @@
-"""What follows a step's attempts. Pure: every counter of a model, an agent, a judge or a task is worked out here."""
+"""Decide what follows a step's attempt. Every counter of a model, agent, judge or task is worked out here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Past(NamedTuple):
 
 @dataclass(frozen=True)
 class Limits:
-    """Each is the count at which its budget is used up."""
+    """The count at which each budget of attempts is used up."""
 
     failures: int
     violations: int
@@ -45,7 +45,7 @@ class Verb(Enum):
 
 
 class Move(NamedTuple):
-    """With the budget that the last attempt drew on: how much of it is used, and its limit."""
+    """What to do next, with the budget that the last attempt drew on: how much of it is used, and its limit."""
 
     verb: Verb
     draw: str = Draw.NOTHING
@@ -54,13 +54,13 @@ class Move(NamedTuple):
 
 
 def streak(history: Sequence[Past]) -> int:
-    """The most recent violations in a row. A rate limit neither extends nor resets it."""
+    """Count the most recent violations in a row. A rate limit neither extends nor resets it."""
     draws = (past.draw for past in reversed(history) if past.draw != Draw.RATE_LIMIT)
     return len(list(takewhile(lambda draw: draw == Draw.VIOLATION, draws)))
 
 
 def next_move(history: Sequence[Past], limits: Limits, unblocked_after: int = 0) -> Move:
-    """`history` is oldest first. A person's unblocking forgives its first attempts, but not their rejections."""
+    """Decide from `history`, oldest first. A person's unblocking forgives earlier attempts, but not rejections."""
     recent = history[unblocked_after:]
     if not recent:
         return Move(Verb.RETRY)

@@ -1,4 +1,4 @@
-"""Seeing a model, agent or task node through its attempts. Each attempt starts a slice, from the rows alone."""
+"""Run a model, agent or task node through its attempts. Each attempt starts a slice, from the rows alone."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -107,7 +107,7 @@ def _model_use(history: History) -> Json:
 
 
 def _at_the_cap(lease: RunLease, step: Step, node: Tried, history: History, move: Move) -> None:
-    """Do what `on_cap` says. Returns if the last output is taken."""
+    """Do what `on_cap` says. Return only if the last output is taken."""
     on_cap, reason = node.judge.on_cap if node.judge else "fail", history.past[-1].error
     times = _times(move.used)
     if on_cap == "fail":

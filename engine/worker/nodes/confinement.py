@@ -40,7 +40,7 @@ def describe_confinement() -> str:
 
 
 def rules(own: Iterable[Path], others: Iterable[Path]) -> Json:
-    """The arguments of `landlock.confine`, for an attempt that may use `own` and must stay out of `others`."""
+    """Build the arguments of `landlock.confine`, for an attempt that may use `own` and must stay out of `others`."""
     files, ports = _sql_connections()
     return {
         "abi": _usable_version(),
@@ -86,7 +86,7 @@ def _sqlite_files(path: str | Path) -> list[str]:
 
 
 def _sql_connections() -> tuple[list[str], list[int]]:
-    """The files and the ports that open a connection's database without its secret."""
+    """List the files and the ports that open a connection's database without its secret."""
     files, ports = list[str](), list[int]()
     for each in Connection.objects.filter(provider=SqlProvider.name):
         with suppress(BadArgument):  # Planpin cannot use such an address either
@@ -104,7 +104,7 @@ def _sql_connections() -> tuple[list[str], list[int]]:
 
 
 def _code() -> Iterator[str | Path]:
-    """What Planpin or its user will run later, unconfined."""
+    """Yield the paths of what Planpin or its user will run later, unconfined."""
     yield from (_PROJECT, sys.prefix, sys.base_prefix, *_SYSTEM)
     yield from Path(os.path.expanduser("~")).glob(".*")
     # `python -m` searches the working folder. If that holds the data folder, no new file can be put in it anyway.

@@ -11,7 +11,7 @@ HOW_TO_REPORT = (
 
 
 def guidance(history: Sequence[Past], unblocked_after: int = 0, comment: str = "") -> str | None:
-    """A person's comment and a judge's last reason stand until they are replaced; a setback is told of once."""
+    """Write the next attempt's guidance. A comment or a judge's reason stands until replaced; a setback, once."""
     told = [comment] if comment else []
     if reasons := [past.error for past in history if past.draw == Draw.REJECTION]:
         told.append(f"A judge rejected an earlier output: {reasons[-1]}")

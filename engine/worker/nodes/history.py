@@ -1,4 +1,4 @@
-"""A step's own attempts as they are stored: reading them, and closing the next."""
+"""Read a step's stored attempts, and store the next."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,7 +27,7 @@ def failure(error: str, **facts: object) -> Ending:
 
 
 class History:
-    """One reading. The attempt under way has no row yet: it is the effects that come after the last row's."""
+    """A step's attempts, read once. The one under way has no row yet: it is the effects after the last row's."""
 
     def __init__(self, step: Step) -> None:
         self._step = step
@@ -39,7 +39,7 @@ class History:
 
     @property
     def number(self) -> int:
-        """Of the attempt under way, from 1."""
+        """The number of the attempt under way, from 1."""
         return len(self.past) + 1
 
     @cached_property
@@ -53,7 +53,7 @@ class History:
 
     @property
     def effects(self) -> QuerySet[Effect]:
-        """Those of the attempt under way."""
+        """The effects of the attempt under way."""
         return self._step.effects.filter(index__gte=self.first_index).order_by("index")
 
     def last_rejected(self) -> Json | None:

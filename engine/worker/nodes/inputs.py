@@ -17,12 +17,12 @@ def rendered(lease: RunLease, node: Node, value: Any, where: str) -> Any:
 
 
 def given_to(lease: RunLease, node: JudgedNode) -> list[Any]:
-    """Its prompt and its input, as far as it has them."""
+    """Render a node's prompt and its input, as far as it has them."""
     written = {"prompt": node.prompt if isinstance(node, ModelNode) else None, "input_from": node.input_from}
     return [rendered(lease, node, value, where) for where, value in written.items() if value is not None]
 
 
 def input_of(lease: RunLease, node: JudgedNode) -> Any:
-    """As one value: a list only for a model that has both a prompt and an input."""
+    """Return a node's input as one value: a list only for a model that has both a prompt and an input."""
     given = given_to(lease, node)
     return given if len(given) > 1 else next(iter(given), None)

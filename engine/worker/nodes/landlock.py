@@ -62,7 +62,7 @@ def _call(function: str, *arguments: int | bytes | None) -> int:
 
 
 def version() -> int:
-    """The version of Landlock that can be used here, or 0."""
+    """Return the version of Landlock that can be used here, or 0."""
     if _libc and os.uname().machine in _MACHINES and sys.maxsize > 2**32:
         with suppress(OSError):
             return _call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION)
@@ -70,7 +70,7 @@ def version() -> int:
 
 
 def _all_but(closed: Collection[str]) -> Iterator[str]:
-    """The fewest paths that hold everything except `closed`."""
+    """Yield the fewest paths that hold everything except `closed`."""
     above = {str(folder) for path in closed for folder in Path(path).parents}
     waiting = ["/"]
     while waiting:
@@ -85,7 +85,7 @@ def _all_but(closed: Collection[str]) -> Iterator[str]:
 
 
 def _allow(ruleset: int, path: str, rights: int) -> None:
-    """A link is allowed nothing of its own: what it points at decides."""
+    """Allow access to a path. A link is allowed nothing of its own: what it points at decides."""
     with suppress(OSError):  # it has gone, or this user cannot reach it
         handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         try:

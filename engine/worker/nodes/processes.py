@@ -27,7 +27,7 @@ class Stop(Exception):
 
 
 class Folder:
-    """Its lock is held by the worker until the supervisor starts, and then by the supervisor and the runner.
+    """An attempt's folder. The worker holds its lock until the supervisor starts; then the supervisor and runner do.
 
     So a free lock proves that the attempt is over.
     """
@@ -78,7 +78,7 @@ class Folder:
         may_run_until: float,
         lease: Callable[[], float | None],
     ) -> None:
-        """Returns when the runner and its children are gone. `lease` gives the next `may_run_until`, if it can."""
+        """Run a runner until it and its children are gone. `lease` gives the next `may_run_until`, if it can."""
         assert self._lock
         workspace, lock = str(self._path / supervisor.WORKSPACE), self._lock.fileno()
         usual = {"PATH": os.environ.get("PATH", os.defpath), "LANG": "C.UTF-8", "HOME": workspace, "TMPDIR": workspace}
@@ -140,7 +140,7 @@ class Folder:
         return True
 
     def ending(self) -> Json:
-        """The supervisor's last word: `ended_by`, `status` and `log`, or nothing if it had none."""
+        """Read what the supervisor recorded: `ended_by`, `status` and `log`, or nothing if it left no record."""
         try:
             return dict(json.loads((self._path / supervisor.ENDING).read_text()))
         except (OSError, ValueError):

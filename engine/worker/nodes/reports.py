@@ -1,4 +1,4 @@
-"""What a runner's report, or its way of ending without one, means."""
+"""Turn a runner's report, or its way of ending without one, into the outcome of its attempt."""
 
 import os
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ _ENDED_BY = {
 
 
 def read_ending(report: Path, process: Json, variables: Iterable[str]) -> Ending:
-    """A valid report counts however the process ended, so that finished work is not done again."""
+    """Read how an attempt ended. A valid report counts however the process did, so finished work is not redone."""
 
     def shown(text: str, limit: int) -> str:
         for name in variables:

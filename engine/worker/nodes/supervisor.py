@@ -79,7 +79,7 @@ class Warden:
 
 
 def _bury_orphans(runner: int) -> None:
-    """As init would: a runner that waits for a daemon of its own to go must not see it linger."""
+    """Reap orphans as init would: a runner that waits for a daemon of its own to go must not see it linger."""
     while sys.platform == "linux" and (dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
         if dead.si_pid == runner:
             return
@@ -96,7 +96,7 @@ def _children() -> list[int]:
 
 
 def _end_strays() -> None:
-    """On Linux every orphan under the runner becomes this process's child, even one that left the group."""
+    """Kill what the runner left. On Linux every orphan becomes this process's child, even one that left the group."""
     while sys.platform == "linux" and (children := _children()):
         for child in children:
             os.kill(child, signal.SIGKILL)

@@ -142,7 +142,7 @@ def _a_lease_from_now() -> float:
 
 
 def _lease(lease: RunLease) -> float | None:
-    """The time is read before the fence, so no runner goes on for longer than a lease after a takeover."""
+    """Extend a runner's time. The clock is read before the fence, so none outlasts a takeover by more than a lease."""
     until = _a_lease_from_now()
     ours = Run.objects.filter(pk=lease.run.pk, fence=lease.fence).exclude(stop=Stop.CANCEL).exclude(state__in=ENDED)
     try:
@@ -190,7 +190,7 @@ def settle(lease: RunLease, step: Step, *, even_if_woken: bool = False) -> None:
 
 
 def _without_verdict(ending: Ending) -> Ending:
-    """An output that the run never took is no success, or a retry would pass it on without its judge."""
+    """Fail an output that the run never took, or a retry would pass it on without its judge."""
     if ending.outcome != AttemptOutcome.SUCCEEDED:
         return ending
     facts = ending.facts | {"unjudged": True}
@@ -198,7 +198,7 @@ def _without_verdict(ending: Ending) -> Ending:
 
 
 def tend_tasks(lease: RunLease) -> None:
-    """At the start of every slice: reap the task of a worker that went silent, and close those of an ended run."""
+    """Reap the task of a worker that went silent, and close those of an ended run. Every slice starts with this."""
     for step in lease.steps:
         if step.type != "task" or not step.list_length or step.output_seal:
             continue
