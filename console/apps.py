@@ -19,7 +19,6 @@ class ConsoleConfig(AppConfig):
         import_module("console.statements.making")
         import_module("console.teams.receivers")
         import_module("console.approvals.rule_names")
-        import_module("console.web.insights")
         connection_created.connect(take_turns)
         if settings.CELERY_BROKER_URL:
             nudged.connect(Publisher().nudge, weak=False)

@@ -1,13 +1,16 @@
 """The calls that the console may make. It may read the engine's tables, but it changes runs only through these."""
 
 from engine.admission.budgets import budget_shares, explain_share, plan_shares, wake_budget_holds
+from engine.admission.changes import changes_by
 from engine.admission.doubt import places_to_look
+from engine.admission.holds import SEALS_A_PIN
 from engine.admission.standing import (
     close_standing,
     request_standing,
     sign_standing,
     standing_changes,
     standing_verdict,
+    why_not_covered,
 )
 from engine.admission.undo import undo
 from engine.commands.available import available_commands
@@ -31,12 +34,13 @@ from engine.store.pins import pin_json
 from engine.store.receipts import receipt_lines
 from engine.store.registry import catalog, endpoint, plan_here, rules, run_facts, solo, verdict_here
 from engine.store.search import find_writes
-from engine.store.sources import SourceRow, source_rows
-from engine.store.waits import wait_of
+from engine.store.sources import SourceRow, cells_of, chosen, name_in, source_rows
+from engine.store.waits import Wait, wait_of
 from engine.worker.nodes.confinement import CannotConfine, describe_confinement
 from engine.worker.pool import SLOTS, WorkerPool, work_until_idle
 
 __all__ = [
+    "SEALS_A_PIN",
     "SLOTS",
     "Approver",
     "BudgetShare",
@@ -46,6 +50,7 @@ __all__ = [
     "Part",
     "SourceRow",
     "Terms",
+    "Wait",
     "Word",
     "WorkerPool",
     "available_commands",
@@ -54,6 +59,9 @@ __all__ = [
     "budgets_used",
     "cancel",
     "catalog",
+    "cells_of",
+    "changes_by",
+    "chosen",
     "close_standing",
     "decrypt_secret",
     "describe_confinement",
@@ -68,6 +76,7 @@ __all__ = [
     "listers_of",
     "lock_hold",
     "make_statement",
+    "name_in",
     "node_output",
     "part_of",
     "pause",
@@ -101,5 +110,6 @@ __all__ = [
     "verdict_here",
     "wait_of",
     "wake_budget_holds",
+    "why_not_covered",
     "work_until_idle",
 ]

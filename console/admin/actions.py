@@ -45,7 +45,10 @@ class CustomActions(Audited):
         return f"{action.definition.get('method')} {action.definition.get('path')}"
 
     def to_review(self, action: CustomAction) -> str:
-        return " ".join(action.definition.get("review", []))
+        try:
+            return " ".join(read_definition(action.action_id, action.definition).open_points)
+        except Invalid as error:
+            return str(error)
 
     def reasons_to_keep(self, row: CustomAction) -> list[str]:
         return reasons_to_keep_action(row)

@@ -4,6 +4,8 @@ from dataclasses import replace
 from uuid import UUID
 
 from django.db.models import F, QuerySet
+from django.http import StreamingHttpResponse
+from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -18,6 +20,7 @@ from console.config.addresses import address_of
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.teams.access import visible
+from console.web.frozen_list import items_download
 from engine import api
 from engine.core.data import Json
 from engine.models import HoldKind, HoldState
@@ -29,6 +32,9 @@ _PART: Json = {
     "exclude": shapes.list_of(shapes.WHOLE),
     "rest": shapes.one_of("skip", "ask"),
 }
+_FLAG = shapes.record(
+    kind=shapes.TEXT, node=shapes.TEXT, items=shapes.list_of(shapes.WHOLE), total=shapes.WHOLE, text=shapes.TEXT
+)
 
 
 class ApprovalSummary(Shape):
@@ -47,6 +53,7 @@ class ApprovalSummary(Shape):
     unknown = serializers.SerializerMethodField(help_text="Nodes of unknown size, which `requested` leaves out.")
     repeats = passed(shapes.SIZE, source="hold.repeats.to_json", help_text="What another run has lately sent too.")
     proposed = passed(shapes.SIZE, source="size", help_text="What approving with no terms grants.")
+    flags = passed(shapes.list_of(_FLAG), source="hold.findings.flags", help_text="What to check, the gravest first.")
     quorum = serializers.IntegerField()
     opened_at = serializers.DateTimeField(source="hold.opened_at")
     expires_at = serializers.DateTimeField()
@@ -148,6 +155,13 @@ class OneApproval(Endpoint):
         """The request, with its frozen document and the decisions so far."""
         requests = _requests(self.user).prefetch_related("decisions__user")
         return Response(Approval(found(requests, "request", pk=request_id)).data)
+
+
+class Items(Endpoint):
+    @documented("read_approval_items", OpenApiTypes.STR, status=(200, "text/csv"))
+    def get(self, request: Request, request_id: UUID) -> StreamingHttpResponse:
+        """The frozen list, with a row for each item and the columns of its source."""
+        return items_download(found(_requests(self.user), "request", pk=request_id).hold)
 
 
 class Decisions(Endpoint):

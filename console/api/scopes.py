@@ -54,6 +54,7 @@ SCOPES: dict[str, Mapping[str, Condition]] = {
     },
     "list_approvals": _READ_TO_DECIDE,
     "read_approval": _READ_TO_DECIDE | _READ_A_RUN,
+    "read_approval_items": _READ_TO_DECIDE | _READ_A_RUN,
     "decide": {"decide": _always},
     "list_comments": _READ_TO_DECIDE | _READ_A_RUN,
     "add_comment": {"decide": _always, "submit": _its_run},

@@ -48,6 +48,7 @@ urlpatterns = [
     path("effects/", history.Search.as_view()),
     path("approvals/", approvals.Approvals.as_view()),
     path("approvals/<uuid:request_id>/", approvals.OneApproval.as_view()),
+    path("approvals/<uuid:request_id>/items.csv", approvals.Items.as_view()),
     path("approvals/<uuid:request_id>/decisions/", approvals.Decisions.as_view()),
     path("approvals/<uuid:request_id>/comments/", comments.Comments.as_view()),
     path("standing-approvals/", standing.Standings.as_view()),

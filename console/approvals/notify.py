@@ -10,8 +10,8 @@ from dataclasses import replace
 from django.db.models import Q
 
 from console.approvals.eligibility import deciders, shortfall, yet_to_sign
-from console.approvals.summary import narrowed, request_notice
-from console.approvals.wording import headline, moment_text, noun_of, outcome_text, size_text
+from console.approvals.summary import narrowed, proposed_text, request_notice
+from console.approvals.wording import headline, moment_text, outcome_text
 from console.config.addresses import address_of
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Deadlines, Decision
@@ -69,7 +69,7 @@ def escalate(request: ApprovalRequest) -> None:
 def request_closed(request: ApprovalRequest) -> None:
     hold, run = request.hold, request.hold.run
     granted = hold.state == HoldState.APPROVED and narrowed(request)
-    what = size_text(request.size, noun_of(hold)) if granted else headline(hold)
+    what = proposed_text(request)
     paragraphs = [outcome_text(hold) + "."]
     if granted:
         paragraphs.append(f"The request was for: {headline(hold)}.")

@@ -1,5 +1,6 @@
-"""Whether a standing approval would let a run start with nobody asked. This informs; the engine decides."""
+"""Whether a standing approval would let a run start with nobody asked."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,10 +11,12 @@ from console.models.accounts import User
 from console.teams.access import usable
 from engine import api
 from engine.core.data import data_digest
-from engine.models import StandingApproval
+from engine.models import Run, StandingApproval
+from engine.planning.plan import Plan
 from engine.workflow.nodes import Workflow
 
 State = StandingApproval.State
+_COVERED = "A standing approval covers it. A run that turns out larger, or has repeats, still stops and asks."
 
 
 class Cover(NamedTuple):
@@ -22,25 +25,16 @@ class Cover(NamedTuple):
     standing: StandingApproval | None = None
 
 
-def cover_of(workflow: Workflow, name: str, submitter: User, starts_at: datetime | None = None) -> Cover:
-    """`name` finds the standing approvals of other versions, to say why they do not apply."""
-    digest = data_digest(workflow.document)
-    live = StandingApproval.objects.filter(state__in=[State.ACTIVE, State.REQUESTED], expires_at__gt=timezone.now())
+def cover_of(
+    workflow: Workflow, name: str, plan: Callable[[], Plan], submitter: User, starts_at: datetime | None = None
+) -> Cover:
+    """Ask the engine about a run with this plan, made only if needed. `name` also finds other versions' approvals."""
+    digest, now = data_digest(workflow.document), timezone.now()
+    run = Run(submitter=submitter.username, workflow_name=name, saved=bool(name), workflow_digest=digest)
+    live = StandingApproval.objects.filter(state__in=[State.ACTIVE, State.REQUESTED], expires_at__gt=now)
     near = live.filter(Q(workflow_digest=digest) | Q(workflow_name=name)).order_by("-created_at")
-    near = usable(near, submitter)
-    covers = [_cover_by(standing, digest, submitter.username, starts_at) for standing in near]
+    covers = []
+    for standing in usable(near, submitter):
+        why_not = api.why_not_covered(standing, run, plan(), starts_at or now)
+        covers.append(Cover(not why_not, why_not or _COVERED, standing))
     return max(covers, key=lambda cover: cover.covered, default=Cover(False, "No standing approval covers it."))
-
-
-def _cover_by(standing: StandingApproval, digest: str, submitter: str, starts_at: datetime | None) -> Cover:
-    if standing.workflow_digest != digest:
-        return Cover(False, "Its standing approval is for another version of the workflow.", standing)
-    if submitter not in standing.document["submitters"]:
-        return Cover(False, f"Its standing approval does not name {submitter} as a submitter.", standing)
-    if standing.state != State.ACTIVE:
-        return Cover(False, "Its standing approval is not signed yet.", standing)
-    if changes := api.standing_changes(standing):
-        return Cover(False, " ".join(["Its standing approval no longer applies.", *changes]), standing)
-    if starts_at and standing.expires_at <= starts_at:
-        return Cover(False, "Its standing approval expires before the next run.", standing)
-    return Cover(True, "A standing approval covers it. A run beyond its bounds still stops and asks.", standing)

@@ -20,6 +20,11 @@ def size_text(size: Size | Json, noun: Sequence[str] = WRITES) -> str:
     return size_words(Estimate("exact", size.count), Estimate("exact", size.spend), noun)
 
 
+def granted_text(size: Size | Json, noun: Sequence[str] = WRITES) -> str:
+    """As `size_text`, where none at all is likely."""
+    return size_text(size, noun) if (size if isinstance(size, Size) else Size.from_json(size)) else "nothing"
+
+
 def estimate_text(count: Json, spend: Json, noun: Sequence[str] = WRITES) -> str:
     """From a plan's two estimates: `at most 1 charge, at most $50.00`. What is unknown never reads as 0."""
     return size_words(Estimate(**count), Estimate(**spend), noun)
@@ -33,6 +38,8 @@ def headline(hold: Hold) -> str:
     """What is at stake, in the few words that open a page or a mail."""
     document, noun = hold.document, noun_of(hold)
     match hold.kind:
+        case HoldKind.PLAN if document["plan"]["count"]["value"] == 0:
+            return "A run that writes nothing"
         case HoldKind.PLAN:
             return sentence_case(estimate_text(document["plan"]["count"], document["plan"]["spend"], noun))
         case HoldKind.UNKNOWN_OUTCOME:

@@ -8,7 +8,8 @@ from django.utils.crypto import salted_hmac
 from console.models.audit import AuditEntry
 from console.teams.ownership import owner_of
 from engine.core.data import Json, dumps, printable
-from engine.models import Connection
+from engine.core.money import format_money
+from engine.models import Budget, Connection
 
 COMMAND_LINE = "command line"  # No username has a space.
 
@@ -42,9 +43,18 @@ def facts_of(thing: models.Model) -> Json:
         values["team"] = owner_of(row.name)
     elif "team" in values:
         values["team"] = getattr(row, "team", None)  # its name, not its id
+    if isinstance(row, Budget):
+        values = with_money(values)
     if isinstance(values.get("definition"), dict):
         values |= values.pop("definition")
     return {name: _shown(name, value) for name, value in values.items() if name not in _LEFT_OUT}
+
+
+def with_money(budget: Json) -> Json:
+    """Write a budget's limit as money, if it is one in minor units."""
+    if budget.get("currency") and isinstance(budget.get("limit"), int):
+        return budget | {"limit": format_money(budget["limit"], budget["currency"])}
+    return budget
 
 
 def fingerprint(secret: Any) -> str:

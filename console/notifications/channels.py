@@ -73,7 +73,11 @@ def _is_web_address(url: str) -> bool:
 def _chat(channel: Channel, notice: Notice) -> None:
     import apprise
 
-    lines = [*notice.paragraphs, *(f"{label}: {value}" for label, value in notice.facts)]
+    lines = [
+        *(f"Check: {flag}" for flag in notice.flags),
+        *notice.paragraphs,
+        *(f"{label}: {value}" for label, value in notice.facts),
+    ]
     chat = apprise.Apprise()
     if not chat.add(api.decrypt_secret(channel.encrypted_url)):
         raise Undeliverable("Apprise does not accept the channel's address.")

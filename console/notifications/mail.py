@@ -45,6 +45,7 @@ def flatten(notice: Notice) -> Notice:
         subject=one_line(notice.subject, 200),
         heading=one_line(notice.heading or notice.subject),
         paragraphs=[one_line(paragraph, 4000) for paragraph in notice.paragraphs],
+        flags=[one_line(flag) for flag in notice.flags],
         facts=[(one_line(label), one_line(value)) for label, value in notice.facts],
     )
 

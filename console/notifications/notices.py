@@ -24,6 +24,7 @@ class Notice:
     facts: list[tuple[str, str]] = field(default_factory=list)
     url: str = ""
     button: str = ""
+    flags: list[str] = field(default_factory=list)  # what to check, the gravest first
 
 
 def inert(text: str) -> str:

@@ -1,5 +1,7 @@
 """What people do to schedules, and who may."""
 
+from functools import cache
+
 from django.db import transaction
 from django.utils import timezone
 
@@ -32,10 +34,13 @@ def cover(schedule: Schedule) -> Cover:
     """Whether its next run will have to wait for a person."""
     name = schedule.workflow.name
     try:
-        workflow = parse(latest_document(name), latest_document)
+        document = latest_document(name)
+        plan = cache(lambda: commands.plan(schedule.owner, document, schedule.inputs, name))
+        return cover_of(parse(document, latest_document), name, plan, schedule.owner, schedule.next_at)
     except Invalid:
-        return Cover(False, "The workflow has mistakes, so no run can be submitted.")
-    return cover_of(workflow, name, schedule.owner, schedule.next_at)
+        return Cover(False, "The workflow or its inputs have mistakes, so no run can be submitted.")
+    except Forbidden:
+        return Cover(False, "Its owner may no longer start this workflow, so no run can be submitted.")
 
 
 def save(schedule: Schedule, *, by: User) -> Plan:

@@ -1,11 +1,13 @@
 """When a cron line comes due. Times are compared in UTC, where no hour happens twice."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
+from django.contrib.humanize.templatetags.humanize import ordinal
 
 _FIELDS = "minute, hour, day of the month, month and day of the week"
 
@@ -36,4 +38,5 @@ def times_after(cron: str, zone: str, moment: datetime) -> Iterator[datetime]:
 
 
 def in_words(cron: str) -> str:
-    return CronSim(cron, datetime.now(UTC)).explain()
+    """Explain a cron line. cronsim ends some numbers with the wrong letters, as in "31th"."""
+    return re.sub(r"\b(\d+)(?:st|nd|rd|th)\b", lambda day: ordinal(day[1]), CronSim(cron, datetime.now(UTC)).explain())

@@ -23,6 +23,8 @@ class Card:
     def of(cls, notice: Notice) -> Self:
         notice = flatten(notice)
         card = cls(notice.subject, [{"type": "header", "text": _plain(notice.heading, 150)}])
+        for flag in notice.flags:
+            card.say(f"Check: {flag}")
         for paragraph in notice.paragraphs[:MOST_PARAGRAPHS]:
             card.say(paragraph)
         facts = [_plain(f"{label}: {value}", 2000) for label, value in notice.facts[:MOST_FACTS]]

@@ -40,12 +40,6 @@ def usable(rows: QuerySet[M], user: User) -> QuerySet[M]:
     return _avoiding(rows, closed_to(user))
 
 
-def no_more_private(runs: QuerySet[Run], than: Run) -> QuerySet[Run]:
-    """The runs that everyone who may see that run may see too."""
-    foreign = Ownership.objects.exclude(team__in=[team for team in teams_of(than) if team])
-    return _avoiding(runs, set(foreign.values_list("connection", flat=True)))
-
-
 def _avoiding(rows: QuerySet[M], closed: set[str]) -> QuerySet[M]:
     if not closed:
         return rows

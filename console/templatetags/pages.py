@@ -8,15 +8,18 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import slugify
 
-from console.approvals import wording
+from console.approvals import summary, wording
+from console.approvals.decision_words import decision_text
 from console.web import items, request_summary
 from console.web.drafts import stamp_of
 from console.web.frame import Frame, frame_for
 from console.web.progress import Progress
+from engine import api
 from engine.core import data
 from engine.core import money as amounts
 from engine.core.sizes import Spend
 from engine.models import Run
+from engine.planning.plan import NodePlan
 
 register = template.Library()
 
@@ -141,10 +144,22 @@ def progress(run: Run) -> Progress:
     return Progress(run.tally)
 
 
+@register.filter
+def wait(run: Run) -> api.Wait | None:
+    return api.wait_of(run)
+
+
+@register.filter
+def known_arguments(node: NodePlan) -> list[tuple[str, str]]:
+    return items.pairs_of(node.known, next(iter(node.each or node.spend.value or ()), ""))
+
+
 register.filter("headline", wording.headline)
 register.filter("size", wording.size_text)
 register.filter("counted", wording.count_text)
 register.filter("names", wording.names_text)
 register.filter("estimate", request_summary.node_estimate)
 register.filter("arguments", items.arguments_of)
-register.filter("pairs", items.pairs_of)
+register.filter("proposed", summary.proposed_text)
+register.filter("granted", wording.granted_text)
+register.filter("said", decision_text)

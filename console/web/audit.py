@@ -12,7 +12,8 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from console.accounts.access import role_required, signed_in
-from console.approvals.wording import noun_of, size_text
+from console.approvals.decision_words import decision_text
+from console.audit.trail import with_money
 from console.models.accounts import User
 from console.models.approvals import Decision
 from console.models.audit import AuditEntry
@@ -94,7 +95,8 @@ def _lines(keys: Iterable[Key], detailed: bool) -> Iterator[Line]:
 
 
 def _change(entry: AuditEntry, detailed: bool) -> Line:
-    details = "; ".join(f"{name}: {_value(value)}" for name, value in entry.data.items()) if detailed else ""
+    data = with_money(entry.data) if entry.kind.startswith("budget.") else entry.data
+    details = "; ".join(f"{name}: {_value(value)}" for name, value in data.items()) if detailed else ""
     return Line(entry.at, entry.by, entry.kind, entry.subject, printable(details, 10_000))
 
 
@@ -107,7 +109,7 @@ def _value(value: object) -> str:
 def _decision(made: Decision) -> Line:
     hold = made.request.hold
     verb = "approved" if made.decision == Decision.Choice.APPROVE else "rejected"
-    parts = [size_text(made.size, noun_of(hold)) if made.size else "", f"by {made.via}", made.comment]
+    parts = [decision_text(made, hold) if made.size else "", f"by {made.via}", made.comment]
     if made.on_behalf_of:
         parts.insert(0, f"as the deputy of {made.on_behalf_of}")
     details = "; ".join(filter(None, parts))

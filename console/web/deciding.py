@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.cache import never_cache
@@ -20,13 +20,15 @@ from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.teams.access import visible
 from console.web.drafts import find_draft, keep_draft, keeps_drafts
+from console.web.frozen_list import items_download
+from console.web.previews import mail_html
 from console.web.request_page import RequestPage, seal_of
 from engine.core.errors import Conflict, Invalid, PlanpinError
 from engine.planning.terms import Terms
 
 METHODS = ["GET", "HEAD", "POST"]
 # The parts that htmx may ask for, by the id of its target.
-PARTS = ("offer", "items", "insights")
+PARTS = ("offer", "items")
 CHANGED = "Nothing is decided yet. You changed what this grants: read the button, then press it."
 KEPT = "Nothing is decided yet. What you typed is kept: read the button, then press it."
 UNSENT = "Nothing is decided yet. You typed a question and have not sent it: send it or clear it first."
@@ -38,7 +40,7 @@ LOST = "Nothing is decided yet, and any limits or comment that you typed were no
 @role_required("viewer")
 @require_http_methods(METHODS)
 @never_cache
-def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
+def request_page(request: HttpRequest, request_id: UUID) -> HttpResponseBase:
     requests = visible(ApprovalRequest.objects.select_related("hold__run"), signed_in(request))
     approval = get_object_or_404(requests, pk=request_id)
     return Visit(request, signed_in(request), "page", proof_of(request)).answer(approval)
@@ -48,7 +50,8 @@ def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
 @csrf_exempt  # no cookie counts here: the token in the address is the whole proof, and a forger lacks it
 @require_http_methods(METHODS)
 @never_cache
-def link_page(request: HttpRequest, token: str) -> HttpResponse:
+def link_page(request: HttpRequest, token: str) -> HttpResponseBase:
+    response: HttpResponseBase
     link = open_link(token)
     if throttled(request, "link" if link else "guess"):
         response = render(request, "429.html", status=429)
@@ -79,12 +82,12 @@ class Visit:
         self.typed: QueryDict = request.POST
         self.question: dict[str, str] = {}  # what became of one that was just posted
 
-    def answer(self, approval: ApprovalRequest) -> HttpResponse:
+    def answer(self, approval: ApprovalRequest) -> HttpResponseBase:
         page, posted = self._page(approval), self.request.POST
         if self.request.method != "POST":
             if "draft" in self.request.GET and self.via == "page" and approval.is_open:
                 return self._resume(page)
-            return HttpResponseClientRefresh() if self.part and not approval.is_open else self._show(page)
+            return self._read(page)
         current = approval.is_open and posted.get("digest") == approval.digest
         if current:
             page.take(posted)
@@ -103,6 +106,17 @@ class Visit:
         if self.part:
             return HttpResponseClientRefresh()
         return self._show(page, STALE, 409)
+
+    def _read(self, page: RequestPage) -> HttpResponseBase:
+        asked, is_open = self.request.GET, page.approval.is_open
+        page.browse(asked)
+        if "csv" in asked and (is_open or self.via == "page"):
+            return items_download(page.hold)
+        if "mail" in asked:
+            if (effect := page.named_item("mail") if is_open else None) is None:
+                raise Http404
+            return mail_html(effect)
+        return HttpResponseClientRefresh() if self.part and not is_open else self._show(page)
 
     def _send_question(self, page: RequestPage, current: bool) -> HttpResponse:
         """The answer is the page itself, not a redirect, so that limits which were typed stay in the form."""
@@ -160,7 +174,7 @@ class Visit:
         return self._show(page, KEPT)
 
     def _page(self, approval: ApprovalRequest) -> RequestPage:
-        return RequestPage(approval, self.reader, self.proof, patient="look" in self.request.GET)
+        return RequestPage(approval, self.reader, self.proof)
 
     def _show(self, page: RequestPage, notice: str = "", status: int = 200, *, asks_why: bool = False) -> HttpResponse:
         context = {

@@ -1,12 +1,15 @@
 """One page of a node's frozen list. A page starts from a row, never an offset, and nothing counts the list."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import Q, QuerySet
 
 from engine.core.data import dumps, printable
+from engine.core.money import currency_code, format_money
 from engine.models import Effect, EffectState, Step
 from engine.workflow.templates import as_text
 
@@ -19,6 +22,7 @@ SORTS = {
     "recipient": ("Recipient", ("recipient", "index"), False),
 }
 SHOWN_ELSEWHERE = ("amount", "amount_cents", "currency")
+_IN_CENTS = re.compile(r"(?:(.*?)[ _](?:in[ _])?)?cents")
 
 
 def whole_number(text: str) -> int | None:
@@ -40,7 +44,7 @@ class ItemQuery:
             printable(given.get("q", "").strip(), 200),
             sort if sort in SORTS else "list",
             state if state in EffectState.values else "",
-            given.get("start", ""),
+            given.get("start") or (given.get("shown", "") if "read" in given or "changes" in given else ""),
         )
 
 
@@ -108,16 +112,27 @@ def _beyond(anchor: Mapping[str, Any] | None, columns: tuple[str, ...], descendi
 def _matching(search: str) -> Q:
     if search.startswith("#") and (number := whole_number(search[1:])):
         return Q(index=number - 1)
-    # Arguments are stored as JSON text, so the words are escaped in the same way.
-    return Q(recipient__icontains=search) | Q(args__icontains=dumps(search)[1:-1])
+    # Arguments and rows are stored as JSON text, so the words are escaped in the same way.
+    stored = dumps(search)[1:-1]
+    return Q(recipient__icontains=search) | Q(args__icontains=stored) | Q(source__icontains=stored)
 
 
-def pairs_of(values: Mapping[str, Any]) -> list[tuple[str, str]]:
-    return [(printable(name, 60), printable(as_text(value), 1000)) for name, value in values.items()]
+def pairs_of(values: Mapping[str, Any], currency: str = "") -> list[tuple[str, str]]:
+    """Write fields for people. One that is in cents is written as money, where its currency is known."""
+    with suppress(ValueError):
+        currency = currency_code(values.get("currency", currency))
+    pairs = []
+    for name, value in values.items():
+        text, in_cents = as_text(value), _IN_CENTS.fullmatch(name)
+        if in_cents and currency and (minor := whole_number(text)) is not None:
+            name, text = in_cents[1] or "amount", format_money(minor, currency)
+        pairs.append((printable(name, 60), printable(text, 1000)))
+    return pairs
 
 
 def arguments_of(effect: Effect) -> list[tuple[str, str]]:
     """The arguments that the row's other columns do not already show."""
     priced = SHOWN_ELSEWHERE if effect.currency else ()
     given: Mapping[str, Any] = effect.args or {}
-    return pairs_of({name: value for name, value in given.items() if name not in priced and value != effect.recipient})
+    unsaid = {name: value for name, value in given.items() if name not in priced and value != effect.recipient}
+    return pairs_of(unsaid, effect.currency)

@@ -9,25 +9,23 @@ from django.http import QueryDict
 from console.approvals import eligibility, wording
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision, Signature
-from console.web import request_summary
+from console.web import previews, request_summary
 from console.web.failures import Cause, causes_of
+from console.web.findings import GRAVE, Summary
 from console.web.graph import Graph
 from console.web.graph_labels import Outline, outline_of, picture, plan_of
-from console.web.insights import Insights, insights_for, last_run_before
-from console.web.items import ItemPage, ItemQuery, page_of, waiting_items
-from console.web.terms import ListLimit, TermsForm
+from console.web.items import ItemPage, ItemQuery, current_items, page_of, waiting_items, whole_number
+from console.web.terms import ListLimit, TermsForm, name_of
 from engine import api
 from engine.core.data import Json, data_digest
 from engine.core.errors import Conflict, Invalid
 from engine.core.sizes import Size
-from engine.models import Attempt, AttemptOutcome, Effect, EffectState, HoldKind, Run, Step
+from engine.models import Attempt, AttemptOutcome, Effect, EffectState, HoldKind, Step
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.terms import Terms
 from engine.workflow.templates import as_text
 
-# A longer list is studied after its page has been shown, so that the figures never wait for it.
-STUDY_AT_ONCE = 50_000
-MOST_STUDIED = 3
+LISTS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -39,19 +37,6 @@ class Offer:
     seal: str = ""
     verdict: Json | None = None
     problems: tuple[str, ...] = ()
-
-
-class Study(NamedTuple):
-    limit: ListLimit
-    insights: Insights | None
-    last_size: Size | None
-
-    @property
-    def grew(self) -> bool:
-        """By half or more, in its count or in any currency."""
-        last, now = self.last_size or Size(), self.limit.size
-        pairs = [(last.count, now.count), *((last.spend.get(code, 0), minor) for code, minor in now.spend.items())]
-        return any(2 * after >= 3 * before for before, after in pairs)
 
 
 class Doubt(NamedTuple):
@@ -73,15 +58,21 @@ def seal_of(terms: Terms) -> str:
 
 
 class RequestPage:
-    def __init__(self, approval: ApprovalRequest, reader: User, proof: str, *, patient: bool = False) -> None:
+    def __init__(self, approval: ApprovalRequest, reader: User, proof: str) -> None:
         self.approval, self.hold, self.run = approval, approval.hold, approval.hold.run
         self.document: Json = self.hold.document
-        self.reader, self.proof, self.patient = reader, proof, patient
+        self.reader, self.proof = reader, proof
         self._data: QueryDict = QueryDict()
+        self.reads_changes = False
+
+    def browse(self, data: QueryDict) -> None:
+        """Choose the list and the items that are shown."""
+        self._data = data
 
     def take(self, data: QueryDict) -> None:
-        self._data = data
+        self.browse(data)
         self.form.take(data)
+        self.reads_changes = "changes" in data  # never by merely opening the page
 
     # What is asked
 
@@ -154,43 +145,87 @@ class RequestPage:
     # Its lists
 
     @cached_property
-    def last_run(self) -> Run | None:
-        return last_run_before(self.run)
+    def flags(self) -> list[Json]:
+        """Each with its tone, and the position of its list if it names items there."""
+        places = {limit.step.node: limit.step.position for limit in self.form.lists} if self.approval.is_open else {}
+        return [
+            flag
+            | {"tone": "bad" if flag["kind"] in GRAVE else "warn"}
+            | {"position": places.get(flag["node"]) if flag["items"] else None}
+            for flag in self.hold.findings["flags"]
+        ]
 
     @cached_property
-    def studies(self) -> list[Study]:
-        before = {step.node: step for step in self.last_run.steps.all()} if self.last_run else {}
-        largest = sorted(self.form.lists, key=lambda limit: (not limit.size.spend, -limit.size.count))
-        studies = []
-        for limit in largest[:MOST_STUDIED]:
-            compute = self.patient or limit.step.list_length <= STUDY_AT_ONCE
-            last = before.get(limit.step.node)
-            insights = insights_for(self.hold, limit.step, self.last_run, compute=compute)
-            studies.append(Study(limit, insights, last.used if last else None))
-        return studies
-
-    @property
-    def unstudied(self) -> bool:
-        return any(study.insights is None for study in self.studies)
+    def summaries(self) -> list[Summary]:
+        """Those that move money come first, and then the longest."""
+        steps = {step.node: step for step in self.steps}
+        found = [
+            Summary(name_of(steps[name], node), node.noun, summary)
+            for name, summary in self.hold.findings["lists"].items()
+            if (node := self.plan.node(name))
+        ]
+        return sorted(found, key=lambda each: (not each.found["amounts"], -each.found["count"]))[:LISTS_NAMED]
 
     @property
     def has_findings(self) -> bool:
         warned = self.hold.kind == HoldKind.PLAN and self.plan.warnings
-        return bool(warned or self.studies or self.edited or self.document["forced"] or self.budgets)
+        return bool(warned or self.summaries or self.hold.findings["last_run"] or self.budgets)
 
-    @property
-    def edited(self) -> bool:
-        return self.last_run is not None and self.last_run.workflow_digest != self.run.workflow_digest
+    @cached_property
+    def chosen_flag(self) -> Json | None:
+        """The flag whose items are listed. Choosing another list drops it."""
+        number = whole_number(self._data.get("see") or self._data.get("flag", ""))
+        if number is None or number >= len(self.flags):
+            return None
+        position = str(self.flags[number]["position"])
+        return self.flags[number] if "see" in self._data or self._data.get("list", position) == position else None
 
     @cached_property
     def listed(self) -> ListLimit | None:
-        wanted = self._data.get("list")
+        wanted = str(self.chosen_flag["position"]) if self.chosen_flag else self._data.get("list")
         first = next(iter(self.form.lists), None)
         return next((limit for limit in self.form.lists if str(limit.step.position) == wanted), first)
 
     @cached_property
     def items(self) -> ItemPage | None:
-        return page_of(waiting_items(self.listed.step), ItemQuery.read(self._data)) if self.listed else None
+        if self.listed is None:
+            return None
+        step, flag = self.listed.step, self.chosen_flag
+        items = current_items(step).filter(index__in=flag["items"]) if flag else waiting_items(step)
+        return page_of(items, ItemQuery() if "see" in self._data else ItemQuery.read(self._data))
+
+    @cached_property
+    def rows(self) -> list[tuple[previews.Row, str]]:
+        """The items on this page, each with the lower amount that was typed for it."""
+        if not (self.listed and self.items):
+            return []
+        step, lowered = self.listed.step, self.listed.lowered
+        show = self.hold.findings["lists"].get(step.node, {}).get("show", ())
+        return [(row, lowered.get(row.effect.index, "")) for row in previews.rows_of(step, self.items.rows, show)]
+
+    def named_item(self, field: str) -> Effect | None:
+        """Find the waiting item whose index is in a field of the form or the address."""
+        index = whole_number(self._data.get(field, ""))
+        return (
+            waiting_items(self.listed.step).filter(index=index).first() if self.listed and index is not None else None
+        )
+
+    @cached_property
+    def mail(self) -> previews.Mail | None:
+        if not (self.listed and self.items and self.items.rows):
+            return None
+        return previews.mail_of(self.named_item("read") or self.items.rows[0], self.plan.node(self.listed.step.node))
+
+    @property
+    def offers_changes(self) -> bool:
+        """Only someone who could approve the write may have its rows read."""
+        return bool(self.items and previews.is_sql(self.items.rows) and not self.people.why_not)
+
+    @property
+    def changes(self) -> list[previews.Outcome]:
+        if not (self.reads_changes and self.offers_changes and self.listed and self.items):
+            return []
+        return list(previews.outcomes_of(self.listed.step, self.items.rows))
 
     # The decision
 

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from console.approvals.wording import count_text, names_text, noun_of, sentence_case, size_text
+from django.utils import timezone
+
+from console.approvals.wording import count_text, moment_text, names_text, noun_of, sentence_case, size_text
 from engine.actions.protocol import ActionClass
 from engine.core.money import format_money
 from engine.core.sizes import Size, max_spend
@@ -73,6 +75,8 @@ def comparison(hold: Hold) -> dict[str, list[Bar]]:
     most_spend = max_spend(sides["approved"].spend, sides["requested"].spend)
 
     def bars(size: Size) -> list[Bar]:
+        if not size:
+            return [Bar("Nothing yet", 0, most_count)]
         amounts = [(code, size.spend.get(code, 0), most) for code, most in most_spend.items()]
         count = Bar(count_text(size.count, noun_of(hold)), size.count, most_count)
         return [count, *(Bar(format_money(minor, code), minor, most) for code, minor, most in amounts)]
@@ -89,6 +93,14 @@ def button_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
     noun, details = noun_of(hold), hold.details
     granted = size_text(size, noun)
     match hold.kind:
+        case HoldKind.PLAN if (
+            not size
+            and plan.count.value
+            and all(node.frozen and not node.asks for node in nodes_in_question(hold, plan))
+        ):
+            return "Approve, sending nothing"
+        case HoldKind.OVERRUN | HoldKind.CHECKPOINT if not size:
+            return "Approve, sending none of these"
         case HoldKind.PLAN if not size:
             return "Approve the start, with no writes yet" if plan.count.value != 0 else "Approve this run"
         case HoldKind.PLAN if any(not node.frozen for node in nodes_in_question(hold, plan)):
@@ -126,8 +138,14 @@ def rest_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
     if len(rests) > 1:
         sentences.append("Some of the rest is skipped, and you are asked again about some.")
     elif rests and (left.count > 0 or terms.ceilings):
+        left = Size(left.count) if terms.amend else left  # its money is partly what was taken off other items
         rest = "the rest" if terms.ceilings else f"the rest: {size_text(left, noun_of(hold))}"
         sentences.append(f"You are asked again about {rest}." if "ask" in rests else f"It skips {rest}.")
+    if lowered := sum(map(len, terms.amend.values())):
+        others = " Other steps still use the list's own." if sum(node.writes for node in plan.nodes) > 1 else ""
+        sentences.append(f"It lowers {count_text(lowered, ('amount', 'amounts'))}.{others}")
+    if terms.not_before and terms.not_before > (hold.closed_at or timezone.now()):
+        sentences.append(f"Nothing is sent before {moment_text(terms.not_before)}.")
     planned = nodes_in_question(hold, plan) if hold.kind == HoldKind.PLAN else []
     if any(node.asks for node in planned):
         sentences.append("The workflow has a checkpoint, where it asks again.")

@@ -38,7 +38,7 @@ class RunFilters(Filters):
             runs = runs.filter(submitter__iexact=given["submitter"])
         if given["state"]:
             runs = runs.filter(state=given["state"])
-        return runs.order_by("-created_at").prefetch_related("steps")
+        return runs.order_by("-created_at").prefetch_related("steps", "undos__steps")
 
 
 @role_required("viewer")

@@ -22,6 +22,7 @@ from console.web.items import ItemQuery, current_items, page_of, whole_number
 from console.web.lists import is_poll, render_live
 from console.web.progress import Progress, rate_of, size_of, uses_of
 from console.web.timeline import timeline_of
+from console.workflows.saved import version_of
 from engine import api
 from engine.core.data import Json
 from engine.core.errors import Conflict, Invalid
@@ -100,7 +101,9 @@ def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
         "causes": causes_of(steps),
         "graph": picture(outline_of(run), plan, steps, hold),
         "timeline": timeline_of(run),
-        "undos": run.undos.order_by("created_at"),
+        "undos": run.undos.order_by("created_at").prefetch_related("steps"),
+        "firing": run.firings.select_related("schedule").first(),
+        "version": version_of(run),
         "verbs": _offered(signed_in(request), run),
         "at_rest": at_rest,
     }

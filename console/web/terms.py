@@ -1,19 +1,28 @@
 """The part of a request's form in which an approver narrows it, read into `Terms`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from urllib.parse import parse_qsl, urlencode
+from zoneinfo import ZoneInfo
 
 from django.http import QueryDict
+from django.utils import timezone
+from django.utils.html import format_html_join
 
-from console.web.items import whole_number
+from console.approvals.wording import moment_text
+from console.schedules.times import zone_names
+from console.web.items import waiting_items, whole_number
+from engine import api
 from engine.core.data import Json, printable
 from engine.core.errors import Invalid, Problem
-from engine.core.money import currency_code, major_text, parse_amount
-from engine.core.sizes import Size
+from engine.core.money import currency_code, format_money, major_text, parse_amount
+from engine.core.sizes import Money, Size
 from engine.models import Hold, HoldKind, Step
 from engine.planning.plan import NodePlan, Plan
-from engine.planning.terms import OUTCOMES, REPEAT_WORDS, Ceiling, Part, Terms, Word
+from engine.planning.terms import MOST_AMENDED, OUTCOMES, REPEAT_WORDS, Ceiling, Part, Terms, Word
 
 LIST_KINDS = (HoldKind.OVERRUN, HoldKind.CHECKPOINT)
 ASK = Ceiling(count=0)
@@ -65,6 +74,7 @@ class ListLimit(Limit):
     size: Size
     excluded: set[int] = field(default_factory=set)
     rest: str = "skip"
+    lowered: dict[int, str] = field(default_factory=dict)  # lower amounts as typed, by index
     asks: bool = False  # it has a checkpoint of its own, and a part is granted only there
 
     def show_part(self, part: Part) -> None:
@@ -72,6 +82,13 @@ class ListLimit(Limit):
         if part.limit.spend is not None:  # a currency that it does not name gets nothing, which an empty box would hide
             self.amounts = {code: text or "0" for code, text in self.amounts.items()}
         self.excluded, self.rest = set(part.exclude), part.rest
+
+    def show_lowered(self, amounts: Mapping[int, int]) -> None:
+        self.lowered = {index: major_text(amounts[index], code) for index, (_, code) in self._prices(amounts).items()}
+
+    def _prices(self, indexes: Collection[int]) -> dict[int, Money]:
+        priced = waiting_items(self.step).filter(index__in=list(indexes), amount__gt=0)
+        return {index: Money(*price) for index, *price in priced.values_list("index", "amount", "currency")}
 
     def take(self, data: QueryDict) -> None:
         """Rows that were on the page are as their boxes say. The others are as they were."""
@@ -83,6 +100,31 @@ class ListLimit(Limit):
         )
         self.excluded = (before | listed) - kept
         self.rest = "ask" if data.get(f"rest-{self.step.position}") == "ask" else "skip"
+        prefix = f"lower-{self.step.position}-"
+        typed = dict(parse_qsl(data.get(f"lowered-{self.step.position}", "")))
+        typed |= {name.removeprefix(prefix): data.get(name, "") for name in data if name.startswith(prefix)}
+        numbered = ((whole_number(name), printable(text.strip(), 30)) for name, text in typed.items())
+        self.lowered = dict(islice(((n, text) for n, text in numbered if n is not None and text), MOST_AMENDED + 1))
+
+    def amended(self) -> dict[int, int]:
+        """Read the lower amounts of the items that are not left out."""
+        amounts = {}
+        for index, price in self._prices(self.lowered.keys() - self.excluded).items():
+            try:
+                minor = read_amount(self.lowered[index], price.currency)
+            except ValueError as error:
+                raise ValueError(f"#{index + 1:,}: {error}") from None
+            if minor > price.minor:
+                raise ValueError(f"#{index + 1:,} is {format_money(*price)}, and can be lowered but not raised.")
+            if minor < price.minor:
+                amounts[index] = minor
+        if len(self.lowered) > MOST_AMENDED:
+            raise ValueError(f"One decision can lower {MOST_AMENDED:,} amounts at most.")
+        return amounts
+
+    @property
+    def lowered_text(self) -> str:
+        return urlencode(self.lowered)
 
     def part(self) -> Part | None:
         limit = self.ceiling()
@@ -125,6 +167,37 @@ class OpenLimit(Limit):
         return Limit(self.step, self.name, self.noun, {code: typed}, self.count).ceiling()
 
 
+@dataclass
+class Start:
+    """A start time as typed, on the clock of a zone."""
+
+    text: str = ""
+    zone: str = "UTC"
+
+    def take(self, data: QueryDict) -> None:
+        self.text, self.zone = printable(data.get("start-at", "").strip(), 30), data.get("start-zone", "UTC")
+
+    def moment(self) -> datetime | None:
+        """Read it. Where the clocks change and a time could mean two, it is the later."""
+        if not self.text:
+            return None
+        try:
+            local = datetime.fromisoformat(self.text)
+            if local.tzinfo or self.zone not in zone_names():
+                raise ValueError
+            moment = max(local.replace(tzinfo=ZoneInfo(self.zone), fold=fold).astimezone(UTC) for fold in (0, 1))
+        except (ValueError, OverflowError):
+            raise ValueError("Give a date and a time, as in 2030-01-31 09:00, and choose its zone.") from None
+        if moment < timezone.now():
+            raise ValueError(f"{moment_text(moment)} has passed. Clear it to start at once.")
+        return Terms.from_json({"not_before": moment.isoformat()}).not_before
+
+    @property
+    def zone_options(self) -> str:
+        zones = ((name, " selected" if name == self.zone else "", name) for name in zone_names())
+        return format_html_join("", '<option value="{}"{}>{}</option>', zones)
+
+
 def _indexes(texts: Iterable[str]) -> set[int]:
     numbers = (whole_number(piece) for text in texts for piece in text.split(","))
     return {number for number in numbers if number is not None}
@@ -139,6 +212,9 @@ class TermsForm:
         self.open: list[OpenLimit] = []
         self.outcomes = dict(self._proposal.outcomes)
         self.repeats = (self._proposal.repeats or "skip") if hold.repeats else ""
+        self.start = Start() if hold.kind in api.SEALS_A_PIN else None
+        if self.start and (start := self._proposal.not_before) and start > timezone.now() + timedelta(seconds=1):
+            self.start.text = f"{start:%Y-%m-%dT%H:%M:%S}".removesuffix(":00")
         for step in steps:
             node = plan.node(step.node)
             if hold.kind == HoldKind.PLAN and node and node.writes and node.count.value != 0:
@@ -157,6 +233,7 @@ class TermsForm:
     ) -> None:
         limit = ListLimit(step, name, noun, dict.fromkeys(size.spend, ""), size=size, asks=asks)
         limit.show_part(part or Part())
+        limit.show_lowered(self._proposal.amend.get(step.node, {}))
         self.lists.append(limit)
 
     def _add_planned(self, step: Step, node: NodePlan, currency: str) -> None:
@@ -183,6 +260,8 @@ class TermsForm:
     def take(self, data: QueryDict) -> None:
         for limit in (*self.lists, *self.open):
             limit.take(data)
+        if self.start:
+            self.start.take(data)
         if self.repeats and data.get("repeats") in REPEAT_WORDS:
             self.repeats = str(data["repeats"])
         said = {key: data.get(f"outcome-{key}", "") for key in self._hold.doubts}
@@ -202,23 +281,31 @@ class TermsForm:
 
     def _read(self) -> Terms:
         # A node that the proposal narrows is always named, or clearing its boxes would sign the proposal.
-        parts = {node: Part() for node in self._proposal.parts}
+        parts = {node: Part() for node in (*self._proposal.parts, *self._proposal.amend)}
         ceilings = {node: Ceiling() for node in self._proposal.ceilings}
-        problems = []
+        problems, amend = [], {}
+        start = self._proposal.not_before and self._hold.opened_at.replace(microsecond=0)  # a past time: at once
+        try:
+            start = (self.start and self.start.moment()) or start
+        except ValueError as error:
+            problems.append(Problem("Start time", str(error)))
         for limit in (*self.lists, *self.open):
             try:
                 if isinstance(limit, ListLimit):
                     if part := limit.part():
                         parts[limit.step.node] = part
+                    if amounts := limit.amended():
+                        amend[limit.step.node] = amounts
                 elif (ceiling := limit.ceiling()) != Ceiling():
                     ceilings[limit.step.node] = ceiling
             except ValueError as error:
                 problems.append(Problem(limit.name, str(error)))
         if problems:
             raise Invalid(problems)
+        terms = Terms(repeats=self.repeats, amend=amend, not_before=start)
         if self._hold.kind in LIST_KINDS:
-            return Terms(part=next(iter(parts.values()), Part() if self._proposal.part else None), repeats=self.repeats)
-        return Terms(ceilings=ceilings, parts=parts, outcomes=self.outcomes, repeats=self.repeats)
+            return replace(terms, part=next(iter(parts.values()), Part() if self._proposal.part else None))
+        return replace(terms, ceilings=ceilings, parts=parts, outcomes=self.outcomes)
 
 
 def name_of(step: Step, node: NodePlan | None) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from console.approvals.wording import headline, noun_of, size_text
+from console.approvals.decision_words import decision_text
+from console.approvals.wording import headline
 from console.models.approvals import Decision
 from console.web.request_summary import KIND_TITLES
 from engine.core.data import printable
@@ -55,15 +56,16 @@ def _entry(
             theirs = decisions.get((str(hold.pk), by))
             made = theirs.pop() if theirs else None
             comment = made.comment if made else ""
-            if data["decision"] == "reject":
-                return entry(f"{by} rejected it", comment, "bad")
-            what = size_text(made.size, noun_of(hold)) if made and made.size and made.size["count"] else "it"
-            return entry(f"{by} approved {what}", comment, "good")
+            rejects = data["decision"] == "reject"
+            said = decision_text(made, hold) if made else "rejected it" if rejects else "approved it"
+            return entry(f"{by} {said}", comment, "bad" if rejects else "good")
+        case ["effects", "lowered" | "settled"]:  # its decision says so
+            return None
         case ["hold", "closed"]:
             decided = data["state"] in (HoldState.APPROVED, HoldState.REJECTED)
             return None if decided else entry(f"The request was closed: {data['state']}")
         case ["pin", "sealed"]:
-            return entry(f"Pin {data['number']} was sealed")
+            return entry(f"What may run was signed, as pin {data['number']}")
         case ["node", "frozen"]:
             return entry(f"The list of {node} was frozen at {data['length']:,} items") if data["length"] > 1 else None
         case ["node", "ended"]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from django.core.cache import cache
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
@@ -17,7 +18,7 @@ from engine import api
 from engine.core.data import Json, data_digest, printable
 from engine.core.errors import Conflict, Invalid, Problem
 from engine.core.values import shown
-from engine.models import Connection, StandingApproval
+from engine.models import Connection, Run, StandingApproval
 from engine.planning.planner import make_plan
 from engine.planning.systems import ConnectionFacts
 from engine.workflow.nodes import Workflow
@@ -43,6 +44,19 @@ def latest_versions() -> QuerySet[WorkflowVersion]:
     newer = WorkflowVersion.objects.filter(workflow=OuterRef("workflow"), number__gt=OuterRef("number"))
     latest = WorkflowVersion.objects.filter(~Exists(newer)).select_related("workflow")
     return latest.defer("text", "document").order_by("workflow__name")
+
+
+def version_of(run: Run) -> WorkflowVersion | None:
+    """Find the saved version that a run was started from. It is kept, because a live page asks every second."""
+
+    def find() -> int:
+        versions = versions_behind(run.workflow_digest, run.workflow_name, run.created_at)
+        return versions[0].pk if versions else 0
+
+    if not run.saved:
+        return None
+    versions = WorkflowVersion.objects.select_related("workflow").defer("text", "document")
+    return versions.filter(pk=cache.get_or_set(f"version:{run.pk}", find, 86_400) or 0).first()
 
 
 def versions_behind(digest: str, name: str, at: datetime) -> list[WorkflowVersion]:

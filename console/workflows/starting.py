@@ -1,6 +1,7 @@
 """The page that starts a run: choose a workflow, give its inputs, see the plan, submit."""
 
 import secrets
+from functools import cache
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -63,15 +64,16 @@ def _inputs_page(request: HttpRequest, text: str, saved: SavedWorkflow | None) -
     if inputs is None:
         return render(request, "authoring/start.html", context, status=400 if "visit" in typed else 200)
 
-    cover = cover_of(workflow, name, user)
-    # With the cover in it, a button that read "Submit for approval" cannot start a run that nobody is asked about.
-    context["seen"] = seen = data_digest([name, workflow.document, inputs, cover.covered])
+    planned = cache(lambda: commands.plan(user, document, inputs, name))
     try:
+        cover = cover_of(workflow, name, planned, user)
+        # With the cover in it, a button that read "Submit for approval" cannot start a run that nobody is asked about.
+        context["seen"] = seen = data_digest([name, workflow.document, inputs, cover.covered])
         if request.POST.get("do") == "start" and request.POST.get("seen") == seen:
             key = "page:" + data_digest([visit, name, workflow.document, inputs])
             run = commands.start(user, name or document, inputs, idempotency_key=key, look_first=look_first)
             return redirect("run", run.pk)
-        plan = commands.plan(user, document, inputs, name)
+        plan = planned()
     except Invalid as error:
         problems = error.problems if saved else with_lines(error, text.encode()).problems
         return render(request, "authoring/start.html", context | {"problems": problems}, status=400)

@@ -5,8 +5,17 @@ import ssl
 from dataclasses import replace
 
 from engine.actions.answers import Setback, meaning_of_smtp, setback_of
-from engine.actions.arguments import refuse_others
-from engine.actions.mail_message import RECIPIENT_FIELDS, Mailbox, check_message, compose, read_mailbox, recipients
+from engine.actions.arguments import optional_text, refuse_others
+from engine.actions.hazards import Hazards, slips_in
+from engine.actions.mail_message import (
+    RECIPIENT_FIELDS,
+    Mailbox,
+    check_message,
+    compose,
+    mailboxes,
+    read_mailbox,
+    recipients,
+)
 from engine.actions.protocol import (
     Action,
     Arguments,
@@ -25,6 +34,8 @@ from engine.actions.secrets import safe_cause
 from engine.actions.smtp import Session, read_server
 from engine.actions.transport import network_cause
 from engine.core.data import Json
+
+_FEW = 5
 
 
 class SendEmail(Action):
@@ -63,6 +74,16 @@ class SendEmail(Action):
 
     def recipients(self, args: Arguments) -> list[str]:
         return recipients(args)
+
+    def payees(self, args: Arguments) -> list[str]:
+        """Name those in `to`. One copy of every mail to an archive is no mistake."""
+        return [box.address for box in mailboxes(args, "to")]
+
+    def hazards(self, args: Arguments) -> Hazards:
+        found = slips_in("\n".join(optional_text(args, name) for name in ("subject", "text", "html")), prose=True)
+        if (seen := sum(len(args[name]) for name in ("to", "cc") if isinstance(args.get(name), list))) > _FEW:
+            found["exposed"] = f"would show {seen:,} people each other's addresses, since they are not in bcc"
+        return found
 
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         try:

@@ -7,6 +7,7 @@ from engine.actions.accepted import follow_location, is_accepted, outcome_of_acc
 from engine.actions.addresses import check_path, join_path, parse_base, parse_proxy, parse_url
 from engine.actions.answers import Stop
 from engine.actions.arguments import optional_object, optional_text, refuse_others, whole_number
+from engine.actions.hazards import DELETES, Hazards, named_payee, says_delete
 from engine.actions.oauth import check_oauth
 from engine.actions.paging import Paging, doubt_first_page, read_pages
 from engine.actions.protocol import (
@@ -73,6 +74,13 @@ class HttpAction(Action):
 
     def recipient(self, args: Arguments) -> str:
         return f"{self.method} {optional_text(args, 'url') or optional_text(args, 'path') or '/'}"
+
+    def payees(self, args: Arguments) -> list[str]:
+        return named_payee({"body": args.get("body"), "query": args.get("query")})
+
+    def hazards(self, args: Arguments) -> Hazards:
+        last = str(args.get("path") or args.get("url")).partition("?")[0].rstrip("/").rpartition("/")[2]
+        return DELETES if self.method == "DELETE" or says_delete(last) else {}
 
     def unpriced_money(self, args: Arguments) -> list[str]:
         queries = [str(args[name]).partition("?")[2] for name in ("path", "url") if name in args]

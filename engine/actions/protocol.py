@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
+from engine.actions.hazards import DELETES, Hazards, named_payee, says_delete
 from engine.core.data import Json
 from engine.core.money_fields import money_fields
 from engine.core.sizes import Money
@@ -135,6 +136,14 @@ class Exceeded:
     count: int
 
 
+@dataclass(frozen=True, slots=True)
+class Changes:
+    """The first of `count` records that a call would change: each as it is, and its new fields or None if deleted."""
+
+    count: int
+    records: list[tuple[Json, Json | None]]
+
+
 Outcome = Succeeded | Settling | Failed | Unreached | RateLimited | Unknown | Exceeded
 
 
@@ -225,6 +234,14 @@ class Action(ABC):
         """List each recipient of a call that may have several, so that a search finds it by any of them."""
         return []
 
+    def payees(self, args: Arguments) -> list[str]:
+        """Name the people or accounts that the call is for, so that one who is in a list twice can be flagged."""
+        return [recipient] if (recipient := self.recipient(args)) else named_payee(args)
+
+    def hazards(self, args: Arguments) -> Hazards:
+        """Say what the call does that approvers should see first. Arguments that are not known yet are missing."""
+        return DELETES if says_delete(self.id) else {}
+
     def warnings(self, args: Arguments, money: Money | None) -> list[str]:
         """Fixed sentences, so that the planner can count the rows that share one."""
         return []
@@ -254,6 +271,10 @@ class Action(ABC):
 
     def undo(self, call: Call, result: Any) -> tuple[str, Json] | None:
         """The id and the arguments of the action that compensates a success, on the same connection."""
+        return None
+
+    def changes(self, endpoint: Endpoint, call: Call) -> Changes | Failed | None:
+        """Read the records that the call would change, writing nothing. None means that the action cannot tell."""
         return None
 
     def where_to_look(self, endpoint: Endpoint, call: Call) -> str:

@@ -6,6 +6,8 @@ from itertools import takewhile
 
 from django.db import transaction
 
+from engine.actions.catalog import Catalog
+from engine.admission.findings.report import findings_of
 from engine.admission.holds import verdict_at
 from engine.core.data import Json, data_digest
 from engine.core.sizes import Size, max_spend
@@ -87,7 +89,18 @@ def planned_repeats(run: Run, plan: Plan, steps: Sequence[Step]) -> Repeats:
     return waiting_repeats(run, [step for step in steps if (node := plan.node(step.node)) and not node.asks])
 
 
-def put_to_policy(run: Run, plan: Plan, steps: Sequence[Step], bindings: Json, repeats: Repeats = NO_REPEATS) -> None:
+def planned_findings(
+    run: Run, plan: Plan, workflow: Workflow, steps: Sequence[Step], actions: Catalog, repeats: Repeats = NO_REPEATS
+) -> Json:
+    """Examine a plan's lists, if people are to be asked. This is its request's `findings`."""
+    if plan.decision == "block" or (plan.decision == "auto_approve" and not repeats):
+        return {}
+    return findings_of(run, plan, workflow, steps, actions, {"kind": HoldKind.PLAN} | repeats.to_json())
+
+
+def put_to_policy(
+    run: Run, plan: Plan, steps: Sequence[Step], bindings: Json, findings: Json, repeats: Repeats = NO_REPEATS
+) -> None:
     """Reject the run, seal its pin or open its request, as its plan says. No rule approves repeats."""
     lists = frozen_lists(steps)
     allowances = within_limit(plan_allowances(plan, lists, {}), plan.max_spend)
@@ -99,7 +112,7 @@ def put_to_policy(run: Run, plan: Plan, steps: Sequence[Step], bindings: Json, r
         seal_pin(run, pin_subject(run, plan.to_json(), bindings), allowances, basis="policy", rule=rule)
         start_run(run)
     else:
-        document = _document(run, plan, lists, bindings) | repeats.to_json()
+        document = _document(run, plan, lists, bindings) | repeats.to_json() | {"findings": findings}
         open_hold(run, None, document | {"reason": f"{document['reason']} {repeats.explain()}".strip()})
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
 
+from engine.admission.budgets import plan_shares
 from engine.admission.holds import require_quorum, verdict_at
 from engine.admission.plans import frozen_lists, pin_subject, plan_allowances
 from engine.core.data import Json, data_digest, printable
@@ -22,6 +23,7 @@ from engine.planning.grants import within_limit
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.policy import Verdict
 from engine.planning.terms import Ceiling
+from engine.planning.wording import size_words
 from engine.sealing.canonical import digest, timestamp
 from engine.sealing.signatures import Signed
 from engine.store import keys
@@ -164,19 +166,9 @@ def seal_under_standing(run: Run, plan: Plan, steps: Sequence[Step], bindings: J
     """Seal the run's first pin if a standing approval covers its plan. The caller holds the run's lock."""
     active = StandingApproval.objects.filter(workflow_digest=run.workflow_digest, state=State.ACTIVE)
     for standing in active.select_for_update(no_key=True).order_by("-created_at"):
-        stated = standing.document
-        covers = (
-            keys.is_genuine(Signed(stated, standing.digest, standing.key_id, standing.signature))
-            and (stated["id"], stated["workflow"]) == (str(standing.id), run.workflow_digest)
-            and run.submitter in stated["submitters"]
-            and datetime.fromisoformat(stated["expires_at"]) > timezone.now()
-            and all(bound.items() <= stated[part].items() for part, bound in bindings.items())
-        )
-        allowances = _allowances(plan, steps, stated["ceilings"]) if covers else None
-        if allowances is None:
+        stated, allowances = standing.document, _cover(standing, run, plan, steps, bindings)
+        if isinstance(allowances, str):
             continue
-        if verdict_at(run, plan, allowances).decision == "block":
-            return False
         subject = pin_subject(run, plan.to_json(), bindings) | {"standing": str(standing.id)}
         update_run(run, standing=standing)
         seal_pin(run, subject, allowances, basis="standing", approvals=stated["approvals"], hold=standing.digest)
@@ -184,14 +176,49 @@ def seal_under_standing(run: Run, plan: Plan, steps: Sequence[Step], bindings: J
     return False
 
 
-def _allowances(plan: Plan, steps: Sequence[Step], stated: Json) -> dict[str, Allowance] | None:
-    """None if the plan is already known to need more. What only may need more is held to the ceilings by the gate."""
-    ceilings = {node: Ceiling(size["count"], size["spend"]) for node, size in stated.items()}
-    if any(node.writes and node.id not in ceilings for node in plan.nodes):
-        return None
+def why_not_covered(standing: StandingApproval, run: Run, plan: Plan, at: datetime) -> str | None:
+    """Say why a run with this plan, if it started then, would still wait for a person. `run` need not be stored."""
+    allowances = _cover(standing, run, plan, (), Setup(plan).bindings())
+    if isinstance(allowances, str):
+        return allowances
+    if standing.expires_at <= at:
+        return "Its standing approval expires before the next run."
+    if asking := next((node for node in plan.nodes if node.asks and node.may_run), None):
+        return f'Node "{asking.id}" asks for a person, whatever its standing approval says.'
+    run.standing, now = standing, timezone.now()
+    for share in plan_shares(run, replace(plan, nodes=tuple(node for node in plan.nodes if node.frozen))):
+        period = {"day": "%F", "month": "%Y-%m"}.get(share.budget.period, "")
+        renewed = at.astimezone(UTC).strftime(period) > now.strftime(period) and not share.unmeasured
+        if share.wanted > share.budget.limit if renewed else not share.fits:
+            return f'The budget "{share.budget.name}" has too little left for it.'
+    return None
+
+
+def _cover(
+    standing: StandingApproval, run: Run, plan: Plan, steps: Sequence[Step], bindings: Json
+) -> dict[str, Allowance] | str:
+    """Work out what a standing approval allows a run, or say why nothing. What only may need more meets the gate."""
+    stated = standing.document
+    if (stated["id"], stated["workflow"]) != (str(standing.id), run.workflow_digest):
+        return "Its standing approval is for another version of the workflow."
+    if run.submitter not in stated["submitters"]:
+        return f"Its standing approval does not name {run.submitter} as a submitter."
+    if standing.state != State.ACTIVE:
+        return "Its standing approval is not signed yet."
+    if not keys.is_genuine(Signed(stated, standing.digest, standing.key_id, standing.signature)):
+        return "Its standing approval does not match its signature."
+    if datetime.fromisoformat(stated["expires_at"]) <= timezone.now():
+        return "Its standing approval has expired."
+    if not all(bound.items() <= stated[part].items() for part, bound in bindings.items()):
+        return " ".join(["Its standing approval no longer applies.", *changes(stated, bindings)])
+    ceilings = {node: Ceiling(size["count"], size["spend"]) for node, size in stated["ceilings"].items()}
     allowances = within_limit(plan_allowances(plan, frozen_lists(steps), ceilings), plan.max_spend)
-    if any(_needs_more(node, allowances[node.id].size) for node in plan.nodes if node.writes):
-        return None
+    for node in plan.nodes:
+        if node.writes and (node.id not in ceilings or _needs_more(node, allowances[node.id].size)):
+            needs = size_words(node.count, node.spend, node.noun)
+            return f'Node "{node.id}" needs {needs}, more than its standing approval allows.'
+    if verdict_at(run, plan, allowances).decision == "block":
+        return "Policy blocks what its standing approval would allow."
     return allowances
 
 

@@ -58,6 +58,8 @@ def erase(run_id: uuid.UUID, *, by: str) -> None:
         for hold in run.holds.all():
             if "plan" in hold.document:
                 hold.document["plan"] = _outline(hold.document["plan"])
+            flags = [flag | {"text": _ERASED} for flag in hold.findings["flags"]]
+            hold.document["findings"] = hold.findings | {"flags": flags, "lists": {}}
             if hold.kind in (HoldKind.JUDGE, HoldKind.BLOCKED_TASK):
                 texts = {name: _ERASED for name, value in hold.document["details"].items() if isinstance(value, str)}
                 hold.document |= {"reason": _ERASED, "details": hold.document["details"] | texts}

@@ -52,7 +52,7 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
         if fresh.kind == HoldKind.FAILURES:
             Step.with_rechecks.filter(pk=step.pk).update(recent="")
         elif fresh.kind == HoldKind.UNKNOWN_OUTCOME:
-            settle_by_word(run, plan, step, granted.terms.outcomes, granted.records, approvers[0].name)
+            settle_by_word(run, plan, step, granted.terms.outcomes, granted.records, [each.name for each in approvers])
         elif fresh.kind in GRANTS_ITEMS and step.type != "agent":
             _withhold(step, granted.allowances[step.node])
         elif fresh.kind in GRANTS_ITEMS and granted.size.to_json() != seen["requested"]:

@@ -1,6 +1,6 @@
 """A person's word on calls in doubt: checking it, reading the records that it names, and applying it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from engine.actions.protocol import Failed, Settling, Succeeded
@@ -9,6 +9,7 @@ from engine.core.data import printable
 from engine.core.errors import Conflict, Invalid, Problem
 from engine.ledger.budgets import Budgets
 from engine.ledger.effects import Meter
+from engine.ledger.runs import append_event
 from engine.models import AttemptOutcome, Effect, EffectState, Hold, Reason, Run, Step
 from engine.models.effects import Kind
 from engine.models.holds import DoubtDetails
@@ -67,7 +68,11 @@ def read_records(step: Step, words: Mapping[str, Word]) -> Records:
     return {key: each for key, each in found.items() if isinstance(each, Succeeded | Settling)}
 
 
-def settle_by_word(run: Run, plan: Plan, step: Step, words: Mapping[str, Word], records: Records, by: str) -> None:
+def settle_by_word(
+    run: Run, plan: Plan, step: Step, words: Mapping[str, Word], records: Records, names: Sequence[str]
+) -> None:
+    """Apply what these people said of each call, and record in the run's chain that they said it."""
+    by = ", ".join(names)
     node, pin = plan.node(step.node), verified_pin(run)
     effects = [effect for effect in load(step.effects.filter(state=EffectState.UNKNOWN)) if effect.key(step) in words]
     with refusing_a_broken_seal():  # an altered amount would be booked, or given back to a budget
@@ -75,6 +80,8 @@ def settle_by_word(run: Run, plan: Plan, step: Step, words: Mapping[str, Word], 
     resent = [effect for effect in effects if words[effect.key(step)].outcome == "resend"]
     if resent and (why := stale_price(step, resent, catalog(), parse(run.stored("workflow")))):
         raise Conflict(f"Nothing can be resent for {why}")
+    said = [[effect.index, effect.generation, words[effect.key(step)].outcome] for effect in effects]
+    append_event(run, "effects.settled", node=step.node, by=list(names), outcomes=said)
     for action in {effect.action for effect in effects}:
         budgets = Budgets.lock(run, node.uses.get(action, "") if node else "", pin)
         meter = Meter(run, step, pin, budgets)

@@ -16,6 +16,7 @@ from engine.admission.plans import (
     estimate_of,
     may_look,
     pin_subject,
+    planned_findings,
     planned_repeats,
     put_to_policy,
     steps_for,
@@ -130,10 +131,11 @@ def _create(run: Run, workflow: Workflow, inputs: Json, look_first: bool, idempo
         if not run.looking and made.decision != "block":
             freeze_known(master_key(), workflow, planned, steps, setup.catalog, lambda: _locked(run))
         bindings, repeats = setup.bindings(), planned_repeats(run, made, steps)
+        findings = {} if run.looking else planned_findings(run, made, workflow, steps, setup.catalog, repeats)
         with transaction.atomic():
             run = lock_run(run.id)
             update_run(run, idempotency_key=idempotency_key, due_at=None)
-            _open(run, made, steps, bindings, repeats)
+            _open(run, made, steps, bindings, findings, repeats)
             crash_point("before", "submit")
     except Exception:
         discard_draft(run)
@@ -148,11 +150,11 @@ def _locked(run: Run) -> Iterator[Run]:
         yield lock_run(run.id)
 
 
-def _open(run: Run, made: Plan, steps: Sequence[Step], bindings: Json, repeats: Repeats) -> None:
+def _open(run: Run, made: Plan, steps: Sequence[Step], bindings: Json, findings: Json, repeats: Repeats) -> None:
     if made.decision == "require_human" and not repeats and seal_under_standing(run, made, steps, bindings):
         start_run(run, looking=False)
     elif run.looking:
         seal_pin(run, pin_subject(run, made.to_json(), bindings), {}, basis="policy")
         start_run(run)
     else:
-        put_to_policy(run, made, steps, bindings, repeats)
+        put_to_policy(run, made, steps, bindings, findings, repeats)

@@ -8,6 +8,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from engine.core.data import Json
 from engine.core.sizes import Size
 from engine.models.fields import JsonText
 from engine.planning.allowances import indexes_in
@@ -149,6 +150,12 @@ class Hold(models.Model):
     def repeated(self) -> dict[str, list[int]]:
         """The indexes of those writes, by node."""
         return {node: list(indexes_in(spans)) for node, spans in self.document.get("repeated", {}).items()}
+
+    @property
+    def findings(self) -> Json:
+        """What its lists showed when it opened: `flags`, a summary of each of its `lists`, and the `last_run`."""
+        found: Json = self.document.get("findings") or {"flags": [], "lists": {}, "last_run": None}
+        return found
 
     @property
     def doubts(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import uuid
 from collections import Counter
+from functools import reduce
 
 from django.db import models
 from django.db.models import Q
@@ -148,6 +149,11 @@ class Run(models.Model):
         for step in self.steps.all():
             total = add_spend(total, step.spent)
         return total
+
+    @property
+    def given_back(self) -> dict[str, int]:
+        """What its undos have moved."""
+        return reduce(add_spend, (undo.spent for undo in self.undos.all()), {})
 
     @property
     def tally(self) -> dict[str, int]:

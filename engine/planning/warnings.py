@@ -12,7 +12,8 @@ from engine.core.data import dumps, printable
 from engine.core.errors import Problem
 from engine.core.money import exponent, format_money
 from engine.core.sizes import Money
-from engine.core.values import at_node, is_whole, item_place, nearest, shown
+from engine.core.values import at_node, is_whole, item_place, nearest, shown, suggestion
+from engine.tables.table import column_name
 from engine.workflow.nodes import CallNode
 from engine.workflow.paths import MISSING, Path, follow, inside, is_item, paths_in, written
 from engine.workflow.unknown import NotKnown
@@ -117,6 +118,7 @@ class Cautions:
                 by_row = [None if row is None else next(keys) for row in rows]
                 yield from _repeats(rows, by_row, "an earlier row's once_key")
         yield from self._unread_currency(rows)
+        yield from _unshown(self._node, rows)
         for path, _ in _absent_columns(self._node, rows):
             yield f"{written(path)} is in no item, so it is null."
 
@@ -132,6 +134,13 @@ class Cautions:
                 f"Every amount is sent in {used}, but the list names another currency, such as {shown(others[0])}, "
                 f"in {len(others):,} of {self._seen:,} items."
             )
+
+
+def _unshown(node: CallNode, rows: Sequence[Any]) -> Iterator[str]:
+    if node.show and (keys := {column_name(key) for row in rows[:100] if isinstance(row, Mapping) for key in row}):
+        for name in node.show:
+            if keys.isdisjoint(map(column_name, (name, name.partition(".")[0]))):
+                yield f"show: the list has no column {shown(name)}.{suggestion(name, keys)}"
 
 
 def _spelling(row: Any) -> str:

@@ -1,5 +1,6 @@
 """The rows that effects were made from, kept with them so that people see a list in its own columns."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from engine.core.data import Json, dumps, printable
 from engine.models import Effect, Step
-from engine.tables.table import Table
+from engine.tables.table import Table, column_name
 from engine.workflow.nodes import Workflow
 from engine.workflow.paths import split
 from engine.workflow.templates import as_text
@@ -15,6 +16,7 @@ from engine.workflow.templates import as_text
 # A row whose JSON is longer than this keeps only so many cells, each cut short.
 WHOLE_ROW = 8_000
 CELLS, CELL_LENGTH = 100, 200
+_NAME = re.compile(r"(.*\.)?((customer|full|display|contact|company)[ _]?)?name|(.*\.)?company", re.IGNORECASE)
 
 
 class SourceRow(NamedTuple):
@@ -44,6 +46,18 @@ def _flattened(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _flattened(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", "" if value is None else as_text(value)
+
+
+def chosen(cells: Mapping[str, str], show: Sequence[str]) -> dict[str, str]:
+    """Pick the cells that a node's `show` names, whatever their case."""
+    spelled = {column_name(name): name for name in cells}
+    return {spelled[name]: cells[spelled[name]] for name in map(column_name, show) if name in spelled}
+
+
+def name_in(cells: Mapping[str, str], show: Sequence[str] = ()) -> str:
+    """Find what people would call a row: the first cell that `show` names, or else one that is headed as a name."""
+    named = chosen(cells, show).values() or (cell for name, cell in cells.items() if _NAME.fullmatch(name))
+    return printable(next(filter(None, named), ""), 80)
 
 
 def stored_row(row: Any) -> str | None:

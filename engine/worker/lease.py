@@ -13,8 +13,9 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from engine.actions.protocol import Action
+from engine.admission.findings.report import findings_of
 from engine.admission.freezing import Freezer
-from engine.admission.holds import describe
+from engine.admission.holds import GRANTS_ITEMS, describe
 from engine.core.data import Json, data_digest, printable
 from engine.core.errors import BrokenSeal, Invalid
 from engine.core.sizes import Size
@@ -116,6 +117,8 @@ class RunLease:
     ) -> NoReturn:
         """Stop for a person. `facts` are the keywords of `describe`."""
         document = describe(self.run, self.plan, self.pin, step, reason, details, demand, **facts)
+        if step and details.kind in GRANTS_ITEMS:
+            document["findings"] = findings_of(self.run, self.plan, self.workflow, [step], self.setup.catalog, document)
         with self.commit("hold") as run:
             open_hold(run, step, document)
         raise Suspend(None)

@@ -1,21 +1,24 @@
 """Planning an undo: the compensating actions of what another run has done, newest first."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from engine.admission.freezing import freeze_known
 from engine.admission.holds import refusals
-from engine.admission.plans import estimate_of, put_to_policy, steps_for
+from engine.admission.plans import estimate_of, planned_findings, put_to_policy, steps_for
 from engine.admission.undo import compensation_of, undo, why_not_undo
-from engine.core.data import Json, data_digest
+from engine.core.data import Json, data_digest, printable
 from engine.core.errors import Invalid
+from engine.core.money import format_money
 from engine.ledger.effects import discard_steps
 from engine.ledger.ending import end_run
 from engine.ledger.runs import update_run
-from engine.models import EffectState, HoldKind, Run, RunSource, RunState, Step
+from engine.models import Effect, EffectState, HoldKind, Run, RunSource, RunState, Step
 from engine.planning.plan import Plan
 from engine.store.frozen import CHUNK, check_seals, load
 from engine.store.keys import master_key
 from engine.store.registry import Setup, catalog, changes, plan_here
+from engine.store.sources import cells_of, chosen, name_in
 from engine.worker.lease import RunLease
 from engine.workflow.parse import parse
 
@@ -42,10 +45,11 @@ def plan_undo(lease: RunLease, original: Run) -> None:
         with lease.commit("end") as run:
             return end_run(run, RunState.FAILED, f"The undo could not be planned, and nothing was sent. {invalid}")
     digests = {"workflow_digest": data_digest(workflow.document), "inputs_digest": data_digest(inputs)}
+    findings = planned_findings(run, planned.plan, workflow, steps, setup.catalog)
     with lease.commit("plan") as run:
         RunSource.objects.filter(run=run).update(plan=planned.plan.to_json(), workflow=workflow.document, inputs=inputs)
         update_run(run, looking=False, estimate=estimate_of(planned.plan), **digests)
-        return put_to_policy(run, planned.plan, steps, setup.bindings())
+        return put_to_policy(run, planned.plan, steps, setup.bindings(), findings)
 
 
 def undo_on_failure(run: Run) -> None:
@@ -59,13 +63,13 @@ def undo_on_failure(run: Run) -> None:
 def _compensation(run: Run) -> tuple[Json, Json, list[str]]:
     if run.erased_at:
         raise Invalid("The data of the run that it undoes has been erased.")
-    plan = Plan.from_json(run.stored("plan"))
+    plan, written = Plan.from_json(run.stored("plan")), parse(run.stored("workflow")).nodes
     nodes, inputs, warnings = list[Json](), dict[str, list[Json]](), list[str]()
     for step in reversed(run.steps.all()):
         planned = plan.node(step.node)
         if planned is None or not step.tally:
             continue
-        calls, lasting = _undoing_calls(step)
+        calls, lasting = _undoing_calls(step, getattr(written[step.position], "show", ()))
         for (action, undoer), rows in calls.items():
             name = f"undo_{len(nodes) + 1}"
             inputs[name] = rows
@@ -78,6 +82,7 @@ def _compensation(run: Run) -> tuple[Json, Json, list[str]]:
                     "connection": planned.uses[action],
                     "for_each": f"{{{{ctx.{name}}}}}",
                     "args": "{{ctx.item.args}}",
+                    "show": [f"original.{column}" for column in rows[0]["original"]],
                     "once_key": "undo {{ctx.item.undoes}}",
                 }
             )
@@ -91,7 +96,7 @@ def _compensation(run: Run) -> tuple[Json, Json, list[str]]:
     return {"title": f"Undo: {run.title}"[:200], "nodes": nodes}, inputs, warnings
 
 
-def _undoing_calls(step: Step) -> tuple[dict[tuple[str, str], list[Json]], Counter[str]]:
+def _undoing_calls(step: Step, show: Sequence[str]) -> tuple[dict[tuple[str, str], list[Json]], Counter[str]]:
     """Group the compensating calls by action and undoing action, and count each action's writes that have none."""
     actions, key = catalog(), master_key()
     calls, lasting = defaultdict[tuple[str, str], list[Json]](list), Counter[str]()
@@ -100,7 +105,19 @@ def _undoing_calls(step: Step) -> tuple[dict[tuple[str, str], list[Json]], Count
         check_seals(key, step, load(done))
         for effect in done.order_by("-index"):
             if opposite := compensation_of(effect, actions):
-                calls[effect.action, opposite[0]].append({"undoes": effect.key, "args": opposite[1]})
+                calls[effect.action, opposite[0]].append(
+                    {"undoes": effect.key, "args": opposite[1], "original": _as_known(effect, show)}
+                )
             else:
                 lasting[effect.action] += 1
     return calls, lasting
+
+
+def _as_known(effect: Effect, show: Sequence[str]) -> dict[str, str]:
+    """Say whose write is being undone, and of what amount: its own arguments may be only a provider's ids."""
+    cells = cells_of(effect.source)
+    known = chosen(cells, show) or {"name": name_in(cells)}
+    known |= {"recipient": effect.recipient, "amount": format_money(*effect.money) if effect.money else ""}
+    return {
+        name: printable(cell, 200) for name, cell in known.items() if cell and name.isprintable() and len(name) < 100
+    }

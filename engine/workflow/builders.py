@@ -85,6 +85,7 @@ class NodeBuilder:
             self.report.warn("once_key", "it does not use ctx.item, so every item has the same key.")
         return {
             "claimed_class": "irreversible" if claimed == "external_send" else claimed,
+            "show": tuple(self.fields.get("show", ())),
             **self._plain("connection", "for_each_max_size"),
             **self._templates("for_each"),
             **self._templates("once_key", fan_out=self._has("for_each")),

@@ -128,6 +128,7 @@ _CALL = {
         "Call once for each item, which is ctx.item.", limits=True
     ),
     "for_each_max_size": _whole(1, limits.FAN_OUT_ITEMS)("The most items that are expected.", limits=True),
+    "show": NAMES("The columns of its list that approvers see, the one that names a row first."),
     "once_key": TEXT("Skip a call that any run has already sent with this key.", limits=True),
 }
 _JUDGED = {

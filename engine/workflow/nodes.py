@@ -85,6 +85,7 @@ class CallNode(Node):
     claimed_class: str | None = None
     for_each: Any = None
     for_each_max_size: int | None = None
+    show: tuple[str, ...] = ()
     once_key: str | None = None
     currency: str | None = None  # its own workflow's default, where that names one
     other_keys: tuple[str, ...] = ()  # those that the format does not know

@@ -15,6 +15,10 @@
 
   form.querySelector('a[href="#limits"]')?.addEventListener("click", () => (byId("part").open = true));
 
+  const zone = byId("start-zone");
+  const here = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  if (zone && !byId("start-at").value && [...zone.options].some(({ value }) => value === here)) zone.value = here;
+
   form.addEventListener("change", ({ target }) => {
     if (target.matches("#items select")) byId("show-items").click();
   });

@@ -1,6 +1,6 @@
 """How real `planpin` processes behave with huge runs, many runs and a long history.
 
-python -m tests.benchmarks.scale huge|many|takeover|history|idle [--postgres] [--items N]
+python -m tests.benchmarks.scale huge|opening|many|takeover|history|idle [--postgres] [--items N]
 """
 
 import argparse
@@ -138,6 +138,21 @@ def huge(bench, options):
     return found
 
 
+def opening(bench, options):
+    """The page of a request with a long list against one with 1,000 items, each seen for the first time and again."""
+    planpin, pages, found = bench.planpin, {}, {}
+    for items in (10, 1_000, options.items):  # the first warms the server
+        run_id = bench.submit(items, f"{items} ", bound=1)
+        planpin.approve(run_id, bench.approver)
+        request = eventually(lambda run=run_id: time.sleep(0.2) or bench.read(run)["open_request"], "the overrun", 3600)
+        page = pages[items] = f"/queue/{request}/"
+        first = timed(lambda page=page: planpin.request("GET", page, headers={"Cookie": bench.cookie}))
+        found[f"{items:,} items, first, ms"] = round(1000 * first)
+    rounds = [[bench.page_ms(pages[items]) for items in (1_000, options.items)] for _ in range(7)]
+    short, long = map(median, zip(*rounds, strict=True))
+    return found | {"again, ms": (short, long), "ratio": round(long / short, 2)}
+
+
 def many(bench, options):
     """200 approved runs of 20 calls each, let loose at once on one worker and then on two."""
     found, planpin = {}, bench.planpin
@@ -226,7 +241,7 @@ def idle(bench, options):
 
 
 def main():
-    cases = {case.__name__: case for case in (huge, many, takeover, history, idle)}
+    cases = {case.__name__: case for case in (huge, opening, many, takeover, history, idle)}
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its servers are stopped too
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("case", choices=cases)

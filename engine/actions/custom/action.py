@@ -22,6 +22,7 @@ from engine.actions.arguments import in_few_words, list_length, refuse_others
 from engine.actions.bodies import value_at
 from engine.actions.custom.definition import Lookup, read_definition
 from engine.actions.custom.placeholders import EFFECT_KEY, fill, fill_path, names_in
+from engine.actions.hazards import DELETES, Hazards
 from engine.actions.paging import Paging, each_page, read_pages, refuse_first_page
 from engine.actions.pricing import declared_money
 from engine.actions.protocol import (
@@ -57,7 +58,7 @@ class CustomHttpAction(Action):
         self._spec = spec = read_definition(action_id, definition)
         self.id, self.provider = action_id, action_id.partition(".")[0]
         self.summary, self.noun, self.schema = spec.summary, (spec.noun[0], spec.noun[1]), spec.arguments
-        self.action_class, self.notes = spec.action_class, tuple(f"{action_id}: {note}" for note in spec.review)
+        self.action_class, self.notes = spec.action_class, tuple(f"{action_id}: {note}" for note in spec.open_points)
         self.key_lifetime_s = spec.idempotency.lifetime_s if spec.idempotency else 0
         self.version = data_digest(spec.model_dump(mode="json", exclude_defaults=True, exclude={"summary", "review"}))
         self._validator = Draft202012Validator(spec.arguments)
@@ -87,6 +88,9 @@ class CustomHttpAction(Action):
     def recipients(self, args: Arguments) -> list[str]:
         named = args.get(self._spec.recipient) if self._spec.recipient else None
         return [in_few_words(each) for each in named] if isinstance(named, list) else []
+
+    def hazards(self, args: Arguments) -> Hazards:
+        return DELETES if self._spec.method == "DELETE" else super().hazards(args)
 
     def unpriced_money(self, args: Arguments) -> list[str]:
         """A declared amount counts even where a call leaves it out: to some services that means all of it."""

@@ -20,6 +20,7 @@ from engine.core.errors import Invalid, Problem
 from engine.core.values import check_value
 
 ACTION_ID = re.compile(r"[a-z][a-z0-9_-]{0,49}\.[a-z][a-z0-9_]{0,99}")
+NEEDS_A_PRICE = "It may move money"
 EXAMPLE: Json = {
     "summary": "Credit a customer's account.",
     "noun": ["credit", "credits"],
@@ -92,6 +93,11 @@ class Definition(Strict):
     @property
     def action_class(self) -> ActionClass:
         return self.claimed_class or (ActionClass.READ if self.method == "GET" else ActionClass.IRREVERSIBLE)
+
+    @property
+    def open_points(self) -> list[str]:
+        """The points of `review` that still hold: a price settles the one that asked for it."""
+        return [point for point in self.review if not (self.price and point.startswith(NEEDS_A_PRICE))]
 
     @property
     def declared(self) -> Json:

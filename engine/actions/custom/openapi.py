@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engine.actions.answers import snake_case
-from engine.actions.custom.definition import ACTION_ID, read_definition
+from engine.actions.custom.definition import ACTION_ID, NEEDS_A_PRICE, read_definition
 from engine.actions.custom.openapi_schemas import Flattener, Undraftable, listed, resolve
 from engine.actions.pricing import declared_money, names_a_currency
 from engine.core.data import Json
@@ -139,5 +139,5 @@ def _price(properties: Json, required: list[str], review: list[str]) -> Json | N
     if whole and _MINOR_UNITS.search(amounts[0]) and "currency" in properties:
         return {"argument": amounts[0], "unit": "minor", "currency_argument": "currency"}
     if named := amounts or declared_money(properties):
-        review.append(f'It may move money ({", ".join(named[:5])}), so its spend is unknown until you add "price".')
+        review.append(f'{NEEDS_A_PRICE} ({", ".join(named[:5])}), so its spend is unknown until you add "price".')
     return None

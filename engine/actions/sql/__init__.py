@@ -8,12 +8,14 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from engine.actions.answers import Stop
 from engine.actions.arguments import optional_object, refuse_others, required_text, whole_number
+from engine.actions.hazards import Hazards, named_payee
 from engine.actions.protocol import (
     Action,
     ActionClass,
     Arguments,
     BadArgument,
     Call,
+    Changes,
     Endpoint,
     Exceeded,
     Failed,
@@ -21,11 +23,14 @@ from engine.actions.protocol import (
     Provider,
     Succeeded,
 )
+from engine.actions.sql.clauses import AFTER, TOTAL, hazards_of, preview_of
 from engine.actions.sql.database import Transaction, collect
 from engine.actions.sql.sqlite import SqliteTransaction
 from engine.actions.sql.statement import Statement, read_statement
 from engine.core import limits
 from engine.core.data import Json, dumps, printable
+
+_PREVIEWED = 10
 
 
 def sqlite_path(base_url: str) -> Path | None:
@@ -120,6 +125,27 @@ class Execute(_SqlAction):
 
     def count(self, args: Arguments) -> int:
         return whole_number(args, "max_rows", 1)
+
+    def payees(self, args: Arguments) -> list[str]:
+        return named_payee(args.get("params"))
+
+    def hazards(self, args: Arguments) -> Hazards:
+        return hazards_of(required_text(args, "statement"))
+
+    def changes(self, endpoint: Endpoint, call: Call) -> Changes | Failed | None:
+        """Ask with a query in a read-only transaction. The write itself does not run, not even to be rolled back."""
+        preview = preview_of(required_text(call.args, "statement"), _PREVIEWED)
+        if preview is None:
+            return None
+        found = Query().send(endpoint, Call(call.key, {"statement": preview.query, "params": call.args.get("params")}))
+        if not isinstance(found, Succeeded):
+            return Failed(getattr(found, "cause", ""))
+        count, records = 0, list[tuple[Json, Json | None]]()
+        for row in found.result["rows"]:
+            count, spelled = row.pop(TOTAL), {name.lower(): name for name in row}
+            after = {spelled.get(name.lower(), name): row.pop(f"{AFTER}{n}") for n, name in enumerate(preview.assigned)}
+            records.append((row, after or None))
+        return Changes(count, records)
 
     def _run(self, transaction: Transaction, call: Call) -> Outcome:
         touched, returned = transaction.execute(self._statement(call.args), self._values(call.args))

@@ -4,6 +4,7 @@ These checks give the author an early, clear error. The guard is the database's 
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -50,6 +51,15 @@ class Statement:
     def text(self, mark: str) -> str:
         """With each parameter written as `mark` and its number."""
         return "".join(piece if isinstance(piece, str) else f"{mark}{piece}" for piece in self.pieces)
+
+
+def words_of(text: str) -> Iterator[tuple[str, bool]]:
+    """Yield a statement's tokens without its comments, each with whether a blank comes before it."""
+    spaced = False
+    for token in _TOKEN.finditer(text):
+        if not token["blank"] and token[0] != ";":
+            yield token[0], spaced
+        spaced = bool(token["blank"])
 
 
 def _refuse(cause: str) -> BadArgument:

@@ -121,7 +121,7 @@ def test_all_that_is_read_of_a_held_run_is_as_the_document_describes(calls, engi
         case = operation.Case(path_parameters={name: real[name] for name in real if name in operation.path})
         answer = case.call_and_validate(headers={"Authorization": f"Bearer {calls.viewer.token}"}, checks=CHECKS)
         statuses.append(answer.status_code)
-    assert statuses == [200] * 9
+    assert statuses == [200] * 10
 
 
 def test_generated_calls_get_the_answers_that_the_document_describes(calls, engine, people, schema):

@@ -17,7 +17,6 @@ from console.schedules import managing
 from console.schedules.firing import fire_due
 from console.teams.access import visible
 from console.teams.ownership import set_owner
-from console.web.insights import last_run_before
 from console.workflows.saved import save_workflow
 from engine import api
 from engine.core.data import dumps
@@ -184,5 +183,5 @@ def test_a_request_is_not_compared_with_another_teams_run_of_the_same_title(peop
     first = planned(people.author)
     approve(first, people.approver)
     api.work_until_idle()
-    assert last_run_before(commands.start(outsider, flow(hook()), {"rows": customers(1)})) is None
-    assert last_run_before(planned(people.author, 3).hold.run) == first.hold.run
+    assert commands.start(outsider, flow(hook()), {"rows": customers(1)}).open_hold.findings["last_run"] is None
+    assert planned(people.author, 3).hold.findings["last_run"]["id"] == str(first.hold.run_id)

@@ -8,8 +8,8 @@ from django.test.utils import CaptureQueriesContext
 from hypothesis import given
 from hypothesis import strategies as st
 
-from console.web.insights import BINS, bin_edges
 from console.web.items import SORTS, ItemQuery, page_of, waiting_items
+from engine.admission.findings.amounts import BINS, bin_edges
 from tests.support.flows import charge
 
 

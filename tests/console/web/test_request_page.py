@@ -6,7 +6,6 @@ from django.urls import reverse
 from console.approvals.links import make_link
 from console.models.outbox import Message
 from console.runs import commands
-from console.web import request_page
 from engine import api
 from engine.models import Budget, RunSource
 from tests.support.autonomy import Job, Model, add_runner, draft, judge, says, task
@@ -186,10 +185,9 @@ def test_what_deserves_a_look_comes_before_the_list(holds, read):
     rows = [*invoices(1000, 1100, 1200, 1300, 40000), {"customer": "cus_1", "cents": 700}]
     text = read(holds.ask(charge("{{ctx.rows}}", args=OWN_AMOUNT), hook(), rows=rows)).text.split("The list")[0]
     for finding in (
-        "1 charge stands out, at 5 or more times the typical $11.00",
-        "1 recipient gets more than one charge: cus_1 (2)",
-        "The last run made 2 charges, $20.00",
-        "3 of these 5 recipients are new",
+        "#5 cus_4: $400.00, 36 times the typical $11.00.",
+        "cus_1 gets 2 charges (#2 and #6).",
+        "It made 2 charges, $20.00. Recipients now: 3 new, 1 with another amount.",
         "The workflow was edited",
         "#5 cus_4 $400.00 #4 cus_3 $13.00 #3 cus_2 $12.00",
         "$5–$10 1 $10–$20 4 $20–$50 0 $50–$100 0 $100–$200 0 $200–$500 1",
@@ -197,12 +195,6 @@ def test_what_deserves_a_look_comes_before_the_list(holds, read):
         "cannot be undone",
     ):
         assert finding in text
-
-
-def test_a_long_list_is_studied_only_when_asked_and_only_once(holds, read, monkeypatch):
-    monkeypatch.setattr(request_page, "STUDY_AT_ONCE", 2)
-    request, finding = holds.overrun(3), "All 3 charges are for $50.00 each"
-    assert [finding in read(request, query=query).text for query in ("", "?look", "")] == [False, True, True]
 
 
 def test_a_viewer_reads_and_cannot_decide(holds, read):

@@ -11,7 +11,6 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
 from console.audit import trail
-from console.models.accounts import CacheEntry
 from console.runs import commands
 from console.web.exports import cell
 from console.web.progress import Progress, rate_of
@@ -204,14 +203,12 @@ def test_the_number_of_queries_for_a_page_does_not_grow_with_its_rows(holds, vis
     assert queries_with(4) == queries_with(16)
 
 
-def test_an_erased_run_still_opens_and_leaves_no_recipient_in_the_cache(holds, visit, people):
-    request, client = holds.plan(), visit(people.viewer)
-    client.get(reverse("request", args=[request.pk]))
+def test_an_erased_run_still_opens_and_names_no_recipient(holds, visit, people):
+    request, client = holds.plan(invoices(100, 100, 100, 9000)), visit(people.viewer)
     run = holds.finish(request)
-    cached = CacheEntry.objects.filter(cache_key__contains="insights")
-    assert cached.exists()
+    assert "cus_3" in request.hold.findings["flags"][0]["text"]
     api.erase(run.pk, by="admin")
-    assert not cached.exists()
+    assert "cus_" not in str(run.holds.get().document)
     assert "were erased" in Page(client, reverse("run", args=[run.pk])).text
     for url in (reverse("request", args=[request.pk]), reverse("run_items", args=[run.pk, 0])):
         page = Page(client, url)

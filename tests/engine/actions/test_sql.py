@@ -295,3 +295,12 @@ class TestPostgres:
 def test_a_refused_statement_has_the_databases_code(database):
     outcome = database.execute("INSERT INTO accounts (id) VALUES (1)")
     assert outcome.code in ("23505", "SQLITE_CONSTRAINT_PRIMARYKEY")
+
+
+def test_a_write_is_previewed_by_a_query_that_changes_nothing(database):
+    statement = "UPDATE accounts AS a SET Name = upper(name) || ',', balance = balance + :more WHERE a.id = :id;"
+    found = EXECUTE.changes(database.endpoint, Call("key", {"statement": statement, "params": {"more": 5, "id": 2}}))
+    [(before, after)] = found.records
+    assert (found.count, before["name"], after["name"], float(after["balance"])) == (1, "b", "B,", 5)
+    assert EXECUTE.changes(database.endpoint, Call("key", {"statement": "DELETE FROM notes"})).count == 3
+    assert database.contents() == database.before
