@@ -19,11 +19,15 @@ from engine.commands.erase import erasable, erase
 from engine.commands.grant import expire, grant, refuse
 from engine.commands.pause import pause, resume, set_halted
 from engine.commands.preview import Grant, preview
+from engine.commands.programs import finish_program, start_program, waiting_program
 from engine.commands.reconcile import reconcile
 from engine.commands.repeat_terms import require_word_on_repeats
 from engine.commands.retry import retry
 from engine.commands.statement import listers_of, make_statement
 from engine.commands.submit import plan, submit
+from engine.gateway.answers import Answer
+from engine.gateway.answers import error as gateway_error
+from engine.gateway.gateway import Gateway
 from engine.ledger.budgets import BudgetShare, budget_used, budgets_used
 from engine.ledger.holds import lock_hold, record_decision
 from engine.ledger.pins import Approver
@@ -31,6 +35,7 @@ from engine.planning.terms import Ceiling, Part, Terms, Word
 from engine.store.keys import decrypt_secret, encrypt_secret, prepare_keys, public_keys_pem, rotate_key
 from engine.store.outputs import node_output, part_of
 from engine.store.pins import pin_json
+from engine.store.program_keys import KEY as PROGRAM_KEY
 from engine.store.receipts import receipt_lines
 from engine.store.registry import catalog, endpoint, plan_here, rules, run_facts, solo, verdict_here
 from engine.store.search import find_writes
@@ -40,12 +45,15 @@ from engine.worker.nodes.confinement import CannotConfine, describe_confinement
 from engine.worker.pool import SLOTS, WorkerPool, work_until_idle
 
 __all__ = [
+    "PROGRAM_KEY",
     "SEALS_A_PIN",
     "SLOTS",
+    "Answer",
     "Approver",
     "BudgetShare",
     "CannotConfine",
     "Ceiling",
+    "Gateway",
     "Grant",
     "Part",
     "SourceRow",
@@ -72,6 +80,8 @@ __all__ = [
     "expire",
     "explain_share",
     "find_writes",
+    "finish_program",
+    "gateway_error",
     "grant",
     "listers_of",
     "lock_hold",
@@ -105,10 +115,12 @@ __all__ = [
     "source_rows",
     "standing_changes",
     "standing_verdict",
+    "start_program",
     "submit",
     "undo",
     "verdict_here",
     "wait_of",
+    "waiting_program",
     "wake_budget_holds",
     "why_not_covered",
     "work_until_idle",

@@ -91,7 +91,11 @@ class Approval(ApprovalSummary):
     verdict = passed(shapes.OBJECT, help_text="What policy asks of those who sign it.")
     signed_by = serializers.SerializerMethodField(help_text="Those whose approval counts.")
     warning = serializers.SerializerMethodField(help_text="Set if too few people may decide it.")
+    asked = serializers.SerializerMethodField(help_text="Those who may decide it, while it is open.")
     decisions = RequestDecision(many=True)
+
+    def get_asked(self, request: ApprovalRequest) -> list[str]:
+        return sorted(user.username for user in eligibility.deciders(request)) if request.is_open else []
 
     def get_signed_by(self, request: ApprovalRequest) -> list[str]:
         if request.is_open:
@@ -110,7 +114,9 @@ class ApprovalQuery(PageQuery):
 
 
 class TermsDecisionBody(shapes.DecisionBody):
-    ceilings = passed(shapes.by_name(shapes.SIZE_GIVEN), required=False, help_text="On a plan, by node.")
+    ceilings = passed(
+        shapes.by_name(shapes.SIZE_GIVEN), required=False, help_text="On a plan or a program's call, by node."
+    )
     parts = passed(shapes.by_name(shapes.some_of(**_PART)), required=False, help_text="On a plan, by node.")
     limit = passed(_PART["limit"], required=False, help_text="On an overrun or a checkpoint.")
     exclude = passed(_PART["exclude"], required=False, help_text="Item indexes, from 0.")

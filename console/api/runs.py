@@ -83,7 +83,7 @@ class RunQuery(PageQuery):
     until = serializers.DateTimeField(source="created_at__lt", required=False)
 
 
-def _run_json(user: User, run_id: UUID) -> Json:
+def run_json(user: User, run_id: UUID) -> Json:
     return Run(found(visible(models.Run.objects.prefetch_related("steps"), user), "run", pk=run_id)).data
 
 
@@ -138,14 +138,14 @@ class Runs(Endpoint):
         key = _idempotency_key(request)
         given = read_submission(request)
         run = commands.start(self.user, given.workflow, given.inputs, idempotency_key=key, look_first=given.look_first)
-        return Response(_run_json(self.user, run.pk), 201)
+        return Response(run_json(self.user, run.pk), 201)
 
 
 class OneRun(Endpoint):
     @documented("read_run", Run)
     def get(self, request: Request, run_id: UUID) -> Response:
         """The run, with its plan, its pins and any open request."""
-        return Response(_run_json(self.user, run_id))
+        return Response(run_json(self.user, run_id))
 
 
 class RetryBody(Shape):
@@ -164,6 +164,6 @@ def acting(verb: str, description: str, takes: type[Shape] | None = None) -> typ
             run = found(visible(models.Run.objects.all(), self.user), "run", pk=run_id)
             allowed = not commands.why_not(self.user, run, verb)  # a refusal comes before any word on the body
             run = commands.act(self.user, run, verb, **(self.body(takes) if takes and allowed else {}))
-            return Response(_run_json(self.user, run.pk))
+            return Response(run_json(self.user, run.pk))
 
     return Act

@@ -52,6 +52,7 @@ SCOPES: dict[str, Mapping[str, Condition]] = {
         f"{verb}_run": {"submit": _its_run_and_any_workflow}
         for verb in ("cancel", "pause", "resume", "reconcile", "retry", "undo")
     },
+    **{call: {"submit": _its_run} for call in ("start_program", "finish_program")},
     "list_approvals": _READ_TO_DECIDE,
     "read_approval": _READ_TO_DECIDE | _READ_A_RUN,
     "read_approval_items": _READ_TO_DECIDE | _READ_A_RUN,

@@ -20,6 +20,7 @@ from console.cli import (
     submit,
     verify,
 )
+from console.cli.exec import exec_program
 from console.cli.failures import explain
 from console.config.environment import variable
 
@@ -36,6 +37,7 @@ app.command()(serve.serve)
 app.command()(serve.worker)
 app.command()(plan.plan)
 app.command()(submit.submit)
+app.command("exec", context_settings={"allow_interspersed_args": False})(exec_program)
 app.command()(plan.schema)
 app.command()(mcp.mcp)
 app.command()(verify.verify)

@@ -16,6 +16,10 @@ Planpin's demo is at {url}
 
 It is practice: no real money moves and no mail leaves. A run that was approved as one $50 charge
 has found 10,000 and is waiting for you. Ctrl-C stops the demo and deletes its data.
+
+To put a script under a pin, run this in another terminal:
+
+  {command}
 """
 
 
@@ -41,13 +45,14 @@ def demo(
 
     with practice_world(url) as world:
         start_django("console.demo.settings")
-        from console.demo import fence, seed
+        from console.demo import fence, script, seed
         from console.process.worker import working
 
         fence.fence_sockets({urlsplit(world.provider.url).port or 0, world.mailbox.port})
         open_database()
         seed.seed(world)
+        command = script.prepare_script(world)
         fence.fence_records()
         with working():
-            print(WELCOME.format(url=url), flush=True)
+            print(WELCOME.format(url=url, command=command), flush=True)
             server.serve_until_stopped(listener)

@@ -57,10 +57,10 @@ def submit(
         if not isinstance(document, dict):
             raise Invalid(f"{file}: A workflow is an object with a list of nodes.")
     body = {"workflow": file if saved else document, "look_first": look_first}
-    run = _start(client, body | given.request_inputs(document, inputs, given.table_options(context)), key)
+    run = start_run(client, body | given.request_inputs(document, inputs, given.table_options(context)), key)
 
     if not as_json:
-        _print_plan(run)
+        print_plan(run)
         print(f"Run: {client.url}/runs/{run['id']}/\nState: {_state(run)}", flush=True)
     if wait:
         run = _wait(client, run)
@@ -70,7 +70,7 @@ def submit(
         raise PlanpinError(f"The run ended as {_state(run)}. {run['error'] or ''}".strip())
 
 
-def _start(client: "Client", body: Json, key: str) -> Json:
+def start_run(client: "Client", body: Json, key: str) -> Json:
     from console.cli.client import NoAnswer
 
     advice = f"To try again with no risk of two runs, add --idempotency-key {shlex.quote(key)}"
@@ -82,13 +82,13 @@ def _start(client: "Client", body: Json, key: str) -> Json:
         raise PlanpinError(f"Stopped, but the server may still make the run.\n{advice}") from None
 
 
-def _print_plan(run: Json) -> None:
+def print_plan(run: Json, *, stderr: bool = False) -> None:
     from rich.console import Console
 
-    from console.cli.plan_report import print_plan
+    from console.cli import plan_report
     from engine.planning.plan import Plan
 
-    print_plan(Plan.from_json(run["plan"]), Console())
+    plan_report.print_plan(Plan.from_json(run["plan"]), Console(stderr=stderr))
 
 
 def _state(run: Json) -> str:

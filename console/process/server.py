@@ -2,6 +2,7 @@
 
 import errno
 import socket
+from typing import Any
 
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
@@ -23,12 +24,19 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def serve_until_stopped(listener: socket.socket) -> None:
+    create(listener).run()
+
+
+def create(listener: socket.socket, gateway: Any = None) -> Any:
+    from console.gateway.waitress import Channel, Dispatcher  # these need Django's models
+    from console.gateway.wsgi import with_gateway
+
     https = settings.PLANPIN_URL.startswith("https://")
     proxy = settings.PLANPIN_TRUSTED_PROXY
-    create_server(
-        get_wsgi_application(),
+    server: Any = create_server(
+        with_gateway(get_wsgi_application(), gateway),
         sockets=[listener],
-        threads=THREADS,
+        _dispatcher=Dispatcher(THREADS),
         connection_limit=500,
         asyncore_use_poll=True,
         max_request_body_size=settings.PLANPIN_REQUEST_BYTES,
@@ -37,4 +45,6 @@ def serve_until_stopped(listener: socket.socket) -> None:
         url_scheme="https" if https else "http",
         trusted_proxy=proxy or None,
         trusted_proxy_headers={"x-forwarded-for"} if proxy else set(),
-    ).run()
+    )
+    server.channel_class = Channel
+    return server

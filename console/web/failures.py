@@ -20,7 +20,7 @@ class Cause(NamedTuple):
 
 
 def _calls(steps: Iterable[Step]) -> list[int]:
-    return [step.pk for step in steps if step.is_call]
+    return [step.pk for step in steps if step.is_call or step.is_entry]
 
 
 def causes_of(steps: Sequence[Step]) -> list[Cause]:

@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 
 from engine.core.data import dumps, printable
 from engine.core.money import currency_code, format_money
-from engine.models import Effect, EffectState, Step
+from engine.models import Effect, EffectState, HoldState, Step
 from engine.workflow.templates import as_text
 
 PAGE = 25
@@ -64,7 +64,9 @@ def current_items(step: Step) -> QuerySet[Effect]:
 
 
 def waiting_items(step: Step) -> QuerySet[Effect]:
-    return current_items(step).filter(state=EffectState.PENDING, writes=True)
+    waiting = current_items(step).filter(state=EffectState.PENDING, writes=True)
+    hold = step.holds.filter(state=HoldState.OPEN).first() if step.is_entry else None
+    return waiting if hold is None or hold.call_index is None else waiting.filter(index=hold.call_index)
 
 
 def page_of(items: QuerySet[Effect], query: ItemQuery) -> ItemPage:

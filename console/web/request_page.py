@@ -118,7 +118,7 @@ class RequestPage:
 
     @property
     def is_judged_step(self) -> bool:
-        return self.hold.step is not None and not self.hold.step.is_call
+        return self.hold.step is not None and not (self.hold.step.is_call or self.hold.step.is_entry)
 
     @cached_property
     def last_output(self) -> str:

@@ -20,6 +20,7 @@ from console.web.failures import causes_of
 from console.web.graph_labels import outline_of, picture, plan_of
 from console.web.items import ItemQuery, current_items, page_of, whole_number
 from console.web.lists import is_poll, render_live
+from console.web.programs import program_context
 from console.web.progress import Progress, rate_of, size_of, uses_of
 from console.web.timeline import timeline_of
 from console.workflows.saved import version_of
@@ -107,7 +108,7 @@ def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
         "verbs": _offered(signed_in(request), run),
         "at_rest": at_rest,
     }
-    response = render_live(request, "runs/run.html", context)
+    response = render_live(request, "runs/run.html", context | program_context(run, steps))
     if at_rest and is_poll(request):
         response.status_code = HTMX_STOP_POLLING
     return response

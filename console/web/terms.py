@@ -210,6 +210,7 @@ class TermsForm:
         self._hold, self._proposal = hold, Terms.from_json(proposal)
         self.lists: list[ListLimit] = []
         self.open: list[OpenLimit] = []
+        self.room: list[Limit] = []  # for a program's call: the new total of its entry
         self.outcomes = dict(self._proposal.outcomes)
         self.repeats = (self._proposal.repeats or "skip") if hold.repeats else ""
         self.start = Start() if hold.kind in api.SEALS_A_PIN else None
@@ -222,11 +223,13 @@ class TermsForm:
             elif hold.kind in LIST_KINDS and step.pk == hold.step_id:
                 size = Size.from_json(hold.document["requested"])
                 self._add_list(step, name_of(step, node), hold.document["noun"], size, self._proposal.part)
+                if hold.call_index is not None and node and node.listed is None:
+                    self._add_room(step, node)
         self._at_first = self._read()
 
     @property
     def divisible(self) -> list[ListLimit]:
-        return [limit for limit in self.lists if not limit.asks]
+        return [limit for limit in self.lists if not limit.asks and self._hold.call_index is None]
 
     def _add_list(
         self, step: Step, name: str, noun: Sequence[str], size: Size, part: Part | None, *, asks: bool = False
@@ -235,6 +238,11 @@ class TermsForm:
         limit.show_part(part or Part())
         limit.show_lowered(self._proposal.amend.get(step.node, {}))
         self.lists.append(limit)
+
+    def _add_room(self, step: Step, node: NodePlan) -> None:
+        codes = self._hold.document["call"]["total"]["spend"]
+        self.room.append(limit := Limit(step, name_of(step, node), node.noun, dict.fromkeys(codes, "")))
+        limit.show(next(iter(self._proposal.ceilings.values()), Ceiling()))
 
     def _add_planned(self, step: Step, node: NodePlan, currency: str) -> None:
         name = name_of(step, node)
@@ -258,7 +266,7 @@ class TermsForm:
         self.open.append(limit)
 
     def take(self, data: QueryDict) -> None:
-        for limit in (*self.lists, *self.open):
+        for limit in (*self.lists, *self.open, *self.room):
             limit.take(data)
         if self.start:
             self.start.take(data)
@@ -289,7 +297,7 @@ class TermsForm:
             start = (self.start and self.start.moment()) or start
         except ValueError as error:
             problems.append(Problem("Start time", str(error)))
-        for limit in (*self.lists, *self.open):
+        for limit in (*self.lists, *self.open, *self.room):
             try:
                 if isinstance(limit, ListLimit):
                     if part := limit.part():
@@ -304,7 +312,8 @@ class TermsForm:
             raise Invalid(problems)
         terms = Terms(repeats=self.repeats, amend=amend, not_before=start)
         if self._hold.kind in LIST_KINDS:
-            return replace(terms, part=next(iter(parts.values()), Part() if self._proposal.part else None))
+            part = next(iter(parts.values()), Part() if self._proposal.part else None)
+            return replace(terms, ceilings=ceilings, part=part)
         return replace(terms, ceilings=ceilings, parts=parts, outcomes=self.outcomes)
 
 

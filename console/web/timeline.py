@@ -72,6 +72,11 @@ def _entry(
             return entry(f"Node {node} failed", tone="bad") if data["state"] == "failed" else None
         case ["run", verb] if verb in ASKED:
             return entry(f"{by} {ASKED[verb]} the run")
+        case ["program", "started"]:
+            again = " again" if data["start"] > 1 else ""
+            return entry(f"{by} started the {'rehearsal' if data['rehearsal'] else 'program'}{again}")
+        case ["program", "finished"]:
+            return entry(f"The {'rehearsal' if data['rehearsal'] else 'program'} finished")
         case ["run", "undo"]:
             return entry(f"{by} asked for an undo")
         case ["run", "reconcile"]:

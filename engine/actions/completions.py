@@ -28,7 +28,7 @@ def read_completion(body: Any) -> Json:
     if calls:
         message = _extras(given) | message | {"tool_calls": [_tool_call(call, n) for n, call in enumerate(calls)]}
     ending = _REFUSAL if refusal else value_at(body, "choices.0.finish_reason")
-    return {"message": message, "finish_reason": ending, "tokens": _tokens(value_at(body, "usage"))}
+    return {"message": message, "finish_reason": ending, "tokens": tokens_of(value_at(body, "usage"))}
 
 
 def why_no_answer(completion: Json) -> str | None:
@@ -70,7 +70,7 @@ def _tool_call(given: Any, position: int) -> Json:
     return _extras(given) | {"id": call_id, "type": "function", "function": function}
 
 
-def _tokens(usage: Any) -> Json | None:
+def tokens_of(usage: Any) -> Json | None:
     """Reasoning is billed as output. OpenAI counts it in `completion_tokens`; xAI and Google only in the total."""
     names = ("prompt_tokens", "completion_tokens", "total_tokens", "completion_tokens_details.reasoning_tokens")
     counts = (value_at(usage, name) for name in names)

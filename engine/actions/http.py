@@ -8,6 +8,7 @@ from engine.actions.addresses import check_path, join_path, parse_base, parse_pr
 from engine.actions.answers import Stop
 from engine.actions.arguments import optional_object, optional_text, refuse_others, whole_number
 from engine.actions.hazards import DELETES, Hazards, named_payee, says_delete
+from engine.actions.incoming import FORM
 from engine.actions.oauth import check_oauth
 from engine.actions.paging import Paging, doubt_first_page, read_pages
 from engine.actions.protocol import (
@@ -23,7 +24,15 @@ from engine.actions.protocol import (
     Succeeded,
     Unknown,
 )
-from engine.actions.requests import Request, accepted_body, check_header_name, encode_headers, perform, with_query
+from engine.actions.requests import (
+    Request,
+    accepted_body,
+    check_header_name,
+    encode_fields,
+    encode_headers,
+    perform,
+    with_query,
+)
 from engine.core.data import Json, dumps
 from engine.core.money_fields import money_fields
 from engine.workflow.keys import METHODS
@@ -42,6 +51,7 @@ class HttpAction(Action):
             "query": {"type": "object"},
             "headers": {"type": "object"},
             "body": {"description": "Sent as JSON."},
+            "form": {"type": "object", "description": "In place of body: fields that are sent as a form."},
             "paging": {"description": "How a GET reaches later pages, or false to read one."},
         },
     }
@@ -57,6 +67,8 @@ class HttpAction(Action):
             raise BadArgument("paging", "only a GET can be paged")
         if "body" in args and not self.writes and args["body"] is not None:
             raise BadArgument("body", f"a {self.method} has no body")
+        if "form" in args and ("body" in args or not self.writes):
+            raise BadArgument("form", "it goes with a write that has no body")
         if "url" in args and "path" in args:
             raise BadArgument("url", "give a path or a url, not both")
         for name in ("path", "url"):
@@ -110,6 +122,8 @@ class HttpAction(Action):
         headers, body = encode_headers(optional_object(args, "headers")), None
         if args.get("body") is not None:
             headers, body = {"content-type": "application/json"} | headers, dumps(args["body"]).encode()
+        elif form := optional_object(args, "form"):
+            headers, body = {"content-type": FORM} | headers, encode_fields(form, "form").encode()
         return Request(self.method, with_query(url, optional_object(args, "query")), headers, body, self.writes)
 
     def where_to_look(self, endpoint: Endpoint, call: Call) -> str:

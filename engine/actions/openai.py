@@ -9,7 +9,7 @@ from typing import Any
 from engine.actions.addresses import parse_base
 from engine.actions.answers import Stop, describe, setback_of_status
 from engine.actions.arguments import optional_object, refuse_others, required_text
-from engine.actions.bodies import parse_json, text_of
+from engine.actions.bodies import parse_json, text_of, value_at
 from engine.actions.completions import read_completion
 from engine.actions.http import HttpProvider
 from engine.actions.protocol import (
@@ -37,8 +37,9 @@ DEFAULT_TOKENS = {"input": 128_000, "output": 16_384}
 _PRICE = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?")
 _RATES = {"input": "input_per_million", "output": "output_per_million"}
 _TOKEN_BOUNDS = {"input": "max_input_tokens", "output": "max_output_tokens"}
+_ALSO_READ = ("functions", "response_format")
 _TRANSPORT_OPTIONS = ("ca_file", "proxy", "max_response_bytes")
-_OLD_CAP, _NEW_CAP = "max_tokens", "max_completion_tokens"
+OLD_CAP, NEW_CAP = "max_tokens", "max_completion_tokens"
 # The address and the model of each server that has asked for the new name, so that it is refused only once.
 _knows_new_cap: set[tuple[str, str]] = set()
 
@@ -74,7 +75,7 @@ class Chat(Action):
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         model, options = call.args["model"], endpoint.options
         price = options.get("prices", {}).get(model)
-        if price and (size := _most_input_tokens(call.args)) > (limit := _bound(price, "input")):
+        if price and (size := _most_input_tokens(call.args)) > (limit := token_bound(price, "input")):
             cause = f"The model's input could come to {size:,} tokens, and one call may read {limit:,}."
             mend = f"Shorten it, or raise prices.{model}.max_input_tokens of {endpoint.name}."
             return Failed(f"{cause} It was not sent. {mend}", code="max_input_tokens")
@@ -93,7 +94,7 @@ class Chat(Action):
             completion = read_completion(parse_json(text_of(reply), endpoint.secret))
         except ValueError as error:
             return Failed(f"The answer from {endpoint.name} is not a chat completion: {error}.", code="unreadable")
-        return Succeeded(completion | {"cost": _cost(completion["tokens"], price)})
+        return Succeeded(completion | {"cost": cost_of(completion["tokens"], price)})
 
 
 def _post(endpoint: Endpoint, request: Json) -> Reply:
@@ -107,13 +108,13 @@ def _post_capped(endpoint: Endpoint, request: Json, price: Json) -> Reply:
 
     Many servers ignore the new name in silence. Those that dislike the old one say so, and OpenAI refuses both at once.
     """
-    cap, server = _bound(price, "output"), (endpoint.base_url, request["model"])
-    for name in (_NEW_CAP,) if server in _knows_new_cap else (_OLD_CAP, _NEW_CAP):
+    cap, server = token_bound(price, "output"), (endpoint.base_url, request["model"])
+    for name in (NEW_CAP,) if server in _knows_new_cap else (OLD_CAP, NEW_CAP):
         reply = _post(endpoint, request | {name: cap})
         said = text_of(reply) if reply.status in (400, 422) else ""
         if name not in said and str(cap) not in said:
             return reply
-        if name == _OLD_CAP and _NEW_CAP in said:
+        if name == OLD_CAP and NEW_CAP in said:
             _knows_new_cap.add(server)
     # A model that cannot write as much as the default cap refuses it, and does not need it.
     return reply if _TOKEN_BOUNDS["output"] in price else _post(endpoint, request)
@@ -123,7 +124,7 @@ def _encoded(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
-def _bound(price: Json, side: str) -> int:
+def token_bound(price: Json, side: str) -> int:
     return int(price.get(_TOKEN_BOUNDS[side], DEFAULT_TOKENS[side]))
 
 
@@ -131,10 +132,23 @@ def _most_input_tokens(args: Arguments) -> int:
     """Only the server can count tokens. What it has not counted yet is taken at a token a byte, the most it can be."""
     if counted := args.get("counted"):
         return int(counted["tokens"]) + len(_encoded(args["messages"][counted["messages"] :]))
-    return len(_encoded(args["messages"] + args.get("tools", [])))
+    return len(
+        _encoded(args["messages"] + [args[name] for name in _ALSO_READ if args.get(name)] + (args.get("tools") or []))
+    )
 
 
-def _cost(tokens: Json | None, price: Json | None) -> Json | None:
+def _is_all_text(messages: list[Any]) -> bool:
+    contents = (value_at(message, "content") for message in messages)
+    return all(value_at(part, "type") == "text" for parts in contents if isinstance(parts, list) for part in parts)
+
+
+def most_output_tokens(args: Arguments, price: Json) -> int:
+    """A program's call may state a cap of its own, and ask for several answers."""
+    cap = max(args.get(OLD_CAP) or 0, args.get(NEW_CAP) or 0) or token_bound(price, "output")
+    return int(cap * (args.get("n") or 1))
+
+
+def cost_of(tokens: Json | None, price: Json | None) -> Json | None:
     """Decimal text in major units, since one call often costs less than a minor unit."""
     if tokens is None or price is None:
         return None
@@ -145,7 +159,10 @@ def _cost(tokens: Json | None, price: Json | None) -> Json | None:
 def most_cost(args: Arguments, options: Json) -> Json | None:
     """The most that one call can cost, in the form of its result's `cost`. None for a model with no price."""
     price = options.get("prices", {}).get(args["model"])
-    return _cost(price and {"input": _most_input_tokens(args), "output": _bound(price, "output")}, price)
+    if not price:
+        return None
+    at_least = 0 if _is_all_text(args["messages"]) else token_bound(price, "input")  # an image's address is short
+    return cost_of({"input": max(_most_input_tokens(args), at_least), "output": most_output_tokens(args, price)}, price)
 
 
 def total_cost(costs: Iterable[Json | None]) -> Json | None:

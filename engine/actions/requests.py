@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote, urlencode, urljoin
 
+from urllib3 import HTTPHeaderDict
+
 from engine.actions.addresses import is_under
 from engine.actions.answers import (
     Stop,
@@ -21,6 +23,7 @@ from engine.actions.bodies import body_of, text_of
 from engine.actions.credentials import unpack
 from engine.actions.oauth import access_token
 from engine.actions.protocol import Arguments, BadArgument, Endpoint, Failed
+from engine.actions.replies import note_reply
 from engine.actions.secrets import hide, hide_in_bytes, safe_cause
 from engine.actions.transport import Reply, TransportError, basic_credential, deadline_of, exchange
 
@@ -87,8 +90,14 @@ def header_safe_secret(endpoint: Endpoint) -> str:
     return secret
 
 
+def fixed_headers(endpoint: Endpoint) -> dict[str, str]:
+    """The headers that a connection's options add to every request."""
+    account = {"stripe-account": endpoint.options["account"]} if "account" in endpoint.options else {}
+    return encode_headers(endpoint.options.get("headers", {}) | account, "options.headers")
+
+
 def _connection_headers(endpoint: Endpoint, token: str) -> dict[str, str]:
-    headers = encode_headers(endpoint.options.get("headers", {}), "options.headers")
+    headers = fixed_headers(endpoint)
     if secret := token or unpack(endpoint.secret).secret:
         name = check_header_name(endpoint.options.get("auth_header", "Authorization"), "options.auth_header")
         scheme = endpoint.options.get("auth_scheme", "Bearer" if name == "authorization" else "")
@@ -98,9 +107,13 @@ def _connection_headers(endpoint: Endpoint, token: str) -> dict[str, str]:
     return headers
 
 
-def _exchange(endpoint: Endpoint, request: Request, deadline: float, token: str = "") -> Reply:
+def headers_of(endpoint: Endpoint, request: Request, token: str = "") -> dict[str, str]:
     usual = {"accept": "application/json, */*;q=0.5", "accept-encoding": "gzip", "user-agent": "Planpin"}
-    headers = {**usual, **request.headers, **_connection_headers(endpoint, token)}
+    return {**usual, **request.headers, **_connection_headers(endpoint, token)}
+
+
+def _exchange(endpoint: Endpoint, request: Request, deadline: float, token: str = "") -> Reply:
+    headers = headers_of(endpoint, request, token)
     repeatable = request.idempotent or not request.writes
     try:
         reply = exchange(
@@ -108,11 +121,18 @@ def _exchange(endpoint: Endpoint, request: Request, deadline: float, token: str 
         )
     except TransportError as error:
         raise Stop(setback_of_error(error, writes=request.writes)) from None
-    return replace(reply, body=hide_in_bytes(reply.body, token)) if token else reply
+    if token:
+        reply = Reply(reply.status, _without(token, reply.headers), hide_in_bytes(reply.body, token))
+    note_reply(reply, writes=request.writes)
+    return reply
 
 
-def _signed_in_exchange(endpoint: Endpoint, request: Request, deadline: float) -> Reply:
-    """A token can be revoked before its time. A 401 proves that nothing was done, so a new token gets one try."""
+def _without(token: str, headers: Mapping[str, str]) -> Mapping[str, str]:
+    return HTTPHeaderDict({name: hide(value, token) for name, value in headers.items()})
+
+
+def send_once(endpoint: Endpoint, request: Request, deadline: float) -> Reply:
+    """Send a request and follow no redirect. A 401 proves that nothing was done, so a new OAuth token gets one try."""
     if "oauth" not in endpoint.options:
         return _exchange(endpoint, request, deadline)
     token = access_token(endpoint, deadline)
@@ -126,7 +146,7 @@ def perform(endpoint: Endpoint, request: Request) -> tuple[str, Reply]:
     """The last URL and its answer, whatever the status. A write is sent once: its redirect is never followed."""
     deadline = deadline_of(endpoint)
     for _ in range(_MOST_REDIRECTS + 1):
-        reply = _signed_in_exchange(endpoint, request, deadline)
+        reply = send_once(endpoint, request, deadline)
         follows = not request.writes and request.method in ("GET", "HEAD")
         if not follows or reply.status not in _REDIRECTS or "Location" not in reply.headers:
             return request.url, reply

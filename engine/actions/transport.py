@@ -13,11 +13,12 @@ import ssl
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from urllib3 import HTTPResponse
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError
 from urllib3.exceptions import TimeoutError as LibraryTimeout
@@ -252,7 +253,38 @@ def exchange(
     repeatable: bool,
 ) -> Reply:
     """Raises `NotSent` or `NoAnswer`, or `BadArgument` for a URL outside the connection's address."""
-    target, cap = target_of(endpoint.base_url, url), response_cap(endpoint)
+    with _responding(endpoint, method, url, headers, body, deadline, repeatable) as response:
+        content = b"".join(_capped(response.stream(_CHUNK_BYTES), response_cap(endpoint), endpoint.name))
+    return Reply(response.status, response.headers, content)
+
+
+@contextmanager
+def streaming(
+    endpoint: Endpoint, method: str, url: str, headers: Mapping[str, str], body: bytes, *, deadline: float
+) -> Iterator[tuple[Reply, Iterator[bytes]]]:
+    """Like `exchange`, but it gives the answer's head at once, and its body in pieces as they come."""
+    with _responding(endpoint, method, url, headers, body, deadline, False) as response:
+        pieces = iter(lambda: response.read1(_CHUNK_BYTES, decode_content=True), b"")
+        yield Reply(response.status, response.headers, b""), _capped(pieces, response_cap(endpoint), endpoint.name)
+        if not response.isclosed():  # the rest of this answer must not reach the socket's next call
+            raise _Unread
+
+
+class _Unread(Exception):
+    pass
+
+
+@contextmanager
+def _responding(
+    endpoint: Endpoint,
+    method: str,
+    url: str,
+    headers: Mapping[str, str],
+    body: bytes | None,
+    deadline: float,
+    repeatable: bool,
+) -> Iterator[HTTPResponse]:
+    target = target_of(endpoint.base_url, url)
     route = _Route(endpoint.base_url, endpoint.options.get("ca_file"), endpoint.options.get("proxy"), endpoint.secret)
     pool = _pool(os.getpid(), endpoint.name, route, endpoint.concurrency)
     connection = None
@@ -266,7 +298,10 @@ def exchange(
     try:
         connection.request(method, target, body, headers, preload_content=False)
         with connection.getresponse() as response:
-            content = b"".join(_capped(response.stream(_CHUNK_BYTES), cap, endpoint.name))
+            yield response
+    except _Unread:
+        connection.close()
+        return
     except BaseException as error:
         connection.close()
         if _refuses_certificate(error):
@@ -275,7 +310,6 @@ def exchange(
             raise NoAnswer(f"No whole answer came from {endpoint.name}: {network_cause(error)}.") from None
         raise
     pool.give_back(connection)
-    return Reply(response.status, response.headers, content)
 
 
 def _capped(chunks: Iterator[bytes], cap: int, name: str) -> Iterator[bytes]:

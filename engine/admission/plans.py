@@ -7,10 +7,13 @@ from itertools import takewhile
 from django.db import transaction
 
 from engine.actions.catalog import Catalog
+from engine.actions.protocol import ActionClass
 from engine.admission.findings.report import findings_of
 from engine.admission.holds import verdict_at
 from engine.core.data import Json, data_digest
+from engine.core.errors import Invalid
 from engine.core.sizes import Size, max_spend
+from engine.core.values import at_node
 from engine.ledger.effects import discard_steps
 from engine.ledger.ending import end_run
 from engine.ledger.holds import open_hold
@@ -20,10 +23,11 @@ from engine.models import HoldKind, Run, RunState, Step
 from engine.planning.allowances import Allowance, ranges_through, total_of
 from engine.planning.grants import planned_allowance, within_limit
 from engine.planning.plan import Estimate, NodePlan, Plan
+from engine.planning.programs import rehearsed_program
 from engine.planning.terms import Ceiling
 from engine.store.registry import verdict_here
 from engine.store.repeats import NO_REPEATS, Repeats, waiting_repeats
-from engine.workflow.nodes import CallNode, Node, TransformNode, Workflow
+from engine.workflow.nodes import CallNode, Node, ProgramNode, TransformNode, Workflow
 
 
 def estimate_of(plan: Plan) -> Json:
@@ -45,6 +49,26 @@ def may_look(run: Run, workflow: Workflow, plan: Plan) -> bool:
         return False
     alone = replace(plan, nodes=reads, count=Estimate("exact", 0), spend=Estimate("exact", {}))
     return verdict_here(run, alone).decision == "auto_approve"
+
+
+def must_rehearse(run: Run, workflow: Workflow, plan: Plan) -> bool:
+    """Whether the run begins with a rehearsal. That needs nobody, so policy must let its reads run by themselves."""
+    program = rehearsed_program(workflow)
+    if program is None or plan.decision == "block":
+        return False
+    first = next(node for node in workflow.nodes if ends_the_look(plan, node))
+    for node in workflow.nodes:
+        if isinstance(node, ProgramNode) and node.rehearse and node is not first:
+            raise Invalid([at_node(node.id, "only reads and transforms may come before a rehearsal.", "rehearse")])
+    seen = {node.id for node in workflow.nodes[: workflow.nodes.index(program)]}
+    seen |= {node.id for node in workflow.nodes if node.type == "entry" and node.parent == program.id}
+    nothing: Json = {"count": Estimate("exact", 0), "spend": Estimate("exact", {})}
+    reading: Json = {"action_class": ActionClass.READ, "count": Estimate("exact", 1), "spend": nothing["spend"]}
+    reads = tuple(replace(node, **reading) for node in plan.nodes if node.id in seen)
+    if (verdict := verdict_here(run, replace(plan, nodes=reads, **nothing))).decision != "auto_approve":
+        cause = "a rehearsal reads with nobody asked, and policy does not let these reads run so. Use allow."
+        raise Invalid([at_node(program.id, " ".join([cause, *verdict.reasons]), "rehearse")])
+    return True
 
 
 def discard_draft(run: Run) -> None:

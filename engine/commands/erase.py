@@ -49,6 +49,7 @@ def erase(run_id: uuid.UUID, *, by: str) -> None:
                 error=_blanked(),
             )
             step.recipients.filter(index__gte=start, index__lt=start + SKIP_CHUNK).delete()
+        step.calls.all().delete()
         Attempt.objects.filter(step=step).exclude(error="", data=None).update(error=_blanked(), data=None)
     with transaction.atomic():
         run = lock_run(run_id)

@@ -53,6 +53,9 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
             Step.with_rechecks.filter(pk=step.pk).update(recent="")
         elif fresh.kind == HoldKind.UNKNOWN_OUTCOME:
             settle_by_word(run, plan, step, granted.terms.outcomes, granted.records, [each.name for each in approvers])
+        elif fresh.call_index is not None:
+            if not granted.size:
+                skip_pending(run, step, step.effects.filter(index=fresh.call_index), Reason.LEFT_OUT)
         elif fresh.kind in GRANTS_ITEMS and step.type != "agent":
             _withhold(step, granted.allowances[step.node])
         elif fresh.kind in GRANTS_ITEMS and granted.size.to_json() != seen["requested"]:

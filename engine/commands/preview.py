@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from engine.admission.holds import GRANTS_ITEMS, SEALS_A_PIN, refuse_if_blocked, verdict_at
 from engine.admission.plans import plan_allowances
 from engine.commands.amounts import Lowered, lowered_by, saving_of, with_amounts
+from engine.commands.call_grants import grant_call
 from engine.commands.outcomes import Records, check_words, read_records
 from engine.commands.repeat_terms import with_repeats, without_repeats
 from engine.core.data import Json, data_digest
@@ -55,7 +56,10 @@ def preview(hold: Hold, terms: Terms) -> Grant:
     else:
         with refusing_a_broken_seal("This request can only be rejected."):
             allowances = dict(verified_pin(run).allowances)
-        if hold.kind in GRANTS_ITEMS and hold.step:
+        if hold.call_index is not None and (entry := plan.node(hold.document["node"])):
+            allowance, size = grant_call(hold.document, entry, allowances.get(entry.id, Allowance()), terms)
+            allowances |= {entry.id: allowance} if size else {}
+        elif hold.kind in GRANTS_ITEMS and hold.step:
             node = hold.step.node
             old = allowances.get(node, Allowance())
             allowances[node], size = _amended(hold, hold.step, old, terms.part, lowered.get(node, {}))
@@ -66,7 +70,9 @@ def preview(hold: Hold, terms: Terms) -> Grant:
     parts = {hold.step.node: terms.part} if hold.step and terms.part else terms.parts
     left_out = {node: part.exclude for node, part in parts.items() if part.exclude}
     # With `rest: ask`, the allowance does not tell an item that is left out from one that waits.
-    apart = [[node, sorted(left_out[node])] for node in sorted(left_out) if allowances[node].rest == "ask"]
+    apart = [
+        [node, sorted(left_out[node])] for node in sorted(left_out) if allowances.get(node, Allowance()).rest == "ask"
+    ]
     start = [terms.to_json()["not_before"]] if terms.not_before else []
     digest = data_digest([hold.digest, granted, size.to_json(), terms.to_json().get("outcomes", {}), *apart, *start])
     records = read_records(hold.step, terms.outcomes) if hold.step else {}
@@ -74,7 +80,7 @@ def preview(hold: Hold, terms: Terms) -> Grant:
 
 
 def _check_terms_apply(hold: Hold, terms: Terms) -> None:
-    if (terms.ceilings or terms.parts) and hold.kind != HoldKind.PLAN:
+    if (terms.parts or (terms.ceilings and hold.call_index is None)) and hold.kind != HoldKind.PLAN:
         raise Invalid("ceilings and parts apply only to a plan.")
     if terms.part and hold.kind not in GRANTS_ITEMS:
         raise Invalid("limit, exclude and rest apply only to an overrun or a checkpoint; on a plan, use parts.")

@@ -15,6 +15,7 @@ from engine.admission.plans import (
     discard_draft,
     estimate_of,
     may_look,
+    must_rehearse,
     pin_subject,
     planned_findings,
     planned_repeats,
@@ -119,7 +120,7 @@ def _create(run: Run, workflow: Workflow, inputs: Json, look_first: bool, idempo
     if unset := setup.unset_secrets():
         raise Invalid(" ".join(unset))
     run.estimate = estimate_of(made)
-    run.looking = look_first and may_look(run, workflow, made)
+    run.looking = must_rehearse(run, workflow, made) or (look_first and may_look(run, workflow, made))
     steps = steps_for(run, workflow)
     note_source_files(steps, workflow, inputs)
     try:
@@ -151,7 +152,8 @@ def _locked(run: Run) -> Iterator[Run]:
 
 
 def _open(run: Run, made: Plan, steps: Sequence[Step], bindings: Json, findings: Json, repeats: Repeats) -> None:
-    if made.decision == "require_human" and not repeats and seal_under_standing(run, made, steps, bindings):
+    must_be_seen = repeats or any(node.listed is not None for node in made.nodes)
+    if made.decision == "require_human" and not must_be_seen and seal_under_standing(run, made, steps, bindings):
         start_run(run, looking=False)
     elif run.looking:
         seal_pin(run, pin_subject(run, made.to_json(), bindings), {}, basis="policy")

@@ -5,6 +5,7 @@ from engine.models.effects import Attempt, AttemptOutcome, Effect, EffectState, 
 from engine.models.holds import Hold, HoldKind, HoldState, Pin
 from engine.models.installation import Installation, SigningKey, Worker
 from engine.models.policy import PolicyRule, StandingApproval
+from engine.models.programs import Program, ProgramCall
 from engine.models.runs import Event, Run, RunSource, RunState, Step, StepState, Stop
 
 __all__ = [
@@ -26,6 +27,8 @@ __all__ = [
     "Pace",
     "Pin",
     "PolicyRule",
+    "Program",
+    "ProgramCall",
     "Reason",
     "Recipient",
     "Run",

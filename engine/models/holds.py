@@ -163,6 +163,12 @@ class Hold(models.Model):
         return details.effects if isinstance(details := self.details, DoubtDetails) else []
 
     @property
+    def call_index(self) -> int | None:
+        """The index of the one call of a program that it asks about, if it is such a request."""
+        index: int | None = self.document.get("call", {}).get("index")
+        return index
+
+    @property
     def is_reconciliation(self) -> bool:
         """Whether it asks about the doubt of a run that had already ended."""
         return isinstance(details := self.details, DoubtDetails) and bool(details.asked_by)

@@ -274,6 +274,14 @@ class Step(models.Model):
         return self.type in ("effect", "http")
 
     @property
+    def is_entry(self) -> bool:
+        """Whether it is an entry of a program. The gateway moves its effects too, and holds no lease."""
+        return self.type == "entry"
+
+    def read_meter(self) -> None:
+        self.refresh_from_db(fields=["tally", "metered", "spent", "recent", "bounce_check_at"])
+
+    @property
     def used(self) -> Size:
         return Size.from_json(self.metered)
 

@@ -51,9 +51,14 @@ class Allowance:
     unpriced: bool = False  # its items may move money that `size` does not count
     repeats: Ranges = ()  # the items that a person said to send although another run has sent the same
     amounts: Mapping[int, int] = field(default_factory=dict)  # the most for each item whose amount people lowered
+    named: tuple[int, ...] = ()  # a program's calls that people granted one by one; no other call gets their room
 
     def covers(self, index: int) -> bool:
-        return self.items is None or _within(self.items, index)
+        return self.items is None or self.names(index)
+
+    def names(self, index: int) -> bool:
+        """Whether people have seen this very item."""
+        return _within(self.items or (), index) or index in self.named
 
     def may_repeat(self, index: int) -> bool:
         return _within(self.repeats, index)
@@ -68,6 +73,7 @@ class Allowance:
             **({"unpriced": True} if self.unpriced else {}),
             **({"repeats": [list(span) for span in self.repeats]} if self.repeats else {}),
             **({"amounts": {str(index): minor for index, minor in self.amounts.items()}} if self.amounts else {}),
+            **({"named": list(self.named)} if self.named else {}),
         }
 
     @classmethod
@@ -82,6 +88,7 @@ class Allowance:
             unpriced=stated.get("unpriced", False),
             repeats=tuple((first, last) for first, last in stated.get("repeats", ())),
             amounts={int(index): minor for index, minor in stated.get("amounts", {}).items()},
+            named=tuple(stated.get("named", ())),
         )
 
 

@@ -21,12 +21,23 @@ from engine.planning.input_checks import absent_fields
 from engine.planning.items import list_for
 from engine.planning.partial_eval import PartialEval
 from engine.planning.plan import UNKNOWN, Estimate, Item, NodePlan
+from engine.planning.programs import plan_entry
 from engine.planning.rendered_size import RenderedSize
 from engine.planning.stated_currencies import currency_conflicts
 from engine.planning.stray_keys import stray_arguments
 from engine.planning.systems import Systems, action_of, tools_of
 from engine.planning.unpriced import may_move_money, unpriced_fields
-from engine.workflow.nodes import AgentNode, CallNode, JudgedNode, ModelNode, Node, TaskNode, WaitNode, Workflow
+from engine.workflow.nodes import (
+    AgentNode,
+    CallNode,
+    EntryNode,
+    JudgedNode,
+    ModelNode,
+    Node,
+    TaskNode,
+    WaitNode,
+    Workflow,
+)
 from engine.workflow.paths import split
 from engine.workflow.templates import Scope, render
 from engine.workflow.unknown import NOTHING_KNOWN, NotKnown
@@ -82,6 +93,8 @@ class NodePlanner:
             self._warn(node, *absent_fields(node, self.sight.scope(node), runs=runs))
         if isinstance(node, CallNode):
             planned = self._call(node, runs)
+        elif isinstance(node, EntryNode):
+            planned = plan_entry(node, self.workflow, self.catalog, self.systems, runs)
         elif isinstance(node, JudgedNode):
             planned = self._judged(node, runs)
         else:

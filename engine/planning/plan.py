@@ -60,6 +60,12 @@ class NodePlan:
     model_cost: Estimate[Spend] | None = None
     over_bound: bool = False  # its known list is longer than `bound`
     unpriced: tuple[str, ...] = ()  # fields that are named like money and have no price, so that its spend is unknown
+    listed: tuple[str, ...] | None = None  # for a rehearsed connection: those of `uses` that the rehearsal called
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        """The actions that it is planned to call."""
+        return tuple(dict.fromkeys([self.action, *self.uses])) if self.listed is None else self.listed
 
     @property
     def writes(self) -> bool:
@@ -73,6 +79,8 @@ class NodePlan:
         stated = {"class" if name == "action_class" else name: value for name, value in _fields(self).items()}
         if not self.unpriced:  # so that a stored plan reads back to the JSON that its pin binds
             del stated["unpriced"]
+        if self.listed is None:
+            del stated["listed"]
         return stated
 
     @classmethod

@@ -16,7 +16,7 @@ from engine.core.rates import NO_RATES, Rates
 from engine.core.sizes import Spend, max_spend
 from engine.core.values import shown
 from engine.planning.allowances import Allowance, total_of
-from engine.planning.plan import Decision, NodePlan, Plan
+from engine.planning.plan import Decision, Estimate, NodePlan, Plan
 from engine.planning.rule_syntax import compile_rule, parse_rule
 
 PROOFS = ("link", "sign_in", "second_factor")  # from weakest to strongest
@@ -88,7 +88,8 @@ def facts_of(
 
     `workflow` is the saved name: an author can write any title.
     """
-    live = [node for node in plan.nodes if node.may_run]
+    nodes = [_beyond_its_list(node, (granted or {}).get(node.id)) for node in plan.nodes]
+    live = [node for node in nodes if node.may_run]
     floors = [floor for node in live for floor in _floors(node)]
     if plan.over_max_spend:
         floors.append("The spend is over the workflow's own ceiling, so it can be approved only in part.")
@@ -99,7 +100,7 @@ def facts_of(
         unpriced=any(node.unpriced for node in live),
         classes=tuple(each.value for each in ActionClass if any(node.action_class == each for node in live)),
         connections=tuple(sorted({name for node in live for name in node.uses.values() if name})),
-        actions=tuple(sorted({action for node in live for action in (node.action, *node.uses)})),
+        actions=tuple(sorted({action for node in live for action in node.actions})),
         workflow=workflow,
         version_approved=version_approved,
         submitter=submitter,
@@ -116,6 +117,14 @@ def facts_of(
         largest=_largest((each.largest, each.size.spend) for each in granted.values()),
         unpriced=facts.unpriced or any(each.unpriced for each in granted.values()),
     )
+
+
+def _beyond_its_list(node: NodePlan, granted: Allowance | None) -> NodePlan:
+    """A rehearsed connection that is granted a write off its list is judged by all that it could do."""
+    if node.listed is None or granted is None or not (granted.named or granted.items is None) or not granted.size:
+        return node
+    count = Estimate("at_most", granted.size.count)
+    return replace(node, listed=None, action_class=ActionClass.IRREVERSIBLE, count=count)
 
 
 def _largest(nodes: Iterable[tuple[Spend | None, Spend]]) -> Spend:

@@ -20,6 +20,7 @@ from engine.worker.sending import ask_about_unknowns
 from engine.worker.undo import undo_on_failure
 
 _WHILE_DRIFTED = timedelta(minutes=5)
+_WHILE_AT_GATEWAY = timedelta(seconds=1)
 
 
 def drain(lease: RunLease) -> datetime | None:
@@ -36,9 +37,10 @@ def drain(lease: RunLease) -> datetime | None:
             _check_for_bounces(lease, step)
     groups = set(_followed(lease).values_list("step_id", "action").distinct())
     dues = [_follow(lease, step, action) for step in steps for step_id, action in groups if step_id == step.id]
-    due_at = min(filter(None, dues), default=None)
+    at_gateway = any(step.is_entry and step.effects.filter(state=EffectState.SENDING).exists() for step in steps)
+    due_at = min(filter(None, [*dues, timezone.now() + _WHILE_AT_GATEWAY if at_gateway else None]), default=None)
     if lease.run.ending and lease.run.state == RunState.RUNNING:
-        if being_checked(lease.run).exists():
+        if at_gateway or being_checked(lease.run).exists():
             return due_at
         for step in steps:
             if step.tally.get(EffectState.UNKNOWN):
@@ -90,6 +92,7 @@ def stop_following(run: Run, step: Step, effects: QuerySet[Effect], cause: str) 
     """Leave to a person those of these effects that are settling. They keep their reservations."""
     settling = effects.filter(state=EffectState.SETTLING, due_at__isnull=False)
     while results := dict(settling.values_list("id", "result")[:CHUNK]):
+        step.read_meter()
         meter = Meter(run, step)
         for effect in load(Effect.objects.filter(id__in=results)):
             meter.move(effect, EffectState.UNKNOWN, reason=Reason.NEEDS_PERSON, error=cause, result=results[effect.id])

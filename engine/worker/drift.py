@@ -3,6 +3,7 @@
 from django.utils import timezone
 
 from engine.admission.standing import is_in_force
+from engine.core.data import Json
 from engine.core.sizes import Size
 from engine.models import EffectState, Step, StepState
 from engine.models.holds import DriftDetails
@@ -13,7 +14,8 @@ from engine.store.registry import changes
 from engine.worker.lease import RunLease
 
 
-def check_for_drift(lease: RunLease) -> None:
+def drift_of(lease: RunLease) -> tuple[list[str], Json]:
+    """Say what has changed since the pin was sealed, and give the bindings as they now are."""
     pin, bindings = lease.pin, lease.setup.bindings()
     for name in lease.setup.without_secret:  # a secret that is missing here is nothing to seal
         bindings["connections"][name] = pin.document["connections"].get(name)
@@ -24,8 +26,14 @@ def check_for_drift(lease: RunLease) -> None:
     if (expired or unbacked) and not all(_has_nothing_to_send(lease, step) for step in unfinished):
         expiry = f"The approval expired on {pin.expires_at:%Y-%m-%d at %H:%M} UTC."
         found.append("The standing approval that it ran under has been revoked or has expired." if unbacked else expiry)
+    return found, bindings
+
+
+def check_for_drift(lease: RunLease) -> None:
+    found, bindings = drift_of(lease)
     if not found:
         return
+    pin, unfinished = lease.pin, [step for step in lease.steps if not step.is_finished_in(lease.run.round)]
     for action_id, definition in bindings["actions"].items():
         if definition != pin.document["actions"].get(action_id):
             _check_prices(lease, unfinished, action_id)

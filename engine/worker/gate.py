@@ -117,14 +117,14 @@ def ask_for_what_waits(lease: RunLease, step: Step, *, overrun: bool = False) ->
         excess, overrun = tuple(entry for entry in excess if entry.measure != "items"), False
     if overrun or (excess and not after_canary):
         later = later_demand(lease, step, unlisted_demand(lease, step, freeze=False))
-        reason = f"{review} {_explain(excess, allowance)}".strip()
+        reason = f"{review} {explain(excess, allowance)}".strip()
         lease.hold(step, reason, OverrunDetails(), demand, excess=excess, later=later)
     reason = "The part that was approved has run." if after_canary else "The workflow asks for a person at this step."
     limits = [entry for entry in excess if entry.measure == "limit"]
     lease.hold(step, review or reason, CheckpointDetails(), demand, excess=limits)
 
 
-def _explain(excess: tuple[Excess, ...], allowance: Allowance) -> str:
+def explain(excess: tuple[Excess, ...], allowance: Allowance) -> str:
     sentences = ["Nothing was approved for this step until its size was known."] if not allowance.size else []
     for measure, name, allowed, needed in excess:
         if measure == "limit":

@@ -8,8 +8,9 @@ from engine.admission.freezing import freeze_known
 from engine.admission.plans import estimate_of, planned_findings, planned_repeats, put_to_policy
 from engine.core.errors import Invalid
 from engine.ledger.runs import update_run
-from engine.models import RunSource
+from engine.models import Program, RunSource
 from engine.planning.plan import Plan
+from engine.planning.programs import rehearsed_program
 from engine.worker.known_demand import plan_with_outputs
 from engine.worker.lease import RunLease, Suspend
 
@@ -24,6 +25,8 @@ def plan_again(lease: RunLease) -> NoReturn:
     findings = planned_findings(run, plan, lease.workflow, lease.steps, lease.setup.catalog, repeats)
     with lease.commit("plan") as run:
         RunSource.objects.filter(run=run).update(plan=plan.to_json())
+        if rehearsed_program(lease.workflow):  # it is now waited for in earnest
+            Program.objects.filter(step__run=run).update(finished=False)
         update_run(run, looking=False, estimate=estimate_of(plan))
         put_to_policy(run, plan, lease.steps, lease.setup.bindings(), findings, repeats)
     raise Suspend(None)

@@ -1,31 +1,70 @@
 """What a worker does first on a run whose last worker went silent."""
 
+from datetime import timedelta
+
+from django.utils import timezone
+
+from engine.core.limits import MODEL_CALL_S
 from engine.ledger.effects import Meter
 from engine.ledger.runs import append_event
 from engine.models import Attempt, AttemptOutcome, Effect, EffectState, Reason, RunState, Step
 from engine.models.effects import Kind
 from engine.models.holds import FailuresDetails
-from engine.store.frozen import load
+from engine.store.frozen import FrozenEffect, load
 from engine.store.registry import RUNNER_PREFIX
 from engine.worker.dispatch.backlog import histories
 from engine.worker.dispatch.retry_policy import TRIES
-from engine.worker.lease import RunLease
+from engine.worker.lease import RunLease, lease_length
 
 WORKER_CRASHES = "worker"
 _CRASHES_WITHOUT_PROGRESS = 5
+_TO_RECORD = timedelta(seconds=2)
+_NO_GATEWAY = "The gateway went silent while it was being sent."
 # A task's process can be found and ended, so `tend_tasks` sees to those.
 _SENDING = Effect.objects.filter(state=EffectState.SENDING).exclude(action__startswith=RUNNER_PREFIX)
 
 
 def recover(lease: RunLease) -> None:
     """Put the writes that were `sending` in doubt, since they may have left. Reads are simply due again."""
-    steps = [*lease.steps, *lease.rechecks.values()]
+    steps = [step for step in (*lease.steps, *lease.rechecks.values()) if not step.is_entry]
+    for entry in lease.steps:
+        if entry.is_entry and entry.list_length:
+            _recover_entry(lease, entry)
     stranded = set(_SENDING.filter(step__in=steps).values_list("step_id", flat=True).distinct())
     for step in steps:
         if step.id in stranded:
             _put_in_doubt(lease, step)
     if lease.lapsed and not stranded and lease.run.state == RunState.RUNNING:
         _count_crash(lease)
+
+
+def _recover_entry(lease: RunLease, step: Step) -> None:
+    """Take over a program's calls that have been out for so long that their gateway must have died.
+
+    One that is safe to resend is taken after a lease at most. Any other is left until it can no longer be answered.
+    """
+
+    def is_lost(effect: FrozenEffect) -> bool:
+        action, name = lease.setup.catalog.get(effect.action), lease.node_plan(step).uses[effect.action]
+        timeout_s = lease.setup.endpoints[name].timeout_s if name in lease.setup.endpoints else 0
+        longest = timedelta(seconds=timeout_s if effect.writes else MODEL_CALL_S) + _TO_RECORD
+        longest = min(longest, lease_length()) if action and action.key_lifetime_s else longest
+        return effect.send_by is None or effect.send_by + longest < timezone.now()
+
+    sending = _SENDING.filter(step=step)
+    if not any(map(is_lost, load(sending))):
+        return
+    with lease.commit("recover") as run:
+        step.read_meter()
+        meter, lost = Meter(run, step), list(filter(is_lost, load(sending)))
+        for effect in lost:
+            if effect.writes:
+                meter.move(effect, EffectState.UNKNOWN, reason=Reason.CHECKING, due_at=meter.now, error=_NO_GATEWAY)
+            else:  # nobody waits for a model's answer any more, and what it may have cost stays counted
+                meter.move(effect, EffectState.FAILED, error=_NO_GATEWAY)
+            meter.attempt(effect, AttemptOutcome.CRASHED, Kind.SHARED_CRASH, _NO_GATEWAY)
+        append_event(run, "run.recovered", node=step.node, effects=len(lost))
+        meter.save()
 
 
 def _put_in_doubt(lease: RunLease, step: Step) -> None:
@@ -48,7 +87,7 @@ def _put_in_doubt(lease: RunLease, step: Step) -> None:
 def _count_crash(lease: RunLease) -> None:
     """Count a death with no call in flight, so that a node whose data is too large for its worker stops too."""
     step = next((step for step in lease.steps if not step.is_finished_in(lease.run.round)), None)
-    if step is None or step.tally.get(EffectState.SENDING):  # a task under way counts its own crashes
+    if step is None or step.type == "program" or step.tally.get(EffectState.SENDING):  # a task counts its own crashes
         return
     last_try = step.attempts.exclude(budget=WORKER_CRASHES).order_by("id").values_list("id", flat=True).last()
     progress = [lease.run.event_count, step.list_length, last_try]

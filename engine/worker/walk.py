@@ -8,10 +8,12 @@ from engine.admission.plans import discard_draft, ends_the_look
 from engine.core.errors import BrokenSeal, Invalid
 from engine.ledger.ending import end_run
 from engine.models import EffectState, Run, RunState
+from engine.planning.programs import rehearsed_program
 from engine.worker.drain import drain, stop_following
 from engine.worker.drift import check_for_drift
 from engine.worker.lease import RunLease, Suspend
 from engine.worker.look_first import plan_again
+from engine.worker.nodes.programs import rehearse
 from engine.worker.nodes.run import run_node
 from engine.worker.nodes.tasks import tend_tasks
 from engine.worker.recovery import recover
@@ -56,6 +58,8 @@ def _walk(lease: RunLease) -> None:
         lease.enter(step)
         try:
             if lease.run.looking and ends_the_look(lease.plan, node):
+                if node is rehearsed_program(lease.workflow):
+                    rehearse(lease, step)
                 plan_again(lease)
             run_node(lease, step, node)
         except Invalid as invalid:

@@ -12,6 +12,7 @@ from engine.workflow.nodes import (
     Judge,
     ModelNode,
     Node,
+    ProgramNode,
     Retry,
     TaskNode,
     TransformNode,
@@ -56,6 +57,7 @@ class NodeBuilder:
             "model": self._model,
             "agent": self._agent,
             "task": self._task,
+            "program": lambda: (ProgramNode, self._plain("rehearse")),
             "wait": self._wait,
         }[node_type]()
 

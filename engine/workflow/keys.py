@@ -50,6 +50,14 @@ def _one_of(*words: str) -> Key:
     return Key(wanted, lambda value: value in words, {"enum": list(words)})
 
 
+def _method(*methods: str) -> Key:
+    return Key(
+        _one_of(*methods).wanted,
+        lambda value: isinstance(value, str) and value.upper() in methods,
+        {"enum": [*methods, *map(str.lower, methods)]},
+    )
+
+
 def _block(**keys: Key) -> Key:
     return replace(OBJECT, keys=keys)
 
@@ -78,7 +86,8 @@ _CEILING = Key(
     ),
     _MINOR.schema | {"type": ["integer", "object"], "additionalProperties": _MINOR.schema},
 )
-METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+WRITING_METHODS = ("POST", "PUT", "PATCH", "DELETE")
+METHODS = ("GET", "HEAD", *WRITING_METHODS)
 
 CAPABILITIES = _block(
     max_spend_cents=_CEILING("Ceiling on the whole run, in minor units of each currency.", limits=True),
@@ -143,6 +152,21 @@ _JUDGED = {
     )("Accepts or rejects the node's output.", limits=True),
 }
 _MODEL = {"model": NAME("The model's name.", required=True), "system": TEXT("Instructions, with templates.")}
+ENTRY = {
+    "action": NAME("An action of the catalog, such as stripe.refund_create."),
+    "connection": _CONNECTION,
+    "method": _method(*WRITING_METHODS)("With path, in place of action."),
+    "path": TEXT("Under the connection's address. A * stands for one part."),
+    "headers": OBJECT("Headers that the program may send with method and path, each with its value."),
+    "count": _whole(1, limits.FAN_OUT_ITEMS)("The most calls."),
+    "spend": OBJECT("The most money, in minor units by currency."),
+}
+_ENTRY_SCHEMA = {name: {"description": key.about, **key.schema} for name, key in ENTRY.items()}
+_ENTRIES = Key(
+    "a list of objects",
+    lambda value: isinstance(value, list) and all(map(OBJECT.fits, value)),
+    {"type": "array", "items": {"type": "object", "properties": _ENTRY_SCHEMA, "additionalProperties": False}},
+)
 
 NODE_TYPES: dict[str, dict[str, Key]] = {
     "effect": {
@@ -153,11 +177,7 @@ NODE_TYPES: dict[str, dict[str, Key]] = {
         **_CALL,
     },
     "http": {
-        "method": Key(
-            _one_of(*METHODS).wanted,
-            lambda value: isinstance(value, str) and value.upper() in METHODS,
-            {"enum": [*METHODS, *map(str.lower, METHODS)]},
-        )("GET if left out. GET and HEAD are reads.", limits=True),
+        "method": _method(*METHODS)("GET if left out. GET and HEAD are reads.", limits=True),
         "path": TEXT("Under the connection's address."),
         "url": TEXT("In place of path: a full address under some connection's."),
         "query": OBJECT_OR_TEMPLATE("The query string's fields.", limits=True),
@@ -191,6 +211,12 @@ NODE_TYPES: dict[str, dict[str, Key]] = {
         "max_retries": _whole(1, 100)("Violations in a row, or crashes in all, that block it.", limits=True),
         "timeout_s": _TIMEOUT,
         **_JUDGED,
+    },
+    "program": {
+        "allow": _ENTRIES("The writes and model calls that it may make through the gateway.", limits=True),
+        "reads": NAMES("The connections that it may read, besides those that it writes to.", limits=True),
+        "rehearse": _typed("true or false", boolean=bool)("List its writes first, in place of allow.", limits=True),
+        "writes": NAMES("For a rehearsal: the connections whose writes are listed.", limits=True),
     },
     "wait": {
         "seconds": _typed("a number or a template", integer=int, number=float, string=str)("How long to wait."),

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from engine.core.data import Json
 from engine.core.errors import Problem
-from engine.core.sizes import SpendCeiling, lowest_ceiling
+from engine.core.sizes import Size, Spend, SpendCeiling, lowest_ceiling
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,6 +137,38 @@ class TaskNode(JudgedNode):
     runner: str
     max_retries: int | None = None
     timeout_s: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramNode(Node):
+    """Waits while a program calls through the gateway. Its entries follow it, as its children."""
+
+    rehearse: bool = False
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The sum of the writes that a rehearsal listed for one connection."""
+
+    actions: frozenset[str]
+    size: Size
+    largest: Spend
+    unpriced: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EntryNode(Node):
+    """One thing that a program may do, on one connection."""
+
+    kind: Literal["action", "path", "model", "rehearsed", "read"]
+    connection: str | None = None
+    action: str = ""
+    method: str = ""
+    path: str = ""
+    headers: Json = field(default_factory=dict)
+    count: int | None = None
+    spend: Spend = field(default_factory=dict)
+    listing: Listing | None = None  # given only to the planner, once the rehearsal is over
 
 
 @dataclass(frozen=True, kw_only=True)

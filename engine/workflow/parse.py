@@ -14,8 +14,9 @@ from engine.core.values import check_value, shown
 from engine.workflow.builders import NodeBuilder
 from engine.workflow.fields import Report, read_fields
 from engine.workflow.keys import LONGEST_ID, NAME, NODE, NODE_TYPES, TYPE, WORKFLOW
-from engine.workflow.nodes import AgentNode, CallNode, Capabilities, Node, TransformNode, Workflow
+from engine.workflow.nodes import AgentNode, CallNode, Capabilities, Node, ProgramNode, TransformNode, Workflow
 from engine.workflow.paths import INPUTS_NODE, written
+from engine.workflow.programs import entries_of
 from engine.workflow.reader import too_large
 from engine.workflow.references import References, Surroundings
 
@@ -184,7 +185,9 @@ class _Parser:
             specific["currency"] = level.currency
         if kind is AgentNode and level.own_currency:
             report.add("", "an agent spends in the run's currency, and its sub-workflow names another.")
-        self._add(kind(id=node_id, reads=frozenset(references.reads), **values, **specific), report)
+        self._add(node := kind(id=node_id, reads=frozenset(references.reads), **values, **specific), report)
+        for entry in entries_of(node, fields, report) if isinstance(node, ProgramNode) else ():
+            self._add(entry, report)
         return given
 
     def _add(self, node: Node, report: Report) -> None:
@@ -225,7 +228,7 @@ class _Parser:
         declared: Json = {"defaults": header.context, "schema": header.context_schema}
         self._add(TransformNode(id=start, input_from=inputs, reads=reads, **declared, **values), report)
         inlined = self.read_nodes(document, header, level, report)
-        last = next(reversed(self.nodes))
+        last = next(name for name, node in reversed(self.nodes.items()) if node.type != "entry")
         result: Json = values | {"parent": start, "cond": None, "input_from": written(("nodes", last, "output"))}
         self._add(TransformNode(id=node_id, reads=frozenset([last]), **result), report)
         return inlined

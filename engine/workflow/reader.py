@@ -26,6 +26,10 @@ def read_document(data: bytes, name: str, limit: int = limits.WORKFLOW_BYTES) ->
     ending = name.rpartition(".")[2].lower()
     if ending == "json" or (ending not in ("yaml", "yml") and text.lstrip()[0] in "{["):
         return _checked(_json(text, name), name)
+    return read_yaml(text, name)
+
+
+def read_yaml(text: str, name: str) -> Any:
     return _checked(YamlReader(text, name).read(), name)
 
 

@@ -132,6 +132,8 @@ ROUTES = {
     "/api/v1/runs/{run_id}/reconcile/": (NO, AUTHOR | APPROVER | ADMIN),
     "/api/v1/runs/{run_id}/retry/": (NO, AUTHOR | ADMIN),
     "/api/v1/runs/{run_id}/undo/": (NO, AUTHOR),
+    "/api/v1/runs/{run_id}/gateway/": (NO, AUTHOR),
+    "/api/v1/runs/{run_id}/finish/": (NO, AUTHOR),
     "/api/v1/runs/{run_id}/effects/": (MEMBERS, NO),
     "/api/v1/runs/{run_id}/events/": (MEMBERS, NO),
     "/api/v1/runs/{run_id}/attempts/": (MEMBERS, NO),
@@ -172,6 +174,7 @@ NARROWED = {
         for part in ("", "effects/", "events/", "attempts/", "output/", "receipt/")
     },
     **{f"POST runs/{{run_id}}/{verb}/": {"submit"} for verb in commands.VERBS},
+    **{f"POST runs/{{run_id}}/{verb}/": {"submit", "one workflow"} for verb in ("gateway", "finish")},
     "GET effects/": {"read", *SUBMITTERS},
     "GET approvals/": {"read", "decide"},
     "GET approvals/{request_id}/": OWN_RUN | {"decide"},

@@ -21,12 +21,13 @@ from engine.actions.answers import (
 from engine.actions.arguments import in_few_words, list_length, refuse_others
 from engine.actions.bodies import value_at
 from engine.actions.custom.definition import Lookup, read_definition
+from engine.actions.custom.incoming import arguments_in, path_values
 from engine.actions.custom.placeholders import EFFECT_KEY, fill, fill_path, names_in
 from engine.actions.hazards import DELETES, Hazards
+from engine.actions.incoming import Incoming, Reader, Routed
 from engine.actions.paging import Paging, each_page, read_pages, refuse_first_page
 from engine.actions.pricing import declared_money
 from engine.actions.protocol import (
-    Action,
     Arguments,
     BadArgument,
     Call,
@@ -53,7 +54,7 @@ from engine.core.sizes import Money
 _CONTENT_TYPES = {"json": "application/json", "form": "application/x-www-form-urlencoded"}
 
 
-class CustomHttpAction(Action):
+class CustomHttpAction(Routed):
     def __init__(self, action_id: str, definition: Json) -> None:
         self._spec = spec = read_definition(action_id, definition)
         self.id, self.provider = action_id, action_id.partition(".")[0]
@@ -95,6 +96,21 @@ class CustomHttpAction(Action):
     def unpriced_money(self, args: Arguments) -> list[str]:
         """A declared amount counts even where a call leaves it out: to some services that means all of it."""
         return declared_money(self._spec.declared) or super().unpriced_money({"fixed": self._spec.fixed, "given": args})
+
+    def is_route_of(self, method: str, segments: tuple[str, ...]) -> bool:
+        return method == self._spec.method and path_values(self._spec.path, segments) is not None
+
+    def arguments_of(self, request: Incoming, read: Reader) -> Json:
+        return arguments_in(self._spec, request)
+
+    def answer(self, args: Json, result: Any) -> Any:
+        test = self._spec.success
+        if test is None or not isinstance(result, dict) or value_at(result, test.path) is not None:
+            return result
+        said: Any = test.succeeded[0]
+        for name in reversed(test.path.split(".")):
+            said = {name: said}
+        return result | said
 
     def _values(self, call: Call) -> Json:
         return self._spec.price.stated_in(call.args, call.money) if self._spec.price else call.args

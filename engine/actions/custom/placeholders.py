@@ -10,12 +10,12 @@ from engine.actions.requests import wire_text
 from engine.core.data import Json
 
 EFFECT_KEY = "effect.key"
-_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
 def names_in(template: Any) -> set[str]:
     if isinstance(template, str):
-        return set(_PLACEHOLDER.findall(template))
+        return set(PLACEHOLDER.findall(template))
     children = template.values() if isinstance(template, dict) else template if isinstance(template, list) else ()
     return {name for child in children for name in names_in(child)}
 
@@ -35,10 +35,10 @@ def fill(template: Any, values: Json) -> Any:
         return [fill(child, values) for child in template]
     if not isinstance(template, str):
         return template
-    if whole := _PLACEHOLDER.fullmatch(template):
+    if whole := PLACEHOLDER.fullmatch(template):
         return _value(whole[1], values)
-    return _PLACEHOLDER.sub(lambda found: wire_text(_value(found[1], values), found[1]), template)
+    return PLACEHOLDER.sub(lambda found: wire_text(_value(found[1], values), found[1]), template)
 
 
 def fill_path(path: str, values: Json) -> str:
-    return _PLACEHOLDER.sub(lambda found: quote(wire_text(_value(found[1], values), found[1]), safe=""), path)
+    return PLACEHOLDER.sub(lambda found: quote(wire_text(_value(found[1], values), found[1]), safe=""), path)

@@ -23,6 +23,7 @@ from engine.actions.answers import (
 from engine.actions.bodies import parse_json
 from engine.actions.paging import patiently
 from engine.actions.protocol import BadArgument, Endpoint, Failed, RateLimited, Unknown, Unreached
+from engine.actions.replies import note_reply
 from engine.actions.requests import header_safe_secret
 from engine.actions.secrets import safe_cause
 from engine.actions.transport import Reply, TransportError, deadline_of
@@ -100,6 +101,7 @@ class Stripe:
             reply = self._request(endpoint, header_safe_secret(endpoint), method, path, params, self._deadline)
         except TransportError as error:
             raise Stop(setback_of_error(error, writes=writes)) from None
+        note_reply(reply, writes=writes)
         try:
             body: Any = parse_json(reply.body.decode(), endpoint.secret)
         except ValueError:

@@ -2,12 +2,15 @@
 
 from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
 from engine.actions.answers import Stop
 from engine.actions.arguments import optional_text
+from engine.actions.incoming import Incoming, Reader
 from engine.actions.protocol import ActionClass, Arguments, BadArgument, Call, Failed, Unknown
 from engine.actions.stripe.amounts import size_warnings
 from engine.actions.stripe.api import Refused, Stripe
+from engine.actions.stripe.incoming import fields_of, flag, money_arguments
 from engine.actions.stripe.writes import AMOUNT_SCHEMA, StripeWrite
 from engine.core.data import Json, printable
 from engine.core.sizes import Money
@@ -55,6 +58,12 @@ class Charge(StripeWrite):
         if not optional_text(args, "payment_method") and not optional_text(args, "customer"):
             found.append("The charge names neither a customer nor a payment method, so Stripe itself would refuse it.")
         return found
+
+    def arguments_of(self, request: Incoming, read: Reader) -> Json:
+        fields = fields_of(request, self.id, ("amount", "currency", "confirm", "off_session", *self.texts))
+        if not flag(fields, "confirm") or flag(fields, "off_session") is False:
+            raise BadArgument("confirm", f"{self.id} charges at once, off session, so the call needs confirm=true")
+        return money_arguments(fields.pop("amount", None), fields.pop("currency", None)) | fields
 
     def prepare(self, stripe: Stripe, params: Json, money: Money, args: Arguments) -> Json:
         added: Json = {"currency": money.currency.lower(), "confirm": True, "off_session": True}
@@ -158,6 +167,16 @@ class Refund(StripeWrite):
         if args.get("reason") == "fraudulent":
             found.append('The reason "fraudulent" puts the card and the e-mail address on Stripe\'s block lists.')
         return found
+
+    def arguments_of(self, request: Incoming, read: Reader) -> Json:
+        """Only the payment tells the currency. With no amount it is priced at, and asks for, all of the payment."""
+        fields = fields_of(request, self.id, ("amount", *self.texts, *self.flags))
+        flags = {name: True for name in self.flags if flag(fields, name)}
+        self.check(fields)
+        owner = next(name for name in self.owners if optional_text(fields, name))
+        paid = read(f"/v1/{owner}s/{quote(optional_text(fields, owner), safe='')}")
+        whole = paid.get("amount_received") or paid.get("amount_captured") or paid.get("amount")
+        return money_arguments(fields.pop("amount", whole), paid.get("currency")) | fields | flags
 
     def prepare(self, stripe: Stripe, params: Json, money: Money, args: Arguments) -> Json:
         """A refund goes to the payment's customer in the payment's currency, whatever was approved."""

@@ -9,9 +9,9 @@ from typing import Any
 from engine.actions.answers import Stop
 from engine.actions.arguments import kind_of, near_miss, optional_object, optional_text, sendable_text
 from engine.actions.bodies import value_at
+from engine.actions.incoming import Routed
 from engine.actions.pricing import money_from
 from engine.actions.protocol import (
-    Action,
     Arguments,
     BadArgument,
     Call,
@@ -50,7 +50,7 @@ _UNSUPPORTED = frozenset(
 _ALWAYS_TRUE = ("confirm", "off_session")
 
 
-class StripeWrite(Action):
+class StripeWrite(Routed):
     provider = "stripe"
     key_lifetime_s = 23 * 3600  # Stripe may forget a key after 24 hours
 
@@ -90,6 +90,16 @@ class StripeWrite(Action):
 
     def ignores(self, name: str) -> bool:
         return name not in self._known and name not in _ALWAYS_TRUE
+
+    def is_route_of(self, method: str, segments: tuple[str, ...]) -> bool:
+        return method == "POST" and [part.lower() for part in segments] == ["v1", self.kind]
+
+    def answer(self, args: Json, result: Any) -> Json:
+        money = self.price(args, "")
+        made = {"object": self.kind.removesuffix("s"), "status": "succeeded", "metadata": args.get("metadata", {})}
+        made |= {"amount": to_stripe(money), "currency": money.currency.lower()}
+        kept = {name: result[name] for name in ("id", "status") if name in result}
+        return made | {name: args.get(name) for name in self.texts} | kept
 
     def _params(self, args: Arguments) -> Json:
         params: Json = {name: text for name in self.texts if name in args and (text := optional_text(args, name))}

@@ -36,6 +36,8 @@ class Backlog:
         self._chunks: Iterator[list[FrozenEffect]] | None = pending_chunks(
             step, _READ_AHEAD, action=action.id, due_at__isnull=True
         )
+        if step.is_entry:  # a program's write leaves only when the program asks for it
+            self._chunks = None
         self._lookups_out: set[int] = set()
         self.fresh: deque[Flight] = deque()
         self.due: deque[Flight] = deque()

@@ -118,8 +118,8 @@ class Dispatcher:
     def _turn(self, back: list[Flight], epoch: int) -> None:
         lease, step, senders = self._lease, self._step, self._senders
         with lease.commit("dispatch", *self._locks, even_if_woken=True) as run:
-            if lease.woken:
-                step.refresh_from_db(fields=["tally", "metered", "spent", "recent", "bounce_check_at"])
+            if lease.woken or step.is_entry:
+                step.read_meter()
             *budgets, pace = lease.locked
             meter = Meter(run, step, lease.pin, Budgets.of(run, lease.pin, *budgets))
             limiter = RateLimiter(self._connection, run.id.hex, pace)

@@ -53,6 +53,9 @@ class Results:
             self._setback(flight)
         else:
             self._not_found(flight, may_resend_later)
+        if (reply := flight.reply) and effect.state != EffectState.UNKNOWN:
+            kept = {"status": reply.status, "headers": dict(reply.headers), "body": reply.body}
+            meter.step.calls.filter(index=effect.index).update(**kept)
 
     def _settling(self, effect: FrozenEffect, result: object) -> None:
         meter = self._meter

@@ -8,8 +8,20 @@ from enum import Enum
 from queue import SimpleQueue
 from typing import Any
 
-from engine.actions.protocol import Action, Endpoint, Failed, Outcome, RateLimited, Unknown, Unreached
+from engine.actions.protocol import (
+    Action,
+    Endpoint,
+    Failed,
+    Outcome,
+    RateLimited,
+    Settling,
+    Succeeded,
+    Unknown,
+    Unreached,
+)
+from engine.actions.replies import catching_replies, without_secret
 from engine.actions.secrets import hide
+from engine.actions.transport import Reply
 from engine.models import Step
 from engine.store.crash_points import crash_point
 from engine.store.frozen import FrozenEffect
@@ -41,6 +53,7 @@ class Flight:
     epoch: int = 0
     started_at: float | None = None  # None if its sender dropped it
     outcome: Outcome | None = None
+    reply: Reply | None = None  # for a program: the provider's own answer, without the secret
 
 
 class Senders:
@@ -96,7 +109,7 @@ class Senders:
             now = time.time()
             if flight.epoch == self._epoch and now < flight.send_by and time.monotonic() < flight.send_by_monotonic:
                 flight.started_at = now
-                flight.outcome = self._run(flight)
+                flight.outcome = self.run(flight)
             with self._lock:
                 if isinstance(flight.outcome, RateLimited) and not flight.outcome.only_this_call:
                     self._epoch += 1
@@ -104,7 +117,17 @@ class Senders:
                 if len(self._back) >= self._batch:
                     self._enough.set()
 
-    def _run(self, flight: Flight) -> Outcome | None:
+    def run(self, flight: Flight) -> Outcome | None:
+        """Make the flight's call in this thread."""
+        if not (self._step.is_entry and flight.operation is Operation.SEND):
+            return self._call(flight)
+        with catching_replies() as replies:
+            outcome = self._call(flight)
+        if replies and (replies[-1].status < 300 or not isinstance(outcome, Succeeded | Settling)):
+            flight.reply = without_secret(replies[-1], self._endpoint.secret)
+        return outcome
+
+    def _call(self, flight: Flight) -> Outcome | None:
         action, endpoint, call = self._action, self._endpoint, flight.effect.call(self._step, flight.max_count)
         outcome: Outcome | None
         try:

@@ -10,11 +10,12 @@ from engine.ledger.effects import skip_pending
 from engine.models import EffectState, Reason, Step, StepState
 from engine.worker.lease import RunLease, Suspend
 from engine.worker.nodes.attempts import Tried, try_node
+from engine.worker.nodes.programs import run_program
 from engine.worker.recheck import Recheck
 from engine.worker.rounds import RoundList
 from engine.worker.sending import send_effects
 from engine.workflow.dependencies import with_sources
-from engine.workflow.nodes import CallNode, Node, TransformNode, WaitNode
+from engine.workflow.nodes import CallNode, Node, ProgramNode, TransformNode, WaitNode
 from engine.workflow.transforms import run_transform
 from engine.workflow.waits import wait_until
 
@@ -28,6 +29,8 @@ def run_node(lease: RunLease, step: Step, node: Node) -> None:
         _call(lease, step, node)
     elif isinstance(node, TransformNode):
         _transform(lease, step, node)
+    elif isinstance(node, ProgramNode):
+        run_program(lease, step)
     elif isinstance(node, WaitNode):
         _wait(lease, step, node)
     elif step.output_seal:  # a model, an agent or a task that ran in an earlier round

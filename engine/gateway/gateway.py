@@ -1,0 +1,308 @@
+"""Take a program's request from its key to its answer."""
+
+import json
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from django.db import Error as DatabaseError
+from django.db import connection
+
+from engine.actions.addresses import join_path
+from engine.actions.answers import Stop, retry_after_s
+from engine.actions.incoming import Incoming, Routed
+from engine.actions.openai import Chat
+from engine.actions.protocol import BadArgument, Endpoint, Failed, Succeeded, Unknown, Unreached
+from engine.actions.protocol import Call as ActionCall
+from engine.actions.replies import catching_replies, json_reply, with_links_through, without_secret
+from engine.actions.requests import Request, send_once
+from engine.actions.secrets import hide
+from engine.actions.transport import Reply, deadline_of
+from engine.core.data import Json
+from engine.core.errors import BrokenSeal, Invalid
+from engine.gateway import chat
+from engine.gateway.answers import Answer, Answered, bad_key, error, in_doubt, refusal
+from engine.gateway.calls import Call, Ticket
+from engine.gateway.headers import idempotency_key
+from engine.gateway.matching import MADE_UP_ID
+from engine.gateway.pace import Pace, Wait
+from engine.gateway.routing import Router, Wanted
+from engine.gateway.session import Session, Stale
+from engine.models import ProgramCall
+from engine.planning.plan import Item
+from engine.store.program_keys import KEY
+from engine.worker.dispatch.senders import Flight, Senders
+from engine.worker.lease import lease_length
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+PATIENCE_S = 25  # for a turn, or for a worker to settle doubt. Common clients give up after 30 seconds or more
+_SESSIONS = 256
+
+
+class Gateway:
+    """One for each web process. A request's own thread makes the outside call, and never touches the database.
+
+    `threads` do that for all requests, so that slow calls hold no database connection. With 0, the caller's does.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self._threads = ThreadPoolExecutor(threads, "planpin-gateway") if threads else None
+        self._sessions: dict[str, Session] = {}
+        self._attended: set[tuple[int, int]] = set()
+        self._pace, self._turns = Pace(), [threading.Lock() for _ in range(64)]
+
+    def answer(self, key: str, name: str, request: Incoming, url: str) -> Answer:
+        """Answer a request to the connection `name`. `url` is the gateway's own address."""
+
+        def handle(session: Session) -> Answer:
+            router = Router(session, name)
+            answer, base_url = self._route(session, router, request), router.endpoint.base_url
+            asked = join_path(base_url, request.clean_path)
+            return replace(answer, headers=with_links_through(f"{url}/{name}", base_url, asked, answer.headers))
+
+        return self.serve(key, handle)
+
+    def serve(self, key: str, handle: Callable[[Session], Answer]) -> Answer:
+        """Run a protocol's handler under the key's session, again if the run changes before anything is sent."""
+        try:
+            while True:
+                with suppress(Stale):
+                    return handle(self._session(key))
+        except Answered as early:
+            return early.answer
+        except (BadArgument, Invalid) as mistake:
+            return refusal("not_understood", f"{str(mistake).removesuffix('.')}.").answer
+        except BrokenSeal as broken:
+            return refusal("broken_seal", f"The seal is broken: {broken}.").answer
+        except DatabaseError:
+            return error("unknown", 503, "database", "The database does not answer, so the call may be in doubt.")
+
+    def close(self) -> None:
+        if self._threads:
+            self._threads.submit(lambda: connection.close())
+            self._threads.shutdown()
+
+    def _session(self, key: str) -> Session:
+        if (found := KEY.fullmatch(key)) is None:
+            raise bad_key()
+
+        def read() -> Session:
+            if (session := self._sessions.get(key)) is None or not session.is_fresh:
+                if len(self._sessions) >= _SESSIONS:
+                    self._sessions.clear()
+                session = self._sessions[key] = Session(uuid.UUID(found[1]), key)
+            return session
+
+        known = self._sessions.get(key)
+        return known if known and known.is_fresh else self._in_database(read)
+
+    def _in_database(self, job: Callable[[], T], patience_s: float = 0) -> T:
+        """Run a job that is safe to repeat. The first failure may be only that of a connection which had gone stale."""
+
+        def run() -> T:
+            try:
+                return job()
+            except DatabaseError:
+                if self._threads:
+                    connection.close()
+                raise
+
+        give_up_at, pause_s = time.monotonic() + patience_s, 0
+        while True:
+            try:
+                return self._threads.submit(run).result() if self._threads else run()
+            except DatabaseError:
+                if pause_s and time.monotonic() >= give_up_at:
+                    log.exception("The database does not answer the gateway.")
+                    raise
+                time.sleep(pause_s)
+                pause_s = 1
+
+    def _route(self, session: Session, router: Router, request: Incoming) -> Answer:
+        actions, endpoint = router.actions_at(request), router.endpoint
+        if actions and not actions[0].writes and request.method == "POST":
+            return self._read_by_action(session, router, request, actions[0])
+        if request.method in ("GET", "HEAD") and not (actions and actions[0].writes):
+            request.check_read()
+            target = request.clean_path + (f"?{request.query}" if request.query else "")
+            return self._get(session, endpoint, request.method, target, router.headers_of_read(request))
+        if request.method == "HEAD":
+            raise router.not_allowed("HEAD at the address of a write")
+        if (endpoint.provider, request.method, request.segments) == (Chat.provider, "POST", chat.ROUTE):
+            return self._ask_model(session, router, request)
+        step_id, action, args = router.recognise(request, actions, partial(self._object_at, session, endpoint))
+        wanted = Wanted(step_id, action, endpoint, router.priced(action, args), idempotency_key(request.headers))
+        return self.write(session, wanted)
+
+    def read(self, session: Session, endpoint: Endpoint, make: Callable[[], Reply]) -> Answer:
+        """Make a read within the connection's rate and concurrency. Reads are always fresh, and are not recorded."""
+
+        def begin() -> float | Wait:
+            with session.transaction("read", self._pace.locking(session, endpoint)) as [locked]:
+                limiter = self._pace.limiter(session, endpoint, locked)
+                session.check_current(limiter.changed)
+                session.check_may_call(writes=False)
+                return self._pace.must_wait(session, endpoint, limiter) or self._pace.take(
+                    session, endpoint, limiter, 1
+                )
+
+        def end(pause_s: float) -> None:
+            with session.transaction("read", self._pace.locking(session, endpoint)) as [locked]:
+                (limiter := self._pace.limiter(session, endpoint, locked)).pause(pause_s)
+                self._pace.give_back(session, endpoint, limiter)
+
+        not_before, pause_s = self._in_turn(session, endpoint, begin), 0.0
+        try:
+            time.sleep(max(not_before - time.time(), 0))
+            reply = make()
+            pause_s = min(retry_after_s(reply) or 1, 3600) if reply.status == 429 else 0
+        except Stop as stop:
+            return error("refused", 502, "no_answer", str(stop))
+        finally:
+            self._pace.count(session, endpoint, -1)
+            with suppress(DatabaseError):  # the slot lapses by itself
+                self._in_database(partial(end, pause_s))
+        return Answer.of("sent", without_secret(reply, endpoint.secret))
+
+    def _get(self, session: Session, endpoint: Endpoint, method: str, target: str, headers: dict[str, str]) -> Answer:
+        if session.rehearsing and (made_up := MADE_UP_ID.fullmatch(target.rpartition("/")[2])):
+            listed = ProgramCall.objects.filter(step__run=session.run.id, step__position=made_up[1], index=made_up[2])
+            if row := self._in_database(listed.first):
+                return Answer("rehearsed", 200, {"content-type": "application/json"}, bytes(row.body))
+        request = Request(method, join_path(endpoint.base_url, target), headers)
+        return self.read(session, endpoint, lambda: send_once(endpoint, request, deadline_of(endpoint)))
+
+    def _object_at(self, session: Session, endpoint: Endpoint, path: str) -> Json:
+        """Read what an action needs in order to price a call. If that fails, the failure is the program's answer."""
+        answer = self._get(session, endpoint, "GET", path, {})
+        if answer.status != 200:
+            raise Answered(answer)
+        with suppress(ValueError):
+            if isinstance(answer.body, bytes) and isinstance(found := json.loads(answer.body), dict):
+                return found
+        raise refusal("not_understood", f"The answer from {endpoint.name} that would price the call cannot be read.")
+
+    def _read_by_action(self, session: Session, router: Router, request: Incoming, action: Routed) -> Answer:
+        """Make a POST that an admin has defined as a read. The action builds it, so it holds only what is declared."""
+        router.headers(request)
+        action.check(args := action.arguments_of(request, partial(self._object_at, session, router.endpoint)))
+
+        def make() -> Reply:
+            with catching_replies() as replies:
+                outcome = action.send(router.endpoint, ActionCall(uuid.uuid4().hex, args))
+            if isinstance(outcome, Succeeded):
+                return json_reply(200, outcome.result)
+            if replies:
+                return replies[-1]
+            raise Answered(
+                error("refused", 502, "no_answer", hide(getattr(outcome, "cause", ""), router.endpoint.secret))
+            )
+
+        return self.read(session, router.endpoint, make)
+
+    def write(self, session: Session, wanted: Wanted) -> Answer:
+        """Take a priced write through the ledger. Any protocol that has worked out a `Wanted` ends here."""
+        call = Call(session, wanted, self._pace)
+        ticket = self._admit(call)
+        if isinstance(ticket, Answer):
+            return ticket
+        try:
+            if _may_leave(ticket.flight):
+                ticket.flight.outcome = Senders(wanted.action, wanted.endpoint, ticket.step).run(ticket.flight)
+        finally:
+            answer = self._settle(call, ticket)
+        return answer
+
+    def _ask_model(self, session: Session, router: Router, request: Incoming) -> Answer:
+        action = session.setup.catalog.find(Chat.id)
+        if (step_id := router.step_of(action)) is None:
+            raise router.not_allowed("calls of a model")
+        router.headers(request)
+        if request.query:
+            raise BadArgument("query", "a model's call has none")
+        model = chat.ModelCall(router.endpoint, request.data)
+        item = Item(0, request.data, 1, None, request.data["model"], None)
+        key = idempotency_key(request.headers)
+        call = Call(
+            session, Wanted(step_id, action, router.endpoint, item, key, model.cost, model.currency), self._pace
+        )
+        ticket = self._admit(call)
+        if isinstance(ticket, Answer):
+            return ticket
+        answers: list[Answer] = []
+
+        def relay() -> Generator[Any, None, None]:
+            flight = ticket.flight
+            try:
+                if _may_leave(flight):
+                    with closing(model.run()) as pieces:
+                        yield from pieces
+            finally:
+                flight.outcome, flight.reply = flight.outcome or model.outcome, model.reply
+                if model.cost and isinstance(flight.outcome, Failed):  # it may have been billed, so budgets keep it
+                    flight.effect.cost = None
+                answers.append(self._settle(call, ticket, 0 if isinstance(flight.outcome, Unreached) else model.cost))
+
+        stream = relay()
+        if head := next(stream, None):
+            return Answer("sent", head.status, head.headers, stream)
+        if model.reply or isinstance(ticket.flight.outcome, Unreached):
+            return answers[0]
+        return error("unknown", 502, "no_answer", "The model's answer was lost. It counts at the most it could cost.")
+
+    def _in_turn(self, session: Session, endpoint: Endpoint, job: Callable[[], T | Wait]) -> T:
+        """Repeat a job until it need not wait. A result that is no answer has taken one of the connection's slots."""
+
+        def counted() -> T | Wait:
+            with self._turns[session.run.id.int % len(self._turns)]:  # the count must follow the commit at once
+                if not isinstance(found := job(), Wait | Answer):
+                    self._pace.count(session, endpoint, 1)
+                if isinstance(found, Ticket):
+                    self._attended.add((found.step.id, found.flight.effect.index))
+                return found
+
+        give_up_at = time.monotonic() + PATIENCE_S
+        while isinstance(found := self._in_database(counted), Wait):
+            if time.monotonic() + found.seconds < give_up_at:
+                self._pace.sleep(found.seconds)
+            elif found.on is None:
+                busy = refusal("rate_limit", f'"{endpoint.name}" is at its limit of calls.', 429).answer
+                raise Answered(replace(busy, headers={**busy.headers, "retry-after": str(int(found.seconds) + 1)}))
+            else:
+                raise refusal("unknown_outcome", "An equal call is still open, and may or may not have happened.")
+        return found
+
+    def _admit(self, call: Call) -> Ticket | Answer:
+        return self._in_turn(call.session, call.wanted.endpoint, partial(call.admit, self._attended))
+
+    def _settle(self, call: Call, ticket: Ticket, cost: int | None = None) -> Answer:
+        """Record a call's first try, and wait a while for a worker to settle any doubt."""
+        flight, give_up_at = ticket.flight, time.monotonic() + PATIENCE_S
+        flight.outcome = flight.outcome or Unknown("The gateway was interrupted.")
+        self._pace.count(call.session, call.wanted.endpoint, -1)
+        try:
+            found = self._in_database(partial(call.record, ticket, cost), lease_length().total_seconds())
+            while isinstance(found, Wait) and time.monotonic() < give_up_at:
+                time.sleep(found.seconds)
+                found = self._in_database(partial(call.follow, flight.effect.index))
+        finally:
+            self._attended.discard((ticket.step.id, flight.effect.index))
+        return in_doubt(getattr(flight.outcome, "cause", "")) if isinstance(found, Wait) else found
+
+
+def _may_leave(flight: Flight) -> bool:
+    """Wait for the call's turn. After its time to send, a worker may have taken it for lost, so it must stay."""
+    time.sleep(max(flight.not_before - time.time(), 0))
+    flight.started_at = time.time()
+    if flight.started_at >= flight.send_by or time.monotonic() >= flight.send_by_monotonic:
+        flight.outcome = Unreached("The gateway was too slow to send it.")
+    return flight.outcome is None

@@ -1,0 +1,1 @@
+from tests.support.listening import listener  # noqa: F401

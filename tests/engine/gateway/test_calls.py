@@ -1,0 +1,344 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from engine import api
+from engine.core.errors import Conflict, Invalid
+from engine.models import Budget, CustomAction, PolicyRule, ProgramCall
+from engine.store import crash_points
+from tests.support.engine import at_rest, names, worker_pool
+from tests.support.flows import flow, usd
+from tests.support.programs import HOOKS, Started, charges, fresh, program
+
+REFUNDS = {"action": "stripe.refund_create", "count": 2, "spend": {"USD": 9000}}
+
+
+def test_calls_within_the_pin_are_sent_and_can_be_undone(engine, provider):
+    after = {"id": "after", "type": "transform", "input_from": "{{nodes.script.output.said}}"}
+    run = engine.run(flow(*program(charges(3, 15_000), HOOKS)["nodes"], after))
+    script = Started(run)
+    made = script.charge("cus_0", **{"metadata[order]": "7"})
+    assert (made.status, made.outcome, made.json) == (200, "sent", provider.charges[0])
+    assert made.json["metadata"]["order"] == "7"
+    assert script.post("/crm/hook", {"text": "Charged."}).json == {"received": True}
+    run = engine.work(script.finish(output={"said": "done"}))
+    assert (run.state, run.spent, run.steps.get(node="after").output) == ("succeeded", {"USD": 5000}, "done")
+    assert script.charge("cus_1").status == 401
+    engine.verify(run)
+    assert engine.approve(engine.undo(run)).state == "succeeded" and len(provider.refunds) == 1
+    api.erase(run.id, by="admin")
+    assert not ProgramCall.objects.exists()
+
+
+def test_each_entry_has_its_own_allowance_and_what_none_names_opens_nothing(engine, provider):
+    script = Started(run := engine.run(program(HOOKS | {"count": 1}, HOOKS | {"path": "/other/*"})))
+    unnamed = [script.charge("cus_0"), script.call("GET", "/stripe/v1/refunds"), script.post("/crm/other/1/2", {})]
+    assert {(each.status, each.code) for each in unnamed} == {(403, "not_allowed")} and not run.open_hold
+    assert [script.post("/crm/hook", {}).outcome for _ in range(2)] == ["sent", "refused"]
+    assert engine.hold(run, "overrun").document["requested"] == {"count": 1, "spend": {}} and provider.calls == 1
+
+
+def test_racing_calls_through_two_processes_send_exactly_the_allowance(engine, provider):
+    provider.latency = 0.02
+    first = Started(run := engine.run(program(charges(100, 50_000))), threads=1)
+    both = [first, Started(run, first.key, threads=1)]
+    with ThreadPoolExecutor(12) as pool:
+        outcomes = list(pool.map(lambda n: both[n % 2].charge(f"cus_{n}").outcome, range(30)))
+    for script in both:
+        script.gateway.close()
+    assert outcomes.count("sent") == len(provider.charges) == 10
+    assert engine.hold(run, "overrun").document["requested"] == usd(1, 5000)
+
+
+def test_room_that_was_granted_for_one_call_goes_to_no_other(engine, provider):
+    script = Started(run := engine.run(program(charges(1, 5000))))
+    assert [script.charge(name).outcome for name in names(2)] == ["sent", "refused"]
+    engine.approve(run, "overrun")
+    assert script.charge("cus_other").outcome == "refused"
+    engine.approve(run, "overrun", exclude=[2])
+    assert [script.charge("cus_other").code, script.charge("cus_1").outcome] == ["left_out", "sent"]
+    assert engine.charged() == names(2) and engine.work(script.finish()).state == "partial"
+    engine.verify(fresh(run))
+
+
+def test_a_ceiling_is_the_new_total_of_the_entry(engine, provider):
+    script = Started(run := engine.run(program(charges(1, 5000))))
+    script.charge("cus_0"), script.charge("cus_1")
+    with pytest.raises(Invalid, match="at least 2"):
+        engine.approve(run, ceilings={"script": {"count": 1}})
+    engine.approve(run, ceilings={"script": usd(3, 15_000)})
+    assert [script.charge(name).outcome for name in names(4)[1:]] == ["sent", "sent", "refused"]
+
+
+def test_no_approval_raises_the_workflows_own_limit(engine):
+    script = Started(run := engine.run(program(charges(9, 9000)) | {"capabilities": {"max_spend_cents": 9000}}))
+    assert [script.charge(name).outcome for name in names(2)] == ["sent", "refused"]
+    with pytest.raises(Invalid, match="no approval raises"):
+        engine.approve(run, "overrun")
+
+
+def test_a_restart_replays_equal_calls_once_each(engine, provider):
+    first = Started(run := engine.run(program(charges(9, 45_000))))
+    made = [first.charge(name).json["id"] for name in ("cus_0", "cus_1", "cus_1")]
+    second = Started(run)
+    assert first.charge("cus_9").status == 401
+    again = [second.charge(name) for name in ("cus_1", "cus_0", "cus_1", "cus_2")]
+    assert [each.outcome for each in again] == ["replayed"] * 3 + ["sent"]
+    assert sorted(each.json["id"] for each in again[:3]) == made and len(provider.charges) == 4
+
+
+def test_the_same_thing_in_other_words_after_a_restart_needs_a_person(engine, provider):
+    Started(run := engine.run(program(charges(9, 45_000)))).charge("cus_0", description="at 09:00")
+    assert Started(run).charge("cus_0", description="at 09:01").code == "checkpoint" and provider.calls == 1
+    assert Started(engine.approve(run, "checkpoint")).charge("cus_0", description="at 09:01").outcome == "sent"
+
+
+def test_an_idempotency_key_names_one_call(engine, provider):
+    provider.fault = lambda number, params: {1: "429", 3: "decline"}.get(number)
+    provider.retry_after = "0.01"
+    script = Started(engine.run(program(charges(2, 10_000))))
+    answers = [script.charge("cus_0", key="a") for _ in range(3)] + [script.charge("cus_1", key="b") for _ in range(2)]
+    expected = [(429, "sent"), (200, "sent"), (200, "replayed"), (402, "sent"), (402, "replayed")]
+    assert [(each.status, each.outcome) for each in answers] == expected
+    assert script.charge("cus_2", key="a").code == "idempotency_key" and provider.calls == 3
+    assert script.run.tally["failed"] == 1  # the call that was turned away and then sent is no failure
+
+
+def test_a_lost_answer_is_resent_under_its_key_or_put_to_a_person(engine, provider):
+    provider.fault = lambda number, params: "drop"
+    script = Started(run := engine.run(program(charges(1, 5000), HOOKS)))
+    with worker_pool():
+        made = script.charge("cus_0")
+        assert (made.outcome, [made.json]) == ("sent", provider.charges)
+        assert [script.post("/crm/hook", {}).outcome for _ in range(2)] == ["unknown", "refused"]
+        [doubt] = engine.hold(at_rest(run), "unknown_outcome").doubts
+    engine.approve(run, outcomes={doubt: "happened"})
+    assert script.post("/crm/hook", {}).outcome == "replayed" and len(provider.hooks) == 1
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("point", ["before admit", "after admit", "before send", "after send", "after record"])
+def test_a_gateway_that_dies_at_any_point_sends_nothing_twice(engine, provider, monkeypatch, point):
+    dead = []
+
+    def die(reached):
+        if reached == point or dead:
+            dead.append(reached)
+            raise Killed
+
+    script = Started(run := engine.run(program(charges(1, 5000), HOOKS)))
+    for call in (lambda: script.charge("cus_0"), lambda: script.post("/crm/hook", {})):
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            patch.setattr(crash_points, "on_reach", die)
+            call()
+        dead.clear()
+    run = engine.work_ahead(run, 120)
+    if hold := run.open_hold:
+        engine.approve(run, outcomes={hold.doubts[0]: "happened" if provider.hooks else "resend"})
+    script = Started(run)
+    assert [script.charge("cus_0").json["status"], script.post("/crm/hook", {}).status] == ["succeeded", 200]
+    assert (len(provider.charges), len(provider.hooks)) == (1, 1)
+    assert engine.work_ahead(script.finish(), 130).state == "succeeded"
+    engine.verify(fresh(run))
+
+
+@pytest.mark.parametrize("end", [lambda script: api.cancel(script.run.id, by="author"), Started.finish])
+def test_a_run_ends_only_once_the_call_at_the_gateway_is_back(engine, provider, end):
+    arrived, go = threading.Event(), threading.Event()
+    provider.fault = lambda number, params: arrived.set() or (go.wait(30) and None)
+    script = Started(run := engine.run(program(HOOKS)), threads=1)
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(script.post, "/crm/hook", {})
+        arrived.wait(30)
+        assert engine.work(end(script)).state == "running" and run.tally["sending"] == 1
+        go.set()
+    script.gateway.close()
+    assert answer.result().outcome == "sent" and engine.work_ahead(run, 5).ended and run.tally["succeeded"] == 1
+
+
+def test_a_payment_that_settles_later_is_followed_by_a_worker(engine, provider):
+    provider.fault = lambda number, params: "pending"
+    script = Started(run := engine.run(program(charges(1, 5000))))
+    made = script.charge("cus_0").json
+    assert made["status"] == "processing" and engine.work(script.finish()).state == "running"
+    provider.settle(made["id"], "succeeded")
+    assert engine.work_ahead(run, 60).spent == {"USD": 5000} and fresh(run).state == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (lambda engine, run: api.set_halted(True), "halted"),
+        (lambda engine, run: api.pause(run.id, by="author"), "paused"),
+        (
+            lambda engine, run: engine.connect("stripe", "stripe", encrypted_secret=api.encrypt_secret("sk_other")),
+            "drift",
+        ),
+        (lambda engine, run: api.cancel(run.id, by="author"), "bad_key"),
+    ],
+)
+def test_what_stops_a_run_stops_its_programs_very_next_call(engine, provider, change, code):
+    script = Started(run := engine.run(program(charges(9, 45_000))))
+    script.charge("cus_0")
+    change(engine, run)
+    assert script.charge("cus_1").code == code and provider.calls == 1
+    assert code != "drift" or engine.hold(engine.work(run), "drift")
+
+
+def test_a_budget_holds_a_program(engine, provider):
+    script = Started(run := engine.run(program(charges(9, 45_000))))
+    Budget.objects.create(name="Stripe", scope="connection", target="stripe", period="day", currency="USD", limit=6000)
+    assert [script.charge(name).code for name in names(2)] == ["", "budget"]
+    engine.approve(run, "budget")
+    assert [script.charge(name).code for name in names(3)[1:]] == ["", "budget"]
+
+
+def test_a_repeat_of_another_runs_write_needs_a_persons_word(engine, provider, settings):
+    settings.PLANPIN_REPEAT_DAYS = 7
+    Started(engine.run(program(charges(1, 5000)))).charge("cus_0")
+    script = Started(run := engine.run(program(charges(1, 5000))))
+    assert script.charge("cus_0").code == "checkpoint" and engine.hold(run).repeats.count == 1
+    engine.approve(run, repeats="send")
+    assert script.charge("cus_0").outcome == "sent"
+
+
+def test_no_program_starts_before_the_time_that_people_set(engine):
+    run = engine.approve(engine.submit(program(HOOKS)), not_before=(timezone.now() + timedelta(hours=1)).isoformat())
+    with pytest.raises(Conflict):
+        api.start_program(run.id, by="author")
+
+
+def test_a_connections_concurrency_binds(engine, provider):
+    engine.connect("crm", "http", concurrency=2)
+    out, most = [], []
+    provider.fault = lambda n, params: (
+        out.append(n) or threading.Event().wait(0.05) or most.append(len(out)) or out.remove(n)
+    )
+    script = Started(engine.run(program(HOOKS | {"count": 8})), threads=1)
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda n: script.post("/crm/hook", {"n": n}).outcome, range(8))) == {"sent"}
+    script.gateway.close()
+    assert max(most) <= 2
+
+
+def test_a_refund_is_priced_in_its_payments_currency_and_in_full_without_an_amount(engine, provider):
+    provider.add_payment("pi_1", 7000), provider.add_payment("pi_2", 100, "eur")
+    script = Started(run := engine.run(program(REFUNDS)))
+    assert script.form("/stripe/v1/refunds", {"payment_intent": "pi_1"}).json["amount"] == 7000
+    assert script.form("/stripe/v1/refunds", {"payment_intent": "pi_none"}).status == 404
+    assert script.form("/stripe/v1/refunds", {"payment_intent": "pi_2", "amount": 50}).code == "overrun"
+    assert engine.hold(run).document["requested"]["spend"] == {"EUR": 50}
+
+
+def test_money_without_a_price_is_sent_only_once_people_have_seen_the_call(engine, provider):
+    script = Started(run := engine.run(program(HOOKS)))
+    assert script.post("/crm/hook", {"amount": 900}).code == "overrun" and not provider.hooks
+    engine.approve(run, "overrun")
+    assert [script.post("/crm/hook", {"amount": n}).outcome for n in (900, 901)] == ["sent", "refused"]
+
+
+def test_a_custom_action_is_recognised_and_priced(engine, listener):
+    bank = listener()
+    engine.connect("bank", "bank", base_url=bank.url)
+    schema = {"type": "object", "properties": {"to": {"type": "string"}, "cents": {"type": "integer"}}}
+    price = {"argument": "cents", "unit": "minor", "currency": "USD"}
+    definition = {"method": "POST", "path": "/pay/{to}", "arguments": schema, "price": price}
+    CustomAction.objects.create(action_id="bank.pay", definition=definition)
+    any_path = {"connection": "bank", "method": "POST", "path": "/*/*", "count": 9}
+    script = Started(engine.run(program(any_path, {"action": "bank.pay", "count": 9, "spend": {"USD": 1000}})))
+    assert script.form("/bank/pay/ann", {"cents": 600}).outcome == "sent"
+    assert script.post("/bank/pay/ann", {"cents": 1, "to": "bob"}).code == "not_understood"
+    assert script.post("/bank/PAY/bob/", {"cents": 600}).code == "overrun"
+    assert [(seen.path, seen.body) for seen in bank.seen] == [("/pay/ann", b'{"cents":600}')]
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ({"action": "stripe.charge_create", "count": 1}, "spend: it is missing"),
+        ({"action": "stripe.charge_create", "spend": {"USD": 1}}, "count: it is missing"),
+        (charges(1, 1) | {"spent": {}}, "no such key"),
+        (charges(1, 19.99), "minor units"),
+        (HOOKS | {"spend": {"USD": 1}}, "limit nothing"),
+        (HOOKS | {"path": "/a*"}, "one whole part"),
+        (HOOKS | {"method": "GET"}, "method"),
+        (HOOKS | {"connection": "nowhere"}, "no connection"),
+        (HOOKS | {"headers": {"X-HTTP-Method-Override": "DELETE"}}, "cannot be set"),
+        ({"action": "email.send", "count": 1}, "a program cannot call it"),
+        ({"connection": "crm", "spend": {"USD": 1}}, "needs one to openai"),
+    ],
+)
+def test_an_entry_that_would_not_bind_is_refused(engine, entry, cause):
+    with pytest.raises(Invalid, match=cause):
+        engine.submit(program(entry))
+
+
+def rehearsal(engine):
+    return Started(engine.work(engine.submit(program(rehearse=True, writes=["stripe", "crm"]))))
+
+
+def test_a_rehearsal_sends_nothing_and_binds_the_real_start(engine, provider):
+    dropped = rehearsal(engine)
+    dropped.charge("cus_of_an_earlier_try")
+    script = Started(run := dropped.run)
+    assert [script.charge(name).json["status"] for name in names(3)] == ["succeeded"] * 3
+    hold = engine.hold(engine.work(script.finish()), "plan")
+    assert hold.document["requested"] == usd(3, 15_000) and hold.document["plan"]["count"]["kind"] == "exact"
+    real = Started(engine.approve(run, parts={"script/1": {"exclude": [2]}}))
+    assert provider.calls == 0
+    assert [real.charge(name).code for name in ("cus_2", "cus_1", "cus_2")] == ["", "left_out", "overrun"]
+    assert engine.hold(run).document["requested"] == usd(1, 5000)
+    engine.approve(run)
+    assert [real.charge(name).code for name in ("cus_2", "cus_0")] == ["", ""]
+    assert engine.charged() == ["cus_0", "cus_2", "cus_2"]
+    engine.verify(engine.work(real.finish()))
+
+
+def test_a_write_with_a_made_up_id_is_held_to_all_but_that_id(engine, provider):
+    def work(script, cents=1000):
+        payment = script.charge("cus_0").json["id"]
+        refund = script.form("/stripe/v1/refunds", {"payment_intent": payment, "amount": cents})
+        return [refund.outcome, script.post("/crm/hook", {"text": f"Paid by {payment}."}).outcome]
+
+    script = rehearsal(engine)
+    assert work(script) == ["rehearsed"] * 2
+    run = engine.approve(engine.work(script.finish()), "plan")
+    assert work(Started(run)) == ["sent"] * 2 and work(Started(run)) == ["replayed"] * 2
+    assert work(Started(run), 1001)[0] == "refused" and len(provider.refunds) == len(provider.hooks) == 1
+    engine.verify(fresh(run))
+
+
+def test_a_canary_of_a_rehearsed_list_asks_once_for_the_rest(engine, provider):
+    script = rehearsal(engine)
+    [script.charge(name) for name in names(3)]
+    run = engine.approve(engine.work(script.finish()), parts={"script/1": {"limit": {"count": 1}, "rest": "ask"}})
+    real = Started(run)
+    assert [real.charge(name).outcome for name in names(2)] == ["sent", "refused"]
+    assert engine.hold(run, "checkpoint").document["requested"] == usd(2, 10_000)
+    real = Started(engine.approve(run))
+    assert [real.charge(name).outcome for name in names(3)] == ["replayed", "sent", "sent"]
+
+
+def test_policy_sees_what_was_listed_and_all_that_a_write_off_the_list_could_be(engine, provider):
+    PolicyRule.objects.create(name="No refunds", when='"stripe.refund_create" in actions', decision="block")
+    provider.add_payment("pi_1", 7000)
+    script = rehearsal(engine)
+    script.charge("cus_0")
+    real = Started(run := engine.approve(engine.work(script.finish()), "plan"))
+    assert real.form("/stripe/v1/refunds", {"payment_intent": "pi_1"}).code == "overrun"
+    with pytest.raises(Invalid, match="Policy does not allow"):
+        engine.approve(run)
+
+
+def test_a_rehearsed_list_that_a_budget_cannot_take_holds_before_its_first_write(engine, provider):
+    script = rehearsal(engine)
+    [script.charge(name) for name in names(2)]
+    run = engine.approve(engine.work(script.finish()), "plan")
+    Budget.objects.create(name="Stripe", scope="connection", target="stripe", period="day", currency="USD", limit=6000)
+    assert Started(run).charge("cus_0").code == "budget" and not provider.calls
