@@ -58,7 +58,7 @@ class CustomActions(Audited):
         return [importing, *super().get_urls()]
 
     def import_view(self, request: HttpRequest) -> HttpResponse:
-        """First the document, then a choice among its drafts. The drafts travel in the form, and are checked again."""
+        """Take an OpenAPI document, then a choice among its drafts. They travel in the form, and are checked again."""
         if "choose" in request.POST:
             try:
                 count = _add_drafts(request.POST.getlist("draft"), by=request.user.get_username())

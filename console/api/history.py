@@ -194,7 +194,7 @@ class Attempts(Endpoint):
 class NodeOutput(Endpoint):
     @documented("read_output", Output, parameters=[OutputQuery])
     def get(self, request: Request, run_id: UUID) -> Response:
-        """A part of what a finished node gave, such as the result of a read."""
+        """Get a part of what a finished node gave, such as the result of a read."""
         run, asked = _run(self.user, run_id), self.query(OutputQuery)
         output = api.node_output(run, found(run.steps.all(), "node", node=printable(asked["node"])).node)
         return Response(Output(api.part_of(output, asked["path"], asked["offset"])).data)

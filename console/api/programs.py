@@ -1,4 +1,4 @@
-"""Starting and finishing a run's program."""
+"""Start and finish a run's program."""
 
 from uuid import UUID
 

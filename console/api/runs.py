@@ -88,7 +88,7 @@ def run_json(user: User, run_id: UUID) -> Json:
 
 
 def _idempotency_key(request: Request) -> str:
-    """An empty one is refused: its sender believes that repeating the call is safe."""
+    """Read the Idempotency-Key header. An empty one is refused: its sender believes that a repeat is safe."""
     key = request.headers.get("Idempotency-Key")
     if key is not None and not (0 < len(key) <= KEY_LENGTH and key.isascii() and key.isprintable()):
         raise Invalid(f"Idempotency-Key: it must have 1 to {KEY_LENGTH} printable ASCII characters.")
@@ -125,7 +125,7 @@ class Runs(Endpoint):
 
     @documented("list_runs", page_of(RunSummary), parameters=[RunQuery])
     def get(self, request: Request) -> Response:
-        """Newest first."""
+        """List runs, newest first."""
         pager = Pager(request, self.query(RunQuery))
         runs = visible(models.Run.objects.filter(listed_runs(request), **pager.filters), self.user)
         return pager.through(runs.prefetch_related("steps"), RunSummary, "-created_at")
@@ -144,7 +144,7 @@ class Runs(Endpoint):
 class OneRun(Endpoint):
     @documented("read_run", Run)
     def get(self, request: Request, run_id: UUID) -> Response:
-        """The run, with its plan, its pins and any open request."""
+        """Get the run, with its plan, its pins and any open request."""
         return Response(run_json(self.user, run_id))
 
 

@@ -1,4 +1,4 @@
-"""What one person's decision said, in the same words on a request's page, a run's timeline and the audit trail."""
+"""Word one person's decision, the same on a request's page, a run's timeline and the audit trail."""
 
 from collections import defaultdict
 

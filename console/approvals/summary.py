@@ -1,4 +1,4 @@
-"""A request as a notice: what an approver must know in ten seconds, from the frozen document."""
+"""Summarise a request as a notice: what an approver must know in ten seconds, from the frozen document."""
 
 from collections.abc import Iterator
 
@@ -45,7 +45,7 @@ def request_notice(request: ApprovalRequest, occasion: str, url: str) -> Notice:
 
 
 def comment_notice(comment: Comment, url: str) -> Notice:
-    """The frame of the mail that quotes a question or an answer."""
+    """Build the frame of the mail that quotes a question or an answer."""
     hold, writer = comment.request.hold, comment.user.username
     asks = writer != hold.run.submitter
     heading = f"{writer} has a question" if asks else f"{writer} has written about their request"

@@ -15,18 +15,18 @@ def count_text(count: int, noun: Sequence[str] = WRITES) -> str:
 
 
 def size_text(size: Size | Json, noun: Sequence[str] = WRITES) -> str:
-    """`10,000 charges, $500,000.00`"""
+    """Word a size: `10,000 charges, $500,000.00`."""
     size = size if isinstance(size, Size) else Size.from_json(size)
     return size_words(Estimate("exact", size.count), Estimate("exact", size.spend), noun)
 
 
 def granted_text(size: Size | Json, noun: Sequence[str] = WRITES) -> str:
-    """As `size_text`, where none at all is likely."""
+    """Word a size as `size_text` does, but an empty one as "nothing"."""
     return size_text(size, noun) if (size if isinstance(size, Size) else Size.from_json(size)) else "nothing"
 
 
 def estimate_text(count: Json, spend: Json, noun: Sequence[str] = WRITES) -> str:
-    """From a plan's two estimates: `at most 1 charge, at most $50.00`. What is unknown never reads as 0."""
+    """Word a plan's two estimates: `at most 1 charge, at most $50.00`. What is unknown never reads as 0."""
     return size_words(Estimate(**count), Estimate(**spend), noun)
 
 
@@ -35,7 +35,7 @@ def noun_of(hold: Hold) -> Sequence[str]:
 
 
 def headline(hold: Hold) -> str:
-    """What is at stake, in the few words that open a page or a mail."""
+    """Say what is at stake, in the few words that open a page or a mail."""
     document, noun = hold.document, noun_of(hold)
     match hold.kind:
         case HoldKind.PLAN if document["plan"]["count"]["value"] == 0:
@@ -54,7 +54,7 @@ def headline(hold: Hold) -> str:
 
 
 def outcome_text(hold: Hold) -> str:
-    """What became of a closed request: `Rejected by NAME on 3 May 2027 at 14:05 UTC`."""
+    """Say what became of a closed request: `Rejected by NAME on 3 May 2027 at 14:05 UTC`."""
     by = f" by {names_text(hold.closed_by)}" if hold.closed_by and hold.state != HoldState.EXPIRED else ""
     return f"{hold.get_state_display()}{by}" + (f" on {moment_text(hold.closed_at)}" if hold.closed_at else "")
 

@@ -28,12 +28,12 @@ _FINGERPRINTED = {"encrypted_secret", "options", "handler", "manifest", "fixed",
 
 
 def record(by: str, kind: str, subject: str, /, **data: Any) -> AuditEntry:
-    """`data` must be JSON and hold no secret."""
+    """Add an audit entry. `data` must be JSON and hold no secret."""
     return AuditEntry.objects.create(by=by, kind=kind, subject=printable(subject, 200), data=data)
 
 
 def facts_of(thing: models.Model) -> Json:
-    """What the trail says of a row as it is now stored; nothing if it is not stored."""
+    """Return what the trail says of a row as it is now stored; nothing if it is not stored."""
     row = type(thing)._default_manager.filter(pk=thing.pk).first() if thing.pk is not None else None
     if row is None:
         return {}
@@ -58,7 +58,7 @@ def with_money(budget: Json) -> Json:
 
 
 def fingerprint(secret: Any) -> str:
-    """Shows whether a secret has changed, and nothing else of it."""
+    """Hash a secret, to show whether it has changed and nothing else of it."""
     return "fingerprint " + salted_hmac("audit", dumps(secret), algorithm="sha256").hexdigest()[:12]
 
 
@@ -69,7 +69,7 @@ def _shown(name: str, value: Any) -> Any:
 
 
 def record_change(thing: models.Model, before: Json, after: Json, *, by: str) -> None:
-    """Records each fact that differs, as `{"from": old, "to": new}`. Saving with no change records nothing."""
+    """Record each fact that differs, as `{"from": old, "to": new}`. Saving with no change records nothing."""
     noun = str(thing._meta.verbose_name).lower().replace(" ", "_")
     if not before or not after:
         facts = {name: value for name, value in (before or after).items() if value not in ("", None, [], {})}

@@ -72,7 +72,7 @@ def _entry(text: str) -> Json:
 
 
 def _title(command: list[str]) -> str:
-    """Only the names of files: another argument could hold a secret."""
+    """Make a run's title from only the names of files: another argument could hold a secret."""
     return " ".join(Path(word).name for word in [command[0], *filter(os.path.isfile, command[1:])])
 
 

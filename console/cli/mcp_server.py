@@ -70,7 +70,7 @@ def build_server(client: Client) -> MCPServer:
         return call("GET", f"runs/{run_id}/output/?{urlencode(query)}")
 
     def results_of(run: Json) -> Json:
-        """The first part of what each finished read gave, for as many as there is room for, the last read first."""
+        """Return the first part of each finished read's output, for as many as fit, the last read first."""
         results: Json = {}
         left_out = [] if run["state"] == "running" else [node["id"] for node in run["plan"]["nodes"] if _reads(node)]
         while left_out and len(dumps(results)) < _RESULT_CHARACTERS:

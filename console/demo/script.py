@@ -16,7 +16,7 @@ PAYMENTS = 40
 
 
 def prepare_script(world: World) -> str:
-    """Make the payments and a token for the author. Returns the command, for a POSIX shell."""
+    """Make the payments and a token for the author. Return the command, for a POSIX shell."""
     for number in range(1, PAYMENTS + 1):
         world.provider.add_payment(f"pi_outage_{number:02}", (45_00, 120_00, 499_00)[number % 3])
     token = issue_token(User.objects.get(username="author"), "The demo's script")

@@ -86,7 +86,7 @@ def _headers(environ: WSGIEnvironment) -> Iterator[tuple[str, str]]:
 
 
 def _key_in(value: str) -> str | None:
-    """The key stands where the provider's secret would: in any header, bare, after a scheme, or in Basic's encoding."""
+    """Find the key where the provider's secret would be: in a header, bare, after a scheme, or in Basic's encoding."""
     if value[:6].lower() == "basic ":
         with suppress(ValueError):
             value = base64.b64decode(value[6:]).decode()

@@ -1,4 +1,4 @@
-"""Turning outbox rows into mail, and handing it to the mail server."""
+"""Turn outbox rows into mail, and hand it to the mail server."""
 
 import contextlib
 import re
@@ -35,7 +35,7 @@ _CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 
 
 def one_line(text: str, limit: int = 1000) -> str:
-    """Users' text can then start no header, forge no line of the mail, and reverse no figure."""
+    """Strip control characters, so that users' text can start no header, forge no line and reverse no figure."""
     return printable(_CONTROLS.sub(" ", text).strip(), limit)
 
 
@@ -96,7 +96,7 @@ def _refusal(code: int, answer: bytes | str) -> Exception:
 
 
 def compose(messages: Sequence[Message]) -> EmailMultiAlternatives | None:
-    """The mail for one message or one digest, or None if it is no longer true or no longer for this reader."""
+    """Build the mail for one message or one digest. None if it is no longer true or no longer for this reader."""
     first = messages[0]
     if first.kind == Message.Kind.PRIVATE:
         return _letter(first, first.address, first.content["subject"], api.decrypt_secret(first.content["text"]))

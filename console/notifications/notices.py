@@ -1,4 +1,4 @@
-"""Putting things in the outbox. Call these inside the transaction that makes the news true."""
+"""Put messages in the outbox. Call these inside the transaction that makes the news true."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
@@ -43,14 +43,14 @@ def notify(
 
 
 def queue_mail(address: str, subject: str, text: str) -> None:
-    """Plain mail to any address. Its text may hold a secret, such as an invitation: no admin can read it."""
+    """Queue plain mail to any address. Its text may hold a secret, such as an invitation: no admin can read it."""
     Message.objects.create(
         kind=Message.Kind.PRIVATE, address=address, content={"subject": subject, "text": api.encrypt_secret(text)}
     )
 
 
 def ask(people: Iterable[User], request: ApprovalRequest, occasion: str) -> None:
-    """An ask is worded as it is sent, so one that is still waiting serves for this occasion too."""
+    """Queue a mail that asks each to decide. It is worded when sent, so one still waiting serves this occasion too."""
     waiting = request.messages.filter(kind__in=Message.ASKS, state=Message.State.WAITING, claimed_at=None)
     already = set(waiting.values_list("user", flat=True))
     Message.objects.bulk_create(

@@ -14,7 +14,7 @@ THREADS = 16
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Taken before anything else starts, so that a second server on the port does no work at all."""
+    """Open the port. It comes before anything else, so that a second server on the port does no work at all."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

@@ -65,7 +65,7 @@ def link_button(label: str, url: str) -> Json:
 
 
 def _plain(text: str, longest: int) -> Json:
-    """Slack refuses a text that is too long. It is cut at a space, so that no figure loses its last digits."""
+    """Make a text object that fits Slack's limit. It is cut at a space, so that no figure loses its last digits."""
     if len(text) > longest:
         text = text[: longest - 1].rsplit(" ", 1)[0] + "…"
     return {"type": "plain_text", "text": inert(text), "emoji": False}

@@ -31,12 +31,12 @@ _PATH_TO_RUN: dict[type[Model], str] = {
 
 
 def visible(rows: QuerySet[M], user: User) -> QuerySet[M]:
-    """The rows that this person may see. Every page, export and endpoint reads runs and their parts through it."""
+    """Keep the rows that this person may see. Every page, export and endpoint reads runs and their parts so."""
     return rows if user.has_role("admin") else usable(rows, user)
 
 
 def usable(rows: QuerySet[M], user: User) -> QuerySet[M]:
-    """The rows that use no connection of a team which this person is not in."""
+    """Keep the rows that use no connection of a team which this person is not in."""
     return _avoiding(rows, closed_to(user))
 
 
@@ -54,12 +54,12 @@ def may_see(user: User, thing: Run | StandingApproval) -> bool:
 
 
 def closed_to(user: User) -> set[str]:
-    """The names of the connections that this person may not use."""
+    """Return the names of the connections that this person may not use."""
     return set(Ownership.objects.exclude(team__members=user).values_list("connection", flat=True))
 
 
 def hidden_from(user: User) -> set[str]:
-    """The names of the connections whose runs this person may not see."""
+    """Return the names of the connections whose runs this person may not see."""
     return set() if user.has_role("admin") else closed_to(user)
 
 

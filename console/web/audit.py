@@ -60,7 +60,7 @@ class AuditFilters(Filters):
     field_order = ["q", "by", "topic"]
 
     def conditions(self) -> tuple[Q, Q]:
-        """For changes, and for decisions."""
+        """Return the filters for changes and for decisions."""
         if not self.is_valid():
             return NOTHING, NOTHING
         given = self.cleaned_data
@@ -84,7 +84,7 @@ def _keys(filters: AuditFilters, reader: User) -> QuerySet[AuditEntry, Key]:
 
 
 def _lines(keys: Iterable[Key], detailed: bool) -> Iterator[Line]:
-    """The details of a change name addresses, commands and rules, so they are for admins alone."""
+    """Yield the trail's lines. A change's details name addresses, commands and rules, so they are for admins alone."""
     remaining = iter(keys)
     while batch := list(islice(remaining, BATCH)):
         entries = AuditEntry.objects.in_bulk([pk for _, pk, decided in batch if not decided])

@@ -66,7 +66,7 @@ def link_page(request: HttpRequest, token: str) -> HttpResponseBase:
 
 
 def where_to_prove(path: str, proof: str) -> str:
-    """A page that needs a role sends a stranger to sign in by itself."""
+    """Return where to go to give a proof. A page that needs a role sends a visitor to sign in by itself."""
     return step_up_url(path) if proof == "second_factor" else path
 
 
@@ -119,7 +119,7 @@ class Visit:
         return HttpResponseClientRefresh() if self.part and not is_open else self._show(page)
 
     def _send_question(self, page: RequestPage, current: bool) -> HttpResponse:
-        """The answer is the page itself, not a redirect, so that limits which were typed stay in the form."""
+        """Add a question and show the page itself, not a redirect, so that typed limits stay in the form."""
         try:
             add_comment(page.approval, by=self.reader, text=self.typed.get("question", ""))
         except (Invalid, Conflict, Forbidden) as error:
@@ -129,7 +129,7 @@ class Visit:
         return self._show(page, "" if current else STALE)
 
     def _owes_a_reason(self, page: RequestPage) -> bool:
-        """A rejection is asked once for its reason. Not by link: that page must work when it is posted as it stands."""
+        """Whether to ask once for a rejection's reason. Not by link: that page must work when posted as it stands."""
         posted = self.request.POST
         silent = posted.get("decision") == "reject" and not posted.get("comment", "").strip()
         return silent and self.via == "page" and not posted.get("asked_why") and not page.people.why_not
@@ -165,7 +165,7 @@ class Visit:
         return redirect(where_to_prove(address, proof))
 
     def _resume(self, page: RequestPage) -> HttpResponse:
-        """Someone who narrowed a request, and comes back to the whole of it, must be told."""
+        """Show the page with its draft. Someone who narrowed a request, and gets the whole of it, must be told."""
         typed = find_draft(self.request)
         if typed is None or typed.get("digest") != page.approval.digest:
             return self._show(page, LOST)

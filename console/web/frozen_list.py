@@ -19,7 +19,7 @@ _CHUNK = 1_000
 
 
 def items_download(hold: Hold) -> StreamingHttpResponse:
-    """Planpin's own columns follow the source's."""
+    """Stream a request's lists as CSV. Planpin's own columns follow the source's."""
     asked = hold.document["lists"] if hold.kind == HoldKind.PLAN else [*hold.findings["lists"], hold.document["node"]]
     steps = [step for step in hold.run.steps.all() if step.node in asked]
     found: dict[str, None] = {}

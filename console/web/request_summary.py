@@ -46,7 +46,7 @@ class Undoing(NamedTuple):
 
 
 def nodes_in_question(hold: Hold, plan: Plan) -> list[NodePlan]:
-    """The writes that a yes would let go."""
+    """List the nodes whose writes an approval would allow."""
     own = plan.node(hold.document["node"] or "")
     if own and hold.kind not in (HoldKind.DRIFT, HoldKind.JUDGE):
         return [own]
@@ -54,20 +54,20 @@ def nodes_in_question(hold: Hold, plan: Plan) -> list[NodePlan]:
 
 
 def systems_text(nodes: Sequence[NodePlan]) -> str:
-    """A connection's name stays as the admin wrote it, unless it is simply its provider's."""
+    """Name the connections. Each stays as the admin wrote it, unless it is simply its provider's name."""
     uses = {(action.partition(".")[0], name) for node in nodes for action, name in node.uses.items() if name}
     names = sorted({sentence_case(name) if name == provider else name for provider, name in uses}, key=str.lower)
     return names_text(names) if names else ""
 
 
 def undoing(nodes: Sequence[NodePlan]) -> list[Undoing]:
-    """The worst first."""
+    """Say how far the writes can be undone, the worst first."""
     nouns = {kind: sorted({node.noun[1] for node in nodes if node.action_class == kind}) for kind in UNDOING}
     return [Undoing(kind, f"These {names_text(nouns[kind])} {UNDOING[kind]}") for kind in UNDOING if nouns[kind]]
 
 
 def comparison(hold: Hold) -> dict[str, list[Bar]]:
-    """Approved beside requested: the count, then a line for each currency."""
+    """Build the bars of approved beside requested: the count, then a line for each currency."""
     if hold.kind not in (HoldKind.OVERRUN, HoldKind.CHECKPOINT):
         return {}
     sides = {side: Size.from_json(hold.document[side]) for side in ("approved", "requested")}
@@ -89,7 +89,7 @@ def node_estimate(node: NodePlan) -> str:
 
 
 def button_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
-    """Exactly what a yes grants."""
+    """Word the approve button: exactly what it grants."""
     noun, details = noun_of(hold), hold.details
     granted = size_text(size, noun)
     match hold.kind:
@@ -125,7 +125,7 @@ def button_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
 
 
 def rest_text(hold: Hold, plan: Plan, size: Size, terms: Terms) -> str:
-    """What becomes of all that a yes does not grant."""
+    """Say what becomes of all that an approval does not grant."""
     sentences = []
     parts = [part for part in (terms.part, *terms.parts.values()) if part and (part.exclude or part.limit.to_json())]
     rests = {part.rest for part in parts}

@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 
 def timeline_of(run: Run) -> list[Entry]:
-    """The newest first."""
+    """List a run's events in words, the newest first."""
     events = run.events.exclude(kind="effects.moved").order_by("-number")[:LATEST]
     named = {event.data["hold"] for event in events if "hold" in event.data}
     holds = {str(hold.pk): hold for hold in run.holds.filter(pk__in=named)}

@@ -1,4 +1,4 @@
-"""Reading and saving workflows by name."""
+"""Read and save workflows by name."""
 
 import re
 from contextlib import suppress
@@ -60,7 +60,7 @@ def version_of(run: Run) -> WorkflowVersion | None:
 
 
 def versions_behind(digest: str, name: str, at: datetime) -> list[WorkflowVersion]:
-    """The versions of a workflow and its sub-workflows that were then in use. Empty unless they give `digest`."""
+    """List the versions of a workflow and its sub-workflows then in use. Empty unless they give `digest`."""
     found: dict[str, WorkflowVersion] = {}
 
     def document_then(wanted: str) -> Any:
@@ -76,7 +76,7 @@ def versions_behind(digest: str, name: str, at: datetime) -> list[WorkflowVersio
 
 
 def read_workflow(text: str, name: str = "") -> tuple[Json, Workflow]:
-    """The document as written, and what it means with today's sub-workflows. Each problem carries its line.
+    """Return the document as written, and the workflow with today's sub-workflows. Each problem carries its line.
 
     `name` is what it is about to be saved as, so that a loop through that name shows now.
     """
@@ -89,7 +89,7 @@ def read_workflow(text: str, name: str = "") -> tuple[Json, Workflow]:
 
 
 def connections_used(document: Json | None) -> set[str]:
-    """Found by planning with every input unknown. If one is missing, the others are still found by their names."""
+    """Find a workflow's connections by planning with every input unknown. A missing one does not hide the others."""
     known = {each.name: ConnectionFacts(each.provider, each.base_url) for each in Connection.objects.all()}
     for connections in (known, None):
         with suppress(Invalid):
@@ -120,7 +120,7 @@ def _included(version: WorkflowVersion) -> set[str]:
 
 
 def _require_teams(username: str, documents: list[Json]) -> None:
-    """A schedule runs the latest version in a member's name, so an outsider's edit would use the team's connection."""
+    """Refuse an outsider's edit: a schedule runs the latest version in a member's name, on the team's connection."""
     user = User.objects.filter(username=username).first()  # the command line is nobody
     if user and hidden_from(user):
         require_use(username, set().union(*map(connections_used, documents)))

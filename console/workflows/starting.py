@@ -51,7 +51,7 @@ def start_saved(request: HttpRequest, workflow_id: int) -> HttpResponse:
 
 
 def _inputs_page(request: HttpRequest, text: str, saved: SavedWorkflow | None) -> HttpResponse:
-    """Raises Invalid only for the workflow itself."""
+    """Show the form for a workflow's inputs. Raise `Invalid` only for the workflow itself."""
     user, name = signed_in(request), saved.name if saved else ""
     document, workflow = read_workflow(text)
     form, typed = InputsForm(workflow), typed_on(request)

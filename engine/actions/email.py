@@ -165,7 +165,7 @@ def _cause(endpoint: Endpoint, error: Exception) -> str:
 
 
 def _turned_away(endpoint: Endpoint, error: Exception) -> Setback:
-    """For anything before the message's last line, without which a server delivers nothing."""
+    """Classify an SMTP error from before the message's last line, without which a server delivers nothing."""
     cause = f"{endpoint.name} took no message: {_cause(endpoint, error)}"
     if isinstance(error, smtplib.SMTPResponseException) and 400 <= error.smtp_code < 600:
         return _setback(cause, error.smtp_code, error.smtp_error)

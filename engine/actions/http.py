@@ -131,7 +131,7 @@ class HttpAction(Action):
 
 
 class HttpProvider(Provider):
-    """Also stands for the provider of a custom action, whose connections take the same options."""
+    """The provider of `http` nodes, and of custom actions, whose connections take the same options."""
 
     takes_secret_parts = True
 

@@ -45,7 +45,9 @@ _knows_new_cap: set[tuple[str, str]] = set()
 
 
 class Chat(Action):
-    """Its result is `{"message", "finish_reason", "tokens", "cost"}`. The last two are null when they are unknown.
+    """One chat completion.
+
+    Its result is `{"message", "finish_reason", "tokens", "cost"}`. The last two are null when they are unknown.
 
     A refusal or half an answer is a success too, since it was paid for: ask `completions.why_no_answer`.
     """
@@ -98,7 +100,7 @@ class Chat(Action):
 
 
 def _post(endpoint: Endpoint, request: Json) -> Reply:
-    """It goes as a write that can be repeated: a call whose answer is lost may have been billed."""
+    """Post a chat request as a write that can be repeated: a call whose answer is lost may have been billed."""
     url, headers = f"{endpoint.base_url.rstrip('/')}/chat/completions", {"content-type": "application/json"}
     return perform(endpoint, Request("POST", url, headers, _encoded(request), writes=True, idempotent=True))[1]
 
@@ -129,7 +131,7 @@ def token_bound(price: Json, side: str) -> int:
 
 
 def _most_input_tokens(args: Arguments) -> int:
-    """Only the server can count tokens. What it has not counted yet is taken at a token a byte, the most it can be."""
+    """Bound a call's input tokens. What the server has not counted yet is taken at the maximum, a token a byte."""
     if counted := args.get("counted"):
         return int(counted["tokens"]) + len(_encoded(args["messages"][counted["messages"] :]))
     return len(
@@ -143,13 +145,13 @@ def _is_all_text(messages: list[Any]) -> bool:
 
 
 def most_output_tokens(args: Arguments, price: Json) -> int:
-    """A program's call may state a cap of its own, and ask for several answers."""
+    """Bound a call's output tokens. A program's call may state a cap of its own, and ask for several answers."""
     cap = max(args.get(OLD_CAP) or 0, args.get(NEW_CAP) or 0) or token_bound(price, "output")
     return int(cap * (args.get("n") or 1))
 
 
 def cost_of(tokens: Json | None, price: Json | None) -> Json | None:
-    """Decimal text in major units, since one call often costs less than a minor unit."""
+    """Price tokens as decimal text in major units, since one call often costs less than a minor unit."""
     if tokens is None or price is None:
         return None
     amount = sum((tokens[kind] * Decimal(price[rate]) for kind, rate in _RATES.items()), Decimal()) / 1_000_000
@@ -157,7 +159,7 @@ def cost_of(tokens: Json | None, price: Json | None) -> Json | None:
 
 
 def most_cost(args: Arguments, options: Json) -> Json | None:
-    """The most that one call can cost, in the form of its result's `cost`. None for a model with no price."""
+    """Return the most that one call can cost, in the form of its result's `cost`. None for a model with no price."""
     price = options.get("prices", {}).get(args["model"])
     if not price:
         return None
@@ -166,7 +168,7 @@ def most_cost(args: Arguments, options: Json) -> Json | None:
 
 
 def total_cost(costs: Iterable[Json | None]) -> Json | None:
-    """Unknown if any part is."""
+    """Add up costs. The total is None, for unknown, if any part is."""
     total: dict[str, Decimal] = {}
     for cost in costs:
         if cost is None:

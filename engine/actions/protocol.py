@@ -15,7 +15,7 @@ Arguments = Mapping[str, Any]
 
 
 class ActionClass(StrEnum):
-    """From mildest to strictest."""
+    """How much harm an action can do, from the mildest class to the strictest."""
 
     READ = "read"
     REVERSIBLE = "reversible"
@@ -74,7 +74,7 @@ class Succeeded:
 
 @dataclass(frozen=True, slots=True)
 class Settling:
-    """Accepted but not final. `result` comes back to `Action.follow`."""
+    """The call was accepted but is not final. `result` comes back to `Action.follow`."""
 
     result: Any
 
@@ -106,14 +106,14 @@ class Unreached:
 
 @dataclass(frozen=True, slots=True)
 class Redefined(Unreached):
-    """It was not sent, because the server no longer defines the tool as it was pinned. None is a tool that is gone."""
+    """A call was not sent, because the server no longer defines the tool as pinned. None is a tool that is gone."""
 
     definitions: Mapping[str, Json | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class RateLimited:
-    """Not processed; try later. With `only_this_call` the rest of the connection carries on."""
+    """The provider did not process the call; try later. With `only_this_call` the rest of the connection carries on."""
 
     cause: str
     retry_after_s: float | None = None
@@ -122,7 +122,7 @@ class RateLimited:
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
-    """It may have happened. Without `resend` the provider has said that asking again will not help."""
+    """The call may have happened. Without `resend` the provider has said that asking again will not help."""
 
     cause: str
     resend: bool = True
@@ -160,7 +160,7 @@ class Record:
 
 
 class Action(ABC):
-    """Instances are shared by threads and hold no state of a call.
+    """One kind of call to a provider. Instances are shared by threads and hold no state of a call.
 
     `check`, `count`, `price`, `recipient` and `warnings` are pure and raise `BadArgument`. At plan time some arguments
     are not known: reading one raises an exception that the planner handles, so let it pass.
@@ -190,11 +190,11 @@ class Action(ABC):
         return self.action_class != ActionClass.READ
 
     def spellings(self) -> set[str]:
-        """The names by which a workflow may call it."""
+        """Return the names by which a workflow may call it."""
         return {self.id, self.id.replace(".", "_")}
 
     def definition(self) -> Json:
-        """What a pin binds of this action."""
+        """Return what a pin binds of this action."""
         return {
             "id": self.id,
             "provider": self.provider,
@@ -219,7 +219,7 @@ class Action(ABC):
         return 1
 
     def price(self, args: Arguments, currency: str) -> Money | None:
-        """The money that one call moves. `currency` is the workflow's default."""
+        """Return the money that one call moves. `currency` is the workflow's default."""
         return None
 
     def unpriced_money(self, args: Arguments) -> list[str]:
@@ -227,7 +227,7 @@ class Action(ABC):
         return money_fields(args)
 
     def recipient(self, args: Arguments) -> str:
-        """Whom or what the call is about, in a few words for the approver."""
+        """Say whom or what the call is about, in a few words for the approver."""
         return ""
 
     def recipients(self, args: Arguments) -> list[str]:
@@ -243,7 +243,7 @@ class Action(ABC):
         return DELETES if says_delete(self.id) else {}
 
     def warnings(self, args: Arguments, money: Money | None) -> list[str]:
-        """Fixed sentences, so that the planner can count the rows that share one."""
+        """List warnings about a call. They are fixed sentences, so that the planner can count the rows sharing one."""
         return []
 
     @abstractmethod
@@ -251,7 +251,7 @@ class Action(ABC):
         """Make the call once, within `endpoint.timeout_s`. An exception counts as `Unknown`."""
 
     def look_up(self, endpoint: Endpoint, call: Call) -> Succeeded | Settling | Failed | None:
-        """Find what became of a call in doubt, writing nothing. `Failed` needs proof; None means no telling."""
+        """Find what became of a call in doubt, writing nothing. `Failed` needs proof; None means unknown."""
         return None
 
     def follow(self, endpoint: Endpoint, call: Call, result: Any) -> Succeeded | Settling | Failed | Unknown | None:
@@ -270,7 +270,7 @@ class Action(ABC):
         raise NotImplementedError
 
     def undo(self, call: Call, result: Any) -> tuple[str, Json] | None:
-        """The id and the arguments of the action that compensates a success, on the same connection."""
+        """Return the id and the arguments of the action that compensates a success, on the same connection."""
         return None
 
     def changes(self, endpoint: Endpoint, call: Call) -> Changes | Failed | None:
@@ -278,7 +278,7 @@ class Action(ABC):
         return None
 
     def where_to_look(self, endpoint: Endpoint, call: Call) -> str:
-        """Tells a person how to find the call at the provider."""
+        """Tell a person how to find the call at the provider."""
         return f"Look in the records of {endpoint.name} for a call with these arguments."
 
 

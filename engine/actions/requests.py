@@ -1,4 +1,4 @@
-"""Builds and sends a request on a connection: its query, its headers, its credential, and redirects of reads."""
+"""Build and send a request on a connection: its query, its headers, its credential, and redirects of reads."""
 
 import re
 from collections.abc import Mapping
@@ -53,7 +53,7 @@ def wire_text(value: Any, name: str) -> str:
 
 
 def encode_fields(fields: Arguments, name: str) -> str:
-    """A query or a form. A list repeats its key. Null is refused: a filter left out would widen the call."""
+    """Encode a query or a form. A list repeats its key. Null is refused: a filter left out would widen the call."""
     pairs = []
     for key, value in fields.items():
         for item in value if isinstance(value, list) else [value]:
@@ -75,7 +75,7 @@ def check_header_name(name: Any, place: str) -> str:
 
 
 def encode_headers(headers: Arguments, place: str = "headers") -> dict[str, str]:
-    """Line breaks and other characters outside printable ASCII are percent-encoded."""
+    """Check headers, and percent-encode line breaks and other characters outside printable ASCII."""
     return {
         check_header_name(name, place): quote(wire_text(value, f"{place}.{name}"), safe=_PRINTABLE_ASCII).strip()
         for name, value in headers.items()
@@ -91,7 +91,7 @@ def header_safe_secret(endpoint: Endpoint) -> str:
 
 
 def fixed_headers(endpoint: Endpoint) -> dict[str, str]:
-    """The headers that a connection's options add to every request."""
+    """Return the headers that a connection's options add to every request."""
     account = {"stripe-account": endpoint.options["account"]} if "account" in endpoint.options else {}
     return encode_headers(endpoint.options.get("headers", {}) | account, "options.headers")
 
@@ -143,7 +143,7 @@ def send_once(endpoint: Endpoint, request: Request, deadline: float) -> Reply:
 
 
 def perform(endpoint: Endpoint, request: Request) -> tuple[str, Reply]:
-    """The last URL and its answer, whatever the status. A write is sent once: its redirect is never followed."""
+    """Send a request, and return the last URL and its reply of any status. A write's redirect is never followed."""
     deadline = deadline_of(endpoint)
     for _ in range(_MOST_REDIRECTS + 1):
         reply = send_once(endpoint, request, deadline)
@@ -155,7 +155,7 @@ def perform(endpoint: Endpoint, request: Request) -> tuple[str, Reply]:
 
 
 def resolve_url(endpoint: Endpoint, current: str, reference: str, did: str) -> str:
-    """Resolves a URL that the other side gave, which must lie under the connection's address too."""
+    """Resolve a URL that the other side gave, which must lie under the connection's address too."""
     try:
         url = urljoin(current, reference).partition("#")[0]
     except ValueError:
@@ -168,7 +168,7 @@ def resolve_url(endpoint: Endpoint, current: str, reference: str, did: str) -> s
 
 
 def accepted_body(endpoint: Endpoint, reply: Reply, *, writes: bool) -> Any:
-    """The body of an answer that says yes. Any other status, or a body that reports a failure, stops the call."""
+    """Return the body of a successful answer. Any other status, or a body that reports a failure, stops the call."""
     body = successful_body(endpoint, reply, writes=writes)
     if fault := fault_in(body, reply.status, writes=writes):
         raise Stop(setback_of_fault(endpoint, fault, body, reply.status, writes=writes))
@@ -176,7 +176,7 @@ def accepted_body(endpoint: Endpoint, reply: Reply, *, writes: bool) -> Any:
 
 
 def successful_body(endpoint: Endpoint, reply: Reply, *, writes: bool) -> Any:
-    """The body of an answer whose status says yes, whatever the body says."""
+    """Return the body of an answer whose status is a success, whatever the body says."""
     meaning = meaning_of_status(reply.status)
     if (meaning.write if writes else meaning.read) not in (Verdict.DONE, Verdict.ACCEPTED):
         raise Stop(setback_of_reply(endpoint, reply, writes=writes))

@@ -39,7 +39,7 @@ _CERTIFICATE_ALERT = re.compile(r"ALERT_(CERTIFICATE_\w+|BAD_CERTIFICATE|UNSUPPO
 
 
 class TransportError(Exception):
-    """Its text names the cause, and holds neither the URL nor a header."""
+    """An exchange failed. The message names the cause, and holds neither the URL nor a header."""
 
 
 class NotSent(TransportError):
@@ -83,7 +83,7 @@ def _refuses_certificate(error: BaseException) -> bool:
 
 
 def network_cause(error: BaseException) -> str:
-    """A few words on a network error. The error's own text may quote the request, so it is not used."""
+    """Describe a network error in a few words. Its own text may quote the request, so it is not used."""
     root = _root_of(error)
     if isinstance(root, BadArgument):
         return str(root)
@@ -133,7 +133,7 @@ class TimedReader(io.RawIOBase):
         super().close()
 
     def makefile(self, mode: str = "rb") -> io.BufferedReader:
-        """All that http.client asks of the socket that it reads an answer from."""
+        """Wrap the reader as a file, which is all that http.client asks of a socket."""
         return io.BufferedReader(self)
 
 
@@ -234,7 +234,7 @@ class _Pool:
 
 @lru_cache(maxsize=128)
 def _pool(process: int, name: str, route: _Route, size: int) -> _Pool:
-    """Keyed by process as well, since a forked worker must not share its parent's sockets."""
+    """Return a connection's socket pool. It is keyed by process too: a fork must not share its parent's sockets."""
     return _Pool(route, size)
 
 
@@ -252,7 +252,7 @@ def exchange(
     deadline: float,
     repeatable: bool,
 ) -> Reply:
-    """Raises `NotSent` or `NoAnswer`, or `BadArgument` for a URL outside the connection's address."""
+    """Send one request. Raise `NotSent`, `NoAnswer`, or `BadArgument` for a URL outside the connection's address."""
     with _responding(endpoint, method, url, headers, body, deadline, repeatable) as response:
         content = b"".join(_capped(response.stream(_CHUNK_BYTES), response_cap(endpoint), endpoint.name))
     return Reply(response.status, response.headers, content)
@@ -262,7 +262,7 @@ def exchange(
 def streaming(
     endpoint: Endpoint, method: str, url: str, headers: Mapping[str, str], body: bytes, *, deadline: float
 ) -> Iterator[tuple[Reply, Iterator[bytes]]]:
-    """Like `exchange`, but it gives the answer's head at once, and its body in pieces as they come."""
+    """Send a request as `exchange` does, but yield the answer's head at once, and its body in pieces."""
     with _responding(endpoint, method, url, headers, body, deadline, False) as response:
         pieces = iter(lambda: response.read1(_CHUNK_BYTES, decode_content=True), b"")
         yield Reply(response.status, response.headers, b""), _capped(pieces, response_cap(endpoint), endpoint.name)

@@ -1,4 +1,4 @@
-"""Reading, for a person who decides, the records that waiting writes would change."""
+"""Read, for a person who decides, the records that waiting writes would change."""
 
 from collections.abc import Iterator, Sequence
 

@@ -45,7 +45,7 @@ def request_standing(
     period: str,
     expires_at: datetime,
 ) -> StandingApproval:
-    """`ceilings` are for each node that writes, in one run; `budget` is for all its runs in a period."""
+    """Store a request. `ceilings` are for each writing node in one run; `budget` is for all runs in a period."""
     workflow = parse(document, saved)
     plan = plan_here(workflow, None, submitter=requester, name=name).plan
     writing = [node.id for node in plan.nodes if node.writes]
@@ -91,7 +91,7 @@ def request_standing(
 
 
 def standing_verdict(standing: StandingApproval) -> Verdict:
-    """Policy at the most that it lets through in a period, for whichever of its submitters needs the most."""
+    """Apply policy to the most that it allows in a period, for whichever of its submitters needs the most."""
     stated = standing.document
     plan, budget = Plan.from_json(stated["plan"]), Size.from_json(stated["budget"])
     granted = {
@@ -113,7 +113,7 @@ def standing_verdict(standing: StandingApproval) -> Verdict:
 
 
 def standing_changes(standing: StandingApproval) -> list[str]:
-    """What has changed since it was requested. While there is anything, it covers no run."""
+    """List what has changed since it was requested. While there is anything, it covers no run."""
     return changes(standing.document, Setup(Plan.from_json(standing.document["plan"])).bindings())
 
 

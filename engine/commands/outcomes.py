@@ -1,4 +1,4 @@
-"""A person's word on calls in doubt: checking it, reading the records that it names, and applying it."""
+"""Check a person's answers about calls in doubt, read the records that they name, and apply them."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -45,7 +45,7 @@ def check_words(hold: Hold, words: Mapping[str, Word]) -> None:
 
 
 def read_records(step: Step, words: Mapping[str, Word]) -> Records:
-    """Read from the provider each record that a word names. Raises `Invalid` if one does not bear the word out."""
+    """Read from the provider each record that an answer names. Raise `Invalid` if one does not bear it out."""
     named = {key: word.record for key, word in words.items() if word.record}
     if not named:
         return {}

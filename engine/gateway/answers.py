@@ -12,7 +12,7 @@ Outcome = Literal["sent", "replayed", "rehearsed", "refused", "unknown"]
 
 @dataclass(frozen=True)
 class Answer:
-    """A body that is a generator is a stream. It must be read to its end or closed, which settles its call."""
+    """An answer to a program. A generator body is a stream: reading it to its end, or closing it, settles its call."""
 
     outcome: Outcome
     status: int
@@ -25,7 +25,7 @@ class Answer:
 
 
 def error(outcome: Outcome, status: int, code: str, message: str) -> Answer:
-    """Planpin's own error, in the shape that Stripe's and OpenAI's clients both read."""
+    """Build planpin's own error, in the shape that Stripe's and OpenAI's clients both read."""
     kind = "api_error" if status >= 500 else "invalid_request_error"
     reply = json_reply(status, {"error": {"type": kind, "code": f"planpin_{code}", "message": f"Planpin: {message}"}})
     retry = "true" if outcome == "refused" and status in (429, 502, 503) else "false"

@@ -135,7 +135,7 @@ class ModelCall:
         self._succeed(tokens)
 
     def _succeed(self, tokens: Json | None) -> None:
-        """With no usage reported, the reservation is the cost."""
+        """Record a success and its cost. With no usage reported, the reservation is the cost."""
         cost = cost_of(tokens, self._price)
         self.outcome = Succeeded({"tokens": tokens, "cost": cost})
         self.cost = cost_in(cost)[0] if cost else self.cost

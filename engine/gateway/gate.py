@@ -73,7 +73,7 @@ def demand_for(effect: FrozenEffect, wanted: Wanted) -> Demand:
 
 
 def _kept_for_others(step: Step, allowance: Allowance, index: int) -> Size:
-    """The room that people made for other calls, which stays theirs even if they fail or never come."""
+    """Sum the room that people made for other calls, which stays theirs even if they fail or never come."""
     others = [each for each in allowance.named if each != index]
     unsent = step.effects.filter(index__in=others, superseded=False).exclude(state__in=METERED) if others else None
     return Size() if unsent is None else sum((effect.price for effect in load(unsent)), Size())

@@ -20,7 +20,7 @@ _PASSED = ("accept", "stripe-version")
 
 
 def headers_to_send(given: Mapping[str, str], named: Mapping[str, str], fixed: Mapping[str, str]) -> dict[str, str]:
-    """`named` are those that the pin names, and `fixed` those that the connection adds anyway."""
+    """Choose the headers to send on. `named` are those that the pin names; `fixed`, those the connection adds."""
     for name, value in given.items():
         known = named.get(name, fixed.get(name))
         if value != known and not _WITHOUT_EFFECT.fullmatch(name):

@@ -63,7 +63,7 @@ def find_earlier(
 
 
 def _rank(earlier: Earlier) -> int | None:
-    """What has happened comes first, then what may have. Only then is anything sent."""
+    """Rank an earlier call: what has happened comes first, then what may have. Only then is anything sent."""
     if earlier.state in METERED:
         return 0 if earlier.state in (EffectState.SUCCEEDED, EffectState.SETTLING) else 1
     if earlier.state == EffectState.SKIPPED:

@@ -43,7 +43,7 @@ class Pace:
         return Wait(max(limiter.opens_at - time.time(), 0) or _WHILE_FULL_S)
 
     def take(self, session: Session, endpoint: Endpoint, limiter: RateLimiter, requests: int) -> float:
-        """Take a slot and a turn, as the last thing in a transaction. Returns the time before which to stay."""
+        """Take a slot and a turn, as the last thing in a transaction. Return the earliest time to send."""
         not_before, place = limiter.take_turn(requests), (session.run.id.hex, endpoint.name)
         limiter.save(self._out[place] + 1, lease_length().total_seconds())
         return not_before

@@ -55,7 +55,7 @@ class Router:
         return headers_to_send(request.headers, named or {}, fixed_headers(self.endpoint))
 
     def headers_of_read(self, request: Incoming) -> dict[str, str]:
-        """A read may carry a header that any entry of the connection names."""
+        """Choose a read's headers. It may carry one that any entry of the connection names."""
         pairs = (pair for node in self.entries.values() for pair in node.headers.items())
         return self.headers(request, {name: value for name, value in pairs if request.headers.get(name) == value})
 

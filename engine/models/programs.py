@@ -7,7 +7,7 @@ from engine.models.fields import JsonText
 
 
 class Program(models.Model):
-    """Exists from when a `program` node first waits. The run's lock guards it, and each change wakes the run."""
+    """A running program, from when its node first waits. The run's lock guards it, and each change wakes the run."""
 
     step = models.OneToOneField("Step", models.CASCADE, primary_key=True, related_name="program")
     start = models.PositiveIntegerField(default=0, help_text="Counts the keys that were given out.")
@@ -19,7 +19,7 @@ class Program(models.Model):
 
 
 class ProgramCall(models.Model):
-    """Stands beside the effects of one index: how to tell the call when it comes again, and what to answer."""
+    """A program's call, beside the effects of one index: how to tell it when it comes again, and what to answer."""
 
     step = models.ForeignKey("Step", models.CASCADE, related_name="calls", db_index=False)
     index = models.PositiveIntegerField()

@@ -13,7 +13,7 @@ Ranges = tuple[tuple[int, int], ...]
 
 
 def ranges_through(last: int, excluded: Iterable[int] = ()) -> Ranges:
-    """The indexes from 0 to `last` but for the excluded ones, as inclusive ranges in order."""
+    """Return the indexes from 0 to `last` but for the excluded ones, as inclusive ranges in order."""
     ranges, start = [], 0
     for gap in [*sorted(index for index in excluded if index <= last), last + 1]:
         if start < gap:
@@ -40,7 +40,7 @@ def _within(ranges: Ranges, index: int) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Allowance:
-    """It covers the node's whole life, so an amendment includes what was already sent. The default allows nothing."""
+    """What a node may do in its whole life, so an amendment includes what was sent. The default allows nothing."""
 
     size: Size = field(default_factory=Size)
     largest: Spend | None = None  # None: only the spend limits a single amount

@@ -84,7 +84,7 @@ def facts_of(
     version_approved: bool = False,
     granted: Mapping[str, Allowance] | None = None,
 ) -> Facts:
-    """The facts of a plan, or of the run as it would be with the allowances `granted`.
+    """Gather the facts of a plan, or of the run as it would be with the allowances `granted`.
 
     `workflow` is the saved name: an author can write any title.
     """
@@ -120,7 +120,7 @@ def facts_of(
 
 
 def _beyond_its_list(node: NodePlan, granted: Allowance | None) -> NodePlan:
-    """A rehearsed connection that is granted a write off its list is judged by all that it could do."""
+    """Judge a rehearsed connection that is granted a write off its list by all that it could do."""
     if node.listed is None or granted is None or not (granted.named or granted.items is None) or not granted.size:
         return node
     count = Estimate("at_most", granted.size.count)
@@ -128,7 +128,7 @@ def _beyond_its_list(node: NodePlan, granted: Allowance | None) -> NodePlan:
 
 
 def _largest(nodes: Iterable[tuple[Spend | None, Spend]]) -> Spend:
-    """Where nothing else limits a node's single amounts, one of them could be its whole spend."""
+    """Find the largest single amount in each currency. Where nothing limits it, it could be a node's whole spend."""
     each = (
         spend if largest is None else {code: min(minor, largest.get(code, 0)) for code, minor in spend.items()}
         for largest, spend in nodes
@@ -281,7 +281,7 @@ def _failure(rule: Rule, facts: Facts, error: Exception) -> str:
 
 
 def variables_of(facts: Facts, rates: Rates, when: str) -> Json:
-    """The variables for one rule. `total` and `largest` count only the currencies that have a rate."""
+    """Build the variables for one rule. `total` and `largest` count only the currencies that have a rate."""
     known: Json = {
         "class": facts.classes[-1] if facts.classes else ActionClass.READ.value,
         "classes": list(facts.classes),

@@ -1,4 +1,4 @@
-"""Holding a run when things no longer stand as its pin says."""
+"""Hold a run when its actions, connections or approval no longer stand as its pin says."""
 
 from django.utils import timezone
 

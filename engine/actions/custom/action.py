@@ -1,4 +1,4 @@
-"""The action that a definition describes."""
+"""The action that runs a custom HTTP definition."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -94,7 +94,7 @@ class CustomHttpAction(Routed):
         return DELETES if self._spec.method == "DELETE" else super().hazards(args)
 
     def unpriced_money(self, args: Arguments) -> list[str]:
-        """A declared amount counts even where a call leaves it out: to some services that means all of it."""
+        """Name the money fields. A declared amount counts even if left out: to some services that means all of it."""
         return declared_money(self._spec.declared) or super().unpriced_money({"fixed": self._spec.fixed, "given": args})
 
     def is_route_of(self, method: str, segments: tuple[str, ...]) -> bool:
@@ -165,7 +165,7 @@ class CustomHttpAction(Routed):
         return outcome or Unknown(_undecided(endpoint, body), resend=False)
 
     def _standing(self, endpoint: Endpoint, body: Any, status: int = 200) -> Succeeded | Settling | Setback | None:
-        """What a body says of the call. A value that the admin did not list may be a "pending" they did not know of."""
+        """Judge a call by its answer's body. A value that the admin did not list may be an unforeseen "pending"."""
         test = self._spec.success
         state = value_at(body, test.path) if test else None
         if test and _among(state, test.settling):
@@ -219,14 +219,14 @@ class CustomHttpAction(Routed):
 
 
 def _records(endpoint: Endpoint, request: Request, lookup: Lookup) -> Iterator[Any]:
-    """A lookup needs one record and not the whole list, so it reads no further than it must."""
+    """Yield the records that a lookup finds, a page at a time, so that it reads no further than it must."""
     for page in each_page(endpoint, request, Paging.from_json(lookup.paging) or Paging(max_pages=1)):
         found = value_at(page.body, lookup.items)
         yield from found if isinstance(found, list) else [found]
 
 
 def _if_final(outcome: Outcome | None) -> Succeeded | Settling | Failed | None:
-    """Keep only what speaks of the call itself, and not of the read that asked after it."""
+    """Keep an outcome only if it is about the call itself, and not about the read that asked after it."""
     speaks = outcome.conclusive if isinstance(outcome, Failed) else True
     return outcome if speaks and isinstance(outcome, Succeeded | Settling | Failed) else None
 
@@ -236,7 +236,7 @@ def _undecided(endpoint: Endpoint, body: Any) -> str:
 
 
 def _joined(value: Any, separator: str, name: str) -> Any:
-    """OpenAPI's `explode: false`: a list, or an object's names and values in turn, as one value."""
+    """Join a list, or an object's names and values in turn, into one value: OpenAPI's `explode: false`."""
     if not isinstance(value, list | dict):
         return value
     items = value if isinstance(value, list) else [part for pair in value.items() for part in pair]
@@ -247,5 +247,5 @@ def _joined(value: Any, separator: str, name: str) -> Any:
 
 
 def _among(value: Any, listed: list[Any]) -> bool:
-    """In JSON true is not 1."""
+    """Whether a value is in a list, by JSON's rules: true is not 1."""
     return any(value == one and isinstance(value, bool) == isinstance(one, bool) for one in listed)

@@ -1,4 +1,4 @@
-"""A custom action's definition, and every way in which one can be wrong."""
+"""Read and validate the definition of a custom action."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -48,7 +48,7 @@ class Idempotency(Strict):
 
 
 class Success(Strict):
-    """The values at `path` in the answer. `false` is a failure too, and any other value leaves a write unknown."""
+    """The values at `path` in an answer that show how a call ended. `false` fails; any other leaves a write unknown."""
 
     path: str = Field(min_length=1)
     succeeded: list[Any] = Field(min_length=1)
@@ -106,7 +106,7 @@ class Definition(Strict):
 
 
 def read_definition(action_id: str, definition: Any) -> Definition:
-    """Raises `Invalid`."""
+    """Parse and validate a definition. Raise `Invalid` with every mistake."""
     if problems := check_value(definition, ""):
         raise Invalid(problems)
     read = Definition.read(definition, "")
@@ -186,7 +186,7 @@ def _name_mistakes(read: Definition) -> Iterator[tuple[str, str]]:
 
 
 def _promise_mistakes(read: Definition) -> Iterator[tuple[str, str]]:
-    """What the definition promises of the action must be something that it can keep."""
+    """Yield the mistakes where a definition claims something of its action that cannot hold."""
     if read.action_class == ActionClass.READ:
         if read.method not in ("GET", "POST"):
             yield "class", f"a {read.method} is not a read"

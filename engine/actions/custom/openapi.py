@@ -1,4 +1,4 @@
-"""Drafts of definitions from an OpenAPI 3 document, for an admin to review.
+"""Draft definitions from an OpenAPI 3 document, for an admin to review.
 
 A draft claims nothing that the document cannot show: a write is irreversible and is never resent.
 """
@@ -105,7 +105,7 @@ def _draft(document: Json, path: str, method: str, item: Json) -> Json:
 
 
 def _joining(name: str, schema: Json, described: Json, usual_style: str) -> dict[str, str]:
-    """The separator of a list that is sent as one value. Only the style `form` repeats its key by default."""
+    """Find the separator of a list that is sent as one value. Only the style `form` repeats its key by default."""
     style = str(described.get("style", usual_style))
     explodes = described.get("explode", style == "form") is True and style != "simple"
     may_be_many = schema.get("type") not in ("string", "integer", "number", "boolean", None) or "items" in schema
@@ -114,7 +114,7 @@ def _joining(name: str, schema: Json, described: Json, usual_style: str) -> dict
 
 
 def _body(document: Json, operation: Json, flattener: Flattener) -> tuple[str, Json, dict[str, str]]:
-    """The body's encoding, its schema, and the separators of a form's joined lists."""
+    """Return the body's encoding, its schema, and the separators of a form's joined lists."""
     content = resolve(document, resolve(document, operation.get("requestBody")).get("content"))
     if not content:
         return "", {}, {}
@@ -132,7 +132,7 @@ def _body(document: Json, operation: Json, flattener: Flattener) -> tuple[str, J
 
 
 def _price(properties: Json, required: list[str], review: list[str]) -> Json | None:
-    """Priced only where the names leave no doubt of the unit and the currency, and that the amount is the whole."""
+    """Draft a price, only where the names leave no doubt of the unit and currency, and that the amount is the whole."""
     amounts = [name for name in declared_money(properties) if not names_a_currency(name.rpartition(".")[2])]
     multiplied = any(_FACTOR.search(name) or schema.get("type") == "array" for name, schema in properties.items())
     whole = len(amounts) == 1 and amounts[0] in required and not multiplied

@@ -28,7 +28,7 @@ def _value(name: str, values: Json) -> Any:
 
 
 def fill(template: Any, values: Json) -> Any:
-    """Text that is one placeholder keeps the value's type."""
+    """Fill the placeholders in a template. Text that is one placeholder keeps the value's type."""
     if isinstance(template, dict):
         return {key: fill(child, values) for key, child in template.items()}
     if isinstance(template, list):

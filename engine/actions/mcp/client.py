@@ -1,4 +1,4 @@
-"""Speaks MCP's streamable HTTP transport to a server: revision 2026-07-28, or an earlier one with its handshake.
+"""Speak MCP's streamable HTTP transport to a server: revision 2026-07-28, or an earlier one with its handshake.
 
 The `mcp` package's client is not used, because it cannot say whether a request that failed had left.
 """
@@ -55,7 +55,7 @@ class _Session:
 
 @lru_cache(maxsize=128)
 def _kept(process: int, name: str, base_url: str, options: str, secret: str) -> list[_Session]:
-    """Holds a connection's session, once it has one."""
+    """Return the cached list that holds a connection's session, once it has one."""
     return []
 
 
@@ -141,7 +141,7 @@ class Client:
         return perform(endpoint, replace(request, headers=headers))[1]
 
     def _result(self, session: _Session, request: Json, reply: Reply, *, writes: bool) -> Json:
-        """Sort an answer. Once a server has taken a write, no error of its own proves that the tool did nothing."""
+        """Classify an answer. Once a server has taken a write, no error of its own proves that the tool did nothing."""
         name, response = self._endpoint.name, self._response_in(reply, request)
         code = value_at(response, "error.code")
 
@@ -200,7 +200,7 @@ class Client:
 
 
 def meaning_of_error(text: Any) -> Meaning:
-    """What an error's words say of a read. For a write they are never proof."""
+    """Classify an error by its words, for a read. For a write they are never proof."""
     return UNCLEAR._replace(read=(meaning_of_words(text) or UNCLEAR).read)
 
 

@@ -1,4 +1,4 @@
-"""Reads the definitions of tools that a server lists, and says how two of them differ."""
+"""Read the definitions of tools that a server lists, and say how two of them differ."""
 
 import re
 from collections import Counter
@@ -25,7 +25,7 @@ _NAME = re.compile(r"[A-Za-z0-9_./-]{1,99}")
 
 
 class Listing(NamedTuple):
-    """`tools` are the definitions that can be actions, by name. `left_out` has a sentence for each other one."""
+    """A server's tools. `tools` can be actions, by name. `left_out` has a sentence for each other one."""
 
     tools: dict[str, Json]
     left_out: list[str]

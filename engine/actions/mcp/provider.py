@@ -12,7 +12,7 @@ NAME = "mcp"
 
 
 class ToolSource(NamedTuple):
-    """`accepted` is the definition that an admin last read, and `settings` what they say of the tool."""
+    """A stored tool. `accepted` is the definition that an admin last read, and `settings` what they say of it."""
 
     connection: str
     definition: Json

@@ -14,7 +14,7 @@ OPTION = "tools"
 
 
 class ToolSettings(Strict):
-    """`count` and `recipient` name arguments. With `paging` false, a read may give one page of a longer list."""
+    """An admin's settings for a tool. `count` and `recipient` name arguments. `paging` false allows a first page."""
 
     action_class: ActionClass = Field(ActionClass.IRREVERSIBLE, alias="class", strict=False)
     price: Price | None = None
@@ -35,7 +35,7 @@ class ToolSettings(Strict):
 
 
 def read_settings(options: Json) -> dict[str, ToolSettings]:
-    """Raises `BadArgument`."""
+    """Read each tool's settings from a connection's options. Raise `BadArgument`."""
     given = options.get(OPTION, {})
     if not isinstance(given, dict):
         raise BadArgument(OPTION, "it must be an object, with a tool's name for each key")

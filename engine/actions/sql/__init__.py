@@ -34,7 +34,7 @@ _PREVIEWED = 10
 
 
 def sqlite_path(base_url: str) -> Path | None:
-    """None for PostgreSQL. Raises `BadArgument` for an address of neither kind."""
+    """Return a SQLite address's path, or None for PostgreSQL. Raise `BadArgument` for an address of neither kind."""
     if base_url.startswith("sqlite:////"):
         return Path(unquote(base_url.removeprefix("sqlite:///")))
     if not base_url.startswith(("postgresql://", "postgres://")):

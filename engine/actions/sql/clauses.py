@@ -1,4 +1,4 @@
-"""Splits a write into its clauses, to tell an approver which rows it would touch and how. It guards nothing."""
+"""Split a write into its clauses, to tell an approver which rows it would touch and how. It guards nothing."""
 
 import re
 from collections.abc import Iterator, Sequence

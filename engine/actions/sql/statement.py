@@ -1,4 +1,4 @@
-"""Reads a statement far enough to find its parameters and to refuse what could not be counted.
+"""Read a statement far enough to find its parameters and to refuse what could not be counted.
 
 These checks give the author an early, clear error. The guard is the database's own: see postgres.py and sqlite.py.
 """
@@ -49,7 +49,7 @@ class Statement:
     writes_in_with: bool  # the count that the statement reports leaves those rows out
 
     def text(self, mark: str) -> str:
-        """With each parameter written as `mark` and its number."""
+        """Return the statement with each parameter written as `mark` and its number."""
         return "".join(piece if isinstance(piece, str) else f"{mark}{piece}" for piece in self.pieces)
 
 

@@ -41,7 +41,7 @@ _ITEMS_OWN = re.compile(
 
 
 class Refused(Stop):
-    """`error` is Stripe's own error object."""
+    """Stripe refused a call. `error` is Stripe's own error object."""
 
     def __init__(self, outcome: Setback, error: Json) -> None:
         super().__init__(outcome)
@@ -77,7 +77,7 @@ class Stripe:
         return page
 
     def pages(self, kind: str, filters: Json, *, patient: bool = False) -> Iterator[list[Json]]:
-        """Newest first. When `patient`, each later page has a deadline of its own and waits out a 429."""
+        """Yield a list's pages, newest first. If `patient`, each later one has its own deadline and waits out a 429."""
         params, cursors = filters | {"limit": PAGE_SIZE}, set()
         page = self.page(kind, params)
         while True:
@@ -128,7 +128,7 @@ def _fresh_page(endpoint: Endpoint, kind: str, params: Json) -> Json:
 
 
 def _setback(reply: Reply, error: Json, cause: str, writes: bool) -> Setback:
-    """Sort an answer by the common table, but for what Stripe says of its keys and of trying again."""
+    """Classify an error by the common table, except for what Stripe says of its keys and of trying again."""
     advice, code = reply.headers.get("Stripe-Should-Retry"), printable(str(error.get("code") or reply.status), 100)
     wait_s = retry_after_s(reply)
     if code in ("idempotency_key_in_use", "lock_timeout"):
@@ -152,7 +152,7 @@ def _setback(reply: Reply, error: Json, cause: str, writes: bool) -> Setback:
 
 
 def _meaning(status: int, error: Json) -> Meaning:
-    """Stripe also answers 400 or 404 when the fault is the account's or the key's. No customer may be told of that."""
+    """Classify a status. A 400 or 404 can be the account's or the key's fault, of which no customer may be told."""
     meaning = INTERRUPTED if status == 424 else meaning_of_status(status)  # 424: a system behind Stripe failed
     if meaning == BAD_ITEM:
         items_own = error.get("type") == "card_error" or _ITEMS_OWN.fullmatch(str(error.get("code")))

@@ -78,7 +78,7 @@ class Charge(StripeWrite):
         return added
 
     def conclude(self, stripe: Stripe, call: Call, made: Json) -> Json:
-        """Cancels a payment that waits for the customer. Until that has worked it could be paid, so it is in doubt."""
+        """Cancel a payment that waits for the customer. Until that has worked it could be paid, so it is in doubt."""
         if made.get("status") != _WAITS_FOR_CUSTOMER:
             return made
         payment = printable(str(made.get("id")), 100)
@@ -146,7 +146,7 @@ class Refund(StripeWrite):
 
     @cached_property
     def _known(self) -> frozenset[str]:
-        """Without `customer`, which moves no money: a row's "Customer" is then no misspelling of it."""
+        """The known arguments, without `customer`: it moves no money, so a row's "Customer" is no misspelling."""
         return frozenset(self.schema["properties"]) - {"customer"}
 
     def requests(self, args: Arguments) -> int:
@@ -179,7 +179,7 @@ class Refund(StripeWrite):
         return money_arguments(fields.pop("amount", whole), paid.get("currency")) | fields | flags
 
     def prepare(self, stripe: Stripe, params: Json, money: Money, args: Arguments) -> Json:
-        """A refund goes to the payment's customer in the payment's currency, whatever was approved."""
+        """Check the payment's customer and currency, since a refund goes by those whatever was approved."""
         owner = "payment_intent" if "payment_intent" in params else "charge"
         paid, name = stripe.read(f"{owner}s", params[owner]), printable(params[owner], 100)
         currency, customer = str(paid.get("currency")).upper(), _customer(args)

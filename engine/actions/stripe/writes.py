@@ -121,10 +121,10 @@ class StripeWrite(Routed):
 
     @abstractmethod
     def prepare(self, stripe: Stripe, params: Json, money: Money, args: Arguments) -> Json:
-        """Parameters to add, reading from Stripe if need be. A `Stop` from here is never conclusive."""
+        """Return parameters to add, reading from Stripe if need be. A `Stop` from here is never conclusive."""
 
     def conclude(self, stripe: Stripe, call: Call, made: Json) -> Json:
-        """A last step after the write. Returns the object as it then stands, or raises `Stop`."""
+        """Take any last step after the write. Return the object as it then stands, or raise `Stop`."""
         return made
 
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
@@ -148,7 +148,7 @@ class StripeWrite(Routed):
         return standing
 
     def look_up(self, endpoint: Endpoint, call: Call) -> Succeeded | Settling | Failed | None:
-        """Finding nothing proves nothing: the first call may still be on its way."""
+        """Search Stripe for the call's object. Finding nothing proves nothing: the call may still be on its way."""
         filters: Json = {name: text for name in self.owners if (text := optional_text(call.args, name))}
         try:
             for page in Stripe(endpoint).pages(self.kind, filters | {"created": {"gte": _earliest(call)}}):
@@ -166,7 +166,7 @@ class StripeWrite(Routed):
             return None
 
     def retrieve(self, endpoint: Endpoint, call: Call, record_id: str) -> Succeeded | Settling | Failed:
-        """A record without Planpin's mark, such as one made in the dashboard, must match the call in all else."""
+        """Read a record. One without Planpin's mark, as from the dashboard, must match the call in all else."""
         name = f"The {self.noun[0]} {shown(record_id)}"
         try:
             made = Stripe(endpoint).read(self.kind, record_id)
@@ -243,11 +243,11 @@ def _effect_of(made: Json) -> Any:
 
 
 def _is_unfinished(made: Json) -> bool:
-    """Tell a payment that was neither tried nor cancelled. Stripe may be at work on it, or finish it after a 500."""
+    """Whether a payment was neither tried nor cancelled. Stripe may be at work on it, or finish it after a 500."""
     declined = value_at(made, "last_payment_error.type") == "card_error"
     return made.get("status") in ("requires_payment_method", "requires_confirmation") and not declined
 
 
 def _earliest(call: Call) -> int:
-    """The earliest time, by Stripe's clock, at which the call can have made anything."""
+    """Return the earliest time, by Stripe's clock, at which the call can have made anything."""
     return max(int(call.first_sent_at) - _CLOCK_MARGIN_S, 0)

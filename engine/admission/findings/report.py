@@ -1,4 +1,4 @@
-"""Running every check over a request's lists, and gathering the results for its document."""
+"""Run every check over a request's lists, and gather the results for its document."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
