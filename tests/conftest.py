@@ -11,6 +11,8 @@ from console.demo.provider import PracticeProvider
 from tests.support.certificates import make_certificate
 from tests.support.databases import copy_migrated_sqlite, empty_tables
 
+pytest_plugins = ["tests.support.tiers"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -75,6 +77,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
 
 

@@ -20,10 +20,12 @@ from console.config.settings import DATABASES  # noqa: E402
 
 # A file, not memory: workers reach it from threads of their own.
 DATABASES["default"]["TEST"] = {"NAME": f"test_planpin_{os.getpid()}" if _database else f"{_home}/test.sqlite3"}
-# No test cuts the power, so a commit need not wait for the disk.
+# No test cuts the power, so nothing need wait for the disk.
+os.fsync = lambda descriptor: None
 if _database:
     DATABASES["default"]["OPTIONS"]["options"] = "-c synchronous_commit=off"
 else:
     DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"
 PLANPIN_REPEAT_DAYS = 0  # tests charge the same customers again and again
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+WHITENOISE_AUTOREFRESH = True  # or every new test client would first index all static files

@@ -31,6 +31,7 @@ def see_through(engine, provider):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", range(4))
 def test_dying_at_any_instant_sends_nothing_twice_and_loses_nothing(engine, provider, dying, share):
     engine.connect("crm", "http", concurrency=1)

@@ -309,6 +309,7 @@ class BudgetedBilling(Billing):
         Hold.objects.filter(state="open").update(state="cancelled")  # or the next example's budgets would lift them
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_no_budget_is_passed_through_races_retries_and_undo(engine, dying, monkeypatch):
     monkeypatch.setattr(dispatcher, "_NAP_S", 0.01)
