@@ -34,7 +34,7 @@ def cover(schedule: Schedule) -> Cover:
     """Whether its next run will have to wait for a person."""
     name = schedule.workflow.name
     try:
-        document = latest_document(name)
+        document, _ = commands.resolve(name)
         plan = cache(lambda: commands.plan(schedule.owner, document, schedule.inputs, name))
         return cover_of(parse(document, latest_document), name, plan, schedule.owner, schedule.next_at)
     except Invalid:

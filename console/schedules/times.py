@@ -39,4 +39,5 @@ def times_after(cron: str, zone: str, moment: datetime) -> Iterator[datetime]:
 
 def in_words(cron: str) -> str:
     """Explain a cron line. cronsim ends some numbers with the wrong letters, as in "31th"."""
-    return re.sub(r"\b(\d+)(?:st|nd|rd|th)\b", lambda day: ordinal(day[1]), CronSim(cron, datetime.now(UTC)).explain())
+    words = CronSim(cron, datetime.now(UTC)).explain()
+    return re.sub(r"\b(\d+)(?:st|nd|rd|th)\b", lambda day: str(ordinal(day[1])), words)

@@ -9,7 +9,7 @@ from typing import Any
 from django.contrib.auth.views import redirect_to_login
 from django.core import signing
 from django.core.cache import cache
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
+from django.http import HttpRequest, HttpResponseBase, HttpResponseRedirect, QueryDict
 from django.views.decorators.csrf import csrf_exempt, csrf_protect
 from django_htmx.http import HttpResponseClientRedirect
 
@@ -45,7 +45,7 @@ def stamp_of(request: HttpRequest) -> str:
     return signing.dumps([request.path, request.user.pk, _sign_in_of(request)], salt=_SALT)
 
 
-def keeps_drafts(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+def keeps_drafts(view: Callable[..., HttpResponseBase]) -> Callable[..., HttpResponseBase]:
     """Decorate a view so that a stamped form that has outlived its sign-in reopens its page with what was typed.
 
     That comes before the CSRF check, because signing in again in another tab replaces the CSRF token too.
@@ -54,7 +54,7 @@ def keeps_drafts(view: Callable[..., HttpResponse]) -> Callable[..., HttpRespons
 
     @csrf_exempt
     @wraps(view)
-    def keeping(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+    def keeping(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         address = _keep_if_outlived(request)
         if address is None:
             return protected(request, *args, **kwargs)

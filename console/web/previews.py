@@ -54,7 +54,7 @@ def rows_of(step: Step, effects: Sequence[Effect], show: Sequence[str]) -> Itera
 
 
 class Mail(NamedTuple):
-    index: int
+    item: int  # its index
     headers: Pairs
     subject: str
     text: str

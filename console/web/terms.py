@@ -88,7 +88,7 @@ class ListLimit(Limit):
 
     def _prices(self, indexes: Collection[int]) -> dict[int, Money]:
         priced = waiting_items(self.step).filter(index__in=list(indexes), amount__gt=0)
-        return {index: Money(*price) for index, *price in priced.values_list("index", "amount", "currency")}
+        return {n: Money(minor, code) for n, minor, code in priced.values_list("index", "amount", "currency")}
 
     def take(self, data: QueryDict) -> None:
         """Rows that were on the page are as their boxes say. The others are as they were."""
@@ -124,7 +124,7 @@ class ListLimit(Limit):
 
     @property
     def lowered_text(self) -> str:
-        return urlencode(self.lowered)
+        return urlencode({str(index): text for index, text in self.lowered.items()})
 
     def part(self) -> Part | None:
         limit = self.ceiling()

@@ -23,7 +23,7 @@ def by_currency(listing: Listing) -> dict[str, list[int]]:
     """Group the places of the items that have a price."""
     groups = defaultdict[str, list[int]](list)
     for place, code in enumerate(listing.currencies):
-        if code:
+        if listing.amounts[place]:
             groups[code].append(place)
     return dict(sorted(groups.items()))
 
@@ -72,10 +72,10 @@ def check_amounts(listing: Listing) -> Iterator[Flag]:
             yield from _outliers(listing, places, column.numbers, _writing(listing, column), f'"{column.name}" is ')
         elif groups and not column.is_argument:
             yield from _against_its_row(listing, column)
-    if not groups and (column := _currency_column(listing)):
+    if not groups and (stated := _currency_column(listing)):
         named = defaultdict[str, list[int]](list)
-        for place, key in enumerate(column.keys):
-            named[column.words.get(key, "").strip().upper()[:10] or "no currency"].append(place)
+        for place, key in enumerate(stated.keys):
+            named[stated.words.get(key, "").strip().upper()[:10] or "no currency"].append(place)
         yield from _odd_currencies(listing, named)
 
 

@@ -129,9 +129,9 @@ class Listing:
         self.test_data: list[int] = []
         self.columns: list[Column] = []
         self.hazards: dict[str, tuple[str, list[int]]] = {}  # by kind: what the first one does, and their places
-        self._effects = step.effects.filter(state=state, writes=True, superseded=False)
+        effects = step.effects.filter(state=state, writes=True, superseded=False)
         for start in range(0, step.list_length, CHUNK):
-            if rows := bulk.select(self._effects.filter(index__range=(start, start + CHUNK - 1)), _READ):
+            if rows := bulk.select(effects.filter(index__range=(start, start + CHUNK - 1)), _READ):
                 self._read(sorted(map(tuple, rows)))
 
     def __len__(self) -> int:
@@ -167,7 +167,8 @@ class Listing:
                 self.hazards.setdefault(kind, (does, []))[1].append(place)
 
     def effect(self, place: int) -> Effect:
-        return self._effects.defer("result").get(index=self.indexes[place])
+        """Read an item again, in whatever state: its run may have been cancelled meanwhile."""
+        return self.step.effects.defer("result").get(index=self.indexes[place], superseded=False)
 
     def who(self, place: int) -> str:
         """Say whom an item is for as its list knows them, and as the call names them."""
