@@ -32,6 +32,7 @@ from engine.ledger.budgets import BudgetShare, budget_used, budgets_used
 from engine.ledger.holds import lock_hold, record_decision
 from engine.ledger.pins import Approver
 from engine.planning.terms import Ceiling, Part, Terms, Word
+from engine.store.item_reports import ItemReport, item_reports, stage_name, stages_of
 from engine.store.keys import decrypt_secret, encrypt_secret, prepare_keys, public_keys_pem, rotate_key
 from engine.store.outputs import node_output, part_of
 from engine.store.pins import pin_json
@@ -55,6 +56,7 @@ __all__ = [
     "Ceiling",
     "Gateway",
     "Grant",
+    "ItemReport",
     "Part",
     "SourceRow",
     "Terms",
@@ -83,6 +85,7 @@ __all__ = [
     "finish_program",
     "gateway_error",
     "grant",
+    "item_reports",
     "listers_of",
     "lock_hold",
     "make_statement",
@@ -113,6 +116,8 @@ __all__ = [
     "sign_standing",
     "solo",
     "source_rows",
+    "stage_name",
+    "stages_of",
     "standing_changes",
     "standing_verdict",
     "start_program",

@@ -28,7 +28,7 @@ from engine.planning.plan import Plan
 from engine.planning.terms import OUTCOMES, REPEAT_WORDS
 
 _PART: Json = {
-    "limit": shapes.SIZE_GIVEN,
+    "limit": shapes.SIZE_GIVEN | {"properties": shapes.SIZE_GIVEN["properties"] | {"items": shapes.WHOLE}},
     "exclude": shapes.list_of(shapes.WHOLE),
     "rest": shapes.one_of("skip", "ask"),
 }
@@ -52,6 +52,11 @@ class ApprovalSummary(Shape):
     requested = passed(shapes.SIZE, source="hold.document.requested", help_text="What is still waiting.")
     unknown = serializers.SerializerMethodField(help_text="Nodes of unknown size, which `requested` leaves out.")
     repeats = passed(shapes.SIZE, source="hold.repeats.to_json", help_text="What another run has lately sent too.")
+    bad_rows = passed(
+        shapes.list_of(shapes.record(node=shapes.TEXT, index=shapes.WHOLE, cause=shapes.TEXT)),
+        source="hold.bad_rows",
+        help_text="Rows of a fetched list that approving goes on without: the first 1,000 of each list.",
+    )
     proposed = passed(shapes.SIZE, source="size", help_text="What approving with no terms grants.")
     flags = passed(shapes.list_of(_FLAG), source="hold.findings.flags", help_text="What to check, the gravest first.")
     quorum = serializers.IntegerField()

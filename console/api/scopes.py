@@ -47,7 +47,7 @@ SCOPES: dict[str, Mapping[str, Condition]] = {
     "submit_run": {"submit": _its_workflow},
     **{call: {"read": _always, "submit": _always} for call in ("list_runs", "search_effects")},  # see `listed_runs`
     **dict.fromkeys(("read_run", "list_effects", "list_events", "list_attempts", "read_receipt"), _READ_A_RUN),
-    "read_output": _READ_A_RUN,
+    **dict.fromkeys(("read_output", "list_items"), _READ_A_RUN),
     **{
         f"{verb}_run": {"submit": _its_run_and_any_workflow}
         for verb in ("cancel", "pause", "resume", "reconcile", "retry", "undo")

@@ -5,7 +5,7 @@ from django.urls import path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
 from console.accounts.access import public
-from console.api import approvals, comments, history, library, programs, runs, schedules, schema, standing
+from console.api import approvals, comments, history, items, library, programs, runs, schedules, schema, standing
 
 _VERBS = {
     "cancel": "Stop it for good. Calls in flight are followed to their end.",
@@ -42,6 +42,7 @@ urlpatterns = [
     ),
     path("runs/<uuid:run_id>/gateway/", programs.Start.as_view()),
     path("runs/<uuid:run_id>/finish/", programs.Finish.as_view()),
+    path("runs/<uuid:run_id>/items/", items.Items.as_view()),
     path("runs/<uuid:run_id>/effects/", history.Effects.as_view()),
     path("runs/<uuid:run_id>/events/", history.Events.as_view()),
     path("runs/<uuid:run_id>/attempts/", history.Attempts.as_view()),

@@ -13,7 +13,7 @@ from engine.actions.protocol import ActionClass
 from engine.core.data import Json
 from engine.core.money import format_money, format_spend
 from engine.planning.plan import NodePlan, Plan
-from engine.planning.wording import count_words, noun_of, size_words, spend_words
+from engine.planning.wording import count_words, flow_words, noun_of, size_words, spend_words
 
 _DECISIONS = {
     "auto_approve": ("Runs without approval", "green"),
@@ -97,7 +97,12 @@ def _cells(node: NodePlan) -> list[list[str]]:
 
 
 def _sections(plan: Plan, previous: Plan | None, review: Json) -> list[tuple[str, str, list[str]]]:
-    sections = [("Warnings", "yellow", list(plan.warnings)), ("Hosts", "blue", list(plan.hosts))]
+    flows = [f"{each.id}, {flow_words(plan, each)}." for each in plan.each]
+    sections = [
+        ("For each item", "cyan", flows),
+        ("Warnings", "yellow", list(plan.warnings)),
+        ("Hosts", "blue", list(plan.hosts)),
+    ]
     if previous is not None:
         sections.append(("Changes", "magenta", changes(previous, plan) or ["The blast radius is the same."]))
     sections.append(("Budgets", "blue", [_budget_text(budget) for budget in review.get("budgets", ())]))

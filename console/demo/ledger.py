@@ -78,7 +78,7 @@ class Ledger:
         return Answer(200, dict(payment))
 
     def create(self, kind: str, params: dict[str, str], fault: str | None) -> Answer:
-        if fault == "decline":
+        if fault == "decline" or params.get("payment_method") == "pm_card_chargeDeclined":  # as in Stripe's test mode
             return refusal(402, "card_declined", "Your card was declined.", "card_error")
         written = params.get("amount")
         if (written is not None or kind != "refunds") and not (written and written.isdecimal() and int(written)):

@@ -43,7 +43,7 @@ class Example:
     file: str
     title: str
     summary: str
-    prepare: Callable[[World], None]
+    prepare: Callable[[World], None] | None = None
     use: Callable[[str], None] | None = None
     sample: str = ""  # a file to upload
 
@@ -57,7 +57,8 @@ def seed(world: World) -> None:
         add_user(name, f"{name}@{DOMAIN}", [role], by="admin")
     add_connection("stripe", "stripe", world.provider.url, by="admin", secret="sk_practice", rate=0, concurrency=16)
     for example in EXAMPLES:
-        example.prepare(world)
+        if example.prepare:
+            example.prepare(world)
         save_workflow(example.name, (FOLDER / example.file).read_text(encoding="utf-8"), by="author")
         if example.use:
             example.use(example.name)
@@ -111,7 +112,11 @@ def _make_invoices(world: World) -> None:
 
 
 def _schedule_billing(name: str) -> None:
-    sign_ahead(name, {"charge": Size(200, {"USD": 8_000_00}), "record": Size(200)}, Size(800, {"USD": 16_000_00}))
+    sign_ahead(
+        name,
+        {"invoice/charge": Size(200, {"USD": 8_000_00}), "invoice/record": Size(200)},
+        Size(800, {"USD": 16_000_00}),
+    )
     cron, zone = "0 6 1 * *", "UTC"
     Schedule.objects.create(
         name="On the first of the month",
@@ -151,6 +156,12 @@ EXAMPLES = (
         "who were refunded get mail, and submitting the file again refunds nobody twice.",
         _make_payments_to_refund,
         sample="refunds.csv",
+    ),
+    Example(
+        "dunning.yaml",
+        "Collect overdue invoices, item by item",
+        "Each invoice is charged. Its owner gets a receipt or, for the one card that is declined, the bank's reason. "
+        "The run's page shows every invoice at every stage.",
     ),
     Example(
         "monthly-billing.yaml",

@@ -1,5 +1,6 @@
 """How times, figures and states are written on every page."""
 
+import json
 import re
 from datetime import UTC, datetime
 
@@ -19,14 +20,25 @@ from engine.core import data
 from engine.core import money as amounts
 from engine.core.sizes import Spend
 from engine.models import Run
-from engine.planning.plan import NodePlan
+from engine.planning.plan import NodePlan, Plan
+from engine.planning.wording import flow_words
 
 register = template.Library()
 
 TONES = {
     "good": ("succeeded", "approved", "active", "done", "reversible"),
-    "warn": ("awaiting_approval", "held", "paused", "partial", "open", "requested", "unknown", "compensable"),
-    "bad": ("failed", "rejected", "irreversible"),
+    "warn": (
+        "handled",
+        "awaiting_approval",
+        "held",
+        "paused",
+        "partial",
+        "open",
+        "requested",
+        "unknown",
+        "compensable",
+    ),
+    "bad": ("failed", "refused", "rejected", "irreversible"),
     "busy": ("running", "sending", "settling", "freezing"),
 }
 TONE_OF = {state: tone for tone, states in TONES.items() for state in states}
@@ -47,6 +59,22 @@ def draft_stamp(context: template.Context) -> str:
 def state_badge(state: str) -> str:
     label = state.replace("_", " ").capitalize()
     return format_html('<span class="badge {}">{}</span>', TONE_OF.get(state, "neutral"), label)
+
+
+@register.filter
+def as_data(value: object) -> str:
+    return data.printable(json.dumps(value, ensure_ascii=False, indent=1), 5_000)
+
+
+@register.filter
+def cell_pairs(cells: dict[str, str]) -> list[tuple[str, str]]:
+    return items.pairs_of(cells)
+
+
+@register.filter
+def flows(plan: Plan) -> list[tuple[str, str]]:
+    """Name each `each` of a plan, and say what its items go through."""
+    return [(each.label or each.id, flow_words(plan, each)) for each in plan.each]
 
 
 @register.simple_tag

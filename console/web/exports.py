@@ -26,7 +26,7 @@ def cell(value: object) -> str:
     return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) or text.startswith(("\t", "\r", "\n")) else text
 
 
-def csv_download(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> StreamingHttpResponse:
+def csv_download(name: str, header: Iterable[str], rows: Iterable[Sequence[object]]) -> StreamingHttpResponse:
     return download(name, "text/csv; charset=utf-8", _lines(chain([header], rows)))
 
 
@@ -35,7 +35,7 @@ def download(name: str, content_type: str, parts: Iterable[str]) -> StreamingHtt
     return StreamingHttpResponse(parts, content_type=content_type, headers=headers)
 
 
-def _lines(rows: Iterable[Sequence[object]]) -> Iterator[str]:
+def _lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
     buffer = io.StringIO()
     buffer.write("\ufeff")  # without it, Excel does not read UTF-8
     writer = csv.writer(buffer, quoting=csv.QUOTE_ALL)

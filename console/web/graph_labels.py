@@ -15,7 +15,8 @@ from engine.core.sizes import Size
 from engine.models import Hold, HoldKind, Run, Step, StepState
 from engine.models.runs import UNDER_WAY
 from engine.planning.plan import NodePlan, Plan
-from engine.planning.wording import count_words, spend_words
+from engine.planning.wording import ITEMS, count_words, spend_words
+from engine.workflow.nodes import Workflow
 from engine.workflow.parse import parse
 
 LINE_LENGTH = 38
@@ -38,26 +39,43 @@ def outline_of(run: Run) -> Outline:
     """Kept, because a live page asks every second and a workflow may be megabytes long."""
     if run.erased_at:
         return NO_OUTLINE
-    key = f"outline:1:{run.workflow_digest}"
+    key = f"outline:2:{run.workflow_digest}"
     outline: Outline | None = cache.get(key)
     if outline is None:
         try:
             workflow = parse(run.stored("workflow"))
         except Invalid:  # a page must open even on a stored workflow that this version refuses
             return NO_OUTLINE
-        needs = {node.id: node.reads | ({node.parent} if node.parent else set()) for node in workflow.nodes}
+        needs = _needs(workflow)
         outline = Outline(needs, {node.id: node.label for node in workflow.nodes}, workflow.currency)
         cache.set(key, outline, 86_400)
     return outline
 
 
+def _needs(workflow: Workflow) -> dict[str, frozenset[str]]:
+    """A stage follows the one before it in its branch, and the first of a branch the stage that was refused."""
+    needs, last = {}, dict[str, str]()
+    for node in workflow.nodes:
+        needs[node.id] = node.reads | ({node.parent} if node.parent else set())
+        if node.within:
+            branch = node.handles or node.within
+            needs[node.id] = (node.reads - needs[node.within] - node.reads_stages) | {last.get(branch, branch)}
+            last[branch] = node.id
+    return needs
+
+
 def picture(outline: Outline, plan: Plan, steps: Sequence[Step], hold: Hold | None = None) -> Graph:
-    return lay_out([_box(step, plan.node(step.node), outline, hold) for step in steps], outline.needs)
+    return lay_out([_box(step, plan, outline, hold) for step in steps], outline.needs)
 
 
-def _box(step: Step, node: NodePlan | None, outline: Outline, hold: Hold | None) -> Box:
+def _box(step: Step, plan: Plan, outline: Outline, hold: Hold | None) -> Box:
+    node, each = plan.node(step.node), plan.each_of(step.node)
     held = hold is not None and hold.step_id == step.pk
     lines = _lines(step, node) if node else []
+    if each and step.is_each:
+        lines = [count_text(step.output_length, ITEMS) if step.frozen else count_words(each.count, ITEMS)]
+    elif each and (refused := next((one["handles"] for one in each.stages if one["id"] == step.node), None)):
+        lines = [f"if {refused.rpartition('/')[2]} is refused", *lines]
     if node and hold and held and hold.kind in (HoldKind.OVERRUN, HoldKind.CHECKPOINT):
         lines = _waiting_lines(Size.from_json(hold.document["requested"]), node.noun)
     return Box(

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, TextField
+from django.db.models.functions import Cast, Substr
 
 from engine.core.data import dumps, printable
 from engine.core.money import currency_code, format_money
@@ -14,6 +15,7 @@ from engine.models import Effect, EffectState, HoldState, Step
 from engine.workflow.templates import as_text
 
 PAGE = 25
+ANSWER_SHOWN = 20_000  # characters
 # A label, the columns of the order, and whether it runs backwards. Currencies are never sorted into each other.
 SORTS = {
     "list": ("List order", ("index",), False),
@@ -77,7 +79,12 @@ def page_of(items: QuerySet[Effect], query: ItemQuery) -> ItemPage:
     backwards = anchor is not None and side == "before"
     descending ^= backwards
 
-    matches = items.defer("result").order_by(*(f"-{column}" if descending else column for column in columns))
+    answer = Substr(Cast("result", TextField()), 1, ANSWER_SHOWN)  # a read may have fetched hundreds of megabytes
+    matches = (
+        items.defer("result")
+        .annotate(answer=answer)
+        .order_by(*(f"-{column}" if descending else column for column in columns))
+    )
     if query.state:
         matches = matches.filter(state=query.state)
     if query.search:

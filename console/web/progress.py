@@ -53,7 +53,9 @@ class Progress:
 
 def rate_of(steps: Sequence[Step]) -> float | None:
     """From the latest successes alone, so that a pause an hour ago does not count."""
-    step = next((step for step in steps if step.state == StepState.ACTIVE and step.tally.get("succeeded")), None)
+    step = next(
+        (step for step in reversed(steps) if step.state == StepState.ACTIVE and step.tally.get("succeeded")), None
+    )
     if step is None:
         return None
     now = timezone.now()

@@ -10,6 +10,7 @@ from console.approvals import eligibility, wording
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision, Signature
 from console.web import previews, request_summary
+from console.web.each_items import EachPage, each_page
 from console.web.failures import Cause, causes_of
 from console.web.findings import GRAVE, Summary
 from console.web.graph import Graph
@@ -20,7 +21,7 @@ from engine import api
 from engine.core.data import Json, data_digest
 from engine.core.errors import Conflict, Invalid
 from engine.core.sizes import Size
-from engine.models import Attempt, AttemptOutcome, Effect, EffectState, HoldKind, Step
+from engine.models import Attempt, AttemptOutcome, Effect, EffectState, HoldKind, ItemState, Step
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.terms import Terms
 from engine.workflow.templates import as_text
@@ -228,6 +229,15 @@ class RequestPage:
         return list(previews.outcomes_of(self.listed.step, self.items.rows))
 
     # The decision
+
+    @cached_property
+    def each_items(self) -> EachPage | None:
+        """The list to choose from, where it is that of an `each` with no calls to show yet."""
+        if not (self.listed and (step := self.listed.step).is_each):
+            return None
+        return each_page(
+            step, step.items.filter(state=ItemState.WAITING, admitted=False), "", self._data.get("start", "")
+        )
 
     @cached_property
     def form(self) -> TermsForm:

@@ -1,6 +1,5 @@
 """One run: its live page, its items, its downloads, and what people may tell it to do."""
 
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from uuid import UUID
 
@@ -15,10 +14,11 @@ from console.accounts.access import role_required, signed_in
 from console.models.accounts import User
 from console.runs import commands
 from console.teams.access import visible
-from console.web.exports import csv_download, download
+from console.web.each_items import item_counts
+from console.web.exports import download
 from console.web.failures import causes_of
 from console.web.graph_labels import outline_of, picture, plan_of
-from console.web.items import ItemQuery, current_items, page_of, whole_number
+from console.web.items import whole_number
 from console.web.lists import is_poll, render_live
 from console.web.programs import program_context
 from console.web.progress import Progress, rate_of, size_of, uses_of
@@ -27,16 +27,9 @@ from console.workflows.saved import version_of
 from engine import api
 from engine.core.data import Json
 from engine.core.errors import Conflict, Invalid
-from engine.core.money import major_text
-from engine.models import Effect, EffectState, Run, RunState, Step
+from engine.models import Effect, EffectState, Run, RunState
 from engine.planning.wording import noun_of
-from engine.workflow.templates import as_text
 
-RESULT_COLUMNS = (
-    *("node", "item", "effect", "action", "state", "recipient", "amount", "currency"),
-    *("sent", "error", "arguments", "result", "reason"),
-)
-RESULT_CHUNK = 1_000
 PINS_SHOWN = 10
 FAILURES_SHOWN = 200
 
@@ -72,7 +65,7 @@ VERBS = {
 }
 
 
-def _get_run(request: HttpRequest, run_id: UUID) -> Run:
+def get_run(request: HttpRequest, run_id: UUID) -> Run:
     return get_object_or_404(visible(Run.objects.prefetch_related("steps"), signed_in(request)), pk=run_id)
 
 
@@ -84,7 +77,7 @@ def _offered(user: User, run: Run) -> dict[str, Verb]:
 @role_required("viewer")
 @require_safe
 def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
-    run = _get_run(request, run_id)
+    run = get_run(request, run_id)
     steps, plan, tally = list(run.steps.all()), plan_of(run), run.tally
     hold = run.open_hold
     pins = list(run.pins.order_by("-number")[:PINS_SHOWN])
@@ -100,6 +93,7 @@ def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
         "pins": [(pin, size_of(pin)) for pin in pins],
         "uses": uses_of(pins[0] if pins else None, plan, steps),
         "causes": causes_of(steps),
+        "item_counts": [(step, item_counts(step)) for step in steps if step.is_each and step.list_length],
         "graph": picture(outline_of(run), plan, steps, hold),
         "timeline": timeline_of(run),
         "undos": run.undos.order_by("created_at").prefetch_related("steps"),
@@ -117,7 +111,7 @@ def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
 @role_required("viewer")
 @require_http_methods(["GET", "HEAD", "POST"])
 def run_action(request: HttpRequest, run_id: UUID, verb: str) -> HttpResponse:
-    run, user = _get_run(request, run_id), signed_in(request)
+    run, user = get_run(request, run_id), signed_in(request)
     if verb not in VERBS:
         raise Http404
     if reason := commands.why_not(user, run, verb):
@@ -151,41 +145,6 @@ def _retry_terms(run: Run, form: QueryDict) -> Json:
 
 @role_required("viewer")
 @require_safe
-def run_items(request: HttpRequest, run_id: UUID, position: int) -> HttpResponse:
-    run = _get_run(request, run_id)
-    step = next((step for step in run.steps.all() if step.position == position), None)
-    if step is None:
-        raise Http404
-    items = page_of(current_items(step), ItemQuery.read(request.GET))
-    context = {"run": run, "step": step, "items": items, "states": EffectState.choices}
-    return render(request, "runs/items.html", context)
-
-
-@role_required("viewer")
-@require_safe
-def run_results(request: HttpRequest, run_id: UUID) -> HttpResponseBase:
-    run = _get_run(request, run_id)
-    return csv_download(f"results-{run.pk.hex[:8]}.csv", RESULT_COLUMNS, _results(list(run.steps.all())))
-
-
-def _results(steps: Sequence[Step]) -> Iterator[list[object]]:
-    """Each write as it now stands. Short queries, so that a slow download holds nothing open in the database."""
-    for step in steps:
-        writes, last = current_items(step).filter(writes=True).order_by("index"), -1
-        while chunk := list(writes.filter(index__gt=last)[:RESULT_CHUNK]):
-            last = chunk[-1].index
-            for effect in chunk:
-                amount = major_text(effect.amount, effect.currency) if effect.currency else None
-                result = None if effect.result is None else as_text(effect.result)
-                yield [
-                    *(step.node, effect.index + 1, effect.key, effect.action, effect.state, effect.recipient),
-                    *(amount, effect.currency, effect.sent_at, effect.error, as_text(effect.args), result),
-                    effect.skip_reason,
-                ]
-
-
-@role_required("viewer")
-@require_safe
 def run_receipt(request: HttpRequest, run_id: UUID) -> HttpResponseBase:
-    run = _get_run(request, run_id)
+    run = get_run(request, run_id)
     return download(f"receipt-{run.pk.hex[:8]}.jsonl", "application/x-ndjson", api.receipt_lines(run))

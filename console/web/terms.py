@@ -20,9 +20,10 @@ from engine.core.data import Json, printable
 from engine.core.errors import Invalid, Problem
 from engine.core.money import currency_code, format_money, major_text, parse_amount
 from engine.core.sizes import Money, Size
-from engine.models import Hold, HoldKind, Step
-from engine.planning.plan import NodePlan, Plan
+from engine.models import Hold, HoldKind, ItemState, Step
+from engine.planning.plan import EachPlan, NodePlan, Plan
 from engine.planning.terms import MOST_AMENDED, OUTCOMES, REPEAT_WORDS, Ceiling, Part, Terms, Word
+from engine.planning.wording import ITEMS
 
 LIST_KINDS = (HoldKind.OVERRUN, HoldKind.CHECKPOINT)
 ASK = Ceiling(count=0)
@@ -76,9 +77,10 @@ class ListLimit(Limit):
     rest: str = "skip"
     lowered: dict[int, str] = field(default_factory=dict)  # lower amounts as typed, by index
     asks: bool = False  # it has a checkpoint of its own, and a part is granted only there
+    each: str = ""  # it is the list of this `each`, and its count is of items. `step` is then the one that shows it
 
     def show_part(self, part: Part) -> None:
-        self.show(part.limit)
+        self.show(replace(part.limit, count=part.items) if self.each or part.limit.count is None else part.limit)
         if part.limit.spend is not None:  # a currency that it does not name gets nothing, which an empty box would hide
             self.amounts = {code: text or "0" for code, text in self.amounts.items()}
         self.excluded, self.rest = set(part.exclude), part.rest
@@ -132,7 +134,8 @@ class ListLimit(Limit):
             return None
         if limit.spend is not None:  # a currency whose box is empty is not limited
             limit = Ceiling(limit.count, {**self.size.spend, **limit.spend})
-        return Part(limit, frozenset(self.excluded), "ask" if self.rest == "ask" else "skip")
+        part = Part(limit, frozenset(self.excluded), "ask" if self.rest == "ask" else "skip")
+        return replace(part, limit=replace(limit, count=None), items=limit.count) if self.each else part
 
     @property
     def excluded_text(self) -> str:
@@ -217,9 +220,12 @@ class TermsForm:
         if self.start and (start := self._proposal.not_before) and start > timezone.now() + timedelta(seconds=1):
             self.start.text = f"{start:%Y-%m-%dT%H:%M:%S}".removesuffix(":00")
         for step in steps:
-            node = plan.node(step.node)
-            if hold.kind == HoldKind.PLAN and node and node.writes and node.count.value != 0:
-                self._add_planned(step, node, currency)
+            node, each = plan.node(step.node), plan.each_of(step.node)
+            if each and step.is_each:
+                self._add_each(plan, each, steps)
+            elif hold.kind == HoldKind.PLAN and node and node.writes and node.count.value != 0:
+                if not (each and each.frozen and None not in (node.count.value, node.spend.value)):
+                    self._add_planned(step, node, currency)
             elif hold.kind in LIST_KINDS and step.pk == hold.step_id:
                 size = Size.from_json(hold.document["requested"])
                 self._add_list(step, name_of(step, node), hold.document["noun"], size, self._proposal.part)
@@ -243,6 +249,27 @@ class TermsForm:
         codes = self._hold.document["call"]["total"]["spend"]
         self.room.append(limit := Limit(step, name_of(step, node), node.noun, dict.fromkeys(codes, "")))
         limit.show(next(iter(self._proposal.ceilings.values()), Ceiling()))
+
+    def _add_each(self, plan: Plan, each: EachPlan, steps: Sequence[Step]) -> None:
+        """Its list is shown through the stage whose calls are stored with it, if there is one."""
+        hold, by_node = self._hold, {step.node: step for step in steps}
+        step = by_node[each.id]
+        if hold.kind == HoldKind.PLAN and each.frozen and each.count.value:
+            writes = [node for stage in each.stages if (node := plan.node(stage["id"])) and node.writes]
+            spend = sum((Size(0, node.spend.value or {}) for node in writes), Size()).spend
+            size, part = Size(each.count.value, spend), self._proposal.parts.get(each.id)
+        elif hold.kind in LIST_KINDS and step.pk == hold.step_id:
+            waiting = step.items.filter(state=ItemState.WAITING, admitted=False).count()
+            size, part = Size(waiting, hold.document["requested"]["spend"]), self._proposal.part
+        else:
+            return
+        shown = by_node[each.ahead] if each.ahead and by_node[each.ahead].tally.get("pending") else step
+        asks = each.asks and hold.kind == HoldKind.PLAN
+        amounts = dict.fromkeys(size.spend, "")
+        limit = ListLimit(shown, each.label or each.id, ITEMS, amounts, size=size, asks=asks, each=each.id)
+        limit.show_lowered(self._proposal.amend.get(shown.node, {}))
+        limit.show_part(part or Part())
+        self.lists.append(limit)
 
     def _add_planned(self, step: Step, node: NodePlan, currency: str) -> None:
         name = name_of(step, node)
@@ -301,7 +328,7 @@ class TermsForm:
             try:
                 if isinstance(limit, ListLimit):
                     if part := limit.part():
-                        parts[limit.step.node] = part
+                        parts[limit.each or limit.step.node] = part
                     if amounts := limit.amended():
                         amend[limit.step.node] = amounts
                 elif (ceiling := limit.ceiling()) != Ceiling():

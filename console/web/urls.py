@@ -1,6 +1,6 @@
 from django.urls import path
 
-from console.web import audit, deciding, deputies, queue, run_list, run_page, search, standing
+from console.web import audit, deciding, deputies, node_page, queue, run_list, run_page, search, standing
 
 urlpatterns = [
     path("", queue.overview, name="overview"),
@@ -10,8 +10,9 @@ urlpatterns = [
     path("runs/", run_list.run_list, name="runs"),
     path("runs/export/", run_list.run_export, name="runs_export"),
     path("runs/<uuid:run_id>/", run_page.run_page, name="run"),
-    path("runs/<uuid:run_id>/nodes/<int:position>/", run_page.run_items, name="run_items"),
-    path("runs/<uuid:run_id>/results/", run_page.run_results, name="run_results"),
+    path("runs/<uuid:run_id>/nodes/<int:position>/", node_page.node_page, name="run_items"),
+    path("runs/<uuid:run_id>/nodes/<int:position>/results/", node_page.node_results, name="node_results"),
+    path("runs/<uuid:run_id>/results/", node_page.run_results, name="run_results"),
     path("runs/<uuid:run_id>/receipt/", run_page.run_receipt, name="run_receipt"),
     path("runs/<uuid:run_id>/do/<slug:verb>/", run_page.run_action, name="run_action"),
     path("search/", search.search, name="search"),

@@ -1,15 +1,20 @@
 """Reads a chat completion: its message, why it ended, and how many tokens it used."""
 
 import json
+import re
 from typing import Any
 
 from engine.actions.bodies import value_at
 from engine.core.data import Json, printable
+from engine.core.errors import Invalid
 from engine.core.values import shown
+from engine.workflow.reader import read_json
 
 # Servers have many words for an answer that broke off, so it is the words for a whole one that are listed.
 _WHOLE = {"", "stop", "tool_calls", "end_turn", "tool_use", "eos", "eos_token", "stop_sequence"}
 _REFUSAL = "refusal"
+_FENCED = re.compile(r"```(?:json)?\n(.*)```", re.DOTALL)
+_JSON_BYTES = 16 * 1024 * 1024
 _ONLY_FOR_THE_CLIENT = ("annotations", "refusal")
 
 
@@ -80,3 +85,17 @@ def tokens_of(usage: Any) -> Json | None:
     if reasoning and reasoning > output:  # so it cannot be a part of it
         output += reasoning
     return {"input": prompt, "output": max(output, (total or 0) - prompt)}
+
+
+def strict_json(text: str, name: str) -> Any:
+    return read_json(text.encode(errors="replace"), name, _JSON_BYTES)
+
+
+def value_of(text: str) -> Any:
+    """The object or list that a message consists of, in a code fence or not; else its text."""
+    fenced = _FENCED.fullmatch(text.strip())
+    try:
+        value = strict_json(fenced[1] if fenced else text, "")
+    except Invalid:
+        return text
+    return value if isinstance(value, dict | list) else text

@@ -60,6 +60,7 @@ def budget_shares(hold: Hold) -> list[BudgetShare]:
     if hold.kind == HoldKind.PLAN:
         return plan_shares(run, plan, list(run.steps.all()))
     pin, sizes = None, {seen["node"]: seen["requested"], **seen.get("later", {})}
+    sizes |= {name: stage["requested"] for name, stage in (seen.get("stages") or {}).items()}
     with suppress(BrokenSeal):
         pin = verified_pin(run)
     budgets, step = budgets_of(run, plan, pin), hold.step

@@ -1,39 +1,45 @@
 """Storing a node's rendered, priced items as effects. From then on its list is never fetched again."""
 
 import hashlib
+import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from engine.actions.catalog import Catalog
-from engine.actions.protocol import Action
+from django.db.models import QuerySet
+
+from engine.actions.lowering import with_amount
+from engine.actions.protocol import Action, BadArgument
+from engine.admission.matching import Earlier
 from engine.core import limits
 from engine.core.data import Json, data_digest, dumps, printable, sorted_dumps
 from engine.core.errors import Invalid, Problem
+from engine.core.sizes import Money
+from engine.core.values import at_node
 from engine.ledger.effects import add_effects
 from engine.ledger.runs import append_event
-from engine.models import Connection, Run, Step
-from engine.planning.items import items, list_for
+from engine.models import Connection, Effect, Reason, Run, Step
+from engine.planning.items import BadRow, items, list_for
 from engine.planning.plan import Item
-from engine.planning.planner import Planned
-from engine.planning.systems import action_of
 from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.sealing.keys import MasterKey
 from engine.store import bulk
-from engine.store.frozen import CHUNK, FrozenEffect, seal_prefix
+from engine.store.frozen import CHUNK, FrozenEffect, original_of, seal_prefix
 from engine.store.once_keys import once_digest
-from engine.store.records import output_seal
 from engine.store.repeats import fingerprint
 from engine.store.sources import stored_row
-from engine.workflow.nodes import CallNode, Workflow
+from engine.workflow.nodes import CallNode
 from engine.workflow.templates import Scope
 
 Commit = Callable[[], AbstractContextManager[Run]]
 
-_PROBLEMS_NAMED = 200
+_EARLIER = (
+    *("id", "index", "generation", "identity", "round", "state", "reason", "position", "item", "recipient"),
+    *("once_key", "args", "original"),
+)
 
 
 def row_digest(row: Any) -> str:
@@ -41,17 +47,16 @@ def row_digest(row: Any) -> str:
     return "" if row == {} else data_digest(row)[:16]
 
 
-def in_chunks(node: CallNode, rendered: Iterator[Item | Problem]) -> Iterator[list[Item]]:
-    """Yield the items in chunks until one is wrong, and then raise `Invalid` with every row that is."""
-    problems, unnamed = list[Problem](), 0
+def in_chunks(rendered: Iterator[Item | Problem]) -> Iterator[list[Item]]:
+    """Yield the items in chunks, a bad row as one that makes no call. Raises `Invalid` for any other mistake."""
     while chunk := list(islice(rendered, CHUNK)):
-        problems += [entry for entry in chunk if isinstance(entry, Problem)]
-        unnamed += len(problems[_PROBLEMS_NAMED:])
-        del problems[_PROBLEMS_NAMED:]
-        if not problems:
-            yield [entry for entry in chunk if isinstance(entry, Item)]
-    if problems:
-        raise Invalid(problems + ([Problem(f'node "{node.id}"', f"and {unnamed:,} more.")] if unnamed else []))
+        if problems := [entry for entry in chunk if not isinstance(entry, Item | BadRow)]:
+            raise Invalid(problems)
+        yield [
+            Item(entry.position, {}, 0, None, "", None, str(entry)) if isinstance(entry, BadRow) else entry
+            for entry in chunk
+            if isinstance(entry, Item | BadRow)
+        ]
 
 
 class Freezer:
@@ -61,10 +66,14 @@ class Freezer:
         self._key, self._step, self.action, self._connection, self._commit = key, step, action, connection, commit
         self._prefix = seal_prefix(step)
 
+    @property
+    def step(self) -> Step:
+        return self._step
+
     def freeze_list(self, node: CallNode, scope: Scope, currency: str) -> None:
         """Store a list for the first time, going on from where an earlier try stopped."""
         rows = list_for(node, scope)
-        for chunk in in_chunks(node, self.render(node, scope, currency, rows, self._step.list_length)):
+        for chunk in in_chunks(self.render(node, scope, currency, rows, self._step.list_length)):
             self.store([self.new(item, item.position, rows[item.position]) for item in chunk], chunk)
         self.finish(len(rows))
 
@@ -73,7 +82,7 @@ class Freezer:
     ) -> Iterator[Item | Problem]:
         """Render rows, if they fit the limit on all of the run's arguments."""
         steps = Step.with_rechecks.filter(run=self._step.run_id)
-        counted = steps if start else steps.exclude(pk=self._step.pk)
+        counted = steps if start or node.stage else steps.exclude(pk=self._step.pk)
         used = sum(counted.values_list("argument_bytes", flat=True)) if len(rows) > 1 else 0
         return items(node, self.action, scope, currency, rows, start, used_bytes=used)
 
@@ -111,20 +120,58 @@ class Freezer:
         effect.seal = effect.expected_seal(self._key, self._prefix)
         effect.position, effect.item, effect.recipient = item.position, row, printable(item.recipient, 200)
         effect.source = None if self._step.recheck else stored_row(source)
+        if item.fault:
+            effect.reason, effect.error = Reason.BAD_ROW, printable(item.fault)
+            return effect
         effect.recipients = action.recipients(item.args)
         if action.writes and (amount or (unpriced_fields(action, item.args, item.money) and self._may_move_money)):
             effect.fingerprint = fingerprint(self._connection, action.id, amount, currency, item.args)
         return effect
+
+    def earlier(self, effects: QuerySet[Effect]) -> Iterator[Earlier]:
+        """Read effects of earlier rounds, to match them. One whose amount was lowered goes by what its list asks."""
+        for *row, once_key, args, original in bulk.select(effects, _EARLIER):
+            asked = json.loads(original)["args"] if original else json.loads(args)
+            yield Earlier._make([*row, self.content_of(asked) + once_key])
+
+    def asked(self, item: Item) -> str:
+        """Give the content by which a list's call is matched with an earlier effect."""
+        return self.content_of(item.args) + self.once_key_of(item)
+
+    def renew(self, was: Earlier, item: Item, row: Any, lowered: Mapping[int, int]) -> FrozenEffect:
+        """Make an item's next generation, for no more than an approver lowered it to."""
+        most, original = lowered.get(was.number), None
+        if most and item.money and item.money.minor > most:
+            money, original = Money(most, item.money.currency), original_of(item.money.minor, item.args)
+            try:
+                item = item._replace(args=with_amount(self.action, item.args, money), money=money)
+            except BadArgument as error:
+                raise Invalid(
+                    [at_node(self._step.node, f"{error.cause}.", f"item {was.number + 1}", error.name)]
+                ) from None
+        effect = self.make(item, was.number, was.generation + 1, was.identity, row_digest(row), row)
+        effect.original = original
+        return effect
+
+    def withdraw(self, failures: Sequence[Earlier]) -> list[FrozenEffect]:
+        """Make the next generation of failures that are no longer wanted, which says so."""
+        effects = []
+        for was in Effect.objects.filter(id__in=[each.id for each in failures]):
+            item = Item(was.position or 0, was.args, was.units, was.money, was.recipient, None)
+            effect = self.make(item, was.index, was.generation + 1, was.identity, was.item, was.source)
+            effect.reason, effect.original = Reason.NO_LONGER_WANTED, was.original and original_of(**was.original)
+            effects.append(effect)
+        return effects
 
     @cached_property
     def _may_move_money(self) -> bool:
         options = Connection.objects.filter(name=self._connection).values_list("options", flat=True).first()
         return may_move_money(self.action, options or {})
 
-    def store(self, effects: Sequence[FrozenEffect], new: Iterable[Item] = ()) -> None:
+    def store(self, effects: Sequence[FrozenEffect], new: Sequence[Item] = ()) -> None:
         """Commit effects. `new` are their items that no approver can have seen, which change the list's digest."""
         step, shared = self._step, None
-        for item in new:
+        for item in (item for item in new if not item.fault):
             shared = item.args if shared is None else shared
             if shared:
                 shared = {
@@ -133,12 +180,24 @@ class Freezer:
         if shared is not None:
             constants = {name: data_digest(value) for name, value in shared.items()}
             step.constants = dict(constants.items() & (constants if step.constants is None else step.constants).items())
+        if new:
+            step.bad_rows += sum(bool(item.fault) for item in new)
             step.list_digest = digest_after(step, "".join(effect.seal for effect in effects))
         step.gated_pin, step.list_length = 0, max(step.list_length, *(effect.index + 1 for effect in effects))
         step.argument_bytes += sum(len(effect.args) for effect in effects if not effect.generation)
         with self._commit() as run:
             add_effects(run, step, effects)
-            step.save(update_fields=["constants", "list_digest", "list_length", "gated_pin", "argument_bytes"])
+            step.save(
+                update_fields=[
+                    "constants",
+                    "list_digest",
+                    "list_length",
+                    "gated_pin",
+                    "argument_bytes",
+                    "bad_rows",
+                    "review",
+                ]
+            )
 
     def finish(self, length: int) -> None:
         step = self._step
@@ -151,21 +210,3 @@ class Freezer:
 
 def digest_after(step: Step, change: str) -> str:
     return hashlib.sha256((step.list_digest + change).encode()).hexdigest()
-
-
-def freeze_known(
-    key: MasterKey, workflow: Workflow, planned: Planned, steps: Sequence[Step], catalog: Catalog, commit: Commit
-) -> None:
-    """Store what the plan already knows: transforms' outputs, and the lists that approvers will see."""
-    for step, node in zip(steps, workflow.nodes, strict=True):
-        known = planned.plan.node(node.id)
-        if step.ended_at or step.frozen or step.output_seal or node.id in planned.skipped:
-            continue
-        if node.id in planned.outputs:
-            output = planned.outputs[node.id]
-            step.output_seal = output_seal(key, step, output)
-            with commit():
-                Step.objects.filter(pk=step.pk).update(output=output, output_seal=step.output_seal)
-        elif isinstance(node, CallNode) and known and known.frozen and known.writes:
-            freezer = Freezer(key, step, action_of(node, workflow, catalog), known.uses[known.action], commit)
-            freezer.freeze_list(node, planned.scope, workflow.currency)

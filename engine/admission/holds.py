@@ -14,6 +14,7 @@ from engine.planning.gate import Demand, Excess
 from engine.planning.plan import Estimate, Plan
 from engine.planning.policy import Verdict
 from engine.planning.wording import WRITES, size_words
+from engine.store.bad_rows import bad_rows_of
 from engine.store.pins import VerifiedPin
 from engine.store.registry import verdict_here
 from engine.store.repeats import NO_REPEATS, waiting_repeats
@@ -56,14 +57,24 @@ def describe(
     excess: Sequence[Excess] = (),
     bindings: Json | None = None,
     later: Mapping[str, Size] = {},
+    by_stage: Json | None = None,
 ) -> Json:
-    """Build the document of a hold on a run that has a pin. `later` is what its later steps are known to need."""
+    """Build the document of a hold on a run that has a pin.
+
+    `later` is what its later steps are known to need, and `by_stage` divides the demand of an `each`.
+    """
     kind, node = details.kind, plan.node(step.node) if step else None
     demand, wanted = demand or Demand(), dict(pin.allowances)
     approved = pin.allowance(step.node).size if step else total_of(pin.allowances)
     sent = step.used if step else sum((each.used for each in run.steps.all()), Size())
     repeats = NO_REPEATS
-    if step and kind in GRANTS_ITEMS:
+    if step and step.is_each:
+        stages = [one for one in run.steps.all() if one.within == step.node]
+        approved = sum((pin.allowance(one.node).size for one in stages), Size())
+        sent = sum((one.used for one in stages), Size())
+        wanted |= {name: Allowance.from_json(stage["wanted"]) for name, stage in (by_stage or {}).items()}
+        repeats = waiting_repeats(run, [one for one in stages if is_frozen_ahead(plan, one.node)], pin.allowances)
+    elif step and kind in GRANTS_ITEMS:
         repeats = waiting_repeats(run, [step], pin.allowances)
         old = pin.allowance(step.node)
         largest = old.largest if step.type == "agent" else max_spend(old.largest or {}, demand.largest)
@@ -87,9 +98,11 @@ def describe(
         "list": demand.list_digest,
         "excess": [entry._asdict() for entry in excess],
         "verdict": verdict_at(run, plan, wanted).to_json(),
+        "bad_rows": bad_rows_of([step]) if step and kind in GRANTS_ITEMS else [],
         "forced": forced_before(run, step),
         "details": asdict(details),
         "bindings": bindings,
+        "stages": by_stage,
     }
 
 
@@ -97,6 +110,12 @@ def _explain_later(now: Size, later: Mapping[str, Size]) -> str:
     whole = sum(later.values(), now)
     words = size_words(Estimate("exact", whole.count), Estimate("exact", whole.spend), WRITES)
     return f"With its later steps, the run is known to need {words}." if later else ""
+
+
+def is_frozen_ahead(plan: Plan, node: str) -> bool:
+    """Whether a node is the stage of an `each` whose calls are stored before its items are approved."""
+    each = plan.each_of(node)
+    return each is not None and each.ahead == node
 
 
 def forced_before(run: Run, step: Step | None) -> list[str]:

@@ -22,9 +22,10 @@ from engine.ledger.runs import start_run, wake
 from engine.models import HoldKind, Run, RunState, Step
 from engine.planning.allowances import Allowance, ranges_through, total_of
 from engine.planning.grants import planned_allowance, within_limit
-from engine.planning.plan import Estimate, NodePlan, Plan
+from engine.planning.plan import EachPlan, Estimate, NodePlan, Plan
 from engine.planning.programs import rehearsed_program
 from engine.planning.terms import Ceiling
+from engine.store.bad_rows import bad_rows_of
 from engine.store.registry import verdict_here
 from engine.store.repeats import NO_REPEATS, Repeats, waiting_repeats
 from engine.workflow.nodes import CallNode, Node, ProgramNode, TransformNode, Workflow
@@ -90,7 +91,18 @@ def plan_allowances(plan: Plan, lists: Json, ceilings: Mapping[str, Ceiling]) ->
         items = planned.items if node.asks else ranges_through(lists[node.id]["length"] - 1)
         return replace(planned, list_digest=lists[node.id]["digest"], items=items)
 
-    return {node.id: allowance(node) for node in plan.nodes if node.writes}
+    def admission(each: EachPlan) -> Allowance:
+        """An `each` sends nothing itself, so its allowance only names the items that may go through it."""
+        listed = lists.get(each.id)
+        items = () if each.asks else listed and ranges_through(listed["length"] - 1)
+        return Allowance(list_digest=listed and listed["digest"], items=items, rest="ask" if each.asks else "skip")
+
+    allowances = {node.id: allowance(node) for node in plan.nodes if node.writes}
+    for each in plan.each:
+        allowances[each.id] = admission(each)
+        if each.asks and each.ahead:  # its calls are stored already, and must wait with their items
+            allowances[each.ahead] = replace(allowances[each.ahead], items=(), rest="ask")
+    return allowances
 
 
 def pin_subject(run: Run, plan: Json, bindings: Json) -> Json:
@@ -105,7 +117,10 @@ def pin_subject(run: Run, plan: Json, bindings: Json) -> Json:
 
 
 def steps_for(run: Run, workflow: Workflow) -> list[Step]:
-    return [Step(run=run, position=n, node=node.id, type=node.type) for n, node in enumerate(workflow.nodes)]
+    return [
+        Step(run=run, position=position, node=node.id, type=node.type, within=node.within or "")
+        for position, node in enumerate(workflow.nodes)
+    ]
 
 
 def planned_repeats(run: Run, plan: Plan, steps: Sequence[Step]) -> Repeats:
@@ -137,6 +152,7 @@ def put_to_policy(
         start_run(run)
     else:
         document = _document(run, plan, lists, bindings) | repeats.to_json() | {"findings": findings}
+        document["bad_rows"] = bad_rows_of(steps)
         open_hold(run, None, document | {"reason": f"{document['reason']} {repeats.explain()}".strip()})
 
 

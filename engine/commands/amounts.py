@@ -32,15 +32,19 @@ def lowered_by(hold: Hold, plan: Plan, terms: Terms) -> dict[str, Lowered]:
         raise Invalid("amend applies only to a plan, an overrun or a checkpoint.")
     found = {}
     for node, amounts in terms.amend.items():
-        step, part = _step_of(hold, plan, node), terms.part or terms.parts.get(node)
+        step, part = _step_of(hold, plan, node), terms.part or terms.parts.get(_list_of(plan, node))
         if lowered := _lower(step, {n: minor for n, minor in amounts.items() if not (part and n in part.exclude)}):
             found[node] = lowered
     return found
 
 
+def _list_of(plan: Plan, node: str) -> str:
+    return each.id if (each := plan.each_of(node)) and each.ahead == node else node
+
+
 def _step_of(hold: Hold, plan: Plan, node: str) -> Step:
     planned = plan.node(node)
-    if planned is None or not planned.writes or hold.document["node"] not in (None, node):
+    if planned is None or not planned.writes or hold.document["node"] not in (None, node, _list_of(plan, node)):
         refuse(node, "this request has no such node that writes.")
     if hold.kind == HoldKind.PLAN and node not in hold.document["lists"]:
         refuse(node, "its list is not known yet, so no amount in it can be lowered.")

@@ -14,8 +14,7 @@ from engine.planning.terms import Ceiling, Terms
 def grant_call(seen: Json, node: NodePlan, old: Allowance, terms: Terms) -> tuple[Allowance, Size]:
     """Work out the next allowance, and what it grants. `seen["call"]` has the call's index and the total it needs."""
     index, total, size = seen["call"]["index"], Size.from_json(seen["call"]["total"]), Size.from_json(seen["requested"])
-    currency, amount = next(iter(size.spend.items()), ("", 0))
-    if terms.part and select(node.id, [Priced(index, size.count, amount, currency)], terms.part):
+    if terms.part and select(node.id, [Priced(index, size.count, size.spend)], terms.part):
         if terms.ceilings:
             refuse(node.id, "a call that is left out raises no ceiling.")
         return old, Size()

@@ -49,6 +49,8 @@ def erase(run_id: uuid.UUID, *, by: str) -> None:
                 error=_blanked(),
             )
             step.recipients.filter(index__gte=start, index__lt=start + SKIP_CHUNK).delete()
+            if step.is_each:
+                step.items.filter(index__gte=start, index__lt=start + SKIP_CHUNK).update(row={}, notes={})
         step.calls.all().delete()
         Attempt.objects.filter(step=step).exclude(error="", data=None).update(error=_blanked(), data=None)
     with transaction.atomic():
@@ -64,6 +66,8 @@ def erase(run_id: uuid.UUID, *, by: str) -> None:
             if hold.kind in (HoldKind.JUDGE, HoldKind.BLOCKED_TASK):
                 texts = {name: _ERASED for name, value in hold.document["details"].items() if isinstance(value, str)}
                 hold.document |= {"reason": _ERASED, "details": hold.document["details"] | texts}
+            for row in hold.bad_rows:
+                row["cause"] = _ERASED
             hold.comment = hold.comment and _ERASED
             hold.save(update_fields=["document", "comment"])
         update_run(run, error=run.error and _ERASED)

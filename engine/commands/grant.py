@@ -14,6 +14,7 @@ from engine.core.errors import Conflict
 from engine.ledger.effects import leave_to_a_person, skip_pending
 from engine.ledger.ending import end_as_asked
 from engine.ledger.holds import close_hold, lock_hold
+from engine.ledger.items import leave_items_out
 from engine.ledger.pins import Approver, seal_pin
 from engine.ledger.runs import move_run, start_run, update_run, wake
 from engine.models import EffectState, Hold, HoldKind, HoldState, Reason, Run, RunState, Step, Stop
@@ -94,7 +95,11 @@ def _next_subject(hold: Hold, plan: Plan) -> Json | None:
 def _leave_out(run: Run, step: Step, indexes: Sequence[int]) -> None:
     """Skip the excluded items now, so that no later request or round brings them back."""
     for start in range(0, len(indexes), CHUNK):
-        skip_pending(run, step, step.effects.filter(index__in=indexes[start : start + CHUNK]), Reason.LEFT_OUT)
+        chunk = indexes[start : start + CHUNK]
+        if step.is_each:
+            leave_items_out(run, step, step.items.filter(index__in=chunk))
+        else:
+            skip_pending(run, step, step.effects.filter(index__in=chunk), Reason.LEFT_OUT)
 
 
 def _withhold(step: Step, allowance: Allowance) -> None:

@@ -4,17 +4,20 @@ import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from django.db.models import QuerySet
+
 from engine.admission.holds import GRANTS_ITEMS, SEALS_A_PIN, refuse_if_blocked, verdict_at
 from engine.admission.plans import plan_allowances
 from engine.commands.amounts import Lowered, lowered_by, saving_of, with_amounts
 from engine.commands.call_grants import grant_call
+from engine.commands.item_grants import items_of_request, part_of_plan
 from engine.commands.outcomes import Records, check_words, read_records
 from engine.commands.repeat_terms import with_repeats, without_repeats
 from engine.core.data import Json, data_digest
 from engine.core.errors import Conflict, Invalid
 from engine.core.money import format_money
 from engine.core.sizes import Size, max_spend
-from engine.models import EffectState, Hold, HoldKind, Step
+from engine.models import Effect, EffectState, Hold, HoldKind, Step
 from engine.planning.allowances import Allowance, ranges_through, total_of
 from engine.planning.grants import Priced, Selection, refuse, select, within_limit
 from engine.planning.plan import Plan
@@ -46,9 +49,9 @@ def preview(hold: Hold, terms: Terms) -> Grant:
     if data_digest(hold.document) != hold.digest:
         raise Conflict("The seal is broken: this request is not as it was opened. It can only be rejected.")
     _check_terms_apply(hold, terms)
-    as_given, terms = terms, without_repeats(hold, terms)
     run, size = hold.run, Size.from_json(hold.document["requested"])
     plan = Plan.from_json(hold.document.get("plan") or run.stored("plan"))
+    as_given, terms = terms, without_repeats(hold, plan, terms)
     lowered = lowered_by(hold, plan, terms)
     if hold.kind == HoldKind.PLAN:
         allowances = _for_plan(hold, plan, terms, lowered)
@@ -59,6 +62,10 @@ def preview(hold: Hold, terms: Terms) -> Grant:
         if hold.call_index is not None and (entry := plan.node(hold.document["node"])):
             allowance, size = grant_call(hold.document, entry, allowances.get(entry.id, Allowance()), terms)
             allowances |= {entry.id: allowance} if size else {}
+        elif hold.kind in GRANTS_ITEMS and hold.step and hold.step.is_each and (each := plan.each_of(hold.step.node)):
+            amended, size = items_of_request(hold.step, each, hold.document, terms.part, lowered)
+            _check_limit(hold.document, size)
+            allowances |= amended
         elif hold.kind in GRANTS_ITEMS and hold.step:
             node = hold.step.node
             old = allowances.get(node, Allowance())
@@ -90,31 +97,33 @@ def _check_terms_apply(hold: Hold, terms: Terms) -> None:
 
 
 def _select(step: Step, whole: Size, part: Part, lowered: Lowered) -> Selection | None:
-    if part.limit == Ceiling():
+    if part.limit == Ceiling() and part.items is None:
         return select(step.node, _condensed(step, whole, part), part)
-    less = {index: Priced(index, new.units, new.amount, new.currency) for index, (_, new) in lowered.items()}
+    less = {index: Priced(index, new.units, new.price.spend) for index, (_, new) in lowered.items()}
     return select(step.node, (less.get(item.position, item) for item in _waiting(step)), part)
+
+
+def _priced(effects: QuerySet[Effect]) -> list[Priced]:
+    found = sorted(map(tuple, bulk.select(effects, _PRICE)))
+    return [Priced(index, units, {currency: amount} if amount else {}) for index, units, amount, currency in found]
 
 
 def _waiting(step: Step) -> Iterator[Priced]:
     pending = step.effects.filter(state=EffectState.PENDING, writes=True)
     for start in range(0, step.list_length, CHUNK):
-        yield from sorted(
-            map(Priced._make, bulk.select(pending.filter(index__range=(start, start + CHUNK - 1)), _PRICE))
-        )
+        yield from _priced(pending.filter(index__range=(start, start + CHUNK - 1)))
 
 
 def _condensed(step: Step, whole: Size, part: Part) -> Iterator[Priced]:
     """Read only the excluded items, as is enough with no limit. The others stand in as one, at the last's place."""
     pending, excluded = step.effects.filter(state=EffectState.PENDING, writes=True), sorted(part.exclude)
     for start in range(0, len(excluded), CHUNK):
-        for item in map(Priced._make, bulk.select(pending.filter(index__in=excluded[start : start + CHUNK]), _PRICE)):
-            whole -= Size(item.units, {item.currency: item.amount})
+        for item in _priced(pending.filter(index__in=excluded[start : start + CHUNK])):
+            whole -= Size(item.units, item.spend)
             yield item
     tail = pending.order_by("-index").values_list("index", flat=True)[: len(excluded) + 1]
     if (last := next((index for index in tail if index not in part.exclude), None)) is not None:
-        yield Priced(last, whole.count, 0, "")
-        yield from (Priced(last, 0, minor, currency) for currency, minor in whole.spend.items())
+        yield Priced(last, whole.count, whole.spend)
 
 
 def _for_plan(hold: Hold, plan: Plan, terms: Terms, lowered: Mapping[str, Lowered]) -> dict[str, Allowance]:
@@ -131,11 +140,17 @@ def _for_plan(hold: Hold, plan: Plan, terms: Terms, lowered: Mapping[str, Lowere
     for name, less in lowered.items():
         allowances[name] = with_amounts(replace(allowances[name], size=allowances[name].size - saving_of(less)), less)
     for name, part in terms.parts.items():
+        if (each := plan.each_of(name)) and each.id != name:
+            if part == Part():
+                continue
+            refuse(name, f'an item is granted in all of its stages or in none, so name the part under "{each.id}".')
         if name not in lists or name not in allowances:
             refuse(name, "its list is not known yet, so no part of it can be named.")
         if allowances[name].items == () and allowances[name].rest == "ask":
             refuse(name, "it has a checkpoint of its own, so grant a part of it there.")
-        if chosen := _select(hold.run.steps.get(node=name), allowances[name].size, part, lowered.get(name, {})):
+        if each:
+            allowances |= part_of_plan(hold.run.steps.get(node=name), each, allowances, part)
+        elif chosen := _select(hold.run.steps.get(node=name), allowances[name].size, part, lowered.get(name, {})):
             allowances[name] = replace(allowances[name], size=chosen.size, items=chosen.items, rest=chosen.rest)
     certain = [node.id for node in plan.nodes if node.id in allowances and node.spend.kind == "exact"]
     spend = total_of({name: allowances[name] for name in certain if name in lists}).spend
@@ -148,9 +163,7 @@ def _amended(hold: Hold, step: Step, old: Allowance, part: Part | None, lowered:
     seen: Json = hold.document
     whole = Selection(Size.from_json(seen["requested"]) - saving_of(lowered), ranges_through(step.list_length - 1))
     chosen = (part and _select(step, whole.size, part, lowered)) or whole
-    for excess in seen["excess"]:
-        if excess["measure"] == "limit" and (minor := chosen.size.spend.get(excess["name"], 0)) > excess["allowed"]:
-            _refuse_over_limit(minor, excess["allowed"], excess["name"])
+    _check_limit(seen, chosen.size)
     size = Size.from_json(seen["sent"]) + chosen.size
     unpriced = old.unpriced or bool(seen.get("unpriced"))
     if step.type == "agent":
@@ -171,6 +184,12 @@ def _amended(hold: Hold, step: Step, old: Allowance, part: Part | None, lowered:
         amounts=old.amounts,
     )
     return with_amounts(amended, lowered), chosen.size
+
+
+def _check_limit(seen: Json, size: Size) -> None:
+    for excess in seen["excess"]:
+        if excess["measure"] == "limit" and (minor := size.spend.get(excess["name"], 0)) > excess["allowed"]:
+            _refuse_over_limit(minor, excess["allowed"], excess["name"])
 
 
 def _refuse_over_limit(wanted: int, allowed: int, currency: str) -> None:

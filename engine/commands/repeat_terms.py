@@ -5,6 +5,7 @@ from dataclasses import replace
 from engine.core.errors import Invalid
 from engine.models import Hold
 from engine.planning.allowances import Allowance, indexes_in, ranges_of
+from engine.planning.plan import Plan
 from engine.planning.terms import Part, Terms
 
 
@@ -14,12 +15,14 @@ def require_word_on_repeats(hold: Hold, terms: Terms) -> None:
         raise Invalid(f'repeats: {cause}. Say "skip" or "send".')
 
 
-def without_repeats(hold: Hold, terms: Terms) -> Terms:
+def without_repeats(hold: Hold, plan: Plan, terms: Terms) -> Terms:
     """Turn `skip` into the exclusion of those items."""
     if terms.repeats != "skip" or not hold.repeats:
         return terms
     parts = dict(terms.parts) if hold.step is None else {hold.step.node: terms.part or Part()}
     for node, indexes in hold.repeated.items():
+        if (each := plan.each_of(node)) and hold.document["node"] != node:  # the item is left out of every stage
+            node = each.id
         part = parts.get(node, Part())
         parts[node] = replace(part, exclude=part.exclude.union(indexes))
     return replace(terms, part=parts[hold.step.node]) if hold.step else replace(terms, parts=parts)

@@ -9,7 +9,7 @@ from engine.admission.holds import refusals
 from engine.core.data import printable
 from engine.core.errors import Conflict, Invalid
 from engine.ledger.runs import append_event, lock_run, start_run
-from engine.models import EffectState, Run, RunState, StepState
+from engine.models import EffectState, ItemState, Run, RunState, StepState
 from engine.store.frozen import CHUNK
 
 
@@ -27,7 +27,8 @@ def why_not_retry(run: Run) -> str | None:
         )
     if any(not undo.ended or undo.has_written for undo in run.undos.all()):
         return "This run has been undone, or an undo is under way, so it cannot be retried."
-    if not (run.has_failed_calls or any(step.is_call and step.state == StepState.FAILED for step in run.steps.all())):
+    failed = (step for step in run.steps.all() if step.state == StepState.FAILED)
+    if not (run.has_failed_calls or any(step.is_call or step.is_each for step in failed)):
         return "No call of this run has definitely failed, so there is nothing to retry."
     return None
 
@@ -51,11 +52,12 @@ def retry(
 
 def _failed_items(run: Run, node: str, indexes: Collection[int]) -> list[int]:
     step, wanted = run.steps.filter(node=printable(node)).first(), sorted(set(indexes))
-    if step is None or not step.is_call:
+    if step is None or not (step.is_call or step.is_each):
         raise Invalid(f'only: the run has no node "{printable(node, 100)}" that makes calls.')
-    failed = step.effects.filter(state=EffectState.FAILED, superseded=False).values_list("index", flat=True)
+    items = step.items.filter(state__in=[ItemState.FAILED, ItemState.HANDLED])
+    failed = items if step.is_each else step.effects.filter(state=EffectState.FAILED, superseded=False)
     for start in range(0, len(wanted), CHUNK):
         chunk = wanted[start : start + CHUNK]
-        if others := set(chunk) - set(failed.filter(index__in=chunk)):
+        if others := set(chunk) - set(failed.filter(index__in=chunk).values_list("index", flat=True)):
             raise Invalid(f"only.{node}: item {min(others)} has not failed, so it cannot be retried.")
     return wanted

@@ -10,7 +10,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from engine.admission.budgets import budgeted_originals
-from engine.admission.freezing import freeze_known
+from engine.admission.known import freeze_known
 from engine.admission.plans import (
     discard_draft,
     estimate_of,

@@ -2,6 +2,7 @@
 
 WORKFLOW_BYTES = 5 * 1024 * 1024
 NODES = 5_000
+EACH_NODES = 100  # with those of its sub-workflows
 NESTING = 64
 PROGRAM_ENTRIES = 100
 GATEWAY_BYTES = 16 * 1024 * 1024

@@ -66,6 +66,8 @@ def is_whole(value: object) -> bool:
 
 def item_place(rows: object, position: int) -> str:
     """`refunds.csv, row 14` for a table, as a spreadsheet counts; `item 13` for any other list, from 1."""
+    if hasattr(rows, "place_of"):
+        return str(rows.place_of(position))
     numbers = getattr(rows, "row_numbers", None)
     if numbers is None:
         return f"item {position + 1}"

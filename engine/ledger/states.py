@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from engine.models import EffectState as Effect
+from engine.models import ItemState as Item
 from engine.models import RunState as Run
 from engine.models import StepState as Step
 
@@ -35,6 +36,14 @@ STEP: Transitions = {
     Step.FREEZING: {Step.ACTIVE: "list stored", Step.FAILED: "fails", Step.STOPPED: "run ends"},
     Step.ACTIVE: {**_FINISH, Step.STOPPED: "run ends"},
     **{ended: {Step.WAITING: "next round"} for ended in (*_FINISH, Step.STOPPED)},
+}
+
+ITEM: Transitions = {
+    Item.WAITING: {Item.DONE: "all done", Item.HANDLED: "refused", Item.FAILED: "fails", Item.SKIPPED: "taken out"},
+    Item.DONE: {Item.FAILED: "a write bounces"},
+    Item.HANDLED: {Item.FAILED: "a write bounces", Item.WAITING: "next round"},
+    Item.FAILED: {Item.WAITING: "next round"},
+    Item.SKIPPED: {Item.WAITING: "next round"},
 }
 
 _ANSWER: dict[str, str] = {Effect.SUCCEEDED: "happened", Effect.FAILED: "did not happen"}

@@ -4,6 +4,7 @@ from engine.models.connections import Connection, Pace
 from engine.models.effects import Attempt, AttemptOutcome, Effect, EffectState, OnceKey, Reason, Recipient
 from engine.models.holds import Hold, HoldKind, HoldState, Pin
 from engine.models.installation import Installation, SigningKey, Worker
+from engine.models.items import EachItem, ItemState
 from engine.models.policy import PolicyRule, StandingApproval
 from engine.models.programs import Program, ProgramCall
 from engine.models.runs import Event, Run, RunSource, RunState, Step, StepState, Stop
@@ -15,6 +16,7 @@ __all__ = [
     "BudgetUse",
     "Connection",
     "CustomAction",
+    "EachItem",
     "Effect",
     "EffectState",
     "Event",
@@ -22,6 +24,7 @@ __all__ = [
     "HoldKind",
     "HoldState",
     "Installation",
+    "ItemState",
     "Module",
     "OnceKey",
     "Pace",

@@ -23,6 +23,7 @@ class EffectState(models.TextChoices):
 
 # The states in which a write counts against its allowance and its budgets.
 METERED = (EffectState.SENDING, EffectState.SETTLING, EffectState.UNKNOWN, EffectState.SUCCEEDED)
+UNFINISHED = (EffectState.PENDING, EffectState.SENDING, EffectState.SETTLING, EffectState.UNKNOWN)
 
 
 class Reason(models.TextChoices):
@@ -33,6 +34,8 @@ class Reason(models.TextChoices):
     NOT_REACHED = "not_reached", "The run did not come to it."
     NO_LONGER_WANTED = "no_longer_wanted", "The workflow's data no longer asks for it."
     MADE_UP_FOR = "made_up_for", "Another step moved money for the same item or recipient."
+    BAD_ROW = "bad_row", "Its row is wrong."
+    REFUSED = "refused", "The provider refused it for a reason of the item's own."
     KEY_IN_USE = "key_in_use", "It waits for another call with the same once_key."
     CHECKING = "checking", "The engine will resend it or look it up."
     NEEDS_PERSON = "needs_person", "Only a person can tell whether it happened."
@@ -40,7 +43,14 @@ class Reason(models.TextChoices):
     MAY_BOUNCE = "may_bounce", "The provider can still take it back."
 
 
-SKIP_REASONS = (Reason.LEFT_OUT, Reason.ALREADY_SENT, Reason.NOT_REACHED, Reason.NO_LONGER_WANTED, Reason.MADE_UP_FOR)
+SKIP_REASONS = (
+    Reason.LEFT_OUT,
+    Reason.ALREADY_SENT,
+    Reason.NOT_REACHED,
+    Reason.NO_LONGER_WANTED,
+    Reason.MADE_UP_FOR,
+    Reason.BAD_ROW,
+)
 
 
 def effect_key(run_id: uuid.UUID, step_position: int, name: str | int, generation: int) -> str:
@@ -116,7 +126,7 @@ class Effect(models.Model):
                 | Q(state=EffectState.SETTLING, reason="", sent_at__isnull=False)
                 | Q(state=EffectState.UNKNOWN, reason=Reason.CHECKING, sent_at__isnull=False, due_at__isnull=False)
                 | Q(state=EffectState.UNKNOWN, reason=Reason.NEEDS_PERSON, sent_at__isnull=False, due_at=None)
-                | Q(state=EffectState.FAILED, reason="", due_at=None)
+                | Q(state=EffectState.FAILED, reason__in=["", Reason.REFUSED], due_at=None)
                 | Q(state=EffectState.SKIPPED, reason__in=SKIP_REASONS, due_at=None),
             ),
             models.CheckConstraint(

@@ -158,6 +158,11 @@ class Hold(models.Model):
         return found
 
     @property
+    def bad_rows(self) -> list[Json]:
+        """The `node`, `index` and `cause` of the rows that approving it goes on without."""
+        return list(self.document.get("bad_rows", ()))
+
+    @property
     def doubts(self) -> list[str]:
         """The keys of the effects that it asks about."""
         return details.effects if isinstance(details := self.details, DoubtDetails) else []

@@ -13,6 +13,7 @@ from engine.core.sizes import Size, add_spend
 from engine.models.effects import METERED, Effect, EffectState
 from engine.models.fields import JsonText
 from engine.models.holds import Hold, HoldState
+from engine.models.items import ItemState
 
 
 class RunState(models.TextChoices):
@@ -133,8 +134,14 @@ class Run(models.Model):
 
     @property
     def has_failed_calls(self) -> bool:
-        """Whether a read or a write of an `effect` or `http` node has failed, and no retry has replaced it."""
-        calls = [step for step in self.steps.all() if step.is_call and step.list_length]
+        """Whether a read or a write of an `effect` or `http` node has failed, and no retry has replaced it.
+
+        In an `each` it is the items that count, so that a refusal which was handled is no failure.
+        """
+        steps = [step for step in self.steps.all() if step.list_length]
+        if any(step.items.filter(state=ItemState.FAILED).exists() for step in steps if step.is_each):
+            return True
+        calls = [step for step in steps if step.is_call and not step.within]
         return Effect.objects.filter(step__in=calls, state=EffectState.FAILED, superseded=False).exists()
 
     @property
@@ -221,6 +228,7 @@ class Step(models.Model):
     position = models.PositiveIntegerField()
     node = models.CharField(max_length=500)
     type = models.CharField(max_length=20)
+    within = models.CharField(max_length=500, blank=True, help_text="The each that it is a stage of.")
     round = models.PositiveIntegerField(default=1)
     recheck = models.BooleanField(default=False, help_text="It runs a node again on fresh data, for its round alone.")
     state = models.CharField(max_length=10, choices=StepState, default=StepState.WAITING)
@@ -245,6 +253,7 @@ class Step(models.Model):
     spent = JsonText(default=dict)
     recent = models.CharField(max_length=100, blank=True, help_text="The breaker's window: . for good, x for bad.")
     left_out = models.PositiveIntegerField(default=0, help_text="Writes skipped by a person's decision.")
+    bad_rows = models.PositiveIntegerField(default=0, help_text="Rows of its list that made no call.")
 
     source_file = JsonText(null=True, blank=True, help_text="The name and row numbers of the file that is its list.")
     output_seal = models.CharField(max_length=32, blank=True)
@@ -272,6 +281,10 @@ class Step(models.Model):
     def is_call(self) -> bool:
         """Whether its effects are its items. Those of a model, an agent or a task are tries at it."""
         return self.type in ("effect", "http")
+
+    @property
+    def is_each(self) -> bool:
+        return self.type == "each"
 
     @property
     def is_entry(self) -> bool:

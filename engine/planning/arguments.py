@@ -1,6 +1,7 @@
 """Render a call's arguments, with the care that amounts, addresses and HTML need."""
 
 import html
+import re
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
@@ -10,12 +11,14 @@ from engine.actions.protocol import Action
 from engine.core.errors import Invalid, Problem
 from engine.core.values import shown
 from engine.workflow.nodes import CallNode
-from engine.workflow.paths import INPUTS_NODE, TEMPLATE, Path, as_authored, is_item, paths_in, split
-from engine.workflow.templates import Binder, Bound, Record, Scope, joined
+from engine.workflow.paths import INPUTS_NODE, TEMPLATE, Path, as_authored, is_item, is_subitem, paths_in, split
+from engine.workflow.templates import Binder, Bound, Record, Scope, as_text, joined
+from engine.workflow.unknown import NOTHING_KNOWN, NotKnown
 
 Escape = Callable[[str], str]
 
 _ADDRESSES = ("args.path", "args.url")
+_MESSAGE = re.compile(r"args\.messages\.\d\.content")
 
 
 def is_amount(name: str) -> bool:
@@ -33,6 +36,21 @@ class ArgumentBinder(Binder):
         self.action = action
         self._html = [f"args.{name}" for name in action.html_arguments]
 
+    def varying(self, path: Path) -> Bound | None:
+        """A stage is rendered for an `ItemScope`, where a plain fan-out is rendered for a row."""
+        if self.node.stage is None:
+            return super().varying(path)
+        of_a_stage = path[0] == "errors" or (path[0] == "nodes" and path[1] in self.node.reads_stages)
+        if not (of_a_stage or is_item(path) or is_subitem(path)):
+            return None
+
+        def find(scope: Any) -> Any:
+            if scope is NOTHING_KNOWN:
+                raise NotKnown
+            return scope.find(path)
+
+        return find
+
     def needs(self, where: str) -> bool:
         # To some providers no amount means the whole amount.
         return where in ("args", "once_key") or (self.action.writes and is_amount(where.rpartition(".")[2]))
@@ -42,6 +60,9 @@ class ArgumentBinder(Binder):
             return self._address(value, where)
         if isinstance(value, str) and self._html and where in ("args", *self._html):
             return self._with_html(value, where)
+        if self.node.stage and self.node.stage.model and _MESSAGE.fullmatch(where):
+            parts = super().bind(value, where)
+            return lambda item: "\n\n".join(map(as_text, parts(item)))
         return super().bind(value, where)
 
     def escape_for(self, path: Path, where: str, text: str) -> Escape | None:
@@ -54,6 +75,9 @@ class ArgumentBinder(Binder):
         """Whether a value is a whole input or comes from the author's code, and so may be a page of markup."""
         if self.fan_out and is_item(path):
             return all(map(self._from_code, paths_in(self.node.for_each)))
+        if self.node.stage and self.varying(path):
+            sources = paths_in(self.node.stage.subitems) if is_subitem(path) else [path]
+            return bool(sources) and all(source[1] in self.node.stage.from_code for source in sources)
         whole_input = len(path) == (2 if path[0] == "ctx" else 4 if path[1].endswith(INPUTS_NODE) else 0)
         return whole_input or self._from_code(path)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 
 from engine.core.data import data_digest
 from engine.core.errors import Invalid
-from engine.core.sizes import Size, SpendCeiling, add_spend, ceiling_in
+from engine.core.sizes import Size, Spend, SpendCeiling, add_spend, ceiling_in
 from engine.core.values import at_node
 from engine.planning.allowances import Allowance, Ranges, Rest, ranges_through
 from engine.planning.plan import NodePlan
@@ -16,8 +16,7 @@ from engine.planning.terms import Ceiling, Part
 class Priced(NamedTuple):
     position: int
     units: int
-    amount: int
-    currency: str
+    spend: Spend
 
 
 @dataclass(frozen=True)
@@ -35,27 +34,26 @@ def refuse(node: str, cause: str) -> NoReturn:
 
 def select(node: str, waiting: Iterable[Priced], part: Part) -> Selection | None:
     """The waiting items that `part` grants: in list order, up to the first that does not fit. None if it is all."""
-    count, last, full, left_out = 0, -1, False, False
+    count, taken, last, full, left_out = 0, 0, -1, False, False
     spend: dict[str, int] = {}
     unseen = set(part.exclude)
-    for index, units, amount, currency in waiting:
+    for index, units, money in waiting:
         if index in part.exclude:
             unseen.discard(index)
             left_out = True
             continue
-        total = spend.get(currency, 0) + amount
+        total = add_spend(spend, money)
         full = (
             full
             or (part.limit.count is not None and count + units > part.limit.count)
-            or (part.limit.spend is not None and total > part.limit.spend.get(currency, 0))
+            or (part.limit.spend is not None and any(total[code] > part.limit.spend.get(code, 0) for code in total))
+            or taken == part.items
         )
         if full:
             if not unseen:
                 break
             continue
-        count, last = count + units, index
-        if amount:
-            spend[currency] = total
+        count, taken, last, spend = count + units, taken + 1, index, total
     if unseen:
         refuse(node, f"item {min(unseen)} cannot be excluded, since it is not among those that are waiting.")
     if last < 0 and part.rest == "ask":

@@ -8,12 +8,12 @@ from engine.core.errors import Problem
 from engine.core.values import at_node, nearest, shown, suggestion
 from engine.planning.warnings import SLIP
 from engine.workflow.conditions import tested
+from engine.workflow.dependencies import paths_of
 from engine.workflow.nodes import Node, Workflow
-from engine.workflow.paths import MISSING, Path, as_authored, is_item, paths_in, written
+from engine.workflow.paths import MISSING, Path, as_authored, is_item, is_subitem, paths_in, written
 from engine.workflow.templates import Scope
 from engine.workflow.unknown import NotKnown
 
-_TEMPLATED = ("args", "for_each", "once_key", "input_from", "system", "prompt", "seconds", "until")
 _MOST_NAMED = 50
 
 
@@ -49,5 +49,4 @@ def absent_fields(node: Node, scope: Scope, *, runs: bool) -> Iterator[str]:
 
 
 def _paths(node: Node) -> list[Path]:
-    paths = paths_in([tested(node.cond), *(getattr(node, name, None) for name in _TEMPLATED)])
-    return [path for path in dict.fromkeys(paths) if not is_item(path)]
+    return [path for path in paths_of(node) if not (is_item(path) or (node.within and is_subitem(path)))]

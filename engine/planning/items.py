@@ -1,25 +1,35 @@
 """Render and price the calls that a node makes for its list. The plan and the run both price through here."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from engine.actions.addresses import parse_url
 from engine.actions.protocol import Action, BadArgument
 from engine.core import limits
+from engine.core.data import dumps
 from engine.core.errors import Invalid, Problem
 from engine.core.values import at_node, in_node, is_whole, item_place, shown
 from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.plan import Item
 from engine.planning.rendered_size import RenderedSize
 from engine.planning.stated_currencies import StatedCurrencies
-from engine.workflow.nodes import CallNode
+from engine.workflow.conditions import holds
+from engine.workflow.nodes import CallNode, EachNode, Node
 from engine.workflow.paths import MISSING, as_authored, split
-from engine.workflow.templates import Scope, render
+from engine.workflow.templates import ItemScope, Scope, render
 
 _NO_ITEM: Any = {}
 
 
-def list_for(node: CallNode, scope: Scope) -> Sequence[Any]:
+@dataclass(frozen=True)
+class BadRow(Problem):
+    """A mistake in one row of a list, where the other rows may be right."""
+
+    position: int = 0
+
+
+def list_for(node: CallNode | EachNode, scope: Scope) -> Sequence[Any]:
     """The node's items: one with no `for_each` or over an object, none over a skipped node."""
     if node.for_each is None:
         return [_NO_ITEM]
@@ -56,7 +66,7 @@ def items(
     *,
     used_bytes: int = 0,
 ) -> Iterator[Item | Problem]:
-    """Yield an item, or what is wrong with it, for each row from `start` that is not null.
+    """Yield an item, or what is wrong with it, for each row from `start` that is not null and passes its `cond`.
 
     `used_bytes` is the size of the arguments that the run has stored so far. If these rows would take it past the
     limit, `Invalid` is raised before any is rendered.
@@ -65,9 +75,10 @@ def items(
     if not positions:
         return
     binder = ArgumentBinder(node, action, scope)
-    RenderedSize(used_bytes).add(node, binder, [rows[position] for position in positions])
+    subjects = subjects_of(rows)
+    RenderedSize(used_bytes).add(node, binder, [subjects[position] for position in positions])
     try:
-        args_of, key_of = binder.bind(node.args, "args"), binder.bind(node.once_key, "once_key")
+        args_of, key_of = binder.bind(node.args, "args"), once_keys(binder)
     except Invalid as error:
         yield from in_node(node.id, error).problems
         return
@@ -76,7 +87,9 @@ def items(
     stated = None
     for position in positions:
         try:
-            args = args_of(rows[position])
+            if node.item_cond is not None and not passes(node, scope, subjects[position]):
+                continue
+            args = args_of(subjects[position])
             if not isinstance(args, dict):
                 raise BadArgument("args", f"it must be an object, not {shown(args)}")
             action.check(args)
@@ -86,13 +99,39 @@ def items(
             if money:
                 stated = StatedCurrencies.for_call(node, rows) if stated is None else stated
                 stated.check(rows[position], money.currency)
-            once_key = None if node.once_key is None else _once_key(key_of(rows[position]))
-            yield Item(position, args, units, money, action.recipient(args), once_key)
+            yield Item(position, args, units, money, action.recipient(args), key_of(subjects[position]))
         except (BadArgument, Invalid) as error:
-            yield item_problem(node, error, "" if node.for_each is None else item_place(rows, position))
+            yield item_problem(node, error, "") if node.for_each is None else bad_row(node, error, rows, position)
 
 
-def item_problem(node: CallNode, error: BadArgument | Invalid, row: str) -> Problem:
+def subjects_of(rows: Sequence[Any]) -> Sequence[Any]:
+    """What a list's templates are rendered for: its rows or, in a stage of an `each`, their scopes."""
+    return getattr(rows, "scopes", rows)
+
+
+def passes(node: CallNode | EachNode, scope: Scope, subject: Any) -> bool:
+    """Test the condition that a list has for each of its items."""
+    return holds(node.item_cond, subject if node.within else ItemScope(scope.ctx, scope.records, subject))
+
+
+def once_keys(binder: ArgumentBinder) -> Callable[[Any], str | None]:
+    """Compile a call's once_key. That of an `each` gives every write of the item a key of its own."""
+    node = binder.node
+    name = node.stage.key_name if node.stage else None
+    if node.once_key is None or (name is not None and not binder.action.writes):
+        return lambda _subject: None
+    key_of = binder.bind(node.once_key, "once_key")
+    if name or (name is not None and node.stage and node.stage.subitems is not None):
+        return lambda scope: dumps([_once_key(key_of(scope)), name, scope.subitem_name])
+    return lambda subject: _once_key(key_of(subject))
+
+
+def bad_row(node: Node, error: BadArgument | Invalid, rows: Sequence[Any], position: int) -> BadRow:
+    problem = item_problem(node, error, item_place(rows, position))
+    return BadRow(problem.place, problem.cause, problem.node, position=position)
+
+
+def item_problem(node: Node, error: BadArgument | Invalid, row: str) -> Problem:
     if isinstance(error, BadArgument):
         name, cause = error.name, error.cause
     else:

@@ -16,9 +16,10 @@ from engine.core.sizes import Spend
 from engine.core.values import in_node
 from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.autonomy import agent_bounds, model_calls, model_cost
-from engine.planning.calls import CallEstimate, class_of, has_price
+from engine.planning.calls import CallEstimate, at_most, class_of, has_price
+from engine.planning.each_plans import EachPlanner
 from engine.planning.input_checks import absent_fields
-from engine.planning.items import list_for
+from engine.planning.items import list_for, subjects_of
 from engine.planning.partial_eval import PartialEval
 from engine.planning.plan import UNKNOWN, Estimate, Item, NodePlan
 from engine.planning.programs import plan_entry
@@ -30,6 +31,7 @@ from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.workflow.nodes import (
     AgentNode,
     CallNode,
+    EachNode,
     EntryNode,
     JudgedNode,
     ModelNode,
@@ -61,13 +63,14 @@ class NodePlanner:
         self.sight = sight
         self.systems = systems
         self.warnings: list[str] = []
+        self.each = EachPlanner(workflow, sight, self._warn)
 
     def check_size(self) -> None:
         """Refuse a run whose known arguments are past the limit, before any node's are rendered."""
         size = RenderedSize()
         for node in self.workflow.nodes:
             if isinstance(node, CallNode) and (action := self._action_if_any(node)):
-                rows = [row for row in self._known_rows(node) if row is not None]
+                rows = [row for row in subjects_of(self._known_rows(node)) if row is not None]
                 size.add(node, ArgumentBinder(node, action, self.sight.scope(node)), rows)
 
     def slips(self, node: Node, planned: NodePlan | None, inputs: Json) -> Iterator[Problem]:
@@ -83,9 +86,14 @@ class NodePlanner:
         return None
 
     def _known_rows(self, node: CallNode) -> Sequence[Any]:
-        with suppress(NotKnown, Invalid):
-            return () if node.id in self.sight.skipped else list_for(node, self.sight.scope(node))
+        with suppress(Invalid):
+            return () if node.id in self.sight.skipped else self._rows(node) or ()
         return ()
+
+    def _rows(self, node: CallNode) -> Sequence[Any] | None:
+        with suppress(NotKnown):
+            return self.each.rows_of(node) if node.stage else list_for(node, self.sight.scope(node))
+        return None
 
     def plan(self, node: Node) -> NodePlan | None:
         runs = node.id not in self.sight.skipped
@@ -97,6 +105,10 @@ class NodePlanner:
             planned = plan_entry(node, self.workflow, self.catalog, self.systems, runs)
         elif isinstance(node, JudgedNode):
             planned = self._judged(node, runs)
+        elif isinstance(node, EachNode):
+            if runs:
+                self.each.check(node)
+            return None
         else:
             if isinstance(node, WaitNode) and runs:
                 with suppress(NotKnown):
@@ -115,7 +127,7 @@ class NodePlanner:
             if planned.writes:
                 whose = " and ".join("its own" if each == node.id else f'that of "{each}"' for each in hangs_on)
                 self._warn(node, f"It may be skipped: it hangs on a condition that is not yet known, {whose}.")
-            return replace(planned, hangs_on=hangs_on, count=_at_most(planned.count), spend=_at_most(planned.spend))
+            return replace(planned, hangs_on=hangs_on, count=at_most(planned.count), spend=at_most(planned.spend))
         return planned
 
     def _call(self, node: CallNode, runs: bool) -> NodePlan:
@@ -133,8 +145,9 @@ class NodePlanner:
         estimate = CallEstimate(node, action, scope, self.workflow.currency, self.systems.options(connection))
         if self.sent_before:
             estimate.sent_before = partial(self.sent_before, action.id, connection)
+        estimate.spares_good_rows = self.sight.has_fetched
         try:
-            planned = estimate.plan(planned) if runs else planned
+            planned = estimate.plan(planned, self._rows(node)) if runs else planned
         except Invalid as error:
             problems += error.problems
         if problems:
@@ -144,6 +157,8 @@ class NodePlanner:
         if planned.may_run:
             self.systems.use(node, action, connection, url)
             self._warn(node, *estimate.warnings)
+        if node.stage:
+            planned = self.each.stage(node, planned, action, self.systems.options(connection))
         return replace(planned, frozen=planned.frozen and self.sight.is_certain(node))
 
     def _judged(self, node: JudgedNode, runs: bool) -> NodePlan:
@@ -230,7 +245,3 @@ def _known_url(node: CallNode, action: Action, scope: Scope) -> str | None:
             start += part if isinstance(part, str) else binder.text_at(part, "url")(NOTHING_KNOWN)
     start = start.partition("?")[0] if "?" in start else start.rpartition("/")[0]
     return start if start.count("/") >= 2 else None
-
-
-def _at_most(estimate: Estimate[Any]) -> Estimate[Any]:
-    return replace(estimate, kind="at_most") if estimate.kind == "exact" and estimate.value else estimate

@@ -1,7 +1,6 @@
 """Walking a workflow with no outside call: what each node would leave behind, as far as that can be known."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +9,9 @@ from engine.core.errors import Invalid
 from engine.core.values import in_node
 from engine.workflow.conditions import holds
 from engine.workflow.nodes import Node, TransformNode
-from engine.workflow.templates import Scope, record_of, render
-from engine.workflow.transforms import check_subworkflow_inputs, run_transform
-from engine.workflow.unknown import NOTHING_KNOWN, NotKnown, Partial
+from engine.workflow.templates import Scope, record_of
+from engine.workflow.transforms import check_subworkflow_inputs, known_part, run_transform
+from engine.workflow.unknown import NOTHING_KNOWN, NotKnown
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class PartialEval:
         self.hangs_on: dict[str, tuple[str, ...]] = {}
         self._ctx: Mapping[str, Any] = NOTHING_KNOWN if inputs is None else inputs
         self._ran = ran
+        self.has_fetched = bool(ran)  # the run has looked first, so its lists are no longer its submitter's to correct
         self._records: dict[str, tuple[Any, str | None]] = {}
 
     def scope(self, node: Node | None = None) -> Scope:
@@ -53,7 +53,10 @@ class PartialEval:
 
     def visit(self, node: Node) -> None:
         self.hangs_on[node.id] = ()
-        if node.id in self._ran and node.id not in self.skipped:
+        if node.within:  # it has no one record, and its condition is for each item
+            self.hangs_on[node.id] = self.hangs_on[node.within]
+            self.skipped |= {node.id} if node.within in self.skipped else set()
+        elif node.id in self._ran and node.id not in self.skipped:
             self._records[node.id] = record_of(node, self._ran[node.id]), None
         elif self._is_skipped(node):
             self.skipped.add(node.id)
@@ -80,7 +83,7 @@ class PartialEval:
             output = run_transform(node, self.scope(node))
         except NotKnown:
             if node.code is None and isinstance(node.input_from, dict):
-                part = self._known_part(node)
+                part = known_part(node, self.scope(node))
                 self._records[node.id] = record_of(node, part), condition
                 if not condition:
                     given = {name: value for name, value in part.known.items() if name in node.input_from}
@@ -93,12 +96,3 @@ class PartialEval:
         self._records[node.id] = record_of(node, output), condition
         if not condition:
             self.outputs[node.id] = output
-
-    def _known_part(self, node: TransformNode) -> Partial:
-        """One unknown input of a sub-workflow does not hide the others."""
-        defaults = node.defaults or {}
-        known = {name: value for name, value in defaults.items() if name not in node.input_from}
-        for name, value in node.input_from.items():
-            with suppress(NotKnown, Invalid):
-                known[name] = render(value, self.scope(node))
-        return Partial(known, tuple({**defaults, **node.input_from}))

@@ -34,6 +34,7 @@ class Item(NamedTuple):
     money: Money | None
     recipient: str
     once_key: str | None
+    fault: str = ""  # why its row makes no call, in a list that goes on without such rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +73,11 @@ class NodePlan:
         return self.action_class != ActionClass.READ
 
     @property
+    def has_own_gate(self) -> bool:
+        """Whether a stage can be approved only once its own calls are known, and not with the list of its `each`."""
+        return self.asks or bool(self.unpriced)
+
+    @property
     def may_run(self) -> bool:
         return self.count.value != 0 or bool(self.model_calls)
 
@@ -90,6 +96,19 @@ class NodePlan:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EachPlan:
+    """An `each`. What its stages do is in their own plans."""
+
+    id: str
+    label: str
+    count: Estimate[int]  # of its items
+    stages: tuple[Json, ...]  # the `id`, `handles` (a stage or None) and `fans_out` of each that calls outside
+    frozen: bool  # its list is known, and is stored before anyone is asked
+    asks: bool
+    ahead: str | None  # the stage whose calls are stored with the list, for approvers to see
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     title: str
     decision: Decision
@@ -102,6 +121,7 @@ class Plan:
     hosts: tuple[str, ...] = ()
     max_spend: SpendCeiling | None = None  # the author's ceiling on the run
     forbidden: tuple[str, ...] = ()  # what the workflow's own capabilities rule out; it blocks the run
+    each: tuple[EachPlan, ...] = ()
 
     @property
     def over_max_spend(self) -> bool:
@@ -125,22 +145,34 @@ class Plan:
     def _by_id(self) -> dict[str, NodePlan]:
         return {node.id: node for node in self.nodes}
 
+    def each_of(self, node_id: str) -> EachPlan | None:
+        """Find the `each` that has this id, or that this node is a stage of."""
+        return next((one for one in self.each if node_id in (one.id, *(stage["id"] for stage in one.stages))), None)
+
     def to_json(self) -> Json:
-        return _fields(self)
+        stated = _fields(self)
+        if not self.each:  # so that a stored plan reads back to the JSON that its pin binds
+            del stated["each"]
+        return stated
 
     @classmethod
     def from_json(cls, plan: Json) -> Self:
         values = {name: _frozen(name, value) for name, value in plan.items() if name != "nodes"}
+        values["each"] = tuple(
+            EachPlan(**{name: _frozen(name, value) for name, value in one.items()}) for one in plan.get("each", ())
+        )
         return cls(**values, nodes=tuple(map(NodePlan.from_json, plan["nodes"])))
 
 
-def _fields(record: Plan | NodePlan) -> Json:
+def _fields(record: Plan | NodePlan | EachPlan) -> Json:
     return {each.name: _plain(getattr(record, each.name)) for each in fields(record)}
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Estimate | NodePlan):
         return value.to_json()
+    if isinstance(value, EachPlan):
+        return _fields(value)
     if isinstance(value, tuple):
         return [_plain(each) for each in value]
     if isinstance(value, ActionClass):

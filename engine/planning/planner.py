@@ -93,6 +93,7 @@ def make_plan(
         hosts=tuple(sorted(systems.hosts)),
         max_spend=workflow.capabilities.max_spend_cents,
         forbidden=tuple(dict.fromkeys(systems.forbidden)),
+        each=tuple(planner.each.plans()),
     )
     _refuse_unsignable(plan)
     facts = facts_of(plan, submitter=submitter, workflow=name, version_approved=version_approved)

@@ -14,7 +14,7 @@ from engine.core.errors import Invalid
 from engine.core.values import at_node
 from engine.planning.arguments import ArgumentBinder, Escape
 from engine.workflow.nodes import CallNode
-from engine.workflow.paths import MISSING, follow, is_item, split, texts_in, written
+from engine.workflow.paths import MISSING, split, texts_in, written
 from engine.workflow.templates import as_text
 from engine.workflow.unknown import NotKnown
 
@@ -39,15 +39,18 @@ class RenderedSize:
         shared = len(dumps(node.args)) - sum(len(written(path)) * times for (path, _), times in uses.items())
         by_row = []
         for (path, escape), times in uses.items():
-            if binder.fan_out and is_item(path):
-                by_row.append((path[2:], escape, times))
+            if find := binder.varying(path):
+                by_row.append((find, escape, times))
             else:
                 with suppress(NotKnown):
                     shared += times * self._size(binder.scope.find(path), escape)
         for row in rows:
             size = shared
-            for steps, escape, times in by_row:
-                size += times * self._size(follow(row, steps), escape)
+            for find, escape, times in by_row:
+                try:
+                    size += times * self._size(find(row), escape)
+                except NotKnown:
+                    continue
             self.used_bytes += size
             if size > limits.INPUT_BYTES:
                 raise _refusal(

@@ -31,7 +31,7 @@ def action_of(node: CallNode, workflow: Workflow, catalog: Catalog) -> Action:
         action = catalog.find(node.action, provider=node.provider, module=node.module or workflow.module)
     except UnknownAction as error:
         raise Invalid([at_node(node.id, str(error), "action")]) from None
-    if action.id == Chat.id:
+    if action.id == Chat.id and not (node.stage and node.stage.model):
         raise Invalid([at_node(node.id, _ONLY_AS_A_NODE, "action")])
     for name in action.literal_arguments:
         text = node.args.get(name) if isinstance(node.args, dict) else None

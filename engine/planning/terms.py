@@ -39,9 +39,11 @@ class Part:
     limit: Ceiling = Ceiling()
     exclude: frozenset[int] = frozenset()
     rest: Rest = "skip"
+    items: int | None = None  # grants the first so many; it is written inside `limit`
 
     def to_json(self) -> Json:
-        return {"limit": self.limit.to_json(), "exclude": sorted(self.exclude), "rest": self.rest}
+        limit = self.limit.to_json() | ({} if self.items is None else {"items": self.items})
+        return {"limit": limit, "exclude": sorted(self.exclude), "rest": self.rest}
 
 
 class Word(NamedTuple):
@@ -185,8 +187,11 @@ class _Reader:
             exclude = []
         if rest not in ("skip", "ask"):
             self.refuse(f"{prefix}rest", 'it must be "skip" or "ask".')
+        limit = self.object(part.get("limit"), f"{prefix}limit")
+        first = limit.pop("items", None)
         return Part(
-            self.ceiling(part.get("limit"), f"{prefix}limit"),
+            self.ceiling(limit, f"{prefix}limit"),
             frozenset(self.number(index, f"{prefix}exclude") for index in exclude),
             "ask" if rest == "ask" else "skip",
+            None if first is None else self.number(first, f"{prefix}limit.items"),
         )

@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from engine.actions.pricing import unit_of
@@ -14,7 +13,8 @@ from engine.core.money import exponent, format_money
 from engine.core.sizes import Money
 from engine.core.values import at_node, is_whole, item_place, nearest, shown, suggestion
 from engine.tables.table import column_name
-from engine.workflow.nodes import CallNode
+from engine.workflow.conditions import tested
+from engine.workflow.nodes import CallNode, Node
 from engine.workflow.paths import MISSING, Path, follow, inside, is_item, paths_in, written
 from engine.workflow.unknown import NotKnown
 
@@ -44,7 +44,7 @@ def _is_whole_number(value: Any) -> bool:
     return is_whole(value) or (isinstance(value, str) and bool(_WHOLE.fullmatch(value)))
 
 
-def column_slips(node: CallNode, rows: Sequence[Any]) -> Iterator[Problem]:
+def column_slips(node: Node, rows: Sequence[Any]) -> Iterator[Problem]:
     """A JSON object may leave out a field, but a table's columns are fixed."""
     columns = getattr(rows, "columns", ())
     for path, near in _absent_columns(node, rows):
@@ -57,9 +57,11 @@ def column_slips(node: CallNode, rows: Sequence[Any]) -> Iterator[Problem]:
             yield at_node(node.id, f"{written(path)} is in no item.{advice}", "args")
 
 
-def _absent_columns(node: CallNode, rows: Sequence[Any]) -> Iterator[tuple[Path, str | None]]:
+def _absent_columns(node: Node, rows: Sequence[Any]) -> Iterator[tuple[Path, str | None]]:
     """The item paths that no row has, each with the unused key that it nearly spells, if there is one."""
-    paths = [path for path in dict.fromkeys(paths_in([node.args, node.once_key])) if is_item(path) and path[2:]]
+    read = [node.args, node.once_key] if isinstance(node, CallNode) else [getattr(node, "input_from", None)]
+    read += [tested(getattr(node, "item_cond", None)), tested(node.cond) if node.within else None]
+    paths = [path for path in dict.fromkeys(paths_in(read)) if is_item(path) and path[2:]]
     first = next((row for row in rows if row is not None), None)
     used = {path[-1].lower() for path in paths}
     for path in paths if first is not None else ():
@@ -98,8 +100,8 @@ class Cautions:
         except (NotKnown, BadArgument):
             pass
 
-    def sentences(self, rows: Sequence[Any] | None) -> Iterator[str]:
-        """`rows` is None where the list is not known."""
+    def sentences(self, rows: Sequence[Any] | None, seen: Sequence[int]) -> Iterator[str]:
+        """`rows` is None where the list is not known. `seen` has the position of each call that was watched."""
         for sentence, count in self._shared.most_common(_MOST_KINDS):
             yield sentence if self._seen == 1 else f"{sentence} ({count:,} of {self._seen:,} items)"
         yield from self._action.notes
@@ -111,12 +113,8 @@ class Cautions:
         if rows is None or self._node.for_each is None:
             return
         if self._action.writes:
-            yield from _repeats(rows, [None if row is None else _spelling(row) for row in rows], "an earlier row")
-        if self._keys:
-            keys = iter(self._keys)
-            with suppress(StopIteration):
-                by_row = [None if row is None else next(keys) for row in rows]
-                yield from _repeats(rows, by_row, "an earlier row's once_key")
+            yield from _repeats(rows, ((at, _spelling(rows[at])) for at in seen), "an earlier row")
+        yield from _repeats(rows, zip(seen, self._keys, strict=False), "an earlier row's once_key")
         yield from self._unread_currency(rows)
         yield from _unshown(self._node, rows)
         for path, _ in _absent_columns(self._node, rows):
@@ -147,9 +145,9 @@ def _spelling(row: Any) -> str:
     return dumps(sorted(row.items()) if isinstance(row, dict) else row)
 
 
-def _repeats(rows: Sequence[Any], names: Sequence[str | None], of_what: str) -> Iterator[str]:
+def _repeats(rows: Sequence[Any], names: Iterable[tuple[int, str | None]], of_what: str) -> Iterator[str]:
     firsts: dict[str, int] = {}
-    again = [(at, firsts[name]) for at, name in enumerate(names) if name and firsts.setdefault(name, at) != at]
+    again = [(at, firsts[name]) for at, name in names if name and firsts.setdefault(name, at) != at]
     if again:
         later, earlier = (item_place(rows, at).rpartition(", ")[2] for at in again[0])
         count = "1 row is a duplicate" if len(again) == 1 else f"{len(again):,} rows are duplicates"

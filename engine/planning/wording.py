@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from engine.core.money import format_spend
 from engine.core.sizes import Spend
-from engine.planning.plan import Estimate, Plan
+from engine.planning.plan import EachPlan, Estimate, Plan
 
 WRITES = ("write", "writes")
+ITEMS = ("item", "items")
 
 
 def noun_of(plan: Plan) -> Sequence[str]:
@@ -34,3 +35,17 @@ def size_words(count: Estimate[int], spend: Estimate[Spend], noun: Sequence[str]
 
 def _bound(kind: str) -> str:
     return "at most " if kind == "at_most" else ""
+
+
+def flow_words(plan: Plan, each: EachPlan) -> str:
+    """`200 items: each at most one charge, then one write; or, if charge is refused, one mail`"""
+    planned = [(stage, node) for stage in each.stages if (node := plan.node(stage["id"])) and node.may_run]
+
+    def branch(handles: str | None) -> str:
+        stages = [(stage, node) for stage, node in planned if stage["handles"] == handles]
+        return ", then ".join(node.noun[1] if stage["fans_out"] else f"one {node.noun[0]}" for stage, node in stages)
+
+    words = f"{count_words(each.count, ITEMS)}: each at most {branch(None) or 'nothing'}"
+    for refused in dict.fromkeys(stage["handles"] for stage, _ in planned if stage["handles"]):
+        words += f"; or, if {refused.removeprefix(f'{each.id}/')} is refused, {branch(refused)}"
+    return words

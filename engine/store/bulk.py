@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
+from django.core.exceptions import EmptyResultSet
 from django.db import connection, models
 
 from engine.core.data import dumps
@@ -84,7 +85,10 @@ def transition(
 
 def select(query: models.QuerySet[Any], columns: Sequence[str]) -> list[Row]:
     """Columns of numbers and text as they are stored, in no particular order."""
-    sql, params = query.order_by().values_list(*columns).query.sql_with_params()
+    try:
+        sql, params = query.order_by().values_list(*columns).query.sql_with_params()
+    except EmptyResultSet:
+        return []
     with connection.cursor() as cursor:
         if connection.vendor != "sqlite":
             cursor.execute(sql, params)

@@ -14,7 +14,8 @@ from engine.planning.items import list_for
 from engine.sealing.keys import MasterKey
 from engine.store import bulk
 from engine.store.frozen import CHUNK
-from engine.workflow.nodes import CallNode, Node, Workflow
+from engine.store.items import items_output
+from engine.workflow.nodes import CallNode, EachNode, Node, Workflow
 from engine.workflow.templates import Scope, record_of
 
 
@@ -43,7 +44,7 @@ def output_of(key: MasterKey, step: Step, node: Node) -> Any:
 
 
 def outcomes_of(step: Step, node: CallNode, scope: Scope) -> list[Json]:
-    """Say what became of each item of a fan-out. A null in its list was not reached."""
+    """Say what became of each item of a fan-out. A null row, or one that fails its `cond`, was not reached."""
     unreached = {"state": EffectState.SKIPPED.value, "reason": Reason.NOT_REACHED.value, "result": None, "error": None}
     outcomes = [{"item": row} | unreached for row in list_for(node, scope)]
     columns = ["position", "state", "reason", "result", "error_code", "error", "once_key", "index"]
@@ -79,7 +80,13 @@ class Records(Mapping[str, Any]):
             step, node = self._nodes[node_id]
             if step.state != StepState.DONE:
                 return None
-            record = self._read[node_id] = record_of(node, output_of(self._key, step, node))
+            if isinstance(node, EachNode):
+                output = items_output(
+                    self._key, step, [one for one in self._nodes.values() if one[1].within == node_id]
+                )
+            else:
+                output = output_of(self._key, step, node)
+            record = self._read[node_id] = record_of(node, output)
             if isinstance(node, CallNode):
                 record.read_outcomes = partial(outcomes_of, step, node, Scope(self._ctx, self))
         return self._read[node_id]

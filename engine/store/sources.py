@@ -29,9 +29,12 @@ class SourceRow(NamedTuple):
 
 def source_rows(step: Step, effects: Iterable[Effect]) -> Iterator[tuple[Effect, SourceRow]]:
     """Pair each of a step's effects with its row, as they come. A lone call and an erased one have no cells."""
+    return ((effect, source_row(step, effect.source, effect.position)) for effect in effects)
+
+
+def source_row(step: Step, row: Any, position: int | None) -> SourceRow:
     file = step.source_file or {"name": "", "rows": []}
-    for effect in effects:
-        yield effect, SourceRow(cells_of(effect.source), file["name"], _row_number(file["rows"], effect.position))
+    return SourceRow(cells_of(row), file["name"], _row_number(file["rows"], position))
 
 
 def cells_of(row: Any) -> dict[str, str]:

@@ -8,13 +8,16 @@ from django.utils import timezone
 from engine.admission.doubt import being_checked
 from engine.ledger.effects import FIRST_BOUNCE_CHECK, Meter, leave_to_a_person
 from engine.ledger.ending import end_as_asked, skip_unreached
+from engine.ledger.items import skip_unreached_items
 from engine.ledger.runs import move_run
 from engine.models import Effect, EffectState, Reason, Run, RunState, Step, Stop
 from engine.store.frozen import CHUNK, load
+from engine.store.items import waiting, windows
 from engine.store.registry import binding_of
 from engine.worker.budgets import lift_budget_hold
 from engine.worker.dispatch.dispatcher import Dispatcher
 from engine.worker.dispatch.results import LONGEST_SETTLING, NEVER_SETTLED
+from engine.worker.each_rounds import close_items, each_of
 from engine.worker.lease import RunLease, Suspend
 from engine.worker.sending import ask_about_unknowns
 from engine.worker.undo import undo_on_failure
@@ -39,6 +42,8 @@ def drain(lease: RunLease) -> datetime | None:
     dues = [_follow(lease, step, action) for step in steps for step_id, action in groups if step_id == step.id]
     at_gateway = any(step.is_entry and step.effects.filter(state=EffectState.SENDING).exists() for step in steps)
     due_at = min(filter(None, [*dues, timezone.now() + _WHILE_AT_GATEWAY if at_gateway else None]), default=None)
+    for step in (step for step in steps if step.is_each and step.list_length and lease.run.ended):
+        _close_items(lease, step)
     if lease.run.ending and lease.run.state == RunState.RUNNING:
         if at_gateway or being_checked(lease.run).exists():
             return due_at
@@ -52,6 +57,17 @@ def drain(lease: RunLease) -> datetime | None:
     if due_at is None and fell_short and lease.workflow.undo_on_failure:
         undo_on_failure(lease.run)
     return min(filter(None, [due_at, lift_budget_hold(lease), *(step.bounce_check_at for step in steps)]), default=None)
+
+
+def _close_items(lease: RunLease, step: Step) -> None:
+    if lease.run.erased_at or lease.run.state == RunState.SUCCEEDED:
+        return
+    if lease.run.pins.exists():
+        close_items(lease, each_of(lease, step))
+    else:  # it was rejected, or cancelled before anyone had decided
+        for window in windows(step, waiting(step)):
+            with lease.commit("skip"):
+                skip_unreached_items(window)
 
 
 def _followed(lease: RunLease) -> QuerySet[Effect]:

@@ -22,6 +22,8 @@ from engine.worker.budgets import check_budgets
 from engine.worker.known_demand import later_demand, later_writers, unlisted_demand
 from engine.worker.lease import RunLease, Suspend
 
+NO_REPEAT = "Only a person can send a repeat."
+
 
 def demand_of(lease: RunLease, step: Step, within: Allowance | None = None) -> Demand:
     """Sum the writes that are waiting, with every seal checked: all of them, or those that an allowance names."""
@@ -74,6 +76,7 @@ def pass_gate(lease: RunLease, step: Step, *, trial: bool = False) -> None:
     if any(not (trial and entry.measure == "count") for entry in excess):
         ask_for_what_waits(lease, step, overrun=True)
     ask_about_repeats(lease, step)
+    ask_about_bad_rows(lease, step)
     if demand.size or trial:
         check_budgets(lease, step)
         _check_later_lists(lease, step)
@@ -85,7 +88,7 @@ def pass_gate(lease: RunLease, step: Step, *, trial: bool = False) -> None:
 def _check_later_lists(lease: RunLease, step: Step) -> None:
     """Ask now about later lists that have repeats or pass a standing approval, and not with half the job done."""
     for later in later_writers(lease, step) if not any(each.used for each in lease.steps) else ():
-        if later.frozen and later.tally.get(EffectState.PENDING):
+        if later.frozen and later.tally.get(EffectState.PENDING) and not later.within:
             allowance = lease.pin.allowance(later.node)
             if lease.pin.document["standing"] and gate(
                 demand_of(lease, later, allowance), allowance, later.used, lease.spend_limit(later)
@@ -96,13 +99,34 @@ def _check_later_lists(lease: RunLease, step: Step) -> None:
 
 def ask_about_repeats(lease: RunLease, step: Step) -> None:
     """Hold if the pin would let a repeat go that no person has said to send."""
-    allowance = lease.pin.allowance(step.node)
+    if lets_a_repeat_go(lease, step, lease.pin.allowance(step.node)):
+        _checkpoint(lease, step, NO_REPEAT)
+
+
+def lets_a_repeat_go(lease: RunLease, step: Step, allowance: Allowance) -> bool:
     repeats = waiting_repeats(lease.run, [step], lease.pin.allowances)
-    if any(map(allowance.covers, indexes_in(repeats.items.get(step.node, ())))):
-        demand = demand_of(lease, step)
-        excess = gate(demand, allowance, step.used, lease.spend_limit(step))
-        limits = [entry for entry in excess if entry.measure == "limit"]
-        lease.hold(step, "Only a person can send a repeat.", CheckpointDetails(), demand, excess=limits)
+    return any(map(allowance.covers, indexes_in(repeats.items.get(step.node, ()))))
+
+
+def _checkpoint(lease: RunLease, step: Step, reason: str) -> None:
+    demand = demand_of(lease, step)
+    excess = gate(demand, lease.pin.allowance(step.node), step.used, lease.spend_limit(step))
+    lease.hold(step, reason, CheckpointDetails(), demand, excess=[one for one in excess if one.measure == "limit"])
+
+
+def unseen_bad_rows(lease: RunLease, step: Step) -> str:
+    """Say that a list has bad rows, unless a person has approved this very list."""
+    if not step.bad_rows:
+        return ""
+    if lease.pin.allowance(step.node).list_digest == step.list_digest and lease.pin.document["basis"] == "people":
+        return ""
+    rows = "1 row of its list is" if step.bad_rows == 1 else f"{step.bad_rows:,} rows of its list are"
+    return f"{rows} wrong, and would be left out."
+
+
+def ask_about_bad_rows(lease: RunLease, step: Step) -> None:
+    if reason := unseen_bad_rows(lease, step):
+        _checkpoint(lease, step, reason)
 
 
 def ask_for_what_waits(lease: RunLease, step: Step, *, overrun: bool = False) -> None:

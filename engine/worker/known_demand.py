@@ -1,13 +1,13 @@
 """What a run's later steps are already known to need, so that it can hold before it has done half its job."""
 
-from engine.admission.freezing import freeze_known
+from engine.admission.known import freeze_known
 from engine.core.errors import Invalid
 from engine.core.sizes import Size
 from engine.models import EffectState, Step, StepState
 from engine.planning.plan import NodePlan
 from engine.planning.planner import Planned
 from engine.store.frozen import pending_chunks
-from engine.store.records import output_of
+from engine.store.item_demand import yet_to_enter
 from engine.store.registry import plan_here
 from engine.worker.lease import RunLease
 from engine.workflow.paths import split
@@ -16,13 +16,14 @@ from engine.workflow.paths import split
 def plan_with_outputs(lease: RunLease) -> Planned:
     """Plan the run again, knowing what the steps that have finished gave."""
     run, pairs = lease.run, zip(lease.steps, lease.workflow.nodes, strict=True)
-    finished = [(step, node) for step, node in pairs if step.is_finished_in(run.round)]
+    finished = [(step, node) for step, node in pairs if step.is_finished_in(run.round) and not node.within]
+    records = lease.scope().records
     return plan_here(
         lease.workflow,
         lease.inputs,
         submitter=run.submitter,
         name=run.saved_name,
-        outputs={node.id: output_of(lease.key, step, node) for step, node in finished if step.state == StepState.DONE},
+        outputs={node.id: records[node.id].output for step, node in finished if step.state == StepState.DONE},
         skipped=[step.node for step, _ in finished if step.state == StepState.SKIPPED],
     )
 
@@ -37,7 +38,7 @@ def unlisted_demand(lease: RunLease, step: Step, *, freeze: bool) -> dict[str, S
 
     With `freeze`, a list that is wholly known by now is stored instead.
     """
-    unlisted = [each for each in later_writers(lease, step) if not each.frozen]
+    unlisted = [each for each in later_writers(lease, step) if not each.frozen and each.within not in _stored(lease)]
     try:
         planned = plan_with_outputs(lease) if unlisted and step.is_call else None
     except Invalid:  # the step with the mistake reports it in its turn
@@ -48,13 +49,30 @@ def unlisted_demand(lease: RunLease, step: Step, *, freeze: bool) -> dict[str, S
             lease.key, lease.workflow, planned, lease.steps, lease.setup.catalog, lambda: lease.commit("freeze")
         )
     lease.drop_inputs()
-    sizes: dict[str, Size] = {}
+    sizes = _later_stages(lease, step)
     lengths = {each.node: each.output_length for each in lease.steps if each.frozen and each.round == lease.run.round}
     for each in unlisted:
         node = (planned.plan if planned else lease.plan).node(each.node)
-        if node and not (each.frozen or node.hangs_on) and (size := _certain_size(lease, each, node, lengths)):
+        if (
+            node
+            and not (each.frozen or each.node in sizes or node.hangs_on)
+            and (size := _certain_size(lease, each, node, lengths))
+        ):
             sizes[each.node], lengths[each.node] = size, size.count
     return sizes
+
+
+def _stored(lease: RunLease) -> dict[str, Step]:
+    return {step.node: step for step in lease.steps if step.is_each and step.frozen}
+
+
+def _later_stages(lease: RunLease, step: Step) -> dict[str, Size]:
+    """Size what the stored items of an `each` will need in its later stages, if none of them is refused."""
+    sizes, stored = {}, _stored(lease)
+    for stage in (one for one in later_writers(lease, step) if one.within in stored):
+        if not (lease.workflow.nodes[stage.position].handles or stage.tally.get(EffectState.PENDING)):
+            sizes[stage.node] = yet_to_enter(stored[stage.within], stage, lease.pin.allowance(stage.within))
+    return {name: size for name, size in sizes.items() if size}
 
 
 def _certain_size(lease: RunLease, step: Step, node: NodePlan, lengths: dict[str, int]) -> Size:

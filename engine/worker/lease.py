@@ -118,7 +118,8 @@ class RunLease:
         """Stop for a person. `facts` are the keywords of `describe`."""
         document = describe(self.run, self.plan, self.pin, step, reason, details, demand, **facts)
         if step and details.kind in GRANTS_ITEMS:
-            document["findings"] = findings_of(self.run, self.plan, self.workflow, [step], self.setup.catalog, document)
+            about = [one for one in self.steps if one.within == step.node] if step.is_each else [step]
+            document["findings"] = findings_of(self.run, self.plan, self.workflow, about, self.setup.catalog, document)
         with self.commit("hold") as run:
             open_hold(run, step, document)
         raise Suspend(None)

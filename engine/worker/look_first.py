@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NoReturn
 
-from engine.admission.freezing import freeze_known
+from engine.admission.known import freeze_known
 from engine.admission.plans import estimate_of, planned_findings, planned_repeats, put_to_policy
 from engine.core.errors import Invalid
 from engine.ledger.runs import update_run

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db.models import Min
 
+from engine.admission.matching import Asked, Earlier, match
 from engine.core.errors import Invalid
 from engine.models import EffectState, Reason, Step, StepState
 from engine.models.effects import METERED
@@ -13,10 +14,9 @@ from engine.planning.items import list_for
 from engine.planning.plan import Item
 from engine.store import bulk
 from engine.worker.lease import RunLease
-from engine.worker.matching import Asked, Earlier, match
 from engine.worker.rounds import RoundList
 from engine.workflow.dependencies import with_sources
-from engine.workflow.nodes import CallNode, JudgedNode, Node, TransformNode
+from engine.workflow.nodes import CallNode, EachNode, JudgedNode, Node, TransformNode
 
 RunNode = Callable[[RunLease, Step, Node], None]
 
@@ -24,44 +24,18 @@ RunNode = Callable[[RunLease, Step, Node], None]
 _AFTER_A_SKIP = {Reason.ALREADY_SENT: Reason.MADE_UP_FOR, Reason.NO_LONGER_WANTED: Reason.NO_LONGER_WANTED}
 
 
-class Recheck:
-    """Judges the unsent calls of one list. Two calls concern the same subject if they share a row or a recipient."""
+class FreshReads:
+    """What a retry can find out about one step's sources: its reads made again, and the steps that stand in for it."""
 
-    def __init__(self, listing: RoundList, run_node: RunNode) -> None:
-        self._list, self._lease, self._step, self._run_node = listing, listing.lease, listing.step, run_node
-        self._nodes = self._lease.workflow.nodes
-        self._items = {call.item for call in listing.asked} - {""}
-        self._pays = self._moves_money(self._step)
-        self.review = ""
+    def __init__(self, lease: RunLease, step: Step, run_node: RunNode) -> None:
+        self._lease, self._step, self._run_node, self._nodes = lease, step, run_node, lease.workflow.nodes
+        self._pays = any(self.moves_money(one) for one in lease.steps if step.node in (one.node, one.within))
 
-    def verdicts(self, unsent: list[Asked]) -> dict[int, str]:
-        """Give each call that gets an effect its reason for being skipped, or "" if it is to be sent."""
-        lease, step, known = self._lease, self._step, self._list.pairs
-        fallbacks = [later for later in lease.steps[step.position + 1 :] if self._depends(later, step)]
-        made_up = self._paid(fallbacks) | self._skipped(fallbacks, Reason.ALREADY_SENT)
-        may_be, since = self._paid(fallbacks, METERED), {each.round for each in known.values()} | {1}
-        overtaken = {round: self._overtaken_after(round) for round in since} if self._pays else {}
-        gone = self._no_longer_asked() if lease.run.retry_terms.get("recheck") else set()
-        verdicts: dict[int, str] = {}
-        for call in unsent:
-            was = known.get(call.position)
-            earlier = overtaken.get(was.round if was else 1, {})
-            reason = earlier.get(call.item) or earlier.get(call.recipient)
-            if _concerns(call, made_up):
-                verdicts[call.position] = Reason.MADE_UP_FOR
-            elif was and reason:
-                verdicts[call.position] = reason
-            elif not (was and _concerns(call, may_be)):  # that one stays failed for now
-                verdicts[call.position] = Reason.NO_LONGER_WANTED if call.position in gone else ""
-                if reason == Reason.MADE_UP_FOR and not (self._list.earlier or call.position in gone):
-                    self.review = Review.OVERLAP  # with no earlier list, a fallback looks like the item's next payment
-        if self._pays and self._paid_for_others(fallbacks):
-            self.review = Review.OVERLAP
-        if all(verdicts.values()):
-            self.review = ""
-        return verdicts
+    def fallbacks(self) -> list[Step]:
+        """Find the later steps that have moved money, and may have done so because this one did not."""
+        return [later for later in self._lease.steps[self._step.position + 1 :] if self._depends(later, self._step)]
 
-    def _moves_money(self, step: Step) -> bool:
+    def moves_money(self, step: Step) -> bool:
         planned = self._lease.plan.node(step.node)
         return planned is not None and planned.writes and bool(planned.spend.value != {} or step.used.spend)
 
@@ -85,9 +59,93 @@ class Recheck:
         return earlier.node in with_sources({later.node}, self._nodes)
 
     def _depends(self, later: Step, earlier: Step) -> bool:
-        if not (later.tally and self._moves_money(later)):
+        if not (later.tally and self.moves_money(later)):
             return False
         return self._reads(later, earlier) or any(each.position > earlier.position for each in self._records(later))
+
+    def reads_any(self, step: Step, fresh: set[str]) -> bool:
+        node = self._nodes[step.position]
+        return bool({*node.reads, node.parent} & fresh)
+
+    def read_again(self) -> tuple[set[str], list[Step]]:
+        """Run again the reads and transforms that the step depends on. Returns their ids, and the fan-outs that write.
+
+        A fan-out's results and a model's answer fit the recorded list, so whatever reads one is not run on fresh data.
+        """
+        lease, sources = self._lease, with_sources({self._step.node}, self._nodes)
+        fresh, recorded, upstream = set[str](), set[str](), list[Step]()
+        for step, node in zip(lease.steps[: self._step.position], self._nodes, strict=False):
+            if node.id not in sources or step.state != StepState.DONE:
+                continue
+            if node.within or isinstance(node, EachNode):
+                recorded.add(node.id)
+                continue
+            if self._writes(node) and isinstance(node, CallNode) and node.for_each is None:
+                continue
+            notice = self._writes(node) and isinstance(node, CallNode) and not self.moves_money(step)
+            if notice and self._pays and not with_sources({node.id}, self._nodes) & (fresh | recorded):
+                continue  # no read made its list, so its results still fit
+            if self._writes(node) or isinstance(node, JudgedNode) or node.reads & recorded:
+                recorded.add(node.id)
+                upstream += [step] if self._writes(node) else []
+            elif (isinstance(node, CallNode | TransformNode) and self.reads_any(step, fresh)) or (
+                step.effects.filter(state=EffectState.SUCCEEDED, round__lt=step.round).exists()
+            ):
+                self._run_again(step, node)
+                fresh.add(node.id)
+        return fresh, upstream
+
+    def _run_again(self, step: Step, node: Node) -> None:
+        lease = self._lease
+        again = lease.recheck_of(step)
+        try:
+            if not again.is_finished_in(step.round):
+                self._run_node(lease, again, node)
+            failures = [each.effects.filter(state=EffectState.FAILED, superseded=False) for each in (again, step)]
+            if failures[0].count() > failures[1].count():
+                raise Invalid(f'node "{node.id}": {failures[0][0].error}')
+        except Invalid as invalid:
+            advice = "Retry later, or without fresh reads."
+            raise Invalid(
+                f'node "{self._step.node}" sent nothing, as its data could not be read again. {advice} {invalid}'
+            ) from None
+
+
+class Recheck(FreshReads):
+    """Judges the unsent calls of one list. Two calls concern the same subject if they share a row or a recipient."""
+
+    def __init__(self, listing: RoundList, run_node: RunNode) -> None:
+        super().__init__(listing.lease, listing.step, run_node)
+        self._list = listing
+        self._items = {call.item for call in listing.asked} - {""}
+        self.review = ""
+
+    def verdicts(self, unsent: list[Asked]) -> dict[int, str]:
+        """Give each call that gets an effect its reason for being skipped, or "" if it is to be sent."""
+        lease, known = self._lease, self._list.pairs
+        fallbacks = self.fallbacks()
+        made_up = self._paid(fallbacks) | self._skipped(fallbacks, Reason.ALREADY_SENT)
+        may_be, since = self._paid(fallbacks, METERED), {each.round for each in known.values()} | {1}
+        overtaken = {round: self._overtaken_after(round) for round in since} if self._pays else {}
+        gone = self._no_longer_asked() if lease.run.retry_terms.get("recheck") else set()
+        verdicts: dict[int, str] = {}
+        for call in unsent:
+            was = known.get(call.position)
+            earlier = overtaken.get(was.round if was else 1, {})
+            reason = earlier.get(call.item) or earlier.get(call.recipient)
+            if _concerns(call, made_up):
+                verdicts[call.position] = Reason.MADE_UP_FOR
+            elif was and reason:
+                verdicts[call.position] = reason
+            elif not (was and _concerns(call, may_be)):  # that one stays failed for now
+                verdicts[call.position] = Reason.NO_LONGER_WANTED if call.position in gone else ""
+                if reason == Reason.MADE_UP_FOR and not (self._list.earlier or call.position in gone):
+                    self.review = Review.OVERLAP  # with no earlier list, a fallback looks like the item's next payment
+        if self._pays and self._paid_for_others(fallbacks):
+            self.review = Review.OVERLAP
+        if all(verdicts.values()):
+            self.review = ""
+        return verdicts
 
     def _overtaken_after(self, round: int) -> dict[str, str]:
         """Find the subjects that a list from this round still has, though an earlier step has since settled them.
@@ -124,7 +182,7 @@ class Recheck:
     def _paid(self, steps: Iterable[Step], states: Iterable[str] = (EffectState.SUCCEEDED,), **more: Any) -> set[str]:
         """Collect the subjects for which these steps have moved money."""
         paying = [
-            step.effects.filter(writes=True, state__in=states, **more) for step in steps if self._moves_money(step)
+            step.effects.filter(writes=True, state__in=states, **more) for step in steps if self.moves_money(step)
         ]
         return {self._subject(*row) for effects in paying for row in bulk.select(effects, ["item", "recipient"])} - {""}
 
@@ -134,9 +192,9 @@ class Recheck:
         A source drops what this run has paid too, so the rest of a paid item's work goes on, unless it pays again.
         """
         lease, step, asked = self._lease, self._step, self._list.asked
-        fresh, upstream = self._read_again()
+        fresh, upstream = self.read_again()
         paid, gone = self._paid(lease.steps[: step.position]), set[int]()
-        if self._reads_any(step, fresh):
+        if self.reads_any(step, fresh):
             calls = [self._as_effect(call) for call in asked]
             still = {call.number for call in self._still_asked(self._list, calls)}
             gone = {
@@ -147,8 +205,8 @@ class Recheck:
         subjects = set[str]()
         for earlier in upstream:  # its list cannot be made from fresh data, but those that it comes from can
             node = self._nodes[earlier.position]
-            if isinstance(node, CallNode) and self._reads_any(earlier, fresh):
-                listing, pays = RoundList(lease, earlier, node), self._moves_money(earlier)
+            if isinstance(node, CallNode) and self.reads_any(earlier, fresh):
+                listing, pays = RoundList(lease, earlier, node), self.moves_money(earlier)
                 listed = [effect for effect in listing.earlier if effect.position is not None]
                 lost = set(listed) - set(self._still_asked(listing, listed))
                 subjects |= {
@@ -175,10 +233,6 @@ class Recheck:
             id=call.position, number=call.position, **call._asdict()
         )
 
-    def _reads_any(self, step: Step, fresh: set[str]) -> bool:
-        node = self._nodes[step.position]
-        return bool({*node.reads, node.parent} & fresh)
-
     def _still_asked(self, listing: RoundList, effects: list[Earlier]) -> Iterable[Earlier]:
         lease = self._lease
         if not lease.is_wanted(listing.step, fresh=True):
@@ -188,46 +242,6 @@ class Recheck:
         return match(
             effects, (listing.asked_by(item, rows) for item in listing.render(scope, rows) if isinstance(item, Item))
         ).values()
-
-    def _read_again(self) -> tuple[set[str], list[Step]]:
-        """Run again the reads and transforms that the step depends on. Returns their ids, and the fan-outs that write.
-
-        A fan-out's results and a model's answer fit the recorded list, so whatever reads one is not run on fresh data.
-        """
-        lease, sources = self._lease, with_sources({self._step.node}, self._nodes)
-        fresh, recorded, upstream = set[str](), set[str](), list[Step]()
-        for step, node in zip(lease.steps[: self._step.position], self._nodes, strict=False):
-            if node.id not in sources or step.state != StepState.DONE:
-                continue
-            if self._writes(node) and isinstance(node, CallNode) and node.for_each is None:
-                continue
-            notice = self._writes(node) and isinstance(node, CallNode) and not self._moves_money(step)
-            if notice and self._pays and not with_sources({node.id}, self._nodes) & (fresh | recorded):
-                continue  # no read made its list, so its results still fit
-            if self._writes(node) or isinstance(node, JudgedNode) or node.reads & recorded:
-                recorded.add(node.id)
-                upstream += [step] if self._writes(node) else []
-            elif (isinstance(node, CallNode | TransformNode) and self._reads_any(step, fresh)) or (
-                step.effects.filter(state=EffectState.SUCCEEDED, round__lt=step.round).exists()
-            ):
-                self._run_again(step, node)
-                fresh.add(node.id)
-        return fresh, upstream
-
-    def _run_again(self, step: Step, node: Node) -> None:
-        lease = self._lease
-        again = lease.recheck_of(step)
-        try:
-            if not again.is_finished_in(step.round):
-                self._run_node(lease, again, node)
-            failures = [each.effects.filter(state=EffectState.FAILED, superseded=False) for each in (again, step)]
-            if failures[0].count() > failures[1].count():
-                raise Invalid(f'node "{node.id}": {failures[0][0].error}')
-        except Invalid as invalid:
-            advice = "Retry later, or without fresh reads."
-            raise Invalid(
-                f'node "{self._step.node}" sent nothing, as its data could not be read again. {advice} {invalid}'
-            ) from None
 
 
 def _concerns(call: Asked, subjects: set[str]) -> bool:

@@ -1,10 +1,11 @@
 """Planning an undo: the compensating actions of what another run has done, newest first."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
-from engine.admission.freezing import freeze_known
 from engine.admission.holds import refusals
+from engine.admission.known import freeze_known
 from engine.admission.plans import estimate_of, planned_findings, put_to_policy, steps_for
 from engine.admission.undo import compensation_of, undo, why_not_undo
 from engine.core.data import Json, data_digest, printable
@@ -13,7 +14,7 @@ from engine.core.money import format_money
 from engine.ledger.effects import discard_steps
 from engine.ledger.ending import end_run
 from engine.ledger.runs import update_run
-from engine.models import Effect, EffectState, HoldKind, Run, RunSource, RunState, Step
+from engine.models import Effect, EffectState, HoldKind, ItemState, Run, RunSource, RunState, Step
 from engine.planning.plan import Plan
 from engine.store.frozen import CHUNK, check_seals, load
 from engine.store.keys import master_key
@@ -55,7 +56,12 @@ def plan_undo(lease: RunLease, original: Run) -> None:
 def undo_on_failure(run: Run) -> None:
     """Ask for the undo of a workflow with `on_failure: undo`: once, and not if a person ended or narrowed its run."""
     stopped = any(hold.kind != HoldKind.FAILURES for hold in refusals(run))
-    failed = run.state == RunState.FAILED or run.tally[EffectState.FAILED]
+    steps = list(run.steps.all())
+    failed = (
+        run.state == RunState.FAILED
+        or any(step.tally.get(EffectState.FAILED) for step in steps if not step.within)
+        or any(step.items.filter(state=ItemState.FAILED).exists() for step in steps if step.is_each)
+    )
     if failed and not (stopped or run.undos.exists() or why_not_undo(run)):
         undo(run.id, by=run.submitter)
 
@@ -65,6 +71,7 @@ def _compensation(run: Run) -> tuple[Json, Json, list[str]]:
         raise Invalid("The data of the run that it undoes has been erased.")
     plan, written = Plan.from_json(run.stored("plan")), parse(run.stored("workflow")).nodes
     nodes, inputs, warnings = list[Json](), dict[str, list[Json]](), list[str]()
+    within: dict[str, str] = {}
     for step in reversed(run.steps.all()):
         planned = plan.node(step.node)
         if planned is None or not step.tally:
@@ -72,7 +79,7 @@ def _compensation(run: Run) -> tuple[Json, Json, list[str]]:
         calls, lasting = _undoing_calls(step, getattr(written[step.position], "show", ()))
         for (action, undoer), rows in calls.items():
             name = f"undo_{len(nodes) + 1}"
-            inputs[name] = rows
+            inputs[name], within[name] = rows, step.within
             nodes.append(
                 {
                     "id": name,
@@ -93,7 +100,25 @@ def _compensation(run: Run) -> tuple[Json, Json, list[str]]:
         raise Invalid(" ".join(["Nothing is left that can be undone.", *warnings]))
     drifted = changes(run.pins.latest("number").document, Setup(plan).bindings())
     warnings += [f"Since the run that this undoes: {change}" for change in drifted]
-    return {"title": f"Undo: {run.title}"[:200], "nodes": nodes}, inputs, warnings
+    return {"title": f"Undo: {run.title}"[:200], "nodes": list(_item_by_item(nodes, inputs, within))}, inputs, warnings
+
+
+def _item_by_item(nodes: list[Json], inputs: dict[str, list[Json]], within: dict[str, str]) -> Iterator[Json]:
+    """Join the nodes that undo several stages of one `each` into an `each`, so that an item stops where it fails."""
+    for each, group in groupby(nodes, key=lambda node: within[node["id"]]):
+        stages = list(group)
+        if not each or len(stages) == 1:
+            yield from stages
+            continue
+        name, items = f"{stages[0]['id']}_items", dict[int, Json]()
+        for stage in stages:
+            for row in inputs.pop(stage["id"]):
+                item = items.setdefault(row["item"], {"original": row["original"]} | {one["id"]: [] for one in stages})
+                item[stage["id"]].append({"undoes": row["undoes"], "args": row["args"]})
+            stage["for_each"] = f"{{{{ctx.item.{stage['id']}}}}}"
+            stage |= {"args": "{{ctx.subitem.args}}", "once_key": "undo {{ctx.subitem.undoes}}"}
+        inputs[name] = [items[number] for number in sorted(items, reverse=True)]
+        yield {"id": name, "label": f"Undo {each}", "type": "each", "for_each": f"{{{{ctx.{name}}}}}", "nodes": stages}
 
 
 def _undoing_calls(step: Step, show: Sequence[str]) -> tuple[dict[tuple[str, str], list[Json]], Counter[str]]:
@@ -105,9 +130,8 @@ def _undoing_calls(step: Step, show: Sequence[str]) -> tuple[dict[tuple[str, str
         check_seals(key, step, load(done))
         for effect in done.order_by("-index"):
             if opposite := compensation_of(effect, actions):
-                calls[effect.action, opposite[0]].append(
-                    {"undoes": effect.key, "args": opposite[1], "original": _as_known(effect, show)}
-                )
+                row = {"undoes": effect.key, "args": opposite[1], "original": _as_known(effect, show)}
+                calls[effect.action, opposite[0]].append(row | ({"item": effect.position} if step.within else {}))
             else:
                 lasting[effect.action] += 1
     return calls, lasting

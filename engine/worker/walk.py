@@ -53,7 +53,7 @@ def _walk(lease: RunLease) -> None:
     if [step.node for step in lease.steps] != [node.id for node in lease.workflow.nodes]:
         raise BrokenSeal("its steps are not those of its workflow")
     for step, node in zip(lease.steps, lease.workflow.nodes, strict=True):
-        if step.is_finished_in(lease.run.round):
+        if node.within or step.is_finished_in(lease.run.round):  # an `each` runs its own stages
             continue
         lease.enter(step)
         try:
@@ -73,7 +73,8 @@ def _walk(lease: RunLease) -> None:
 def _final_state(run: Run) -> tuple[RunState, str]:
     steps = list(run.steps.all())
     notes = " ".join(f'node "{step.node}": {step.error}' for step in steps if step.error)
-    short = notes or any(step.left_out or step.tally.get(EffectState.FAILED) for step in steps) or run.has_failed_calls
+    failed = any(step.tally.get(EffectState.FAILED) for step in steps if not step.within)
+    short = notes or failed or any(step.left_out or step.bad_rows for step in steps) or run.has_failed_calls
     return RunState.PARTIAL if short else RunState.SUCCEEDED, notes
 
 

@@ -1,7 +1,5 @@
 """Build a node from its checked keys."""
 
-from typing import Any
-
 from engine.core.data import Json
 from engine.core.errors import Invalid
 from engine.core.values import join_place, nearest, shown
@@ -9,6 +7,7 @@ from engine.workflow.conditions import check_form, tested
 from engine.workflow.nodes import (
     AgentNode,
     CallNode,
+    EachNode,
     Judge,
     ModelNode,
     Node,
@@ -18,7 +17,7 @@ from engine.workflow.nodes import (
     TransformNode,
     WaitNode,
 )
-from engine.workflow.paths import TEMPLATE, is_item, paths_in, written
+from engine.workflow.paths import TEMPLATE, is_item, is_subitem, paths_in, written
 from engine.workflow.references import References
 from engine.workflow.sandbox import check_code
 
@@ -43,7 +42,7 @@ class NodeBuilder:
             "type": node_type,
             "label": self.fields.get("label", ""),
             "parent": parent and self.references.node(parent, "parent"),
-            "cond": self._cond(),
+            **self._cond(),
             "retry": Retry(**self.fields.get("retry", {})),
             "asks": asks,
         }
@@ -59,6 +58,7 @@ class NodeBuilder:
             "task": self._task,
             "program": lambda: (ProgramNode, self._plain("rehearse")),
             "wait": self._wait,
+            "each": self._each,
         }[node_type]()
 
     def _effect(self) -> tuple[type[Node], Json]:
@@ -78,17 +78,29 @@ class NodeBuilder:
         return CallNode, {"action": action, "args": args, "provider": "http", **self._call()}
 
     def _call(self) -> Json:
-        over, claimed = self.fields.get("for_each"), self.fields.get("action_class")
+        claimed = self.fields.get("action_class")
+        return {
+            "claimed_class": "irreversible" if claimed == "external_send" else claimed,
+            **self._plain("connection"),
+            **self._list(),
+        }
+
+    def _each(self) -> tuple[type[Node], Json]:
+        return EachNode, {**self._list(), **self._plain("tolerated_failures")}
+
+    def _list(self) -> Json:
+        over, in_each = self.fields.get("for_each"), bool(self.references.around.stages)
         if isinstance(over, str) and not TEMPLATE.fullmatch(over):
             self.report.add("for_each", f'{shown(over)} is text. Give one template, such as "{{{{ctx.rows}}}}".')
         if "for_each_max_size" in self.fields and not self._has("for_each"):
             self.report.warn("for_each_max_size", "the node has no for_each, so it makes one call.")
-        if over is not None and "once_key" in self.fields and not any(map(is_item, paths_in(self.fields["once_key"]))):
+        paths = paths_in(self.fields.get("once_key"))
+        varies = bool(paths) if in_each else any(map(is_item, paths))
+        if (over is not None or in_each) and "once_key" in self.fields and not varies:
             self.report.warn("once_key", "it does not use ctx.item, so every item has the same key.")
         return {
-            "claimed_class": "irreversible" if claimed == "external_send" else claimed,
             "show": tuple(self.fields.get("show", ())),
-            **self._plain("connection", "for_each_max_size"),
+            **self._plain("for_each_max_size"),
             **self._templates("for_each"),
             **self._templates("once_key", fan_out=self._has("for_each")),
         }
@@ -106,7 +118,19 @@ class NodeBuilder:
     def _model(self) -> tuple[type[Node], Json]:
         if not self._has("prompt") and not self._has("input_from"):
             self.report.add("prompt", "it is missing.")
+        if self.references.around.each:
+            return self._model_stage()
         return ModelNode, {"model": self.fields.get("model"), **self._templates("system", "prompt"), **self._judged()}
+
+    def _model_stage(self) -> tuple[type[Node], Json]:
+        """Inside an `each` a model is a call like any other. A message's content is the list of its parts."""
+        if self._has("judge"):
+            self.report.add("judge", "a model inside an each has no judge. Check its answer with a transform or cond.")
+        texts = self._templates("system", "prompt", "input_from", fan_out=self._has("for_each"))
+        messages = [{"role": "system", "content": [system]}] if (system := texts.pop("system", "")) else []
+        messages.append({"role": "user", "content": list(texts.values())})
+        args = {"model": self.fields.get("model"), "messages": messages}
+        return CallNode, {"action": "openai.chat", "args": args, **self._call()}
 
     def _agent(self) -> tuple[type[Node], Json]:
         return AgentNode, {
@@ -144,15 +168,19 @@ class NodeBuilder:
         judge["criteria"] = self.references.take(judge.get("criteria"), "judge.criteria")
         return {**shared, "judge": Judge(**judge)}
 
-    def _cond(self) -> Any:
-        cond = self.fields.get("cond")
+    def _cond(self) -> Json:
+        """A fan-out's condition is tested for each item if it reads one."""
+        cond, around = self.fields.get("cond"), self.references.around
         try:
             check_form(cond)
         except Invalid as error:
             self.report.add("cond", error.problems[0].cause)
-            return None
-        templates = self.references.take(tested(cond), "cond")
-        return {"value": templates, "eq": cond["eq"]} if isinstance(cond, dict) else templates
+            return {"cond": None}
+        reads_item = any(map(is_subitem if around.stages else is_item, paths_in(tested(cond))))
+        per_item = reads_item and "for_each" in self.fields and (bool(around.stages) or "item" not in around.inputs)
+        templates = self.references.take(tested(cond), "cond", fan_out=per_item)
+        cond = {"value": templates, "eq": cond["eq"]} if isinstance(cond, dict) else templates
+        return {"item_cond" if per_item else "cond": cond}
 
     def _asks(self) -> bool:
         approval = self.fields.get("approval")

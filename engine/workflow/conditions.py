@@ -4,6 +4,7 @@ import json
 import operator
 import re
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from engine.core.currency_signs import currencies_of
@@ -58,6 +59,7 @@ def check_form(cond: Any) -> None:
         _comparison(cond)
 
 
+@lru_cache(maxsize=256)  # a condition may be tested for a million items
 def _comparison(text: str) -> tuple[Any, str, Any]:
     masked = _QUOTED.sub(_blank, TEMPLATE.sub(_blank, text))
     signs = list(_OPERATOR.finditer(masked))

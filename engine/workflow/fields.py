@@ -92,7 +92,10 @@ def _hint(text: str, key: Key) -> str:
 def _check_unknown(name: str, given: Json, keys: Mapping[str, Key], report: Report, where: str, above: str) -> None:
     """`above` is the last known key before this one."""
     if name in ("for_each", "once_key") and report.node:
-        report.add(where, "only effect and http nodes may have it.")
+        report.add(where, "only effect, http and each nodes may have it.")
+    elif name in ("if_refused", "tolerated_failures") and report.node:
+        place = "a node inside an each" if name == "if_refused" else "an each node"
+        report.stray(where, f"only {place} may have it.")
     elif name not in _PLACED_LIMITS and (meant := _meant(plain_name(name), given, keys)):
         report.add(where, f"there is no such key, so it would be ignored. Did you mean {shown(meant)}?")
     elif name == "approval" and not report.node:  # RailCall's listings have it

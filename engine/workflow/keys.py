@@ -227,4 +227,17 @@ NODE_TYPES: dict[str, dict[str, Key]] = {
         "inputs": OBJECT("Its inputs, with templates.", limits=True),
     },
 }
+NODE_TYPES["each"] = {
+    "for_each": _CALL["for_each"]("The items. Each goes through the nodes, as ctx.item.", required=True, limits=True),
+    **{name: _CALL[name] for name in ("for_each_max_size", "show")},
+    "once_key": TEXT("Skip each write of an item that any run has already sent with this key.", limits=True),
+    "tolerated_failures": _whole(0, 100)("How many of the last 100 items may be refused before it asks.", limits=True),
+    "nodes": _typed("a list of nodes", array=list)("What each item goes through, in this order.", required=True),
+}
+# The types that an `each` may hold, with the keys that they have only there.
+_IF_REFUSED = {"if_refused": NAME("An earlier node. This one runs for the items that it had refused.", limits=True)}
+STAGE_TYPES: dict[str, dict[str, Key]] = {
+    **dict.fromkeys(("effect", "http", "transform", "merge", "subworkflow"), _IF_REFUSED),
+    "model": {**_IF_REFUSED, **{name: _CALL[name] for name in ("for_each", "for_each_max_size")}},
+}
 TYPE = _one_of(*NODE_TYPES)("What the node does.", required=True)

@@ -72,6 +72,22 @@ class Node:
     asks: bool = False  # the author wants a checkpoint before its first write; for an agent, before each
     capabilities: Capabilities = Capabilities()  # those of its own workflow and of every one around it
     module: str | None = None  # the module that its own workflow depends on
+    # A node inside an `each` is one of its stages.
+    within: str | None = None  # that `each`
+    handles: str | None = None  # the stage whose refusals it is for, by its own `if_refused` or its parent's
+    reads_stages: frozenset[str] = frozenset()  # those of `reads` that have a result for each item
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """What a call has only inside an `each`."""
+
+    subitems: Any = None  # its own `for_each`
+    most_subitems: int | None = None
+    key_name: str | None = None  # where its once_key is that of the `each`: what tells it from the other stages'
+    tolerated_failures: int | None = None
+    model: str | None = None  # it was written as a `model` node
+    from_code: frozenset[str] = frozenset()  # the stages that it reads whose results the author's Python makes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +105,20 @@ class CallNode(Node):
     once_key: str | None = None
     currency: str | None = None  # its own workflow's default, where that names one
     other_keys: tuple[str, ...] = ()  # those that the format does not know
+    item_cond: Any = None  # a fan-out's `cond`, where that reads the item
+    stage: Stage | None = None  # inside an `each`, whose list is then its `for_each`
+
+
+@dataclass(frozen=True, kw_only=True)
+class EachNode(Node):
+    """A small workflow for every item of a list. Its stages follow it in the workflow's nodes."""
+
+    for_each: Any = None
+    for_each_max_size: int | None = None
+    once_key: str | None = None
+    show: tuple[str, ...] = ()
+    item_cond: Any = None
+    tolerated_failures: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,3 +217,6 @@ class Workflow:
     undo_on_failure: bool = False
     warnings: tuple[str, ...] = ()
     stray_keys: tuple[Problem, ...] = ()  # the planner refuses these in a new run; a stored run must still parse
+
+    def stages_of(self, each: Node) -> list[Node]:
+        return [node for node in self.nodes if node.within == each.id]

@@ -13,12 +13,22 @@ from engine.core.sizes import lowest_ceiling
 from engine.core.values import check_value, shown
 from engine.workflow.builders import NodeBuilder
 from engine.workflow.fields import Report, read_fields
-from engine.workflow.keys import LONGEST_ID, NAME, NODE, NODE_TYPES, TYPE, WORKFLOW
-from engine.workflow.nodes import AgentNode, CallNode, Capabilities, Node, ProgramNode, TransformNode, Workflow
+from engine.workflow.keys import LONGEST_ID, NAME, NODE, NODE_TYPES, STAGE_TYPES, TYPE, WORKFLOW
+from engine.workflow.nodes import (
+    AgentNode,
+    CallNode,
+    Capabilities,
+    EachNode,
+    Node,
+    ProgramNode,
+    TransformNode,
+    Workflow,
+)
 from engine.workflow.paths import INPUTS_NODE, written
 from engine.workflow.programs import entries_of
 from engine.workflow.reader import too_large
 from engine.workflow.references import References, Surroundings
+from engine.workflow.stages import as_stage, check_handler
 
 Saved = Callable[[str], Json | None]
 _DEEPEST_SUBWORKFLOW = 10
@@ -82,6 +92,7 @@ class _Level:
     asks: bool
     own_currency: bool = False  # it differs from the run's
     given: frozenset[str] = frozenset()  # the inputs that its caller gives
+    each: EachNode | None = None  # the one that they run in
 
 
 def _read_header(document: Any, report: Report) -> _Header | None:
@@ -124,12 +135,17 @@ def _capabilities(fields: Json) -> Capabilities:
     return Capabilities(**(block | lists))
 
 
+def _declared(nodes: list[Any]) -> set[str]:
+    return {node["id"] for node in nodes if isinstance(node, dict) and NAME.fits(node.get("id"))}
+
+
 class _Parser:
     def __init__(self, saved: Saved | None) -> None:
         self.saved = saved
         self.nodes: dict[str, Node] = {}
         self.minimum_versions: list[tuple[str, str]] = []
         self._ids: set[str] = set()  # those of nodes with mistakes too, so that one mistake is reported once
+        self._inside: dict[str, str] = {}
         self._count = 0
         self._bytes = 0
 
@@ -140,26 +156,27 @@ class _Parser:
 
     def read_nodes(self, document: Json, header: _Header, level: _Level, report: Report) -> Json:
         """Adds the document's nodes, and returns it with each saved name replaced by the workflow that it names."""
-        self._count += len(header.nodes)
-        if self._count > limits.NODES:
-            raise Invalid([Problem("nodes", f"there are more than the limit of {limits.NODES:,}.")])
         if header.module and header.minimum_version:
             self.minimum_versions.append((header.module, header.minimum_version))
-        declared = {node["id"] for node in header.nodes if isinstance(node, dict) and NAME.fits(node.get("id"))}
-        around = Surroundings(
-            level.prefix, declared, self._ids, {*header.context, *header.context_schema, *level.given}
-        )
-        nodes = [self._node(given, number, level, around, report) for number, given in enumerate(header.nodes, 1)]
+        inputs, each = {*header.context, *header.context_schema, *level.given}, level.each.id if level.each else None
+        around = Surroundings(level.prefix, _declared(header.nodes), self._ids, inputs, each, inside=self._inside)
+        nodes = self._nodes(header.nodes, level, around, report)
         if "engine_spec" in document:
             return {**document, "engine_spec": {**document["engine_spec"], "nodes": nodes}}
         return {**document, "nodes": nodes}
+
+    def _nodes(self, nodes: list[Any], level: _Level, around: Surroundings, report: Report) -> list[Any]:
+        self._count += len(nodes)
+        if self._count > limits.NODES:
+            raise Invalid([Problem("nodes", f"there are more than the limit of {limits.NODES:,}.")])
+        return [self._node(given, number, level, around, report) for number, given in enumerate(nodes, 1)]
 
     def _node(self, given: Any, number: int, level: _Level, around: Surroundings, report: Report) -> Any:
         report = replace(report, place=f"{report.place}, node {number}".removeprefix(", "))
         if not isinstance(given, dict):
             report.add("", f"it must be an object, not {shown(given)}.")
             return given
-        node_id = level.prefix + (given["id"] if NAME.fits(given.get("id")) else f"({number})")
+        node_id = around.full_id(given["id"] if NAME.fits(given.get("id")) else f"({number})")
         if NAME.fits(given.get("id")):
             report = report.at(node_id)
         node_type = given["type"] if TYPE.fits(given.get("type")) else None
@@ -167,13 +184,24 @@ class _Parser:
             read_fields({name: given.get(name) for name in ("id", "type")}, {"id": NODE["id"], "type": TYPE}, report)
             self._ids.add(node_id)
             return given
-        fields = read_fields(given, {**NODE, "type": TYPE, **NODE_TYPES[node_type]}, report)
+        if level.each and node_type not in STAGE_TYPES:
+            report.add("type", f'an each ("{level.each.id}") may hold only {", ".join(STAGE_TYPES)}: not {node_type}.')
+            self._ids.add(node_id)
+            return given
+        keys = {**NODE, "type": TYPE, **NODE_TYPES[node_type], **(STAGE_TYPES[node_type] if level.each else {})}
+        fields = read_fields(given, keys, report)
         references = References(around, report)
         builder = NodeBuilder(given, fields, references)
         values = builder.common(node_type)
         values.update(capabilities=level.capabilities, module=level.module)
         values["parent"] = values["parent"] or (level.prefix + INPUTS_NODE if level.prefix else None)
         values["asks"] |= level.asks
+        if level.each:
+            parent, refused = self.nodes.get(values["parent"]), fields.get("if_refused")
+            handles = references.node(refused, "if_refused") if refused else parent and parent.handles
+            values.update(within=level.each.id, handles=handles)
+            if refused:
+                check_handler(self.nodes.get(handles or ""), level.each, "if_refused", report)
         if node_type == "subworkflow":
             inlined = self._subworkflow(node_id, fields, values, level, references)
             self._ids.add(node_id)
@@ -185,12 +213,28 @@ class _Parser:
             specific["currency"] = level.currency
         if kind is AgentNode and level.own_currency:
             report.add("", "an agent spends in the run's currency, and its sub-workflow names another.")
-        self._add(node := kind(id=node_id, reads=frozenset(references.reads), **values, **specific), report)
+        node = kind(id=node_id, reads=frozenset(references.reads), **values, **specific)
+        self._add(node, references, level)
+        if isinstance(node, EachNode) and "nodes" in fields:
+            return {**given, "nodes": self._stages(node, fields["nodes"], level, around, report)}
         for entry in entries_of(node, fields, report) if isinstance(node, ProgramNode) else ():
-            self._add(entry, report)
+            self._add(entry, references, level)
         return given
 
-    def _add(self, node: Node, report: Report) -> None:
+    def _stages(self, each: EachNode, given: list[Any], level: _Level, around: Surroundings, report: Report) -> Any:
+        before, declared = len(self.nodes), _declared(given)
+        inner = replace(around, each=each.id, stages=declared or {""})
+        inlined = self._nodes(given, replace(level, each=each), inner, report)
+        if not given or len(self.nodes) - before > limits.EACH_NODES:
+            report.add("nodes", f"an each holds from 1 to {limits.EACH_NODES} nodes, with those of its sub-workflows.")
+        return inlined
+
+    def _add(self, node: Node, references: References, level: _Level) -> None:
+        report = references.report
+        if level.each:
+            for name, where in references.errors.items():
+                check_handler(self.nodes.get(name), level.each, where, report)
+            node, self._inside[node.id] = as_stage(node, level.each, self.nodes), level.each.id
         if node.id in self._ids:
             report.add("id", "an earlier node has the same id.")
         elif set(node.id) & set(".{}") or node.id != node.id.strip():
@@ -222,15 +266,17 @@ class _Parser:
             asks=values["asks"],
             own_currency=outer.own_currency or header.currency not in (None, outer.currency),
             given=frozenset(inputs),
+            each=outer.each,
         )
         start = level.prefix + INPUTS_NODE
         reads = frozenset(references.reads)
         declared: Json = {"defaults": header.context, "schema": header.context_schema}
-        self._add(TransformNode(id=start, input_from=inputs, reads=reads, **declared, **values), report)
+        self._add(TransformNode(id=start, input_from=inputs, reads=reads, **declared, **values), references, outer)
         inlined = self.read_nodes(document, header, level, report)
-        last = next(name for name, node in reversed(self.nodes.items()) if node.type != "entry")
+        own = (node for node in reversed(self.nodes.values()) if node.within == values.get("within"))
+        last = next(node.id for node in own if node.type != "entry")
         result: Json = values | {"parent": start, "cond": None, "input_from": written(("nodes", last, "output"))}
-        self._add(TransformNode(id=node_id, reads=frozenset([last]), **result), report)
+        self._add(TransformNode(id=node_id, reads=frozenset([last]), **result), references, outer)
         return inlined
 
     def _document(self, named: str | Json, level: _Level, report: Report) -> Json | None:

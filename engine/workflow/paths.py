@@ -38,6 +38,10 @@ def is_item(path: Path) -> bool:
     return path[:2] == ("ctx", "item")
 
 
+def is_subitem(path: Path) -> bool:
+    return path[:2] == ("ctx", "subitem")
+
+
 def inside(where: str, key: object) -> str:
     return f"{where}.{key}" if where else str(key)
 

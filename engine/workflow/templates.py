@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,14 +10,14 @@ from engine.core import limits
 from engine.core.data import Json
 from engine.core.errors import Invalid, Problem
 from engine.core.values import TOO_LARGE, LongNumber
-from engine.workflow.nodes import CallNode, Node, TransformNode
-from engine.workflow.paths import MISSING, Path, as_authored, follow, inside, is_item, split
-from engine.workflow.unknown import NotKnown, Partial
+from engine.workflow.nodes import CallNode, EachNode, Node, TransformNode
+from engine.workflow.paths import MISSING, Path, as_authored, follow, inside, is_item, is_subitem, split
+from engine.workflow.unknown import NOTHING_KNOWN, NotKnown, Partial
 
 Bound = Callable[[Any], Any]  # from the item of a fan-out to the rendered value
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Scope:
     """What templates can read. A skipped node's record is None."""
 
@@ -45,6 +45,30 @@ class Scope:
         return follow(root, steps)
 
 
+@dataclass(slots=True)
+class ItemScope(Scope):
+    """What templates can read for one item. In an `each` that includes what the earlier stages made of it."""
+
+    item: Any = None
+    number: int = 0  # the item's place in its list
+    results: Json = field(default_factory=dict)  # records by stage: None if it did not run, or `NOTHING_KNOWN`
+    errors: Mapping[str, Any] | None = None  # refusals by stage; None where they are not known yet
+    subitem: Any = MISSING
+    subitem_name: str = ""  # tells the subitem from the item's others, whatever their order
+    times: int | None = 1  # how many calls it stands for while its subitems are not known
+
+    def find(self, path: Path) -> Any:
+        if is_item(path):
+            return follow(self.item, path[2:])
+        if is_subitem(path) and self.subitem is not MISSING:
+            return follow(self.subitem, path[2:])
+        if path[0] == "errors":
+            error = (NOTHING_KNOWN if self.errors is None else self.errors).get(path[1])
+            return error and follow(error, path[2:])
+        own = path[0] == "nodes" and path[1] in self.results
+        return Scope.find(Scope(self.ctx, self.results) if own else self, path)
+
+
 class Record(dict[str, Any]):
     """What a node leaves for later ones. `nodes.ID.output` reads `output`, even if a field has that name."""
 
@@ -65,12 +89,14 @@ class Record(dict[str, Any]):
 
 def record_of(node: Node, output: Any) -> Any:
     fields = output if isinstance(output, dict) else {}
-    if not isinstance(node, CallNode):
+    if isinstance(node, EachNode):
+        return Record({"items": output}, output)
+    if not isinstance(node, CallNode) or (node.stage and node.stage.model and node.stage.subitems is None):
         from_code = isinstance(node, TransformNode) and node.code is not None
         return Record({**fields, "output": output}, output, from_code=from_code)
-    if node.for_each is None:
+    if (node.stage.subitems if node.stage else node.for_each) is None:
         return Record({**fields, "_": output}, output)
-    return Record({"items": output}, output, fans_out=True)
+    return Record({"items": output}, output, fans_out=not node.stage)
 
 
 def render(value: Any, scope: Scope, where: str = "") -> Any:
@@ -94,7 +120,7 @@ class Binder:
     def bind(self, value: Any, where: str) -> Bound:
         if isinstance(value, dict):
             fields = [(key, self.bind(inner, inside(where, key))) for key, inner in value.items()]
-            return lambda item: {key: field(item) for key, field in fields}
+            return lambda item: {key: bound(item) for key, bound in fields}
         if isinstance(value, list):
             entries = [self.bind(inner, inside(where, index)) for index, inner in enumerate(value)]
             return lambda item: [entry(item) for entry in entries]
@@ -105,6 +131,11 @@ class Binder:
             return self.value_at(parts[0], where, needed=self.needs(where))
         pieces = [_constant(part) if isinstance(part, str) else self.text_at(part, where) for part in parts]
         return joined(pieces, where)
+
+    def varying(self, path: Path) -> Bound | None:
+        """How to find a path's value for an item, if it depends on the item."""
+        steps = path[2:]
+        return (lambda item: follow(item, steps)) if self.fan_out and is_item(path) else None
 
     def needs(self, where: str) -> bool:
         """Whether a lone template at this place is an error, rather than null, when its path is not there."""
@@ -117,9 +148,8 @@ class Binder:
                 raise Invalid([Problem(where, f"{as_authored(path)} {cause}.")])
             return None if value is MISSING else value
 
-        if self.fan_out and is_item(path):
-            steps = path[2:]
-            return lambda item: settle(follow(item, steps))
+        if find := self.varying(path):
+            return lambda item: settle(find(item))
         return _constant(settle(self.scope.find(path)))
 
     def text_at(self, path: Path, where: str) -> Bound:

@@ -1,5 +1,6 @@
 """Running a `transform` or `merge` node."""
 
+from contextlib import suppress
 from typing import Any
 
 from engine.core.data import Json
@@ -10,6 +11,7 @@ from engine.workflow.nodes import TransformNode
 from engine.workflow.paths import INPUTS_NODE
 from engine.workflow.sandbox import run_code
 from engine.workflow.templates import Scope, render
+from engine.workflow.unknown import NotKnown, Partial
 
 
 def run_transform(node: TransformNode, scope: Scope) -> Any:
@@ -22,6 +24,16 @@ def run_transform(node: TransformNode, scope: Scope) -> Any:
         check_subworkflow_inputs(node, given)
         given = {**node.defaults, **given}
     return given if node.code is None else run_code(node.code, given, node.id)
+
+
+def known_part(node: TransformNode, scope: Scope) -> Partial:
+    """Render what can be of an object of inputs, so that one that is unknown does not hide the others."""
+    defaults = node.defaults or {}
+    known = {name: value for name, value in defaults.items() if name not in node.input_from}
+    for name, value in node.input_from.items():
+        with suppress(NotKnown, Invalid):
+            known[name] = render(value, scope)
+    return Partial(known, tuple({**defaults, **node.input_from}))
 
 
 def check_subworkflow_inputs(node: TransformNode, known: Json) -> None:

@@ -45,7 +45,7 @@ def test_from_the_upload_to_the_results_file(engine, people, smtp, open_page, ch
     page.get_by_label("Skip rows").fill("28")
     page.get_by_role("button", name="Show the plan").click()
     expect(page.get_by_role("region", name="Inputs")).to_contain_text("$539.76")
-    expect(page.get_by_role("region", name="Plan")).to_contain_text("24 refunds, $539.76")
+    expect(page.get_by_role("region", name="Plan")).to_contain_text("24 items: each at most one refund, then one")
     check_page(page)
     page.get_by_role("button", name="Submit for approval").dblclick()
     page.wait_for_url("**/runs/*/")
@@ -69,6 +69,6 @@ def test_from_the_upload_to_the_results_file(engine, people, smtp, open_page, ch
         page.get_by_role("link", name="Results as CSV").click()
     with download.value.path().open(encoding="utf-8-sig", newline="") as file:
         results = [{name.lower(): cell for name, cell in row.items()} for row in csv.DictReader(file)]
-    refunds = [(row["state"], row["amount"]) for row in results if row["node"] == "refund"]
+    refunds = [(row["state"], row["amount"]) for row in results if row["node"] == "row/refund"]
     assert refunds == [("succeeded" if one in paid else "failed", f"{cents[one] / 100:.2f}") for one in cents]
-    assert [row["state"] for row in results if row["node"] == "tell"] == ["succeeded"] * (COUNT - 1)
+    assert [row["state"] for row in results if row["node"] == "row/tell"] == ["succeeded"] * (COUNT - 1)

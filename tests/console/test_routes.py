@@ -83,6 +83,7 @@ ROUTES = {
     "/runs/export/": (MEMBERS, NO),
     "/runs/{run_id}/": (MEMBERS, NO),
     "/runs/{run_id}/nodes/{position}/": (MEMBERS, NO),
+    "/runs/{run_id}/nodes/{position}/results/": (MEMBERS, NO),
     "/runs/{run_id}/results/": (MEMBERS, NO),
     "/runs/{run_id}/receipt/": (MEMBERS, NO),
     "/runs/{run_id}/do/{verb}/": (AUTHOR | APPROVER | ADMIN, AUTHOR | APPROVER | ADMIN),
@@ -135,6 +136,7 @@ ROUTES = {
     "/api/v1/runs/{run_id}/gateway/": (NO, AUTHOR),
     "/api/v1/runs/{run_id}/finish/": (NO, AUTHOR),
     "/api/v1/runs/{run_id}/effects/": (MEMBERS, NO),
+    "/api/v1/runs/{run_id}/items/": (MEMBERS, NO),
     "/api/v1/runs/{run_id}/events/": (MEMBERS, NO),
     "/api/v1/runs/{run_id}/attempts/": (MEMBERS, NO),
     "/api/v1/runs/{run_id}/output/": (MEMBERS, NO),
@@ -171,7 +173,7 @@ NARROWED = {
     "POST runs/": {"submit", "colleague"},
     **{
         f"GET runs/{{run_id}}/{part}": OWN_RUN
-        for part in ("", "effects/", "events/", "attempts/", "output/", "receipt/")
+        for part in ("", "effects/", "items/", "events/", "attempts/", "output/", "receipt/")
     },
     **{f"POST runs/{{run_id}}/{verb}/": {"submit"} for verb in commands.VERBS},
     **{f"POST runs/{{run_id}}/{verb}/": {"submit", "one workflow"} for verb in ("gateway", "finish")},

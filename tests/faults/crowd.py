@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from urllib3.exceptions import HTTPError
 
 from engine.actions.stripe.writes import EFFECT_KEY
-from tests.support.flows import FETCH, charge, customers, flow, hook
+from tests.support.flows import FETCH, charge, customers, dunning, flow, hook, stage
 
 ENDED = {"succeeded", "partial", "failed", "rejected", "cancelled"}
 RUNS_AT_ONCE, ROWS = 6, 150
@@ -51,7 +51,7 @@ class Crowd:
         """After a lost answer the same number comes round again, with the same idempotency key."""
         dice, tag = random.Random(f"{self._seed} run {number}"), f"run {number}"
         shape, items = (
-            dice.choice(["fetched", "fetched", "known", "keyed", "hooks", "fallback"]),
+            dice.choice(["fetched", "fetched", "known", "keyed", "hooks", "fallback", "each", "each"]),
             dice.randint(20, ROWS),
         )
         args = {"amount_cents": dice.choice([100, 2500]), "description": tag}
@@ -64,6 +64,11 @@ class Crowd:
             unpaid = {"id": "unpaid", "type": "transform", "input_from": "{{nodes.charge.outcomes}}", "code": code}
             backup = charge("{{nodes.unpaid.output}}", ROWS, args | {"payment_method": "pm_backup"}, id="backup")
             nodes, items = [FETCH, charge(bound=ROWS, args=args), unpaid, backup], None
+        elif shape == "each":
+            noted = stage(hook(), id="noted", body={"to": "paid {{ctx.item.customer}}", "tag": tag})
+            told = stage(hook(), id="told", if_refused="charge", body={"to": "told {{ctx.item.customer}}", "tag": tag})
+            each = dunning("{{nodes.fetch.rows}}", nodes=[stage(charge(args=args)), noted, told])
+            nodes, items = [FETCH, each | {"for_each_max_size": dice.choice([1, ROWS])}], None
         elif shape == "keyed":  # neighbouring runs hold the same invoices
             tag = f"invoices {number // 10}"
             key = tag + " {{ctx.item.customer}}"

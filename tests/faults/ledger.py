@@ -69,7 +69,7 @@ def judge(planpin, database_url, provider, crowd):
 
 def _judge_run(database, run, submitted, received):
     effects = database.execute(
-        "SELECT args, e.state, reason || error_code, amount FROM engine_effect e "
+        "SELECT args, e.state, CASE WHEN error_code = '' THEN reason ELSE error_code END, amount FROM engine_effect e "
         "JOIN engine_step s ON s.id = step_id WHERE run_id = %s AND writes AND NOT superseded",
         [run["id"]],
     ).fetchall()
@@ -79,7 +79,16 @@ def _judge_run(database, run, submitted, received):
     allowed = [sum(a["count"] for a in allowances), sum(a["spend"].get("USD", 0) for a in allowances)]
     metered = [json.loads(text) for (text,) in meters]
     stopped = run["state"] in ("cancelled", "rejected")
+    items = database.execute(
+        "SELECT i.state, i.row FROM engine_eachitem i JOIN engine_step s ON s.id = step_id WHERE run_id = %s",
+        [run["id"]],
+    ).fetchall()
+    owed = {"done": ["{}", "paid {}"], "handled": ["told {}"]}
+    finished = {one.format(json.loads(row)["customer"]) for state, row in items for one in owed.get(state, ())}
     checks = {
+        "an item is left waiting": all(state != "waiting" for state, _ in items),
+        "a finished item lacks a write": finished <= received.keys(),
+        "a record came with no charge": all(to[5:] in received for to in received if to.startswith("paid ")),
         "it exceeded its pin": len(received) <= allowed[0] and sum(received.values()) <= allowed[1],
         "it reports a write that never arrived": succeeded.items() <= received.items(),
         "a write arrived that it does not report": received.items() <= succeeded.items(),

@@ -18,7 +18,7 @@ from engine.models import Budget, Effect, Hold, Installation, Run
 from engine.sealing.verifier import read_public_keys, verify
 from engine.worker.dispatch import dispatcher
 from tests.support.engine import wait_for, worker_pool
-from tests.support.flows import FETCH, charge, customers, flow, hook
+from tests.support.flows import FETCH, charge, customers, flow, hook, stage
 
 INVOICES = 4
 CARD, BACKUP, RIVAL = "pm_card_visa", "pm_backup", "pm_rival"
@@ -34,8 +34,16 @@ PAID = 'output = [made for made in input["first"] + input["second"] if made]'
 
 def billing(shape, prefix):
     """Charge each invoice, try a backup card for those that failed, and record every payment."""
-    once = {"once_key": prefix + "{{ctx.item.customer}}"} if shape == "outcomes" else {}
+    once = {"once_key": prefix + "{{ctx.item.customer}}"} if shape != "items" else {}
     amount = {"amount_cents": "{{ctx.item.cents}}"}
+    if shape == "each":
+        backup = stage(charge(args=amount | {"payment_method": BACKUP}), id="backup", if_refused="charge")
+        first, second = (
+            stage(hook(), id=f"{paid} noted", parent=paid, body={"payment": f"{{{{nodes.{paid}.id}}}}"})
+            for paid in ("charge", "backup")
+        )
+        stages = [stage(charge(args=amount)), first, backup, second]
+        return flow(FETCH, {"id": "charge", "type": "each", "for_each": "{{nodes.fetch.rows}}", "nodes": stages} | once)
     tried = {"rows": "{{nodes.fetch.rows}}", "made": f"{{{{nodes.charge.{shape}}}}}"}
     made = {"first": "{{nodes.charge.items}}", "second": "{{nodes.backup.items}}"}
     return flow(
@@ -51,8 +59,9 @@ def billing(shape, prefix):
 class Billing(RuleBasedStateMachine):
     """Every rule is always enabled and draws the same values, so that threads' timing cannot change an example."""
 
-    def __init__(self, engine, dying, clock, seen):
+    def __init__(self, engine, dying, clock, seen, in_each):
         super().__init__()
+        self.in_each = in_each
         self.engine, self.provider, self.dying, self.clock, self.seen = engine, engine.provider, dying, clock, seen
         self.provider.reset()
         self.provider.retry_after = "0"
@@ -78,7 +87,7 @@ class Billing(RuleBasedStateMachine):
             return own.pop(0) if own else None
 
         self.provider.fault = fault
-        self.workflow = billing(shape, f"example {self.seen['examples']} ")
+        self.workflow = billing("each" if self.in_each else shape, f"example {self.seen['examples']} ")
         self.runs.append(self.engine.submit(self.workflow).id)
         self.engine.approve(self.run)
         if go_ahead:
@@ -136,7 +145,7 @@ class Billing(RuleBasedStateMachine):
             # The workflow that reads null as "declined" would try the backup card of an item that is left out.
             exclude = [index] if "once_key" in self.workflow["nodes"][1] else []
             with suppress(Invalid):
-                self.grant(hold, limit={"count": count}, exclude=exclude, rest=rest)
+                self.grant(hold, limit={"items": count}, exclude=exclude, rest=rest)
                 self.left_out |= {(hold.run_id, f"cus_{number}") for number in exclude}
                 self.seen["part"] += 1
             self.work()
@@ -323,12 +332,13 @@ def test_no_budget_is_passed_through_races_retries_and_undo(engine, dying, monke
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
-def test_the_promise_holds_through_any_order_of_commands(engine, dying, monkeypatch):
+@pytest.mark.parametrize("in_each", [False, True], ids=["fan-outs", "each"])
+def test_the_promise_holds_through_any_order_of_commands(engine, dying, monkeypatch, in_each):
     monkeypatch.setattr(dispatcher, "_NAP_S", 0.01)
     seen = Counter()
     quick = settings(
         max_examples=25, stateful_step_count=20, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
     )
     with time_machine.travel(timezone.now(), tick=True) as clock:
-        run_state_machine_as_test(lambda: Billing(engine, dying, clock, seen), settings=quick)
+        run_state_machine_as_test(lambda: Billing(engine, dying, clock, seen, in_each), settings=quick)
     assert all(seen[move] for move in ("retry", "undo", "crash", "part", "cancel", "overrun")), seen

@@ -22,6 +22,24 @@ def hook(over="{{ctx.rows}}", **more):
     return {**node, "body": {"to": "{{ctx.item.customer}}"}, **more}
 
 
+def stage(node, **more):
+    """The node as it is written inside an each, with no list of its own."""
+    return {key: value for key, value in node.items() if not key.startswith("for_each")} | more
+
+
+RECORD = stage(
+    hook(), id="record", parent="charge", body={"paid": "{{ctx.item.customer}}", "payment": "{{nodes.charge.id}}"}
+)
+TELL = stage(
+    hook(), id="tell", if_refused="charge", body={"told": "{{ctx.item.customer}}", "why": "{{errors.charge.code}}"}
+)
+
+
+def dunning(over="{{ctx.rows}}", **more):
+    """For each row: charge $50, then record the payment, or else tell the customer why it was refused."""
+    return {"id": "dun", "type": "each", "for_each": over, "nodes": [stage(charge()), RECORD, TELL], **more}
+
+
 def customers(count, **more):
     return [{"customer": f"cus_{number}", **more} for number in range(count)]
 

@@ -55,7 +55,8 @@ class Dispatcher:
         if name not in lease.setup.connections:
             raise Invalid([Problem(f'node "{step.node}"', f'its connection "{name}" has been removed.', step.node)])
         self._action, self._connection = action, lease.setup.connections[name]
-        self._retry = lease.workflow.nodes[step.position].retry
+        node = lease.workflow.nodes[step.position]
+        self._retry, self._tolerated = node.retry, breaker.tolerance_of(node)
         self._backlog = Backlog(lease.key, step, action, lease.pin.allowance(step.node))
         self._claims = Claims(action, lease.spend_limit(step), self._backlog, self._connection.options)
         self._senders = Senders(action, lease.setup.endpoints[name], step)
@@ -123,7 +124,7 @@ class Dispatcher:
             *budgets, pace = lease.locked
             meter = Meter(run, step, lease.pin, Budgets.of(run, lease.pin, *budgets))
             limiter = RateLimiter(self._connection, run.id.hex, pace)
-            results = Results(meter, lease.key, self._action, self._retry, self._connection.timeout_s)
+            results = Results(meter, lease.key, self._action, self._retry, self._connection.timeout_s, self._tolerated)
             for flight in back:
                 results.record(flight, may_resend_later=not run.ending)
                 self._backlog.came_back(flight)
@@ -156,7 +157,8 @@ class Dispatcher:
         stopped = (
             run.state != RunState.RUNNING or run.stop or (now >= self._lease.pin.expires_at and self._would_write())
         )
-        if self._lease.woken or limiter.changed or (self._may_send and (stopped or breaker.tripped(self._step.recent))):
+        tripped = breaker.tripped(self._step.recent, self._tolerated)
+        if self._lease.woken or limiter.changed or (self._may_send and (stopped or tripped)):
             self._wind_up(now)
         elif self._may_send and limiter.halted and self._action.writes:
             self._wind_up(now + WHILE_HALTED)

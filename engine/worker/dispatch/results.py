@@ -22,8 +22,11 @@ _WHILE_IT_MAY_NOT_RESEND = timedelta(seconds=60)
 class Results:
     """Records one transaction's answers. Afterwards `pause_s` is how long the whole connection should wait."""
 
-    def __init__(self, meter: Meter, key: MasterKey, action: Action, retry: Retry, timeout_s: float) -> None:
+    def __init__(
+        self, meter: Meter, key: MasterKey, action: Action, retry: Retry, timeout_s: float, tolerated: int | None = None
+    ) -> None:
         self._meter, self._key, self._action, self._retry = meter, key, action, retry
+        self._tolerated = tolerated
         self._timeout = timedelta(seconds=timeout_s)
         self.pause_s, self.bounced = 0.0, False
 
@@ -77,12 +80,13 @@ class Results:
         if not flight.in_doubt:
             effect.send_by = now  # its sender is back, and no earlier one is unaccounted for
         due_at = None if then.wait_s is None else now + timedelta(seconds=then.wait_s)
-        reason = Reason.CHECKING if then.state == EffectState.UNKNOWN else ""
+        refused = then.state == EffectState.FAILED and isinstance(outcome, Failed) and outcome.refused
+        reason = Reason.CHECKING if then.state == EffectState.UNKNOWN else Reason.REFUSED if refused else ""
         code = outcome.code if isinstance(outcome, Failed) else then.kind
         meter.move(effect, then.state, reason=reason, due_at=due_at, error=then.error, code=code)
         meter.attempt(effect, then.outcome, then.kind, then.error)
         if then.state == EffectState.FAILED:
-            self._finished(good=False)
+            self._finished(good=False, refused=refused)
         if isinstance(outcome, RateLimited) and not outcome.only_this_call:
             self.pause_s = max(self.pause_s, then.wait_s or 0)
         return None
@@ -123,10 +127,11 @@ class Results:
         return None
 
     def _fail(self, effect: FrozenEffect, failure: Failed) -> None:
-        self._meter.move(effect, EffectState.FAILED, error=failure.cause, code=failure.code)
+        reason = Reason.REFUSED if failure.refused else ""
+        self._meter.move(effect, EffectState.FAILED, reason=reason, error=failure.cause, code=failure.code)
         self._meter.attempt(effect, AttemptOutcome.FAILED, Kind.FAILURE, failure.cause)
-        self._finished(good=False)
+        self._finished(good=False, refused=failure.refused)
 
-    def _finished(self, good: bool) -> None:
+    def _finished(self, good: bool, refused: bool = False) -> None:
         step = self._meter.step
-        step.recent = breaker.note(step.recent, good)
+        step.recent = breaker.note(step.recent, good, refused=refused, tolerated=self._tolerated)

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from django.db.models import QuerySet
 
+from engine.actions.completions import value_of
 from engine.actions.openai import JUDGE_CALL, STEP_CALL, Chat
 from engine.core.data import Json, dumps
 from engine.models import AttemptOutcome, Effect, Step
@@ -11,7 +12,7 @@ from engine.models.effects import Kind
 from engine.worker.lease import RunLease
 from engine.worker.nodes.history import Ending, History, failure
 from engine.worker.nodes.inputs import given_to, rendered
-from engine.worker.nodes.model_calls import add_chat, fault_of, finished, value_of
+from engine.worker.nodes.model_calls import add_chat, fault_of, finished
 from engine.worker.nodes.tools import OutOfToolCalls, Toolbox
 from engine.workflow.nodes import AgentNode, ModelNode
 from engine.workflow.templates import as_text

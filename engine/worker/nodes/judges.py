@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from engine.actions.completions import value_of
 from engine.actions.openai import JUDGE_CALL, Chat
 from engine.core.data import Json, printable
 from engine.core.errors import Invalid
@@ -11,7 +12,7 @@ from engine.worker.lease import RunLease
 from engine.worker.nodes.attempt_policy import Draw
 from engine.worker.nodes.history import Ending, History, failure
 from engine.worker.nodes.inputs import input_of, rendered
-from engine.worker.nodes.model_calls import add_chat, fault_of, finished, value_of
+from engine.worker.nodes.model_calls import add_chat, fault_of, finished
 from engine.workflow.nodes import Judge, JudgedNode
 from engine.workflow.sandbox import run_code
 from engine.workflow.templates import as_text

@@ -1,22 +1,16 @@
 """Adding one call to a step's list. A model's call is an effect like a tool's, so both are durable and metered."""
 
-import re
-from typing import Any
-
 from engine.actions.completions import why_no_answer
 from engine.actions.openai import Chat
 from engine.actions.protocol import Action
 from engine.core.data import Json
-from engine.core.errors import BrokenSeal, Invalid
+from engine.core.errors import BrokenSeal
 from engine.models import Effect, EffectState, Step, StepState
 from engine.planning.plan import Item
 from engine.worker.lease import RunLease
 from engine.worker.sending import send_effects
-from engine.workflow.reader import read_json
 
 _FINAL = (EffectState.SUCCEEDED, EffectState.FAILED, EffectState.SKIPPED)
-_FENCED = re.compile(r"```(?:json)?\n(.*)```", re.DOTALL)
-_JSON_BYTES = 16 * 1024 * 1024
 
 
 def add_effect(lease: RunLease, step: Step, action: Action, item: Item) -> Effect:
@@ -45,17 +39,3 @@ def finished(lease: RunLease, step: Step, effect: Effect) -> Effect:
 def fault_of(chat: Effect) -> str | None:
     """Why a finished model call gives nothing to go on with. Half an answer is not passed on as a whole one."""
     return why_no_answer(chat.result) if chat.state == EffectState.SUCCEEDED else chat.error
-
-
-def strict_json(text: str, name: str) -> Any:
-    return read_json(text.encode(errors="replace"), name, _JSON_BYTES)
-
-
-def value_of(text: str) -> Any:
-    """The object or list that a message consists of, in a code fence or not; else its text."""
-    fenced = _FENCED.fullmatch(text.strip())
-    try:
-        value = strict_json(fenced[1] if fenced else text, "")
-    except Invalid:
-        return text
-    return value if isinstance(value, dict | list) else text

@@ -8,8 +8,10 @@ from django.utils import timezone
 from engine.core.errors import Invalid
 from engine.ledger.effects import skip_pending
 from engine.models import EffectState, Reason, Step, StepState
+from engine.worker.gate import ask_about_bad_rows
 from engine.worker.lease import RunLease, Suspend
 from engine.worker.nodes.attempts import Tried, try_node
+from engine.worker.nodes.each import run_each, skip_each
 from engine.worker.nodes.programs import run_program
 from engine.worker.recheck import Recheck
 from engine.worker.rounds import RoundList
@@ -24,7 +26,12 @@ _BEFORE_THE_RETRY = "it had already run on the results from before the retry, so
 
 def run_node(lease: RunLease, step: Step, node: Node) -> None:
     if step.state == StepState.WAITING and not lease.is_wanted(step):
-        _skip(lease, step, node)
+        if step.is_each:
+            skip_each(lease, step)
+        else:
+            _skip(lease, step, node)
+    elif step.is_each:
+        run_each(lease, step, run_node)
     elif isinstance(node, CallNode):
         _call(lease, step, node)
     elif isinstance(node, TransformNode):
@@ -74,6 +81,8 @@ def _call(lease: RunLease, step: Step, node: CallNode) -> None:
                 _freeze_again(lease, step, node)
         lease.move(step, StepState.ACTIVE)
     lease.drop_inputs()
+    if step.bad_rows and not (step.recheck or lease.action(action).writes):  # a write's gate asks, with its size
+        ask_about_bad_rows(lease, step)
     send_effects(lease, step, action)
     state, error = EffectState.SUCCEEDED.value, ""
     if node.for_each is None:

@@ -2,6 +2,7 @@
 
 import re
 
+from engine.actions.completions import strict_json
 from engine.actions.protocol import Action
 from engine.core.data import Json, data_digest, printable
 from engine.core.errors import Invalid, Problem
@@ -9,7 +10,7 @@ from engine.models import Effect, EffectState, Step
 from engine.planning.items import items, list_for
 from engine.planning.plan import Item
 from engine.worker.lease import RunLease
-from engine.worker.nodes.model_calls import add_effect, finished, strict_json
+from engine.worker.nodes.model_calls import add_effect, finished
 from engine.workflow.nodes import CallNode, Node
 from engine.workflow.templates import Scope, as_text
 

@@ -95,6 +95,12 @@ def test_the_spreadsheet_is_refunded_and_told_once_however_often_it_is_submitted
 
 
 @pytest.mark.processes
+def test_dunning_succeeds_although_one_card_is_declined(demo):
+    demo.approve(run_id := start(demo, "dunning"), demo.approver)
+    assert outcome(demo, run_id) == ("succeeded", 5, {"USD": 7800})
+
+
+@pytest.mark.processes
 def test_billing_runs_with_nobody_asked_and_marks_every_invoice(demo):
     assert outcome(demo, start(demo, "monthly-billing")) == ("succeeded", 240, {"USD": 548_000})
     with closing(sqlite3.connect(demo.world / "billing.sqlite3")) as billing:

@@ -24,6 +24,7 @@ from engine import api
 from engine.core.data import dumps
 from engine.core.sizes import Size
 from engine.models import PolicyRule, Runner
+from engine.planning.wording import flow_words
 from engine.tables.input_files import read_input
 from tests.engine.actions.conftest import new_server, server  # noqa: F401
 from tests.support.flows import charge, customers, flow
@@ -49,14 +50,20 @@ def test_the_example_of_a_form_plans(engine):
 def test_the_refund_example_plans_with_its_table(engine):
     engine.connect("email", "email", base_url="smtp://127.0.0.1:25", options={"from": "billing@example.com"})
     (text,), (table,) = (examples("how-to/refund-from-a-spreadsheet.md", kind) for kind in ("yaml", "csv"))
-    assert planned(text, refunds=read_input(table.encode(), "refunds.csv")) == (8002, {"USD": 122_049})
+    assert planned(text, refunds=read_input(table.encode(), "refunds.csv")) == (4, {"USD": 122_049})
+
+
+def test_the_dunning_example_plans_as_the_manual_says(engine):
+    engine.connect("email", "email", base_url="smtp://127.0.0.1:25", options={"from": "billing@example.com"})
+    plan = api.plan(read_workflow(examples("items.md", "yaml")[0])[0], {})
+    assert flow_words(plan, plan.each[0]) in " ".join((DOCS / "items.md").read_text().split())
 
 
 def test_monthly_billing_runs_unattended_and_stops_in_a_month_that_is_too_large(engine, tmp_path):
     page, people = "how-to/monthly-billing.md", team()
     engine.connect("billing", "sql", base_url=f"sqlite:///{tmp_path}/shop.db")
     saved = save_workflow("monthly-billing", examples(page, "yaml")[0], by="author").workflow
-    ceilings = {"charge": Size(200, {"USD": 1_000_000}), "record": Size(200)}
+    ceilings = {"invoice/charge": Size(200, {"USD": 1_000_000}), "invoice/record": Size(200)}
     bounds = {"ceilings": ceilings, "budget": Size(400, {"USD": 1_000_000}), "period": "month"}
     until = timezone.now() + timedelta(days=365)
     asked = standing.request(people.author, saved.name, submitters=["author"], expires_at=until, **bounds)

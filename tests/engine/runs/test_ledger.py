@@ -98,6 +98,8 @@ def diagram(table):
     return f"```mermaid\nstateDiagram-v2\n{''.join(arrows)}```"
 
 
-@pytest.mark.parametrize("table", [states.RUN, states.STEP, states.EFFECT], ids=["run", "step", "effect"])
+@pytest.mark.parametrize(
+    "table", [states.RUN, states.STEP, states.ITEM, states.EFFECT], ids=["run", "step", "item", "effect"]
+)
 def test_the_manuals_diagram_is_drawn_from_the_table(table):
     assert diagram(table) in (DOCS / "states.md").read_text(), f"docs/states.md should have:\n{diagram(table)}"

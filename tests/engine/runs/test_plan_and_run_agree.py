@@ -220,8 +220,8 @@ def test_a_refused_workflow_stores_nothing(engine, node):
 def test_fetched_rows_that_cannot_be_priced_are_all_named_before_any_write(engine, provider):
     provider.rows = [*customers(2_500, cents=100), *({"customer": "x", "cents": bad} for bad in (-1, "lots"))]
     run = engine.approve(engine.submit(flow(FETCH, charge(args=BY_ROW))), ceilings={"charge": usd(9_999, 10**9)})
-    assert (run.state, provider.calls, run.tally["pending"]) == ("failed", 0, 0)
-    assert run.error.count("amount_cents") >= 2
+    assert (run.state, provider.calls, run.tally["pending"]) == ("held", 0, 2_500)
+    assert [row["index"] for row in engine.hold(run).bad_rows if "amount_cents" in row["cause"]] == [2_500, 2_501]
 
 
 def test_a_failed_item_is_null_for_later_nodes(engine, provider):

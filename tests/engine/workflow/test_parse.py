@@ -109,7 +109,7 @@ def test_a_mistake_is_refused_naming_the_node(change, said):
         (flow({"id": "w", "type": "wait"}), "either seconds or until"),
         (flow(transform("t", "x = 1\noutput = (")), "code, line 2: SyntaxError"),
         (flow(transform("t", "x = 1")), "never assigns `output`"),
-        (flow(transform("t", "output = 1", for_each="{{ctx.rows}}")), "only effect and http"),
+        (flow(transform("t", "output = 1", for_each="{{ctx.rows}}")), "only effect, http and each"),
         (flow(*[FETCH] * (limits.NODES + 1)), "limit of 5,000"),
         (flow(FETCH, note="x" * limits.WORKFLOW_BYTES), "limit of 5 MB"),
     ],
