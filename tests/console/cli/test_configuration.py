@@ -28,6 +28,7 @@ MONTHLY = {"workflow": "outer", "owner": "author", "cron": "0 9 1 * *", "time_zo
 WHOLE = {
     "budgets": {
         "monthly": {"connection": "stripe", "limit": 250.5, "currency": "usd", "period": "month"},
+        "each": {"connection": "stripe", "per": "recipient", "limit": "100.00", "currency": "USD", "period": "30d"},
         "daily": {"submitter": "author", "count": 0, "period": "day"},
     },
     "rules": {"large": {"when": "total > 100000", "quorum": 2, "group": "finance"}},
