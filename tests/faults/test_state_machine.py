@@ -59,7 +59,7 @@ def billing(shape, prefix):
 class Billing(RuleBasedStateMachine):
     """Every rule is always enabled and draws the same values, so that threads' timing cannot change an example."""
 
-    def __init__(self, engine, dying, clock, seen, in_each):
+    def __init__(self, engine, dying, clock, seen, in_each=False):
         super().__init__()
         self.in_each = in_each
         self.engine, self.provider, self.dying, self.clock, self.seen = engine, engine.provider, dying, clock, seen
