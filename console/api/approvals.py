@@ -145,7 +145,7 @@ def _requests(user: User) -> QuerySet[ApprovalRequest]:
 
 
 def _terms_in(body: Json) -> api.Terms:
-    """A client that always sends `"exclude": []` or `"rest": "skip"` means to sign what is proposed."""
+    """Read a decision's terms. An empty `exclude`, or `"rest": "skip"` alone, means to sign what is proposed."""
     terms = api.Terms.from_json(body)
     return replace(terms, part=None) if terms.part == api.Part() else terms
 
@@ -153,7 +153,7 @@ def _terms_in(body: Json) -> api.Terms:
 class Approvals(Endpoint):
     @documented("list_approvals", page_of(ApprovalSummary), parameters=[ApprovalQuery])
     def get(self, request: Request) -> Response:
-        """Oldest first."""
+        """List requests, oldest first."""
         pager = Pager(request, self.query(ApprovalQuery))
         requests = eligibility.waiting_for(self.user) if pager.filters.pop("mine") else _requests(self.user)
         rows = requests.filter(**pager.filters).annotate(opened=F("hold__opened_at"))
@@ -163,7 +163,7 @@ class Approvals(Endpoint):
 class OneApproval(Endpoint):
     @documented("read_approval", Approval)
     def get(self, request: Request, request_id: UUID) -> Response:
-        """The request, with its frozen document and the decisions so far."""
+        """Get the request, with its frozen document and the decisions so far."""
         requests = _requests(self.user).prefetch_related("decisions__user")
         return Response(Approval(found(requests, "request", pk=request_id)).data)
 
@@ -171,7 +171,7 @@ class OneApproval(Endpoint):
 class Items(Endpoint):
     @documented("read_approval_items", OpenApiTypes.STR, status=(200, "text/csv"))
     def get(self, request: Request, request_id: UUID) -> StreamingHttpResponse:
-        """The frozen list, with a row for each item and the columns of its source."""
+        """Download the frozen list, with a row for each item and the columns of its source."""
         return items_download(found(_requests(self.user), "request", pk=request_id).hold)
 
 
@@ -180,7 +180,7 @@ class Decisions(Endpoint):
 
     @documented("decide", DecisionMade, status=201, takes=TermsDecisionBody)
     def post(self, request: Request, request_id: UUID) -> Response:
-        """400 if it grants more than may be granted; 403 if it is not yours; 409 if closed or the digest differs."""
+        """Decide a request. 400: it grants too much; 403: it is not yours; 409: it is closed or the digest differs."""
         found(_requests(self.user), "request", pk=request_id)
         body = self.body(TermsDecisionBody)
         made = decide(

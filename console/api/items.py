@@ -44,7 +44,7 @@ class ItemQuery(PageQuery):
 class Items(Endpoint):
     @documented("list_items", page_of(Item), parameters=[ItemQuery])
     def get(self, request: Request, run_id: UUID) -> Response:
-        """The items of an `each`, in list order. There are none until its list is known."""
+        """List the items of an `each`, in order. There are none until its list is known."""
         pager = Pager(request, self.query(ItemQuery))
         run = found(visible(models.Run.objects.all(), self.user), "run", pk=run_id)
         steps, node = {step.node: step for step in run.steps.all() if step.is_each}, pager.filters.pop("node", None)

@@ -81,13 +81,13 @@ def check_scope(request: Request, call: str, address: Mapping[str, Any]) -> None
 
 
 def listed_runs(request: Request) -> Q:
-    """The filter for the runs that this token may list."""
+    """Return the filter for the runs that this token may list."""
     token = _token(request)
     return Q() if not token.scopes or "read" in token.scopes else _own_runs(token)
 
 
 def listed_versions(request: Request) -> Q:
-    """The filter for the versions of saved workflows that this token may list."""
+    """Return the filter for the versions of saved workflows that this token may list."""
     token = _token(request)
     return Q() if not token.workflows or "read" in token.scopes else Q(workflow__name__in=token.workflows)
 

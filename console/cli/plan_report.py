@@ -74,7 +74,7 @@ def _headline(plan: Plan) -> str:
 
 
 def _cells(node: NodePlan) -> list[list[str]]:
-    """For each column, its first line and the details under it."""
+    """Return a node's cells: for each column, its first line and the details under it."""
     connection = node.uses.get(node.action, "")
     name = [
         node.id,
@@ -134,7 +134,7 @@ def _approval_texts(approval: Json | None) -> list[str]:
 
 
 def _visible(text: str) -> str:
-    """A workflow's words must not move the cursor or start a new line."""
+    """Escape control characters, so that a workflow's words cannot move the cursor or start a new line."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 

@@ -25,7 +25,7 @@ def missing(what: str, status: int = 404) -> Answer:
 
 
 class Ledger:
-    """Not thread-safe: the provider holds a lock around it."""
+    """The payments and refunds made. It is not thread-safe: the provider holds a lock around it."""
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix

@@ -38,7 +38,7 @@ INVOICES = 120
 
 @dataclass(frozen=True)
 class Example:
-    """`prepare` adds what the workflow needs to be saved. `use` is then called with its saved name."""
+    """A demo workflow. `prepare` adds what it needs to be saved. `use` is then called with its saved name."""
 
     file: str
     title: str
@@ -71,7 +71,7 @@ def account(name: str) -> User:
 
 
 def sign_ahead(name: str, ceilings: dict[str, Size], budget: Size) -> None:
-    """A standing approval under which the author's runs need nobody. `budget` is for a month."""
+    """Sign a standing approval under which the author's runs need nobody. `budget` is for a month."""
     asked = standing.request(
         account("author"),
         name,

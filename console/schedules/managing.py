@@ -1,4 +1,4 @@
-"""What people do to schedules, and who may."""
+"""Save, pause, resume and delete schedules, and check who may."""
 
 from functools import cache
 
@@ -24,14 +24,14 @@ VERBS = ("edit", "pause", "resume", "delete")
 
 
 def may(user: User, schedule: Schedule, verb: str) -> bool:
-    """Runs go out in the owner's name, so only the owner decides what they are. Others can only stop them."""
+    """Whether a user may do this. Runs go out in the owner's name, so others can only stop them."""
     if user.pk == schedule.owner_id and user.has_role("author"):
         return True
     return bool(user.roles & {"pause": {"approver", "admin"}, "delete": {"admin"}}.get(verb, set()))
 
 
 def cover(schedule: Schedule) -> Cover:
-    """Whether its next run will have to wait for a person."""
+    """Say whether its next run will have to wait for a person."""
     name = schedule.workflow.name
     try:
         document, _ = commands.resolve(name)
@@ -49,7 +49,7 @@ def save(schedule: Schedule, *, by: User) -> Plan:
 
 
 def store(schedule: Schedule, *, by: str, paused: bool | None = None) -> Plan:
-    """Check, plan and save it, so that a mistake shows now and not at three in the morning.
+    """Check, plan and save a schedule, so that a mistake shows now and not at three in the morning.
 
     Unless `paused` says otherwise, one that is paused stays so.
     """
@@ -94,7 +94,7 @@ def _check(schedule: Schedule) -> None:
 
 @transaction.atomic
 def act(schedule: Schedule, verb: str, *, by: User) -> None:
-    """Times that pass while it is paused are not made up for."""
+    """Pause, resume or delete a schedule. Times that pass while it is paused are not made up for."""
     if verb not in ("pause", "resume", "delete"):
         raise Invalid("A schedule can be paused, resumed or deleted.")
     _require(by, schedule, verb)

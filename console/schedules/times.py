@@ -18,7 +18,7 @@ def zone_names() -> list[str]:
 
 
 def check_cron(cron: str) -> None:
-    """Raises ValueError with the cause."""
+    """Check a cron line. Raise ValueError with the cause."""
     # cronsim also takes six fields, but then fires twice in the hour that a clock change repeats.
     if len(cron.split()) != 5:
         raise ValueError(f"A cron line has five fields: {_FIELDS}.")
@@ -31,7 +31,7 @@ def check_cron(cron: str) -> None:
 
 
 def times_after(cron: str, zone: str, moment: datetime) -> Iterator[datetime]:
-    """Strictly later each time, though cronsim can name a time again or look back when the clocks change."""
+    """Yield due times in strict order, though cronsim can repeat a time or look back when the clocks change."""
     for local in CronSim(cron, moment.astimezone(ZoneInfo(zone))):
         if (due := local.astimezone(UTC)) > moment:
             yield (moment := due)

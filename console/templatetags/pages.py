@@ -51,7 +51,7 @@ def frame(context: template.Context) -> Frame:
 
 @register.simple_tag(takes_context=True)
 def draft_stamp(context: template.Context) -> str:
-    """For a form whose view `keeps_drafts`."""
+    """Write the hidden stamp of a form whose view `keeps_drafts`."""
     return format_html('<input type="hidden" name="stamp" value="{}">', stamp_of(context["request"]))
 
 
@@ -79,7 +79,7 @@ def flows(plan: Plan) -> list[tuple[str, str]]:
 
 @register.simple_tag
 def scroller(name: str) -> str:
-    """Opens a div that scrolls sideways, by keyboard too. Close it yourself."""
+    """Open a div that scrolls sideways, by keyboard too. Close it yourself."""
     return format_html(
         '<div class="scroller" id="scroll-{}" role="group" aria-label="{}" tabindex="0">', slugify(name), name
     )
@@ -95,7 +95,7 @@ def _utc(moment: datetime) -> str:
 
 @register.filter
 def when(value: datetime | str | None) -> str:
-    """In UTC; a script puts it in the reader's zone."""
+    """Write a time in UTC. A script puts it in the reader's zone."""
     if not value:
         return ""
     moment = _moment(value)
@@ -104,7 +104,7 @@ def when(value: datetime | str | None) -> str:
 
 @register.filter
 def ago(value: datetime | str | None) -> str:
-    """As in `3 minutes ago`, or `in 2 days`."""
+    """Write a time as `3 minutes ago`, or `in 2 days`."""
     if not value:
         return ""
     moment = _moment(value)
@@ -129,7 +129,7 @@ def number(value: int) -> str:
 
 @register.filter
 def money(minor: int, currency: str) -> str:
-    """With no currency, as in a budget of writes, it is a count."""
+    """Write an amount. With no currency, as in a budget of writes, it is a count."""
     return amounts.format_money(minor, currency) if currency else number(minor)
 
 
@@ -145,7 +145,7 @@ def printable(text: object, limit: int = 2000) -> str:
 
 @register.filter
 def percent(part: int, whole: int) -> str:
-    """A width for SVG. What is more than nothing is never too thin to see."""
+    """Write a width for SVG. What is more than nothing is never too thin to see."""
     return f"{min(100, max(1.2, 100 * part / whole)):.2f}%" if part > 0 and whole > 0 else "0%"
 
 
@@ -158,7 +158,7 @@ def share(part: int, whole: int) -> str:
 
 @register.filter
 def plain(minor: int, currency: str) -> str:
-    """An amount with no empty decimals, for the edges of a histogram."""
+    """Write an amount with no empty decimals, for the edges of a histogram."""
     return re.sub(r"\.0+$", "", amounts.format_money(minor, currency))
 
 

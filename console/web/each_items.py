@@ -23,7 +23,7 @@ def item_counts(step: Step) -> list[tuple[str, int]]:
 
 
 def each_page(step: Step, items: QuerySet[EachItem], search: str, start: str) -> EachPage:
-    """`start` is `after:INDEX` or `before:INDEX`, and `search` part of a cell or an item's number, as in #12."""
+    """Read a page. `start` is `after:INDEX` or `before:INDEX`; `search` is part of a cell, or a number such as #12."""
     if search.startswith("#") and (number := whole_number(search[1:])):
         items = items.filter(index=number - 1)
     elif search:

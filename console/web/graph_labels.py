@@ -36,7 +36,7 @@ def plan_of(run: Run) -> Plan:
 
 
 def outline_of(run: Run) -> Outline:
-    """Kept, because a live page asks every second and a workflow may be megabytes long."""
+    """Return a workflow's outline, cached: a live page asks every second and a workflow may be megabytes long."""
     if run.erased_at:
         return NO_OUTLINE
     key = f"outline:2:{run.workflow_digest}"
@@ -53,7 +53,7 @@ def outline_of(run: Run) -> Outline:
 
 
 def _needs(workflow: Workflow) -> dict[str, frozenset[str]]:
-    """A stage follows the one before it in its branch, and the first of a branch the stage that was refused."""
+    """Map nodes to what they follow. A stage follows the one before it in its branch, or the one that was refused."""
     needs, last = {}, dict[str, str]()
     for node in workflow.nodes:
         needs[node.id] = node.reads | ({node.parent} if node.parent else set())

@@ -60,7 +60,7 @@ class ItemPage:
 
 
 def current_items(step: Step) -> QuerySet[Effect]:
-    """A model's calls are left out: their arguments are whole conversations, which the node's attempts show."""
+    """Return a step's current effects, less a model's calls: those are conversations, which its attempts show."""
     effects = step.effects.filter(superseded=False)
     return effects if step.is_call else effects.filter(writes=True)
 
@@ -108,7 +108,7 @@ def page_of(items: QuerySet[Effect], query: ItemQuery) -> ItemPage:
 
 
 def _beyond(anchor: Mapping[str, Any] | None, columns: tuple[str, ...], descending: bool) -> list[Q]:
-    """What follows a row, as separate ranges in order: each can use an index, where their OR would not."""
+    """Build filters for what follows a row, as separate ranges: each can use an index, where their OR would not."""
     if anchor is None:
         return [Q()]
     past = "lt" if descending else "gt"
@@ -140,7 +140,7 @@ def pairs_of(values: Mapping[str, Any], currency: str = "") -> list[tuple[str, s
 
 
 def arguments_of(effect: Effect) -> list[tuple[str, str]]:
-    """The arguments that the row's other columns do not already show."""
+    """List the arguments that the row's other columns do not already show."""
     priced = SHOWN_ELSEWHERE if effect.currency else ()
     given: Mapping[str, Any] = effect.args or {}
     unsaid = {name: value for name, value in given.items() if name not in priced and value != effect.recipient}

@@ -52,7 +52,7 @@ class Progress:
 
 
 def rate_of(steps: Sequence[Step]) -> float | None:
-    """From the latest successes alone, so that a pause an hour ago does not count."""
+    """Measure the rate from the latest successes alone, so that a pause an hour ago does not count."""
     step = next(
         (step for step in reversed(steps) if step.state == StepState.ACTIVE and step.tally.get("succeeded")), None
     )
@@ -78,7 +78,7 @@ class NodeUse(NamedTuple):
 
 
 def uses_of(pin: Pin | None, plan: Plan, steps: Sequence[Step]) -> list[NodeUse]:
-    """Each node that writes, against its allowance. What is in flight or in doubt counts as used."""
+    """Compare each node that writes, against its allowance. What is in flight or in doubt counts as used."""
     allowances = pin.document["allowances"] if pin else {}
     found = []
     for step in steps:

@@ -123,7 +123,7 @@ class RequestPage:
 
     @cached_property
     def last_output(self) -> str:
-        """What a yes passes on. The step has no output until then, so it is the last rejected attempt's."""
+        """The output that a yes passes on. The step has no output until then, so it is the last rejected attempt's."""
         rejected = Attempt.objects.filter(step=self.hold.step_id or 0, effect=None, outcome=AttemptOutcome.REJECTED)
         output = (rejected.order_by("id").values_list("data", flat=True).last() or {}).get("output")
         return "" if output is None else as_text(output)
@@ -147,7 +147,7 @@ class RequestPage:
 
     @cached_property
     def flags(self) -> list[Json]:
-        """Each with its tone, and the position of its list if it names items there."""
+        """The flags, each with its tone, and the position of its list if it names items there."""
         places = {limit.step.node: limit.step.position for limit in self.form.lists} if self.approval.is_open else {}
         return [
             flag
@@ -158,7 +158,7 @@ class RequestPage:
 
     @cached_property
     def summaries(self) -> list[Summary]:
-        """Those that move money come first, and then the longest."""
+        """A summary of each list. Those that move money come first, and then the longest."""
         steps = {step.node: step for step in self.steps}
         found = [
             Summary(name_of(steps[name], node), node.noun, summary)
@@ -219,7 +219,7 @@ class RequestPage:
 
     @property
     def offers_changes(self) -> bool:
-        """Only someone who could approve the write may have its rows read."""
+        """Whether to offer the rows that would change. Only someone who could approve the write may have them read."""
         return bool(self.items and previews.is_sql(self.items.rows) and not self.people.why_not)
 
     @property
@@ -263,7 +263,7 @@ class RequestPage:
 
     @cached_property
     def shows_limits(self) -> bool:
-        """Someone has narrowed it, or it can be granted only in part: an offer with a problem has no seal."""
+        """Whether someone has narrowed it, or it can be granted only in part: an offer with a problem has no seal."""
         return bool(self.approval.terms) or not self.is_proposal
 
     @cached_property
@@ -289,7 +289,7 @@ class RequestPage:
         return self._offer(Size.from_json(self.approval.size), terms, "", self.approval.verdict)
 
     def _unanswered(self, terms: Terms) -> int:
-        """How many more answers it needs. A run that has ended waits for none, so there one is enough."""
+        """Count the answers that it still needs. A run that has ended waits for none, so there one is enough."""
         if self.hold.kind != HoldKind.UNKNOWN_OUTCOME:
             return 0
         if self.reconciles:

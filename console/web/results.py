@@ -27,7 +27,7 @@ Line = tuple[api.SourceRow, Sequence[object]]
 
 @dataclass
 class Results:
-    """Each line has its source's row number and columns, and what became of it."""
+    """A results file. Each line has its source's row number and columns, and what became of it."""
 
     columns: Sequence[str]
     lines: Callable[[], Iterator[Line]]
@@ -65,7 +65,7 @@ def _amount(effect: Effect) -> str | None:
 
 
 def by_write(steps: Sequence[Step]) -> Results:
-    """A line for each write of a run, as it now stands."""
+    """Write a line for each write of a run, as it now stands."""
     writes = [(step, current_items(step).filter(writes=True)) for step in steps if step.tally]
 
     def lines() -> Iterator[Line]:
@@ -86,7 +86,7 @@ def _stage_cells(state: str, error: str | None, effects: Sequence[Effect]) -> li
 
 
 def by_call(step: Step) -> Results:
-    """A line for each call of one node."""
+    """Write a line for each call of one node."""
     effects = current_items(step)
 
     def lines() -> Iterator[Line]:
@@ -99,7 +99,7 @@ def by_call(step: Step) -> Results:
 
 
 def by_item(step: Step) -> Results:
-    """A line for each item of an `each`, with its outcome at every stage."""
+    """Write a line for each item of an `each`, with its outcome at every stage."""
 
     def lines() -> Iterator[Line]:
         for chunk in _chunks(step.items.all()):

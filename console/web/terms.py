@@ -30,7 +30,7 @@ ASK = Ceiling(count=0)
 
 
 def read_amount(text: str, currency: str) -> int:
-    """Major units as a person types them. Commas pass only where they group thousands, as the page writes them."""
+    """Read typed major units. Commas pass only where they group thousands, as the page writes them."""
     whole, point, fraction = text.strip().partition(".")
     first, *groups = whole.split(",")
     if groups and not (0 < len(first) <= 3 and not first.startswith("0") and all(len(g) == 3 for g in groups)):
@@ -93,7 +93,7 @@ class ListLimit(Limit):
         return {n: Money(minor, code) for n, minor, code in priced.values_list("index", "amount", "currency")}
 
     def take(self, data: QueryDict) -> None:
-        """Rows that were on the page are as their boxes say. The others are as they were."""
+        """Read the form. Rows that were on the page are as their boxes say. The others are as they were."""
         if self.asks:
             return
         super().take(data)
@@ -144,7 +144,7 @@ class ListLimit(Limit):
 
 @dataclass(kw_only=True)
 class OpenLimit(Limit):
-    """A node whose items are not known yet."""
+    """The limit for a node whose items are not known yet."""
 
     node: NodePlan
     ask: bool = False
@@ -181,7 +181,7 @@ class Start:
         self.text, self.zone = printable(data.get("start-at", "").strip(), 30), data.get("start-zone", "UTC")
 
     def moment(self) -> datetime | None:
-        """Read it. Where the clocks change and a time could mean two, it is the later."""
+        """Read the time. Where the clocks change and a time could mean two, it is the later."""
         if not self.text:
             return None
         try:
@@ -207,7 +207,7 @@ def _indexes(texts: Iterable[str]) -> set[int]:
 
 
 class TermsForm:
-    """It starts as the standing proposal. `terms()` is empty for as long as it still says the same."""
+    """An approval's terms. It starts as the proposal, and `terms()` is empty for as long as it says the same."""
 
     def __init__(self, hold: Hold, plan: Plan, steps: Sequence[Step], proposal: Json, currency: str) -> None:
         self._hold, self._proposal = hold, Terms.from_json(proposal)
@@ -251,7 +251,7 @@ class TermsForm:
         limit.show(next(iter(self._proposal.ceilings.values()), Ceiling()))
 
     def _add_each(self, plan: Plan, each: EachPlan, steps: Sequence[Step]) -> None:
-        """Its list is shown through the stage whose calls are stored with it, if there is one."""
+        """Add an `each`. Its list is shown through the stage whose calls are stored with it, if there is one."""
         hold, by_node = self._hold, {step.node: step for step in steps}
         step = by_node[each.id]
         if hold.kind == HoldKind.PLAN and each.frozen and each.count.value:
@@ -311,7 +311,7 @@ class TermsForm:
         return Terms() if terms == self._at_first else terms
 
     def or_proposal(self, typed: Terms) -> Terms:
-        """What an approval says: the terms that were typed, or else the proposal's, with the word on repeats."""
+        """Return the terms that were typed, or else the proposal's, with the answer about repeats."""
         return replace(typed or self._proposal, repeats=self.repeats)
 
     def _read(self) -> Terms:

@@ -46,7 +46,7 @@ class Input:
 
 
 def inputs_of(workflow: Workflow) -> list[Input]:
-    """Those that it declares, those with a default, and those that its templates merely use."""
+    """List a workflow's inputs: those declared, those with a default, and those that its templates merely use."""
     used = [key for key in _USED.findall(dumps(workflow.document)) if key not in ("item", "subitem")]
     return [_input(workflow, key) for key in dict.fromkeys([*workflow.context_schema, *workflow.context, *used])]
 

@@ -1,4 +1,4 @@
-"""Reads a chat completion: its message, why it ended, and how many tokens it used."""
+"""Read a chat completion: its message, why it ended, and how many tokens it used."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _ONLY_FOR_THE_CLIENT = ("annotations", "refusal")
 
 
 def read_completion(body: Any) -> Json:
-    """Raises ValueError with a readable cause."""
+    """Extract a completion's message, finish reason and tokens. Raise ValueError with a readable cause."""
     given = value_at(body, "choices.0.message")
     if not isinstance(given, dict):
         raise ValueError(printable(str(value_at(body, "error.message") or "it has no message"), 300))
@@ -56,7 +56,7 @@ def _text_of(parts: list[Any], kind: str) -> str:
 
 
 def _extras(given: Any) -> Json:
-    """The fields to send back beside a tool call.
+    """Pick the fields to send back beside a tool call.
 
     A reasoning model's server refuses the next request without its `reasoning_content`, `reasoning_details` or
     signature, and each server has a name of its own for them.
@@ -76,7 +76,7 @@ def _tool_call(given: Any, position: int) -> Json:
 
 
 def tokens_of(usage: Any) -> Json | None:
-    """Reasoning is billed as output. OpenAI counts it in `completion_tokens`; xAI and Google only in the total."""
+    """Count tokens. Reasoning bills as output: OpenAI has it in `completion_tokens`, xAI and Google in the total."""
     names = ("prompt_tokens", "completion_tokens", "total_tokens", "completion_tokens_details.reasoning_tokens")
     counts = (value_at(usage, name) for name in names)
     prompt, output, total, reasoning = (n if type(n) is int and 0 <= n < 10**12 else None for n in counts)
@@ -92,7 +92,7 @@ def strict_json(text: str, name: str) -> Any:
 
 
 def value_of(text: str) -> Any:
-    """The object or list that a message consists of, in a code fence or not; else its text."""
+    """Return the object or list that a message consists of, in a code fence or not; else its text."""
     fenced = _FENCED.fullmatch(text.strip())
     try:
         value = strict_json(fenced[1] if fenced else text, "")

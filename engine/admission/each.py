@@ -1,4 +1,4 @@
-"""Moving the items of an `each` from one stage into the next, which freezes their calls there as ordinary effects.
+"""Move the items of an `each` from one stage into the next, which freezes their calls there as ordinary effects.
 
 An item enters a stage in the commit that stores its effects, so work that is cut off goes on where it stopped.
 """

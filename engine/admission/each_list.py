@@ -1,4 +1,4 @@
-"""Storing the list of an `each`, with the most that every item could do and whatever is wrong with its row."""
+"""Store the list of an `each`, with the most that every item could do and whatever is wrong with its row."""
 
 import hashlib
 from collections import defaultdict
@@ -58,7 +58,7 @@ def store_list(each: Each, scope: Scope, between: Callable[[], None] = lambda: N
 
 
 def _foresee(each: Each, scope: Scope, whole: Sequence[Any], new: list[tuple[int, int]]) -> Iterator[NewItem]:
-    """`new` has the position and the number of each item."""
+    """Build the items to store, each with the most that it could do. `new` has their positions and numbers."""
     seen = Foresight(each.node, [stage.node for stage in each.stages], scope, whole)
     for position, _ in new:
         seen.see(position)

@@ -1,4 +1,4 @@
-"""Storing a node's rendered, priced items as effects. From then on its list is never fetched again."""
+"""Store a node's rendered, priced items as effects. From then on its list is never fetched again."""
 
 import hashlib
 import json
@@ -43,7 +43,7 @@ _EARLIER = (
 
 
 def row_digest(row: Any) -> str:
-    """Name a list's row, so that two nodes can be seen to work on the same item. A lone call has no row."""
+    """Hash a list's row, so that two nodes can be seen to work on the same item. A lone call has no row."""
     return "" if row == {} else data_digest(row)[:16]
 
 

@@ -1,4 +1,4 @@
-"""The document that a hold's approvers see and sign, and what policy says of it."""
+"""Build the document that a hold's approvers see and sign, and apply policy to it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace

@@ -1,4 +1,4 @@
-"""Storing what a plan already knows, before anyone is asked."""
+"""Store what a plan already knows, before anyone is asked."""
 
 from collections.abc import Sequence
 

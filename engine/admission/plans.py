@@ -1,4 +1,4 @@
-"""What becomes of a finished plan: a pin at once, a request, or a refusal."""
+"""Apply policy to a finished plan: seal a pin at once, open a request, or reject the run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -92,7 +92,7 @@ def plan_allowances(plan: Plan, lists: Json, ceilings: Mapping[str, Ceiling]) ->
         return replace(planned, list_digest=lists[node.id]["digest"], items=items)
 
     def admission(each: EachPlan) -> Allowance:
-        """An `each` sends nothing itself, so its allowance only names the items that may go through it."""
+        """Build the allowance of an `each`. It sends nothing itself, so this only names the items that may enter."""
         listed = lists.get(each.id)
         items = () if each.asks else listed and ranges_through(listed["length"] - 1)
         return Allowance(list_digest=listed and listed["digest"], items=items, rest="ask" if each.asks else "skip")

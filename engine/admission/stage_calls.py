@@ -1,4 +1,4 @@
-"""Freezing the calls that a chunk of items makes at one stage of an `each`, beside those of earlier rounds."""
+"""Freeze the calls that a chunk of items makes at one stage of an `each`, beside those of earlier rounds."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ from engine.workflow.templates import Scope
 
 
 class StageCalls:
-    """An effect's position is its item's number. So is its index, unless the stage fans out."""
+    """Freezes one stage's calls. An effect's position is its item's number. So is its index, unless it fans out."""
 
     def __init__(
         self,

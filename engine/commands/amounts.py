@@ -1,4 +1,4 @@
-"""Lowering the amounts of waiting items, as an approver asks: checking it, and applying it to their effects."""
+"""Lower the amounts of waiting items as an approver asks: check the request, and apply it to their effects."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Erasing the data of old runs. Pins and events hold only digests and figures, so their receipts still verify."""
+"""Erase the data of old runs. Pins and events hold only digests and figures, so their receipts still verify."""
 
 import uuid
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""What granting some or all items of an `each` allows each of its stages."""
+"""Work out what granting some or all items of an `each` allows each of its stages."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace

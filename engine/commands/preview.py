@@ -1,4 +1,4 @@
-"""What approving a hold on given terms would grant. It reads, and changes nothing."""
+"""Work out what approving a hold on given terms would grant. It changes nothing."""
 
 import uuid
 from collections.abc import Iterator, Mapping
@@ -32,7 +32,7 @@ _PRICE = ("index", "units", "amount", "currency")
 
 @dataclass(frozen=True)
 class Grant:
-    """A yes, worked out. `digest` names the granted set however it was worded, and `size` is that set."""
+    """What an approval grants. `digest` names the granted set however it was worded, and `size` is that set."""
 
     hold_id: uuid.UUID
     terms: Terms

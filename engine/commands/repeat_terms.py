@@ -1,4 +1,4 @@
-"""Applying a person's word on a request's repeats: `skip` leaves them out, and `send` names them in the pin."""
+"""Apply a person's answer about repeats: `skip` leaves them out, and `send` names them in the pin."""
 
 from dataclasses import replace
 

@@ -35,7 +35,7 @@ class LongNumber(float):
 
 
 def read_float(text: str) -> float:
-    """The number that a decimal literal names."""
+    """Parse a decimal literal, as a `LongNumber` if a float would round it."""
     number = float(text)
     if repr(number) == text or not math.isfinite(number):
         return number
@@ -46,7 +46,7 @@ def read_float(text: str) -> float:
 
 
 def shown(value: object) -> str:
-    """A value as a message quotes it."""
+    """Quote a value for a message."""
     if isinstance(value, Mapping):
         return "an object"
     if isinstance(value, list | tuple):
@@ -65,7 +65,7 @@ def is_whole(value: object) -> bool:
 
 
 def item_place(rows: object, position: int) -> str:
-    """`refunds.csv, row 14` for a table, as a spreadsheet counts; `item 13` for any other list, from 1."""
+    """Name an item's place: `refunds.csv, row 14` as a spreadsheet counts, or `item 13` in any other list, from 1."""
     if hasattr(rows, "place_of"):
         return str(rows.place_of(position))
     numbers = getattr(rows, "row_numbers", None)
@@ -83,7 +83,7 @@ def at_node(node: str, cause: str, *where: str) -> Problem:
 
 
 def in_node(node: str, error: Invalid, *where: str) -> Invalid:
-    """The same mistakes, placed in a node."""
+    """Return the same problems, placed in a node."""
     return Invalid(
         each if each.node else replace(at_node(node, each.cause, *where, each.place), line=each.line)
         for each in error.problems
@@ -92,7 +92,7 @@ def in_node(node: str, error: Invalid, *where: str) -> Invalid:
 
 @lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
-    """`amount_cents`, `amountCents` and `Amount-Cents` are one name."""
+    """Normalise a name, so that `amount_cents`, `amountCents` and `Amount-Cents` are one."""
     return re.sub(r"[\s_-]", "", name.lower())
 
 
@@ -113,7 +113,7 @@ def without_code_fence(text: str) -> str:
 
 
 def syntax_advice(text: str, line: int) -> str:
-    """Names the usual reasons why a file does not parse, which a parser's own words do not."""
+    """Name the usual reasons why a file does not parse, which a parser's own words do not."""
     lines = text.split("\n", line + 1)[: line + 1]
     here, before = lines[:line][-1], "".join(lines[:line][-2:])
     around = before + "".join(lines[line:])  # some versions of Python blame the comma's line, and some the bracket's
@@ -135,7 +135,7 @@ def check_size(value: Any, place: str) -> None:
     weighed: dict[int, tuple[int, int]] = {}
 
     def weigh(part: Any, depth: int) -> tuple[int, int]:
-        """About how many bytes it takes, and how many levels."""
+        """Return about how many bytes it takes, and how many levels."""
         if id(part) not in weighed:
             size, levels = sum(map(len, part)) if isinstance(part, dict) else 0, 0
             for inner in part.values() if isinstance(part, dict) else part:
@@ -155,12 +155,12 @@ def check_size(value: Any, place: str) -> None:
 
 
 def check_value(value: Any, place: str) -> list[Problem]:
-    """Names what JSON or a provider could not carry. Large whole numbers are kept."""
+    """Name what JSON or a provider could not carry. Large whole numbers are kept."""
     return [Problem(join_place(place, where), cause) for where, cause in _faults(value, 0)]
 
 
 def _faults(value: Any, depth: int) -> list[tuple[str, str]]:
-    """Places are worded on the way back out, so that clean data costs no text."""
+    """List a value's faults. Places are worded on the way back out, so that clean data costs no text."""
     if isinstance(value, str):
         found = _UNSENDABLE.search(value)
         if found is None:

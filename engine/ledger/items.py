@@ -1,4 +1,4 @@
-"""Adding the items of an `each` and moving them. What an item may send is for its effects and the meter to say."""
+"""Add the items of an `each` and move them. What an item may send is for its effects and the meter to say."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -62,7 +62,7 @@ EFFECT: Transitions = {
 
 
 class IllegalTransition(Exception):
-    """A fault in the engine. The transaction is rolled back, so nothing moves."""
+    """A change of state that no table allows: a bug. The transaction is rolled back, so nothing moves."""
 
 
 def check(table: Transitions, was: str, state: str) -> None:

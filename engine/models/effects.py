@@ -1,4 +1,4 @@
-"""Calls to the outside world, and every try at them."""
+"""Effects, which are calls to outside systems, and every attempt at them."""
 
 import uuid
 from enum import StrEnum
@@ -176,7 +176,7 @@ class AttemptOutcome(models.TextChoices):
 
 
 class Kind(StrEnum):
-    """The budgets of tries that an effect has. Each kind of failure draws on its own."""
+    """A kind of failure. Each has its own budget of attempts."""
 
     FAILURE = "failure"
     UNREACHED = "unreached"
@@ -190,7 +190,7 @@ class Kind(StrEnum):
 
 
 class Attempt(models.Model):
-    """One finished try at an effect or, with no effect, at a step. Append-only: retry counters derive from it."""
+    """One finished attempt at an effect or, with no effect, at a step. Append-only: retry counters derive from it."""
 
     step = models.ForeignKey("Step", models.CASCADE, related_name="attempts", db_index=False)
     effect = models.ForeignKey(Effect, models.DO_NOTHING, null=True, db_index=False, db_constraint=False)
@@ -211,7 +211,7 @@ class Attempt(models.Model):
 
 
 class OnceKey(models.Model):
-    """Taken together with `sending`, and freed only when its effect certainly did nothing."""
+    """A claim on a `once_key`. It is taken with `sending`, and freed only when its effect certainly did nothing."""
 
     digest = models.CharField(max_length=64, primary_key=True)
     effect = models.ForeignKey(Effect, models.PROTECT, related_name="+")

@@ -1,4 +1,4 @@
-"""Where a run stops for a person, and what that person signs."""
+"""Holds, where a run stops for a person, and pins, the approvals that are signed."""
 
 import uuid
 from dataclasses import dataclass, field

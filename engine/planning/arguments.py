@@ -37,7 +37,7 @@ class ArgumentBinder(Binder):
         self._html = [f"args.{name}" for name in action.html_arguments]
 
     def varying(self, path: Path) -> Bound | None:
-        """A stage is rendered for an `ItemScope`, where a plain fan-out is rendered for a row."""
+        """Choose how to find a path's value. A stage is rendered for an `ItemScope`, and a plain fan-out for a row."""
         if self.node.stage is None:
             return super().varying(path)
         of_a_stage = path[0] == "errors" or (path[0] == "nodes" and path[1] in self.node.reads_stages)
@@ -66,7 +66,7 @@ class ArgumentBinder(Binder):
         return super().bind(value, where)
 
     def escape_for(self, path: Path, where: str, text: str) -> Escape | None:
-        """How the value at `path` is escaped when it is put into `text`, which stands at `where`."""
+        """Choose how to escape the value at `path` when it is put into `text`, which stands at `where`."""
         if where in self._html:
             return None if TEMPLATE.fullmatch(text) and self._is_authored(path) else html.escape
         return _percent_encode if where in _ADDRESSES and is_http(self.action) else None

@@ -86,7 +86,7 @@ class _Tally:
 
 class CallEstimate:
     def __init__(self, node: CallNode, action: Action, scope: Scope, currency: str, options: Json) -> None:
-        """`options` are those of the node's connection."""
+        """Start an empty estimate. `options` are those of the node's connection."""
         self.node = node
         self.action = action
         self.scope = scope
@@ -145,7 +145,7 @@ class CallEstimate:
         return count, UNKNOWN if spend is None else Estimate("exact", spend)
 
     def _bounded(self, bound: int | None) -> tuple[Estimate[int], Estimate[Spend]]:
-        """The tally holds one item, of which nothing is known but what the workflow itself says."""
+        """Estimate a list that is not known, from one item with only what the workflow itself says of it."""
         units, spend = self._tally.units, self._tally.spend(bound or 1)
         if units is None and bound and self.action.recipient_arguments:
             units = self._recipients_as_written
@@ -198,7 +198,7 @@ class CallEstimate:
             yield from (call for call in chunk if isinstance(call, Problem) or call.item.position not in done)
 
     def _whole_calls(self, rows: Sequence[Any]) -> Iterator[Foreseen | Problem]:
-        """Raises `NotKnown` unless every call is known in full."""
+        """Yield the priced calls. Raise `NotKnown` unless every call is known in full."""
         if isinstance(rows, StageRows) and any(scope.subitem is NOTHING_KNOWN for scope in rows.scopes):
             raise NotKnown
         for item in items(self.node, self.action, self.scope, self.currency, rows):

@@ -18,7 +18,7 @@ _MOST_NAMED = 50
 
 
 def check_inputs(workflow: Workflow, inputs: Json) -> tuple[list[Problem], list[str]]:
-    """A missing input that nearly spells an unread one is a slip. Any other is null, with a warning."""
+    """Find missing inputs. One that nearly spells an unread input is an error; any other is null, with a warning."""
     reads = [(node, path) for node in workflow.nodes for path in _paths(node) if path[0] == "ctx"]
     read = {path[1] for _, path in reads if path[1:]}
     unread = [name for name in inputs if name not in read]
@@ -39,7 +39,7 @@ def check_inputs(workflow: Workflow, inputs: Json) -> tuple[list[Problem], list[
 
 
 def absent_fields(node: Node, scope: Scope, *, runs: bool) -> Iterator[str]:
-    """Paths that lead into known data and find nothing there."""
+    """Warn of paths that lead into known data and find nothing there."""
     paths = [path for path in (_paths(node) if runs else paths_in(tested(node.cond))) if path[2:]]
     for path in paths[:_MOST_NAMED]:
         with suppress(NotKnown):

@@ -10,7 +10,7 @@ Notes = Mapping[str, Json]
 
 
 def comes_to(node: Node, notes: Notes) -> bool:
-    """An item stops at its first failure. After a refusal it goes only to the stages that handle that one."""
+    """Whether an item reaches a stage. It stops at a failure, and after a refusal goes only to that one's handlers."""
     refused = None
     for stage, note in notes.items():
         if note.get("refused"):

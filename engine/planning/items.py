@@ -30,7 +30,7 @@ class BadRow(Problem):
 
 
 def list_for(node: CallNode | EachNode, scope: Scope) -> Sequence[Any]:
-    """The node's items: one with no `for_each` or over an object, none over a skipped node."""
+    """Return the node's items: one with no `for_each` or over an object, none over a skipped node."""
     if node.for_each is None:
         return [_NO_ITEM]
     if isinstance(node.for_each, str):
@@ -105,12 +105,12 @@ def items(
 
 
 def subjects_of(rows: Sequence[Any]) -> Sequence[Any]:
-    """What a list's templates are rendered for: its rows or, in a stage of an `each`, their scopes."""
+    """Return what a list's templates are rendered for: its rows or, in a stage of an `each`, their scopes."""
     return getattr(rows, "scopes", rows)
 
 
 def passes(node: CallNode | EachNode, scope: Scope, subject: Any) -> bool:
-    """Test the condition that a list has for each of its items."""
+    """Whether an item passes the condition that its list has for each item."""
     return holds(node.item_cond, subject if node.within else ItemScope(scope.ctx, scope.records, subject))
 
 
@@ -145,7 +145,7 @@ def _check_host(node: CallNode, args: Mapping[str, Any]) -> None:
 
 
 def _once_key(value: Any) -> str:
-    """7 and "7" are one key, so that a JSON file and a table of the same rows agree."""
+    """Normalise a `once_key`. 7 and "7" are one key, so that a JSON file and a table of the same rows agree."""
     if is_whole(value) or (isinstance(value, str) and value.strip()):
         return str(value).strip()
     raise BadArgument("once_key", f"it must be text that is not empty, or a whole number, not {shown(value)}")

@@ -74,7 +74,7 @@ class NodePlanner:
                 size.add(node, ArgumentBinder(node, action, self.sight.scope(node)), rows)
 
     def slips(self, node: Node, planned: NodePlan | None, inputs: Json) -> Iterator[Problem]:
-        """Mistakes that keep a run from being submitted, and do not stop one that exists."""
+        """Yield the mistakes that keep a run from being submitted, and do not stop one that exists."""
         if isinstance(node, CallNode) and (action := self._action_if_any(node)):
             yield from stray_arguments(node, action)
             if planned:
@@ -193,7 +193,7 @@ class NodePlanner:
         return replace(planned, count=count, spend=spend, model_calls=sum(calls.values()), model_cost=cost)
 
     def _unpriced_tools(self, tools: list[Action], uses: Json) -> tuple[str, ...]:
-        """The money that tools declare and have no price for. What only a call shows is caught at the gate."""
+        """Name the money that tools declare and have no price for. What only a call shows is caught at the gate."""
         return tuple(
             f"{name} of {tool.id}"
             for tool in tools
@@ -217,7 +217,7 @@ class NodePlanner:
 
 
 def _blank(node: Node, action: str, action_class: ActionClass, noun: tuple[str, str], uses: Json) -> NodePlan:
-    """The plan of a node that does nothing."""
+    """Build the plan of a node that does nothing."""
     return NodePlan(
         id=node.id,
         type=node.type,
@@ -233,7 +233,7 @@ def _blank(node: Node, action: str, action_class: ActionClass, noun: tuple[str, 
 
 
 def _known_url(node: CallNode, action: Action, scope: Scope) -> str | None:
-    """The node's url, or as much of its start as is known, if that takes in the whole host."""
+    """Return the node's url, or as much of its start as is known, if that takes in the whole host."""
     binder = ArgumentBinder(node, action, scope)
     with suppress(NotKnown, Invalid):
         return str(binder.bind(node.args["url"], "args.url")(NOTHING_KNOWN))

@@ -1,4 +1,4 @@
-"""Walking a workflow with no outside call: what each node would leave behind, as far as that can be known."""
+"""Evaluate a workflow with no outside call: each node's output, as far as that can be known."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from engine.workflow.unknown import NOTHING_KNOWN, NotKnown
 
 @dataclass(frozen=True)
 class _Records(Mapping[str, Any]):
-    """A record that exists only if some conditions hold is known only to nodes that hang on the same ones."""
+    """The records that a node can read. One that hangs on conditions is known only to nodes with the same ones."""
 
     known: Mapping[str, tuple[Any, str | None]]  # a record, and the last of the nodes that it hangs on
     assumed: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""A workflow's blast radius, computed with no outside call."""
+"""Make a plan: the most that a workflow can do, computed with no outside call."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -48,7 +48,7 @@ def make_plan(
     warnings: Iterable[str] = (),
     sent_before: SentBefore | None = None,
 ) -> Planned:
-    """`inputs` are resolved ones, or None if none is known. `outputs` and `skipped` are of nodes that have run.
+    """Plan a workflow. `inputs` are resolved, or None if unknown. `outputs` and `skipped` are of nodes that have run.
 
     With `outputs` the run exists already, so it is not held to checks that may be newer than it is.
     """

@@ -29,7 +29,7 @@ class RenderedSize:
         self._measured: dict[tuple[int, Escape | None], tuple[Any, int]] = {}  # holding a value keeps its id its own
 
     def add(self, node: CallNode, binder: ArgumentBinder, rows: Sequence[Any]) -> None:
-        """Count a call for each row. Raises `Invalid` as soon as one call, or the run, is past its limit."""
+        """Count a call for each row. Raise `Invalid` as soon as one call, or the run, is past its limit."""
         uses = Counter(
             (part, binder.escape_for(part, where, text))
             for where, text in texts_in(node.args, "args")

@@ -92,7 +92,7 @@ class Foresight:
             self.bad_rows.append(bad_row(node, error, self._whole, position))
 
     def _result(self, node: Node, scope: ItemScope, doubtful: set[str]) -> Any:
-        """`doubtful` gathers the nodes whose conditions cannot be tested yet."""
+        """Work out a stage's result for an item. `doubtful` gathers the nodes whose conditions cannot be tested yet."""
         if node.handles and scope.results[node.handles] is None:
             return None
         if node.parent in doubtful or self._each.id in doubtful or node.handles:
@@ -113,7 +113,7 @@ class Foresight:
         return NOTHING_KNOWN
 
     def _transformed(self, node: TransformNode, scope: ItemScope, doubtful: set[str]) -> Any:
-        """A transform that may be passed over has no known result, unless all that read it would be passed over too."""
+        """Run a transform. If it may be passed over its result is unknown, unless its readers would all be too."""
         if node.id in doubtful and not all(self._hangs_on(other, node) for other in self._readers(node)):
             return NOTHING_KNOWN
         try:

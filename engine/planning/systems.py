@@ -1,4 +1,4 @@
-"""Which action, connection and runner a node means, and whether the workflow's capabilities allow them."""
+"""Resolve a node's action, connection and runner, and check that the workflow's capabilities allow them."""
 
 import re
 from collections.abc import Mapping
@@ -99,7 +99,7 @@ class Systems:
         return self.connection(node, name or action.connection, action.provider)
 
     def connection_for_url(self, node: CallNode, url: str | None) -> str:
-        """`url` is as much of the node's address as is known."""
+        """Find the connection for a node's address, of which `url` is as much as is known."""
         if self._connections is None:
             return node.connection or ""
         if node.connection or url is None:
@@ -135,7 +135,7 @@ class Systems:
         return self._runners[node.runner]
 
     def reach(self, connection: str, url: str | None = None) -> str | None:
-        """Notes that the run may use a connection, and returns its host if that is known."""
+        """Note that the run may use a connection, and return its host if that is known."""
         facts = self.facts(connection)
         try:
             host = urlsplit(facts.base_url if facts else url or "").hostname

@@ -1,4 +1,4 @@
-"""What an approver may add to a yes: ceilings, a part of a list, lower amounts, a start time, or word on doubt."""
+"""The terms of an approval: ceilings, a part of a list, lower amounts, a start time, or answers about doubt."""
 
 import re
 from collections.abc import Mapping
@@ -82,7 +82,7 @@ class Terms:
 
     @classmethod
     def from_json(cls, body: Mapping[str, Any]) -> Self:
-        """Reads the terms out of a decision's body, and leaves its other keys alone."""
+        """Read the terms out of a decision's body, and leave its other keys alone."""
         reader = _Reader()
         part = {key: body[key] for key in _PART_KEYS if body.get(key) is not None}
         ceilings, parts, outcomes = (reader.object(body.get(key), key) for key in ("ceilings", "parts", "outcomes"))

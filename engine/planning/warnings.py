@@ -24,7 +24,7 @@ SLIP = 0.8  # how alike two names must be for one to count as the other, mistype
 
 
 def ambiguous_amounts(node: CallNode) -> Iterator[Problem]:
-    """Stripe reads a bare whole `amount` as cents and Planpin reads major units, so its author must say which."""
+    """Refuse a bare whole `amount`: Stripe reads it as cents and Planpin as major units, so the author must say."""
     for where, value in _amounts(node.args, "args"):
         if _is_whole_number(value) and int(value) > 0:
             spellings = f'"amount": "{int(value)}.00" for major units, or "amount_cents": {int(value)} for minor units'
@@ -45,7 +45,7 @@ def _is_whole_number(value: Any) -> bool:
 
 
 def column_slips(node: Node, rows: Sequence[Any]) -> Iterator[Problem]:
-    """A JSON object may leave out a field, but a table's columns are fixed."""
+    """Refuse misspelt columns. A JSON object may leave out a field, but a table's columns are fixed."""
     columns = getattr(rows, "columns", ())
     for path, near in _absent_columns(node, rows):
         advice = f" Did you mean {shown(near)}?" if near else ""
@@ -58,7 +58,7 @@ def column_slips(node: Node, rows: Sequence[Any]) -> Iterator[Problem]:
 
 
 def _absent_columns(node: Node, rows: Sequence[Any]) -> Iterator[tuple[Path, str | None]]:
-    """The item paths that no row has, each with the unused key that it nearly spells, if there is one."""
+    """Yield the item paths that no row has, each with the unused key that it nearly spells, if there is one."""
     read = [node.args, node.once_key] if isinstance(node, CallNode) else [getattr(node, "input_from", None)]
     read += [tested(getattr(node, "item_cond", None)), tested(node.cond) if node.within else None]
     paths = [path for path in dict.fromkeys(paths_in(read)) if is_item(path) and path[2:]]
@@ -72,7 +72,7 @@ def _absent_columns(node: Node, rows: Sequence[Any]) -> Iterator[tuple[Path, str
 
 
 class Cautions:
-    """Watches a node's items go by."""
+    """Collects the warnings about a node's items as they are rendered."""
 
     def __init__(self, node: CallNode, action: Action) -> None:
         self._node = node
@@ -121,7 +121,7 @@ class Cautions:
             yield f"{written(path)} is in no item, so it is null."
 
     def _unread_currency(self, rows: Sequence[Any]) -> Iterator[str]:
-        """A list that says "EUR" beside amounts that the workflow sends as dollars."""
+        """Warn of a list that says "EUR" beside amounts that the workflow sends as dollars."""
         if len(self._currencies) != 1:
             return
         (used,) = self._currencies

@@ -11,7 +11,7 @@ ITEMS = ("item", "items")
 
 
 def noun_of(plan: Plan) -> Sequence[str]:
-    """What the plan's total counts: charges if all its writes are charges."""
+    """Name what the plan's total counts: charges if all its writes are charges."""
     nouns = {node.noun for node in plan.nodes if node.writes and node.may_run}
     return nouns.pop() if len(nouns) == 1 else WRITES
 
@@ -29,7 +29,7 @@ def spend_words(spend: Estimate[Spend]) -> str:
 
 
 def size_words(count: Estimate[int], spend: Estimate[Spend], noun: Sequence[str] = WRITES) -> str:
-    """`at most 1 charge, at most $50.00`"""
+    """Word a count with its spend: `at most 1 charge, at most $50.00`."""
     return count_words(count, noun) + ("" if spend.value == {} else f", {spend_words(spend)}")
 
 
@@ -38,7 +38,7 @@ def _bound(kind: str) -> str:
 
 
 def flow_words(plan: Plan, each: EachPlan) -> str:
-    """`200 items: each at most one charge, then one write; or, if charge is refused, one mail`"""
+    """Word a flow: `200 items: each at most one charge, then one write; or, if charge is refused, one mail`."""
     planned = [(stage, node) for stage in each.stages if (node := plan.node(stage["id"])) and node.may_run]
 
     def branch(handles: str | None) -> str:

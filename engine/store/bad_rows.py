@@ -1,4 +1,4 @@
-"""Reading the rows of fetched lists that made no call."""
+"""Read the rows of fetched lists that made no call."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Adding up the most that items of an `each` could do."""
+"""Add up the most that items of an `each` could do."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping

@@ -18,7 +18,7 @@ _GRAVEST = (
 
 
 class StageReport(NamedTuple):
-    """`state` is an effect's, or `waiting` before the item has come to the stage."""
+    """An item at one stage. `state` is an effect's, or `waiting` before the item has come to the stage."""
 
     name: str
     state: str

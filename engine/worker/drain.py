@@ -27,7 +27,7 @@ _WHILE_AT_GATEWAY = timedelta(seconds=1)
 
 
 def drain(lease: RunLease) -> datetime | None:
-    """Do what is due for a run that may not send. Returns when it is due again, if ever."""
+    """Do what is due for a run that may not send. Return when it is due again, if ever."""
     if lease.run.stop == Stop.PAUSE and lease.run.state == RunState.RUNNING:
         with lease.commit("pause") as run:
             move_run(run, RunState.PAUSED, stop="")

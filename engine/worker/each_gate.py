@@ -21,7 +21,7 @@ _ASKS = "The workflow asks for a person at this step."
 
 
 class EachGate:
-    """Each stage still passes its own gate, and each call `reserve()`. This one sees the stages together, and early."""
+    """Checks an `each`'s stages together, and early. Each still passes its own gate, and each call `reserve()`."""
 
     def __init__(self, lease: RunLease, each: Each) -> None:
         self._lease, self._each, self._step = lease, each, each.step
@@ -93,7 +93,7 @@ class EachGate:
         )
 
     def _unbounded_models(self) -> list[str]:
-        """A model's calls are reads, which no allowance counts, so the list's length is what bounds them."""
+        """Say why its models must be asked about. No allowance counts their calls, so the list's length bounds them."""
         each = self._lease.plan.each_of(self._step.node)
         bound = (each and each.count.value) or 0
         asks_a_model = any(stage.planned.model_calls for stage in self._each.calls)
@@ -127,7 +127,7 @@ class EachGate:
         lease.hold(step, " ".join(reasons), details, whole, excess=self._over_the_limit(demands), by_stage=by_stage)
 
     def _wanted(self, name: str, demand: StageDemand, under_way: bool) -> Allowance:
-        """A stage's allowance if all that waits is granted. Items that are `under_way` keep the room that they have."""
+        """Build a stage's allowance if all that waits is granted. Items `under_way` keep the room that they have."""
         stage, old = self._stages[name], self._lease.pin.allowance(name)
         return Allowance(
             size=(old.size if under_way else stage.step.used) + demand.size,

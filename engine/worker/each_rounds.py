@@ -48,7 +48,7 @@ def close_items(lease: RunLease, each: Each) -> None:
 
 
 def _closed(item: StoredItem, is_through: bool) -> str:
-    """An item that was cut off has failed if part of it was done, and is skipped if none was."""
+    """Choose an item's final state. One that was cut off has failed if part was done, and is skipped if none was."""
     ended, reasons = outcome(item.notes), {note.get("reason") for note in item.notes.values()} - {None}
     if item.reason or reasons - {Reason.NOT_REACHED}:
         return ItemState.SKIPPED

@@ -1,4 +1,4 @@
-"""What a run's later steps are already known to need, so that it can hold before it has done half its job."""
+"""Work out what a run's later steps are known to need, so that it can hold before it has done half its job."""
 
 from engine.admission.known import freeze_known
 from engine.core.errors import Invalid

@@ -1,4 +1,4 @@
-"""Looking first: a run's leading reads go under a pin that allows no write, and the plan is then made again."""
+"""Look first: a run's leading reads go under a pin that allows no write, and the plan is then made again."""
 
 from collections.abc import Collection
 from dataclasses import replace

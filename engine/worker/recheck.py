@@ -1,4 +1,4 @@
-"""Deciding what a retry leaves out: what fresh reads no longer ask for, and what another step has made up for."""
+"""Decide what a retry leaves out: what fresh reads no longer ask for, and what another step has made up for."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -68,7 +68,7 @@ class FreshReads:
         return bool({*node.reads, node.parent} & fresh)
 
     def read_again(self) -> tuple[set[str], list[Step]]:
-        """Run again the reads and transforms that the step depends on. Returns their ids, and the fan-outs that write.
+        """Run again the reads and transforms that the step depends on. Return their ids, and the fan-outs that write.
 
         A fan-out's results and a model's answer fit the recorded list, so whatever reads one is not run on fresh data.
         """

@@ -1,4 +1,4 @@
-"""Storing a node's list in a later round: what is recorded stands, what failed is renewed, and what is new is added."""
+"""Store a node's list in a later round: what is recorded stands, what failed is renewed, and what is new is added."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Planning an undo: the compensating actions of what another run has done, newest first."""
+"""Plan an undo: the compensating actions of what another run has done, newest first."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

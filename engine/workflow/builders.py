@@ -25,7 +25,7 @@ _HTTP_ARGUMENTS = ("path", "url", "query", "headers", "body", "paging")
 
 
 class NodeBuilder:
-    """`given` is the author's object; `fields` holds those of its keys that fit."""
+    """Builds one node. `given` is the author's object; `fields` holds those of its keys that are valid."""
 
     def __init__(self, given: Json, fields: Json, references: References) -> None:
         self.given = given
@@ -34,7 +34,7 @@ class NodeBuilder:
         self.report = references.report
 
     def common(self, node_type: str) -> Json:
-        """What a node of any type has."""
+        """Build the fields that a node of any type has."""
         parent, asks = self.fields.get("parent"), self._asks()
         if asks and node_type in ("transform", "merge", "wait"):
             self.report.warn("approval", f"a {node_type} node asks nobody. Put it on the node that writes.")
@@ -123,7 +123,7 @@ class NodeBuilder:
         return ModelNode, {"model": self.fields.get("model"), **self._templates("system", "prompt"), **self._judged()}
 
     def _model_stage(self) -> tuple[type[Node], Json]:
-        """Inside an `each` a model is a call like any other. A message's content is the list of its parts."""
+        """Build a model inside an `each`: a call like any other. A message's content is the list of its parts."""
         if self._has("judge"):
             self.report.add("judge", "a model inside an each has no judge. Check its answer with a transform or cond.")
         texts = self._templates("system", "prompt", "input_from", fan_out=self._has("for_each"))
@@ -169,7 +169,7 @@ class NodeBuilder:
         return {**shared, "judge": Judge(**judge)}
 
     def _cond(self) -> Json:
-        """A fan-out's condition is tested for each item if it reads one."""
+        """Build the node's condition. A fan-out's is tested for each item if it reads one."""
         cond, around = self.fields.get("cond"), self.references.around
         try:
             check_form(cond)

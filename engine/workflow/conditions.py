@@ -41,7 +41,7 @@ def holds(cond: Any, scope: Scope) -> bool:
 
 
 def tested(cond: Any) -> Any:
-    """The part of a condition that holds its templates. The value of `eq` is data."""
+    """Return the part of a condition that holds its templates. The value of `eq` is data."""
     if not isinstance(cond, dict):
         return cond
     return "{{ctx." + cond["ctx"] + "}}" if "ctx" in cond else cond["value"]
@@ -95,7 +95,7 @@ def _flag(value: Any) -> bool | None:
 
 
 def _is_zero(text: str) -> bool:
-    """A table's amount keeps its sign, as in `$0.00`."""
+    """Whether text spells zero. A table's amount keeps its sign, as in `$0.00`."""
     zero = _ZERO.fullmatch(text)
     sign = zero and (zero["before"] + zero["after"]).strip()
     return sign is not None and (sign in ("", "%") or bool(currencies_of(sign)))

@@ -57,7 +57,7 @@ class Report:
 
 
 def read_fields(given: Json, keys: Mapping[str, Key], report: Report, where: str = "") -> Json:
-    """The known keys whose values fit. A null counts as left out."""
+    """Return the known keys whose values fit. A null counts as left out."""
     fields, above = {}, ""
     for name, value in given.items():
         key, here = keys.get(name), inside(where, name[:60])
@@ -90,7 +90,7 @@ def _hint(text: str, key: Key) -> str:
 
 
 def _check_unknown(name: str, given: Json, keys: Mapping[str, Key], report: Report, where: str, above: str) -> None:
-    """`above` is the last known key before this one."""
+    """Report a key that is not known. `above` is the last known key before it."""
     if name in ("for_each", "once_key") and report.node:
         report.add(where, "only effect, http and each nodes may have it.")
     elif name in ("if_refused", "tolerated_failures") and report.node:

@@ -36,7 +36,7 @@ class Capabilities:
     egress_hosts: frozenset[str] | None = None
 
     def __and__(self, other: "Capabilities") -> "Capabilities":
-        """The stricter of each limit."""
+        """Take the stricter of each limit."""
         return Capabilities(
             max_spend_cents=lowest_ceiling([self.max_spend_cents, other.max_spend_cents]),
             providers=_common(self.providers, other.providers, lambda name, names: name in names),
@@ -203,7 +203,7 @@ class EntryNode(Node):
 
 @dataclass(frozen=True, kw_only=True)
 class Workflow:
-    """Sub-workflows are already inlined in `nodes`, and `document` holds them, so it parses alone to the same thing."""
+    """A checked workflow. Sub-workflows are inlined in `nodes` and kept in `document`, so that it parses alone."""
 
     document: Json
     title: str

@@ -155,7 +155,7 @@ class _Parser:
             raise too_large("workflow", limits.WORKFLOW_BYTES)
 
     def read_nodes(self, document: Json, header: _Header, level: _Level, report: Report) -> Json:
-        """Adds the document's nodes, and returns it with each saved name replaced by the workflow that it names."""
+        """Add the document's nodes, and return it with each saved name replaced by the workflow that it names."""
         if header.module and header.minimum_version:
             self.minimum_versions.append((header.module, header.minimum_version))
         inputs, each = {*header.context, *header.context_schema, *level.given}, level.each.id if level.each else None
@@ -245,7 +245,7 @@ class _Parser:
         self.nodes[node.id] = node
 
     def _subworkflow(self, node_id: str, fields: Json, values: Json, outer: _Level, references: References) -> Any:
-        """Adds a node for its inputs, which bears its condition, then its nodes, then a node for its result."""
+        """Inline a sub-workflow: a node for its inputs, with its condition, then its nodes, then one for its result."""
         report, named = references.report, fields.get("workflow")
         inputs = references.take(fields.get("inputs", {}), "inputs")
         document = None if named is None else self._document(named, outer, report)

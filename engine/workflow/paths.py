@@ -1,4 +1,4 @@
-"""Finding `{{dotted.paths}}` in an author's text, and following them through data."""
+"""Find `{{dotted.paths}}` in an author's text, and follow them through data."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +15,7 @@ TEMPLATE = re.compile(r"\{\{\s*+([A-Za-z_][^{}\n]*+)\s*+\}\}")
 
 
 def split(text: str) -> list[str | Path]:
-    """Plain text and paths, in order."""
+    """Split text into plain text and paths, in order."""
     parts = TEMPLATE.split(text)
     return [_path(part) if index % 2 else part for index, part in enumerate(parts) if part]
 
@@ -29,7 +29,7 @@ def written(path: Path) -> str:
 
 
 def as_authored(path: Path) -> str:
-    """For messages: a sub-workflow's input is named as its author named it."""
+    """Write a path for a message, naming a sub-workflow's input as its author named it."""
     in_subworkflow = path[0] == "nodes" and path[1:] and path[1].endswith(f"/{INPUTS_NODE}")
     return written(("ctx", *path[3:]) if in_subworkflow else path)
 
@@ -47,7 +47,7 @@ def inside(where: str, key: object) -> str:
 
 
 def texts_in(value: Any, where: str = "") -> Iterator[tuple[str, str]]:
-    """Each text in a value, after the dotted place at which it stands."""
+    """Yield each text in a value, after the dotted place at which it stands."""
     if isinstance(value, str):
         yield where, value
     elif isinstance(value, dict | list):
@@ -68,7 +68,7 @@ def rewrite(value: Any, move: Callable[[Path], Path]) -> Any:
 
 
 def follow(value: Any, steps: Path) -> Any:
-    """The value at the end of the steps, or MISSING."""
+    """Return the value at the end of the steps, or MISSING."""
     for step in steps:
         if isinstance(value, (dict, Mapping)):  # once for each cell, and a union would be built each time
             value = value[step] if step in value else _whatever_its_case(value, step)
@@ -82,7 +82,7 @@ def follow(value: Any, steps: Path) -> Any:
 
 
 def _whatever_its_case(row: Mapping[str, Any], name: str) -> Any:
-    """A table's rows are stored as plain objects, so the rule for column names has to hold for any object."""
+    """Look up a key in any case. A table's rows are stored as plain objects, so this has to hold for any object."""
     folded = name.casefold()
     keys = [key for key in row if key.casefold() == folded]
     return row[keys[0]] if len(keys) == 1 else MISSING

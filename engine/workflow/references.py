@@ -40,7 +40,7 @@ class References:
         self.errors: dict[str, str] = {}  # the nodes whose refusals it reads, and where
 
     def take(self, value: Any, where: str, *, fan_out: bool = False) -> Any:
-        """`fan_out` says that the value is rendered for each item of the node's own `for_each`."""
+        """Check a value's templates. `fan_out`: it is rendered for each item of the node's own `for_each`."""
         for place, text in texts_in(value, where):
             if "{" not in text:
                 continue
@@ -52,7 +52,7 @@ class References:
         return rewrite(value, lambda path: self._move(path, fan_out))
 
     def node(self, name: str, where: str) -> str:
-        """The full id of an earlier node."""
+        """Return the full id of an earlier node."""
         around = self.around
         full = around.full_id(name)
         if full == around.each:

@@ -34,7 +34,7 @@ def as_stage(node: Node, each: EachNode, earlier: Mapping[str, Node]) -> Node:
 
 
 def _key_name(node: CallNode, each: EachNode, earlier: Mapping[str, Node]) -> str | None:
-    """The first stage of an action has the key as a plain fan-out would, so rewriting a workflow sends nothing again.
+    """Name a stage's key. An action's first stage has a plain fan-out's, so rewriting a workflow resends nothing.
 
     A handler that tries the refused action another way shares its key, so that no later run sends the first way too.
     """

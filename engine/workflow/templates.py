@@ -25,7 +25,7 @@ class Scope:
     records: Mapping[str, Any]
 
     def find(self, path: Path) -> Any:
-        """The value at a path, or MISSING. Every path into a skipped node is null."""
+        """Return the value at a path, or MISSING. Every path into a skipped node is null."""
         if path == ("ctx",):
             return dict(self.ctx)
         try:
@@ -104,7 +104,7 @@ def render(value: Any, scope: Scope, where: str = "") -> Any:
 
 
 def as_text(value: Any) -> str:
-    """How a value is written into longer text: text as it is, anything else as JSON."""
+    """Write a value for use in longer text: text as it is, anything else as JSON."""
     if isinstance(value, str):
         return value
     return value.text if isinstance(value, LongNumber) else json.dumps(value, ensure_ascii=False)
@@ -133,7 +133,7 @@ class Binder:
         return joined(pieces, where)
 
     def varying(self, path: Path) -> Bound | None:
-        """How to find a path's value for an item, if it depends on the item."""
+        """Choose how to find a path's value for an item, if it depends on the item."""
         steps = path[2:]
         return (lambda item: follow(item, steps)) if self.fan_out and is_item(path) else None
 

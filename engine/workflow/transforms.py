@@ -1,4 +1,4 @@
-"""Running a `transform` or `merge` node."""
+"""Run a `transform` or `merge` node."""
 
 from contextlib import suppress
 from typing import Any
@@ -37,7 +37,7 @@ def known_part(node: TransformNode, scope: Scope) -> Partial:
 
 
 def check_subworkflow_inputs(node: TransformNode, known: Json) -> None:
-    """Holds those of its inputs that are known to its context_schema."""
+    """Check a sub-workflow's known inputs against its context_schema."""
     schema = {name: field for name, field in (node.schema or {}).items() if name in known}
     if problems := list(mismatches(schema, node.defaults or {}, known)):
         raise in_node(node.id.removesuffix(f"/{INPUTS_NODE}"), Invalid(problems))

@@ -20,6 +20,6 @@ def tripped(recent: str, tolerated: int | None = None) -> bool:
 
 
 def note(recent: str, good: bool, *, refused: bool = False, tolerated: int | None = None) -> str:
-    """Once tripped it stays so, whatever the calls still in flight bring back."""
+    """Add an item's outcome to the window. Once tripped it stays so, whatever the calls in flight bring back."""
     mark = "." if good else "r" if refused and tolerated is not None else "x"
     return recent if tripped(recent, tolerated) else (recent + mark)[-WINDOW:]

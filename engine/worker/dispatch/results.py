@@ -1,4 +1,4 @@
-"""Moving each effect to the state that its provider's answer calls for."""
+"""Move each effect to the state that its provider's answer calls for."""
 
 from datetime import timedelta
 from functools import partial

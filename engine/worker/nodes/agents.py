@@ -107,7 +107,7 @@ class Conversation:
         return None
 
     def _time_in_calls(self) -> timedelta:
-        """Not the time since it began: waiting for a person is not the agent's doing."""
+        """Sum the time spent in calls, not since the attempt began: waiting for a person is not the agent's doing."""
         tries = self._step.attempts.filter(effect__in=self._history.effects).order_by("id")
         last = {row[0]: row[1:] for row in tries.values_list("effect_id", "budget", "effect__sent_at", "at")}
         return sum((end - start for kind, start, end in last.values() if start and kind != Kind.PERSON), timedelta())

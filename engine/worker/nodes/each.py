@@ -1,4 +1,4 @@
-"""Running an `each`: stage by stage, every item that is ready enters, and its calls are sent as any list's are."""
+"""Run an `each`: stage by stage, every item that is ready enters, and its calls are sent as any list's are."""
 
 from datetime import timedelta
 

@@ -26,7 +26,7 @@ _INSTRUCTIONS = (
 
 
 def judged(lease: RunLease, step: Step, node: JudgedNode, judge: Judge, history: History, facts: Json) -> Ending:
-    """The ending of an attempt that made `facts["output"]`. No verdict is neither an acceptance nor a rejection."""
+    """Judge `facts["output"]`, and return how the attempt ends. No verdict is neither acceptance nor rejection."""
     if judge.code is not None:
         verdict = _verdict(run_code(judge.code, _case(lease, node, facts), node.id))
         if verdict is None:

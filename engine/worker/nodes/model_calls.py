@@ -1,4 +1,4 @@
-"""Adding one call to a step's list. A model's call is an effect like a tool's, so both are durable and metered."""
+"""Add one call to a step's list. A model's call is an effect like a tool's, so both are durable and metered."""
 
 from engine.actions.completions import why_no_answer
 from engine.actions.openai import Chat
@@ -29,7 +29,7 @@ def add_chat(lease: RunLease, step: Step, request: Json, label: str) -> Effect:
 
 
 def finished(lease: RunLease, step: Step, effect: Effect) -> Effect:
-    """The effect once it is final. Until then this raises `Suspend`."""
+    """Send an effect, and return it once it is final. Until then this raises `Suspend`."""
     if effect.state not in _FINAL:
         send_effects(lease, step, effect.action)
         effect.refresh_from_db(fields=["state", "result", "error"])
@@ -37,5 +37,5 @@ def finished(lease: RunLease, step: Step, effect: Effect) -> Effect:
 
 
 def fault_of(chat: Effect) -> str | None:
-    """Why a finished model call gives nothing to go on with. Half an answer is not passed on as a whole one."""
+    """Say why a finished model call gives nothing to go on with. Half an answer is not passed on as a whole one."""
     return why_no_answer(chat.result) if chat.state == EffectState.SUCCEEDED else chat.error

@@ -23,7 +23,7 @@ class OutOfToolCalls(Exception):
 
 
 class Toolbox:
-    """For one attempt, whose effects start at `first_index`."""
+    """An agent's tools for one attempt, whose effects start at `first_index`."""
 
     def __init__(self, lease: RunLease, step: Step, node: Node, given: tuple[str, ...], first_index: int) -> None:
         self._lease, self._step, self._node = lease, step, node
@@ -47,7 +47,7 @@ class Toolbox:
         ]
 
     def already_written(self) -> list[str]:
-        """A line for each write that succeeded in an earlier attempt."""
+        """Return a line for each write that succeeded in an earlier attempt."""
         names = {action.id: name for name, action in self._actions.items()}
         return [
             f"{names.get(effect.action, effect.action)} {as_text(effect.args)} gave {_told(effect)}"
@@ -55,7 +55,7 @@ class Toolbox:
         ]
 
     def answer(self, function: Json, index: int, *, may_send: bool) -> str:
-        """What the model is told of one call. Its effect, if it gets one, has `index`, so it never gets two."""
+        """Make a tool call, and return what the model is told. Its effect has `index`, so it never gets two."""
         lease, step = self._lease, self._step
         effect = step.effects.filter(index=index).first()
         if effect is None:
