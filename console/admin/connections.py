@@ -123,8 +123,7 @@ class Connections(Audited):
         return list(self.verbs) if has_tools(row.provider) else ["test"]
 
     def more_about(self, request: HttpRequest, row: Connection) -> dict[str, Any]:
-        tools = [action for action in api.catalog().actions() if action.connection == row.name]
-        return {"tools": tools if has_tools(row.provider) else None}
+        return {"tools": api.catalog().tools_of(row.name) if has_tools(row.provider) else None}
 
     def save_model(self, request: HttpRequest, obj: Connection, form: Any, change: bool) -> None:
         """A server whose tools have never been read is asked once the save has let go of its locks."""

@@ -9,7 +9,6 @@ from engine import api
 from engine.actions.answers import Stop
 from engine.actions.mcp.client import Client
 from engine.actions.mcp.definitions import Listing, changed_parts, read_listing
-from engine.actions.mcp.provider import McpProvider
 from engine.actions.mcp.settings import OPTION, read_settings
 from engine.actions.secrets import safe_cause
 from engine.core.data import Json
@@ -19,7 +18,7 @@ from engine.models import Connection, Tool
 
 
 def has_tools(provider: str) -> bool:
-    return isinstance(api.catalog().provider(provider), McpProvider)
+    return api.catalog().has_tools(provider)
 
 
 def fetch_tools(connection: Connection) -> Listing:

@@ -50,6 +50,12 @@ class Catalog:
     def providers(self) -> list[Provider]:
         return [self._providers[name] for name in sorted(self._providers)]
 
+    def has_tools(self, provider: str) -> bool:
+        return isinstance(self.provider(provider), McpProvider)
+
+    def tools_of(self, connection: str) -> list[Action]:
+        return [action for action in self.actions() if action.connection == connection]
+
     def module_version(self, module_id: str) -> str | None:
         return self._modules.get(module_id)
 

@@ -145,7 +145,15 @@ def _json(body: bytes) -> Any:
     return value
 
 
-class Routed(Action):
+class Served(Action):
+    """An action that the gateway can offer to a program."""
+
+    @abstractmethod
+    def answer(self, args: Json, result: Any) -> Any:
+        """Word a result as the provider would, for a rehearsal or where the provider's own answer was lost."""
+
+
+class Routed(Served):
     """An action that a program can call by the provider's own API.
 
     The request is never passed on. The action makes its own from the arguments, so what is sent is what was priced.
@@ -158,7 +166,3 @@ class Routed(Action):
     @abstractmethod
     def arguments_of(self, request: Incoming, read: Reader) -> Json:
         """Read a request to its route. Raises `BadArgument` for one that sending these arguments would not honour."""
-
-    @abstractmethod
-    def answer(self, args: Json, result: Any) -> Any:
-        """Word a result as the provider would, for a rehearsal or where the provider's own answer was lost."""

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from engine.actions.incoming import Routed
-from engine.actions.protocol import Action, ActionClass, RateLimited, Settling, Succeeded, Unreached
+from engine.actions.incoming import Served
+from engine.actions.protocol import Action, ActionClass, RateLimited, Redefined, Settling, Succeeded, Unreached
 from engine.actions.replies import json_reply
 from engine.actions.transport import Reply
 from engine.core import limits
@@ -217,6 +217,8 @@ class Call:
             results = Results(meter, session.key, self.wanted.action, Retry(), self.wanted.endpoint.timeout_s)
             results.record(flight, may_resend_later=True)
         meter.save()
+        if isinstance(outcome, Redefined):
+            return session.note_redefined(self.wanted.endpoint.name, outcome)
         done = isinstance(outcome, Succeeded | Settling)
         if effect.state in (EffectState.UNKNOWN, EffectState.SETTLING) or (step.bounce_check_at and session.run.ended):
             session.wake()
@@ -250,4 +252,4 @@ def _not_sent(cause: str, *, may_pass: bool = False) -> Answer:
 
 
 def _worded(action: Action, args: Json, result: object) -> Reply:
-    return json_reply(200, action.answer(args, result) if isinstance(action, Routed) else result)
+    return json_reply(200, action.answer(args, result) if isinstance(action, Served) else result)

@@ -18,8 +18,9 @@ from django.db import connection
 from engine.actions.addresses import join_path
 from engine.actions.answers import Stop, retry_after_s
 from engine.actions.incoming import Incoming, Routed
+from engine.actions.mcp.tool import ToolAction
 from engine.actions.openai import Chat
-from engine.actions.protocol import BadArgument, Endpoint, Failed, Succeeded, Unknown, Unreached
+from engine.actions.protocol import BadArgument, Endpoint, Failed, Redefined, Succeeded, Unknown, Unreached
 from engine.actions.protocol import Call as ActionCall
 from engine.actions.replies import catching_replies, json_reply, with_links_through, without_secret
 from engine.actions.requests import Request, send_once
@@ -32,6 +33,7 @@ from engine.gateway.answers import Answer, Answered, bad_key, error, in_doubt, r
 from engine.gateway.calls import Call, Ticket
 from engine.gateway.headers import idempotency_key
 from engine.gateway.matching import MADE_UP_ID
+from engine.gateway.mcp import McpEdge
 from engine.gateway.pace import Pace, Wait
 from engine.gateway.routing import Router, Wanted
 from engine.gateway.session import Session, Stale
@@ -128,6 +130,9 @@ class Gateway:
                 pause_s = 1
 
     def _route(self, session: Session, router: Router, request: Incoming) -> Answer:
+        if session.setup.catalog.has_tools(router.endpoint.provider):
+            read = partial(self._read_by_tool, session, router.endpoint)
+            return McpEdge(session, router, read, partial(self.write, session)).answer(request)
         actions, endpoint = router.actions_at(request), router.endpoint
         if actions and not actions[0].writes and request.method == "POST":
             return self._read_by_action(session, router, request, actions[0])
@@ -143,7 +148,7 @@ class Gateway:
         wanted = Wanted(step_id, action, endpoint, router.priced(action, args), idempotency_key(request.headers))
         return self.write(session, wanted)
 
-    def read(self, session: Session, endpoint: Endpoint, make: Callable[[], Reply]) -> Answer:
+    def read(self, session: Session, endpoint: Endpoint, make: Callable[[], Reply], requests: int = 1) -> Answer:
         """Make a read within the connection's rate and concurrency. Reads are always fresh, and are not recorded."""
 
         def begin() -> float | Wait:
@@ -152,7 +157,7 @@ class Gateway:
                 session.check_current(limiter.changed)
                 session.check_may_call(writes=False)
                 return self._pace.must_wait(session, endpoint, limiter) or self._pace.take(
-                    session, endpoint, limiter, 1
+                    session, endpoint, limiter, requests
                 )
 
         def end(pause_s: float) -> None:
@@ -208,6 +213,23 @@ class Gateway:
             )
 
         return self.read(session, router.endpoint, make)
+
+    def _read_by_tool(self, session: Session, endpoint: Endpoint, tool: ToolAction, args: Json) -> Answer:
+        """Call a tool that an admin has made a read. Its result is passed on as it is, an error or one page too."""
+
+        def note(found: Redefined) -> Answer:
+            with session.transaction("read"):
+                return session.note_redefined(endpoint.name, found)
+
+        def make() -> Reply:
+            try:
+                return json_reply(200, tool.result_of(endpoint, ActionCall(uuid.uuid4().hex, args)))
+            except Stop as stop:
+                if isinstance(stop.outcome, Redefined):
+                    raise Answered(self._in_database(partial(note, stop.outcome))) from None
+                raise
+
+        return self.read(session, endpoint, make, tool.requests(args))
 
     def write(self, session: Session, wanted: Wanted) -> Answer:
         """Take a priced write through the ledger. Any protocol that has worked out a `Wanted` ends here."""

@@ -10,10 +10,11 @@ from typing import Any, NoReturn
 from django.db import transaction
 from django.utils import timezone
 
+from engine.actions.protocol import Redefined
 from engine.admission.findings.report import findings_of
 from engine.admission.holds import GRANTS_ITEMS, describe
 from engine.core.data import Json
-from engine.gateway.answers import Answered, bad_key, refusal
+from engine.gateway.answers import Answer, Answered, bad_key, error, refusal
 from engine.ledger.budgets import Budgets
 from engine.ledger.holds import open_hold
 from engine.ledger.runs import lock_again, lock_run, wake
@@ -24,6 +25,7 @@ from engine.store import rows
 from engine.store.crash_points import crash_point
 from engine.store.keys import master_key
 from engine.store.program_keys import hash_of
+from engine.store.tools import note_definitions
 from engine.worker.drift import drift_of
 from engine.worker.lease import RunLease
 from engine.workflow.nodes import EntryNode
@@ -107,6 +109,12 @@ class Session(RunLease):
         open_hold(self.run, step, document)
         self.wake()
         raise refusal(document["kind"], f"{document['reason']} People have been asked; call again once they approve.")
+
+    def note_redefined(self, connection: str, found: Redefined) -> Answer:
+        """Store a server's changed tools, in the open transaction, and wake a worker to hold the run as drift."""
+        note_definitions(self.setup.connections[connection], found.definitions)
+        self.wake()
+        return error("refused", 403, "drift", f"{found.cause} People are asked.")
 
     def check_current(self, connection_changed: bool = False) -> None:
         self._outdated |= connection_changed

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NoReturn
 
 from engine.actions.catalog import Catalog, UnknownAction
-from engine.actions.incoming import Routed
+from engine.actions.incoming import Routed, Served
 from engine.actions.openai import Chat
 from engine.actions.protocol import Action, ActionClass, BadArgument
 from engine.actions.requests import encode_headers
@@ -17,7 +17,7 @@ from engine.planning.systems import Systems
 from engine.workflow.keys import WRITING_METHODS
 from engine.workflow.nodes import EntryNode, ProgramNode, Workflow
 
-_NO_ROUTE = "a program cannot call it: the gateway knows Stripe's charges and refunds, and custom HTTP actions."
+_NO_ROUTE = "a program cannot call it: the gateway knows Stripe's charges and refunds, custom actions and MCP tools."
 
 
 def routed_actions(catalog: Catalog, provider: str) -> list[Routed]:
@@ -62,10 +62,16 @@ class _EntryPlanner:
             self.refuse("connection", f"{shown(name)} is not an HTTP API, so the gateway cannot stand in for it.")
         if provider == Chat.provider and self.node.kind in ("path", "rehearsed"):
             self.refuse("connection", f"{shown(name)} serves models. Allow it with only a connection and a spend.")
+        if self.catalog.has_tools(provider) and self.node.kind == "path":
+            self.refuse("connection", f"{shown(name)} is an MCP server. Allow each of its tools as an action.")
         return provider
 
+    def reading_tools(self, connection: str) -> dict[str, str]:
+        """Name an MCP server's reads for `uses`. They are pinned too, so that a changed one is drift."""
+        return {tool.id: connection for tool in self.catalog.tools_of(connection) if not tool.writes}
+
     def planned(self, action: Action, connection: str = "") -> NodePlan:
-        node = self.node
+        node, connection = self.node, connection or self.node.connection or ""
         return NodePlan(
             id=node.id,
             type=node.type,
@@ -75,7 +81,7 @@ class _EntryPlanner:
             noun=action.noun,
             count=UNKNOWN if node.count is None else Estimate("at_most", node.count),
             spend=Estimate("at_most", node.spend) if node.spend else Estimate("exact", {}),
-            uses={action.id: connection or node.connection or ""},
+            uses={action.id: connection} | self.reading_tools(connection),
             asks=node.asks and action.writes,
         )
 
@@ -87,7 +93,7 @@ class _EntryPlanner:
             self.refuse("action", str(error))
         if not action.writes:
             self.refuse("action", f"{action.id} only reads. Name its connection in reads, or give a model a spend.")
-        if not isinstance(action, Routed):
+        if not isinstance(action, Served):
             self.refuse("action", f"{action.id}: {_NO_ROUTE}")
         if has_price(action, self.workflow.currency) != bool(node.spend):
             needed = f"it is missing. {action.id} moves money, so say how much, as in {{USD: 1999}}."
@@ -95,7 +101,10 @@ class _EntryPlanner:
         connection = self.systems.connection_of(node, node.connection, action)
         siblings = [each for each in self.workflow.nodes if isinstance(each, EntryNode) and each.parent == node.parent]
         for other in siblings[: siblings.index(node)]:
-            if other.action in action.spellings() and (other.connection or action.provider) == connection:
+            if (
+                other.action in action.spellings()
+                and (other.connection or action.connection or action.provider) == connection
+            ):
                 self.refuse("action", f'"{other.id}" allows it already. Add the two up in one entry.')
         return self.planned(action, connection)
 
@@ -108,8 +117,11 @@ class _EntryPlanner:
         return self.planned(self.catalog.find(f"http.{self.node.method}"))
 
     def read(self) -> NodePlan:
-        self.provider()
-        return self.planned(self.catalog.find("http.GET"))
+        if not self.catalog.has_tools(self.provider()):
+            return self.planned(self.catalog.find("http.GET"))
+        if not (reads := self.reading_tools(name := self.node.connection or "")):
+            self.refuse("connection", f"no tool of {shown(name)} is a read. An admin can say which are.")
+        return self.planned(self.catalog.find(min(reads)))
 
     def model(self) -> NodePlan:
         node = self.node
@@ -124,14 +136,18 @@ class _EntryPlanner:
 
     def rehearsed(self) -> NodePlan:
         """Its pin binds every write that the connection has, since the real start may ask for one more."""
-        node = self.node
-        actions: list[Action] = [each for each in routed_actions(self.catalog, self.provider()) if each.writes]
-        actions += [self.catalog.find(f"http.{method}") for method in WRITING_METHODS]
+        node, name, provider = self.node, self.node.connection or "", self.provider()
+        known = [*routed_actions(self.catalog, provider), *self.catalog.tools_of(name)]
+        actions = [each for each in known if each.writes]
+        if not self.catalog.has_tools(provider):
+            actions += [self.catalog.find(f"http.{method}") for method in WRITING_METHODS]
+        if not actions:
+            self.refuse("connection", f"{shown(name)} has no tool that writes. Name it in reads.")
         listed = [action for action in actions if node.listing and action.id in node.listing.actions]
         planned = partial(
             replace,
             self.planned((listed or actions)[0]),
-            uses=dict.fromkeys((action.id for action in actions), node.connection or ""),
+            uses=dict.fromkeys((action.id for action in actions), name) | self.reading_tools(name),
             listed=tuple(action.id for action in listed),
             noun=listed[0].noun if len(listed) == 1 else ("write", "writes"),
             action_class=ActionClass.strictest(ActionClass.REVERSIBLE, *(action.action_class for action in listed)),

@@ -57,7 +57,7 @@ class Started:
         answer = self.open(*request, **headers)
         answer.body = b"".join(answer.pieces)
         answer.json = json.loads(answer.body) if answer.body[:1] == b"{" else None
-        answer.code = (answer.json or {}).get("error", {}).get("code", "").removeprefix("planpin_")
+        answer.code = str((answer.json or {}).get("error", {}).get("code", "")).removeprefix("planpin_")
         return answer
 
     def post(self, target, body, **headers):

@@ -7,6 +7,7 @@ from jsonschema.exceptions import best_match
 from engine.actions.answers import UNCLEAR, Meaning, Stop, code_in, fault_in, setback_of
 from engine.actions.arguments import in_few_words, list_length, refuse_others
 from engine.actions.bodies import parse_json, value_at
+from engine.actions.incoming import Served
 from engine.actions.mcp.client import Client, meaning_of_error
 from engine.actions.mcp.definitions import changed_parts, definition_of, read_listing, validator_class
 from engine.actions.mcp.provider import NAME, ToolSource
@@ -14,7 +15,6 @@ from engine.actions.mcp.settings import ToolSettings
 from engine.actions.paging import refuse_first_page
 from engine.actions.pricing import declared_money
 from engine.actions.protocol import (
-    Action,
     Arguments,
     BadArgument,
     Call,
@@ -24,6 +24,7 @@ from engine.actions.protocol import (
     Redefined,
     Succeeded,
 )
+from engine.actions.replies import catching_replies, json_reply, note_reply
 from engine.actions.secrets import safe_cause
 from engine.core.data import Json, data_digest, dumps, printable
 from engine.core.sizes import Money
@@ -31,7 +32,7 @@ from engine.core.sizes import Money
 _COMPOSED = ("$ref", "allOf", "anyOf", "oneOf", "patternProperties")
 
 
-class ToolAction(Action):
+class ToolAction(Served):
     """Its class and price are an admin's word alone. The server's hints are pinned with the rest, and never read."""
 
     provider = NAME
@@ -82,11 +83,23 @@ class ToolAction(Action):
 
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         try:
-            return Succeeded(self._value(endpoint, self.result_of(endpoint, call)))
+            with catching_replies():  # a program is given the result alone, and none of the exchanges around it
+                result = self.result_of(endpoint, call)
+            value = self._value(endpoint, result)
         except BadArgument as error:
             return Failed(str(error), code="bad_argument")
         except Stop as stop:
             return stop.outcome
+        note_reply(json_reply(200, result), writes=self.writes)
+        return Succeeded(value)
+
+    def answer(self, args: Json, result: Any) -> Json:
+        content = (
+            [] if result is None else [{"type": "text", "text": result if isinstance(result, str) else dumps(result)}]
+        )
+        return {"content": content, "isError": False} | (
+            {"structuredContent": result} if isinstance(result, dict) else {}
+        )
 
     def result_of(self, endpoint: Endpoint, call: Call) -> Json:
         """Call the tool if the server still defines it as it was pinned, and give the result as MCP words it."""

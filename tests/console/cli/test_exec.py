@@ -105,6 +105,14 @@ def test_openais_client_streams_as_the_how_to_says(engine, start, listener):  # 
     assert [effect.state for effect in Run.objects.get().effects] == ["succeeded"]
 
 
+def test_an_mcp_client_calls_tools_as_the_how_to_says(engine, start, desk):
+    desk.connect()
+    process = start(*COMMANDS["close.py"])
+    assert wait_for(Hold.objects.first).document["plan"]["count"]["value"] == 3 and not desk.done
+    approve(engine, "plan")
+    assert ending(process)[0].endswith("Closed.\n" * 3) and desk.done == [1, 2, 3]
+
+
 def test_it_starts_the_command_again_after_an_overrun_is_approved(engine, start):
     process = start("--allow", THREE, "--", "python", "charging.py", "5")
     approve(engine, "plan")
