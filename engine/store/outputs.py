@@ -8,6 +8,7 @@ from engine.core.values import shown
 from engine.models import Run, StepState
 from engine.store.keys import master_key
 from engine.store.records import Records
+from engine.workflow.nodes import EntryNode
 from engine.workflow.parse import parse
 
 PART_CHARACTERS = 20_000
@@ -27,10 +28,12 @@ def node_output(run: Run, node_id: str) -> Any:
     """Read what later nodes see of a node. The caller has checked who may see the run."""
     if run.erased_at:
         raise Conflict("The data of this run has been erased.")
-    steps = list(run.steps.all())
+    steps, workflow = list(run.steps.all()), parse(run.stored("workflow"))
+    if any(node.id == node_id and (node.within or isinstance(node, EntryNode)) for node in workflow.nodes):
+        raise Conflict(f"{shown(node_id)} is part of another node, and has no output of its own.")
     if not any(step.node == node_id and step.state == StepState.DONE for step in steps):
         raise Conflict(f"The node {shown(node_id)} has not finished, so it has no output.")
-    return Records(master_key(), parse(run.stored("workflow")), steps, {})[node_id].output
+    return Records(master_key(), workflow, steps, {})[node_id].output
 
 
 def part_of(value: Any, path: str = "", offset: int = 0) -> OutputPart:

@@ -23,6 +23,8 @@ CLOSE = {
     "for_each": "{{ctx.rows}}",
     "args": {"ticket": "{{ctx.item.id}}"},
 }
+STAGE = {key: value for key, value in CLOSE.items() if key != "for_each"}
+EACH = {"id": "tidy", "type": "each", "for_each": "{{ctx.rows}}", "nodes": [STAGE]}
 ROWS = [{"id": 1}, {"id": 2}, {"id": 3}]
 
 
@@ -172,10 +174,11 @@ def test_the_secret_reaches_no_result_error_or_log(engine, desk, caplog):
     assert seen.count("[secret]") >= 4 and "desk-secret" not in seen + caplog.text
 
 
-def test_a_tool_that_changes_half_way_holds_the_run_before_the_next_call(engine, desk):
+@pytest.mark.parametrize("node", [CLOSE, EACH], ids=["effect", "each"])
+def test_a_tool_that_changes_half_way_holds_the_run_before_the_next_call(engine, desk, node):
     desk.connect(concurrency=1)
     desk.after_write = lambda: desk.redefine("close")
-    run = engine.work_ahead(engine.run(flow(CLOSE), rows=ROWS))
+    run = engine.work_ahead(engine.run(flow(node), rows=ROWS))
     assert 'changed the description and hints of "desk.close"' in engine.hold(run, "drift").document["reason"]
     assert desk.done == [1]
     run = engine.work_ahead(engine.grant(run, "drift"))

@@ -8,7 +8,7 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
 from engine import api
-from engine.core.errors import Invalid
+from engine.core.errors import Conflict, Invalid
 from engine.models import ProgramCall
 from tests.support.engine import worker_pool
 from tests.support.flows import usd
@@ -72,6 +72,8 @@ def test_a_restart_replays_a_call_under_its_new_id(engine, desk):
     assert (first.outcome, again.outcome, again.json) == ("sent", "replayed", first.json | {"id": "other"})
     run = engine.work(script.finish())
     assert (run.state, run.spent, desk.done) == ("succeeded", {"USD": 500}, [("c1", 500)]) and engine.verify(run)
+    with pytest.raises(Conflict, match="no output of its own"):
+        api.node_output(run, "script/1")
 
 
 def test_a_rehearsal_reads_for_real_and_holds_the_real_start_to_its_list(engine, desk):
