@@ -6,7 +6,9 @@ from engine.actions.catalog import load_catalog
 from engine.planning.planner import make_plan
 from engine.workflow.parse import parse
 from engine.workflow.reader import read_document
-from tests.support.manual import PAGES, examples
+from tests.support.manual import DOCS, PAGES, examples
+
+CONTRIBUTING = DOCS.parent / "CONTRIBUTING.md"
 
 
 def test_the_readmes_workflow_plans_as_one_charge_of_fifty_dollars():
@@ -29,7 +31,7 @@ def links_of(page):
     return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in links]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, CONTRIBUTING], ids=lambda page: page.name)
 def test_every_link_in_the_manual_leads_to_a_file_and_a_heading(page):
     links = links_of(page)
     assert [target for target, _ in links if not target.exists()] == []
@@ -39,3 +41,8 @@ def test_every_link_in_the_manual_leads_to_a_file_and_a_heading(page):
 def test_the_readme_leads_to_every_page():
     readme, *pages = PAGES
     assert {page.resolve() for page in pages} <= {target for target, _ in links_of(readme)}
+
+
+def test_every_file_that_contributors_are_sent_to_exists():
+    named = re.findall(r"\b(?:console|docs|engine|tests)/[\w/.]*[\w/]", CONTRIBUTING.read_text())
+    assert named and [name for name in named if not (DOCS.parent / name).exists()] == []
