@@ -4,11 +4,11 @@ import json
 import resource
 import sys
 import time
+from typing import NamedTuple
 
 import urllib3
 
 AT_A_TIME = 32
-WARM_UP = 4 * AT_A_TIME
 
 _http = urllib3.PoolManager(maxsize=2 * AT_A_TIME, retries=False)
 
@@ -28,15 +28,28 @@ def assert_each_came_once(sink, count):
     assert counts["calls"] == counts["distinct"] == count, f"{count} calls were wanted, and the sink saw {counts}"
 
 
+class Task(NamedTuple):
+    """One call for each customer, in runs of `per_run`. `variant` means what the contender says."""
+
+    sink: str
+    customers: list[str]
+    per_run: int
+    variant: str
+
+    @property
+    def runs(self):
+        return [self.customers[start : start + self.per_run] for start in range(0, len(self.customers), self.per_run)]
+
+
 def compete(prepare):
-    """`prepare(sink, customers)` returns the job to time. The command line has the sink and the number of calls."""
-    sink, count = sys.argv[1], int(sys.argv[2])
-    prepare(sink, [f"warm_{number}" for number in range(WARM_UP)])()
-    job = prepare(sink, [f"cus_{number}" for number in range(count)])
-    seen(sink)
-    started, cpu = time.perf_counter(), time.process_time()
-    job()
-    seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
-    assert_each_came_once(sink, count)
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(json.dumps({"rate": count / seconds, "cpu_ms": 1000 * cpu / count, "peak_mb": peak_mb}), flush=True)
+    """Time a task for each line of standard input. `prepare(task)` returns the job to time."""
+    for number, line in enumerate(sys.stdin):
+        sink, count, per_run, variant = json.loads(line)
+        job = prepare(Task(sink, [f"cus_{number}_{each}" for each in range(count)], per_run, variant))
+        seen(sink)
+        started, cpu = time.perf_counter(), time.process_time()
+        job()
+        seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
+        assert_each_came_once(sink, count)
+        peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(json.dumps({"rate": count / seconds, "cpu_ms": 1000 * cpu / count, "peak_mb": peak_mb}), flush=True)

@@ -1,8 +1,10 @@
 """The same calls to a loopback sink, 32 at a time, by Planpin and by the alternatives, in interleaved rounds.
 
-    python -m tests.benchmarks.speed [--calls N] [--rounds N] [--peers PYTHON] [--only TEXT]
+    python -m tests.benchmarks.speed [CASE ...] [--rounds N] [--peers PYTHON] [--beside CHECKOUT] [--only TEXT]
 
-`--peers` is an interpreter that has urllib3, dbos and temporalio; Temporal's `temporal` must be on the PATH too.
+The cases are small, big and once, which are the default, and big-50, peers, peers-50 and stripe.
+`--peers` is an interpreter that has urllib3 and dbos. The two `peers` cases need temporalio in it too, and Temporal's
+`temporal` on the PATH.
 """
 
 import argparse
@@ -12,100 +14,146 @@ import signal
 import subprocess
 import sys
 from collections import defaultdict
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from tests.benchmarks.bench import scratch, sink
+from tests.benchmarks.calls import AT_A_TIME
 from tests.support.services import ROOT, Postgres, Redis
-
-DELAYS_MS = (0, 50)
 
 
 class Contender(NamedTuple):
     module: str
-    argument: str = ""
+    variant: str = ""
     postgres: bool = False
     peer: bool = False
     share_of_calls: float = 1
+    checkout: Path = ROOT
 
 
-CONTENDERS = {
+class Case(NamedTuple):
+    title: str
+    delay_ms: int
+    calls: int
+    rivals: tuple[str, ...] = ("Nothing recorded",)
+    action: str = "sink.pay"
+    per_run: int = sys.maxsize
+
+
+RIVALS = {
     "Nothing recorded": Contender("nothing_recorded"),
-    "Planpin, SQLite": Contender("planpin", "sink.pay"),
-    "Planpin, PostgreSQL": Contender("planpin", "sink.pay", postgres=True),
-    "Planpin, SQLite, not idempotent": Contender("planpin", "sink.pay_once"),
-    "Planpin, PostgreSQL, not idempotent": Contender("planpin", "sink.pay_once", postgres=True),
-    "Celery, a task for each call": Contender("celery_tasks", postgres=True),
-    "DBOS, steps": Contender("dbos_steps", postgres=True, peer=True),
+    "Stripe SDK, nothing recorded": Contender("nothing_recorded", "stripe.charge_create"),
+    "DBOS": Contender("dbos_steps", postgres=True, peer=True),
+    "Celery": Contender("celery_tasks", postgres=True),
     "Temporal, local activities": Contender("temporal_activities", "local", peer=True),
     "Temporal, activities": Contender("temporal_activities", peer=True, share_of_calls=0.25),
-    "Stripe SDK, nothing recorded": Contender("nothing_recorded", "stripe.charge_create"),
-    "Stripe SDK, Planpin, SQLite": Contender("planpin", "stripe.charge_create"),
+}
+PEERS = ("DBOS", "Celery", "Temporal, local activities", "Temporal, activities")
+CASES = {
+    "small": Case("200 runs of 20 calls, 50 ms", 50, 4000, ("Nothing recorded", "DBOS", "Celery"), per_run=20),
+    "big": Case("One run, 0 ms", 0, 3000),
+    "once": Case("One run, not idempotent, 50 ms", 50, 2400, action="sink.pay_once"),
+    "big-50": Case("One run, 50 ms", 50, 3000),
+    "peers": Case("One run against the others, 0 ms", 0, 3000, PEERS),
+    "peers-50": Case("One run against the others, 50 ms", 50, 3000, PEERS),
+    "stripe": Case(
+        "One run through Stripe's SDK, 0 ms", 0, 10_000, ("Stripe SDK, nothing recorded",), "stripe.charge_create"
+    ),
 }
 
-# Against whom, at which delay, which of Planpin's rows, and the ratio that it must reach.
-TARGETS = [
-    ("Nothing recorded", 50, "", 0.85),
-    ("Nothing recorded", 0, "", 0.6),
-    ("Nothing recorded", 50, ", not idempotent", 0.6),
-    ("Celery, a task for each call", 0, "", 1.8),
-    ("DBOS, steps", 0, "", 1.8),
-    ("Temporal, activities", 50, "", 4),
-    ("Temporal, local activities", 0, "", 1.3),
-]
+
+def contenders_in(case, options):
+    """The rivals and the Planpins that take part, each by name."""
+    rivals = {name: RIVALS[name] for name in case.rivals if options.peers or not RIVALS[name].peer}
+    checkouts = {"Planpin": ROOT} | {path.name: path.resolve() for path in options.beside}
+    planpins = {
+        f"{name}, {database}": Contender("planpin", case.action, database != "SQLite", checkout=checkout)
+        for name, checkout in checkouts.items()
+        for database in ("SQLite", "PostgreSQL")
+    }
+    return rivals, {name: each for name, each in planpins.items() if options.only in name}
 
 
-def measure(contender, url, options, database, broker):
-    with scratch() as (folder, path):
+class Field(ExitStack):
+    """The servers and the contenders' processes, each started when it is first needed and kept to the end."""
+
+    def __init__(self, peers):
+        super().__init__()
+        self._peers, self._warm = peers, set()
+        self._server = cache(lambda start, *arguments: self.enter_context(start(*arguments)))
+        self._process = cache(self._start)
+
+    def _start(self, contender):
+        folder, path = self.enter_context(scratch())
+        for package in ("engine", "console"):  # the working directory comes first on the path
+            (folder / package).symlink_to(contender.checkout / package)
         env = {name: value for name, value in os.environ.items() if name not in ("DATABASE_URL", "CELERY_BROKER_URL")}
         env |= {"PYTHONPATH": path, "PLANPIN_HOME": str(folder)}
         if contender.postgres:
-            env |= {"DATABASE_URL": database.new_database(), "CELERY_BROKER_URL": broker.url}
-        python, calls = options.peers if contender.peer else sys.executable, options.calls * contender.share_of_calls
-        command = [python, "-m", f"tests.benchmarks.contenders.{contender.module}", url, str(int(calls))]
-        done = subprocess.run(
-            [*command, *contender.argument.split()], env=env, cwd=ROOT, capture_output=True, text=True
-        )
-    if done.returncode:
-        sys.exit(done.stderr)
-    return json.loads(next(line for line in done.stdout.splitlines() if line.startswith('{"rate"')))
+            env["DATABASE_URL"] = self._server(Postgres).new_database()
+        if contender.module == "celery_tasks":
+            env["CELERY_BROKER_URL"] = self._server(Redis).url
+        python = self._peers if contender.peer else sys.executable
+        command = [python, "-m", f"tests.benchmarks.contenders.{contender.module}"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        return self.enter_context(subprocess.Popen(command, env=env, cwd=folder, **pipes))
+
+    def measure(self, contender, case):
+        if (contender, case) not in self._warm:
+            self._warm.add((contender, case))
+            self.measure_calls(contender, case, 4 * AT_A_TIME)
+        return self.measure_calls(contender, case, int(case.calls * contender.share_of_calls))
+
+    def measure_calls(self, contender, case, calls):
+        process = self._process(contender._replace(variant=""))
+        task = [self._server(sink, case.delay_ms), calls, case.per_run, contender.variant]
+        print(json.dumps(task), file=process.stdin, flush=True)
+        answer = next((line for line in process.stdout if line.startswith('{"rate"')), None)
+        return json.loads(answer) if answer else sys.exit(f"{contender.module} stopped.")
+
+
+def spread(figures, form):
+    return f"{form.format(median(figures))} ({form.format(min(figures))} to {form.format(max(figures))})"
+
+
+def print_case(case, rivals, results):
+    """Each ratio is taken within a round, so that the machine's drift falls on both of its sides."""
+    against = "".join(f" Against {name} |" for name in rivals)
+    print(f"\n| {case.title} | Calls a second | CPU for a call, ms |{against}\n|---|{'--:|' * (len(rivals) + 2)}")
+    for name, rounds in results.items():
+        cells = [spread([each["rate"] for each in rounds], "{:,.0f}")]
+        cells.append(f"{median(each['cpu_ms'] for each in rounds):.2f}" if name not in PEERS else "")
+        for rival in rivals:
+            ratios = [ours["rate"] / theirs["rate"] for ours, theirs in zip(rounds, results[rival], strict=True)]
+            cells.append("" if name in rivals else spread(ratios, "{:.2f}×" if rival in PEERS else "{:.0%}"))
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its servers are stopped too
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--calls", type=int, default=4000)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--peers")
-    parser.add_argument("--only", default="", help="Only the contenders whose name has this in it.")
+    parser.add_argument("cases", nargs="*", default=["small", "big", "once"], metavar="CASE")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--peers", metavar="PYTHON")
+    parser.add_argument("--beside", type=Path, action="append", default=[], help="Another checkout to measure too.")
+    parser.add_argument("--only", default="", help="Only the Planpins whose name has this in it, such as SQLite.")
     options = parser.parse_args()
-    chosen = {name: c for name, c in CONTENDERS.items() if options.only in name and (options.peers or not c.peer)}
-    results = defaultdict(list)
-    with Postgres() as database, Redis() as broker:
-        for _ in range(options.rounds):
-            for delay in DELAYS_MS:
-                with sink(delay) as url:
-                    for name, contender in chosen.items():
-                        results[name, delay].append(measure(contender, url, options, database, broker))
-                        print(name, delay, results[name, delay][-1], file=sys.stderr)
-    print("| Calls a second: median (lowest to highest) | 0 ms | 50 ms | Peak memory |\n|---|---|---|---|")
-    for name in chosen:
-        rates = [[result["rate"] for result in results[name, delay]] for delay in DELAYS_MS]
-        cells = [f"{median(each):,.0f} ({min(each):,.0f} to {max(each):,.0f})" for each in rates]
-        peak = max(result["peak_mb"] for delay in DELAYS_MS for result in results[name, delay])
-        print(f"| {name} | {' | '.join(cells)} | {peak:.0f} MB |")
-    print_ratios({key: median(result["rate"] for result in rounds) for key, rounds in results.items()})
-
-
-def print_ratios(rates):
-    print("\n| Planpin against | SQLite | PostgreSQL | Must reach |\n|---|--:|--:|--:|")
-    for rival, delay, kind, least in TARGETS:
-        keys = [(name, delay) for name in (rival, f"Planpin, SQLite{kind}", f"Planpin, PostgreSQL{kind}")]
-        if all(key in rates for key in keys):
-            theirs, *ours = (rates[key] for key in keys)
-            ratios = [*(rate / theirs for rate in ours), least]
-            cells = [f"{ratio:.0%}" if least < 1 else f"{ratio:.1f}×" for ratio in ratios]
-            print(f"| {rival}, {delay} ms{kind} | {' | '.join(cells)} |")
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"no case is called {unknown.pop()}")
+    cases, results = [CASES[name] for name in options.cases], defaultdict(lambda: defaultdict(list))
+    with Field(options.peers) as field:
+        for number in range(options.rounds):
+            for case in cases:
+                rivals, planpins = contenders_in(case, options)
+                for name, contender in list((rivals | planpins).items())[:: -1 if number % 2 else 1]:
+                    results[case][name].append(field.measure(contender, case))
+                    print(f"{case.title}: {name}: {results[case][name][-1]}", file=sys.stderr)
+    print(f"Medians of {options.rounds} rounds, with the lowest and the highest.")
+    for case in cases:
+        print_case(case, contenders_in(case, options)[0], results[case])
 
 
 if __name__ == "__main__":

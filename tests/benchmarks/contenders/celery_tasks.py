@@ -1,4 +1,7 @@
-"""Celery on Redis, a task for each call, in its threads pool. A PostgreSQL row is marked before and after the call."""
+"""Celery on Redis, a task for each call, in its threads pool. A PostgreSQL row is marked before and after the call.
+
+Each small run is a chord, whose last task marks the run as ended.
+"""
 
 import json
 import os
@@ -8,11 +11,11 @@ import threading
 import time
 
 import psycopg
-from celery import Celery
+from celery import Celery, chord
 
 from tests.benchmarks.calls import AT_A_TIME, compete, pay
 
-app = Celery(broker=os.environ["CELERY_BROKER_URL"])
+app = Celery(broker=os.environ["CELERY_BROKER_URL"], backend=os.environ["CELERY_BROKER_URL"])
 app.conf.update(task_ignore_result=True, task_acks_late=True)
 _mine = threading.local()
 
@@ -29,21 +32,38 @@ def pay_one(sink, customer):
         sql("UPDATE payment SET result = %s WHERE customer = %s", json.dumps(pay(sink, customer)), customer)
 
 
-def prepare(sink, customers):
-    sql("INSERT INTO payment (customer) SELECT unnest(%s::text[])", customers)
+@app.task(name="end")
+def end_run(run):
+    sql("DELETE FROM open_run WHERE name = %s", run)
 
-    def publish_and_wait():
+
+def wait_until_none(rows):
+    while sql(f"SELECT EXISTS (SELECT FROM {rows})").fetchone()[0]:
+        time.sleep(0.03)
+
+
+def prepare(task):
+    sql("TRUNCATE payment, open_run")
+    sql("INSERT INTO payment (customer) SELECT unnest(%s::text[])", task.customers)
+    sql("INSERT INTO open_run SELECT unnest(%s::text[])", [run[0] for run in task.runs])
+
+    def as_tasks():
         with app.producer_or_acquire() as producer:
-            for customer in customers:
-                pay_one.apply_async([sink, customer], producer=producer)
-        while sql("SELECT EXISTS (SELECT FROM payment WHERE result IS NULL)").fetchone()[0]:
-            time.sleep(0.03)
+            for customer in task.customers:
+                pay_one.apply_async([task.sink, customer], producer=producer)
+        wait_until_none("payment WHERE result IS NULL")
 
-    return publish_and_wait
+    def as_chords():
+        for run in task.runs:
+            chord(pay_one.s(task.sink, customer).set(ignore_result=False) for customer in run)(end_run.si(run[0]))
+        wait_until_none("open_run")
+
+    return as_chords if len(task.runs) > 1 else as_tasks
 
 
 if __name__ == "__main__":
     sql("CREATE TABLE payment (customer text PRIMARY KEY, claimed boolean DEFAULT false, result text)")
+    sql("CREATE TABLE open_run (name text PRIMARY KEY)")
     options = [
         f"--concurrency={AT_A_TIME}",
         "--pool=threads",
@@ -52,7 +72,7 @@ if __name__ == "__main__":
         "--without-gossip",
     ]
     command = [sys.executable, "-m", "celery", "--quiet", f"--app={__spec__.name}", "worker", *options]
-    with subprocess.Popen(command, stdout=sys.stderr) as worker:
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr) as worker:
         try:
             compete(prepare)
         finally:

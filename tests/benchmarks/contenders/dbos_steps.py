@@ -1,6 +1,11 @@
-"""DBOS on PostgreSQL: 32 workflows side by side, a step for each call. Nothing is recorded before a call."""
+"""DBOS on PostgreSQL: 32 workflows side by side, a step for each call. Nothing is recorded before a call.
+
+Each small run is a workflow, and a big one is split into 32.
+"""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from dbos import DBOS
 
@@ -17,10 +22,12 @@ def pay_in_turn(sink, customers):
     return len([pay_one(sink, customer) for customer in customers])
 
 
-def prepare(sink, customers):
+def prepare(task):
+    lists = task.runs if len(task.runs) > 1 else [task.customers[n::AT_A_TIME] for n in range(AT_A_TIME)]
+
     def run():
-        started = [DBOS.start_workflow(pay_in_turn, sink, customers[n::AT_A_TIME]) for n in range(AT_A_TIME)]
-        return [workflow.get_result() for workflow in started]
+        with ThreadPoolExecutor(AT_A_TIME) as threads:
+            return list(threads.map(partial(pay_in_turn, task.sink), lists))
 
     return run
 

@@ -1,20 +1,19 @@
-"""The limit: a pool of threads that records nothing. With a third argument, through Planpin's Stripe action."""
+"""The limit: a pool of threads that records nothing. A variant is the Stripe action to call through."""
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tests.benchmarks.calls import AT_A_TIME, compete, pay
 
 
-def through_stripe():
+def through_stripe(task):
     from engine.actions.catalog import load_catalog
     from engine.actions.protocol import Call, Endpoint
     from engine.core.sizes import Money
 
     action, endpoint = (
-        load_catalog().get(sys.argv[3]),
-        Endpoint("sink", "stripe", sys.argv[1], "sk_test_1", {}, AT_A_TIME),
+        load_catalog().get(task.variant),
+        Endpoint("sink", "stripe", task.sink, "sk_test_1", {}, AT_A_TIME),
     )
 
     def charge(sink, customer):
@@ -24,7 +23,11 @@ def through_stripe():
     return charge
 
 
+def prepare(task):
+    send = partial(through_stripe(task) if task.variant else pay, task.sink)
+    return lambda: list(pool.map(send, task.customers))
+
+
 if __name__ == "__main__":
-    send = through_stripe() if sys.argv[3:] else pay
     with ThreadPoolExecutor(AT_A_TIME) as pool:
-        compete(lambda sink, customers: lambda: list(pool.map(partial(send, sink), customers)))
+        compete(prepare)

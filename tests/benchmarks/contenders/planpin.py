@@ -1,48 +1,57 @@
-"""Planpin, from the approval to the run's end, with pins, meter and chain. The third argument is the action.
+"""Planpin, with pins, meter and chain. The variant is the action. Each effect is recorded before and after its call.
 
-Each effect is recorded before and after its call.
+One run is timed from its approval. Many runs are approved first, and timed from the worker's start.
 """
 
-import sys
 import threading
 
 from console.config.startup import open_database
 from tests.benchmarks.calls import AT_A_TIME, compete
 
+ended, pools = threading.Semaphore(0), []
 
-def prepare(sink, customers):
-    from django.db import transaction
+
+def prepare(task):
     from django.utils import timezone
 
     from engine import api
     from engine.models import Connection
-    from engine.signals import run_ended
 
-    action, ended = sys.argv[3], threading.Event()
-    settings = {"provider": action.partition(".")[0], "base_url": sink, "concurrency": AT_A_TIME}
+    while pools:
+        pools.pop().stop()
+    settings = {"provider": task.variant.partition(".")[0], "base_url": task.sink, "concurrency": AT_A_TIME}
     Connection.objects.update_or_create(
         name="sink", defaults=settings | {"encrypted_secret": api.encrypt_secret("sk_test_1")}
     )
     args = {"customer": "{{ctx.item}}", "payment_method": "pm_1", "amount_cents": 500}
-    node = {"id": "pay", "type": "effect", "action_id": action, "connection": "sink", "for_each": "{{ctx.rows}}"}
-    hold = api.submit({"nodes": [node | {"args": args}]}, {"rows": customers}, submitter="author").holds.get()
+    node = {"id": "pay", "type": "effect", "action_id": task.variant, "connection": "sink", "for_each": "{{ctx.rows}}"}
+    workflow = {"nodes": [node | {"args": args}]}
+    holds = [api.submit(workflow, {"rows": rows}, submitter="author").holds.get() for rows in task.runs]
 
-    def approve_and_wait():
-        def note_end(**_):
-            transaction.on_commit(ended.set)
+    def approve():
+        for hold in holds:
+            approvers = [api.Approver("approver", timezone.now(), "api")]
+            api.grant(hold, api.preview(hold, api.Terms()), approvers=approvers)
 
-        run_ended.connect(note_end)
-        api.grant(hold, api.preview(hold, api.Terms()), approvers=[api.Approver("approver", timezone.now(), "api")])
-        ended.wait()
+    def start_worker():
+        pools.append(api.WorkerPool() if hasattr(api, "WorkerPool") else api.Crew())  # its name in older checkouts
+        pools[0].start()
 
-    return approve_and_wait
+    untimed, timed = (approve, start_worker) if len(holds) > 1 else (start_worker, approve)
+    untimed()
+
+    def job():
+        timed()
+        assert all(ended.acquire(timeout=300) for _ in holds)
+
+    return job
 
 
 if __name__ == "__main__":
     open_database()
-    from engine.api import WorkerPool
+    from django.db import transaction
 
-    crew = WorkerPool()
-    crew.start()
+    from engine.signals import run_ended
+
+    run_ended.connect(lambda **_: transaction.on_commit(ended.release), weak=False)
     compete(prepare)
-    crew.stop()

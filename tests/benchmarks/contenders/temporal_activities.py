@@ -1,12 +1,11 @@
 """Temporal's development server on SQLite: one workflow, an activity for each call.
 
-Ordinary activities are recorded before and after the call. With the third argument `local`, only after, in batches.
+Ordinary activities are recorded before and after the call. With the variant `local`, only after, in batches.
 """
 
 import asyncio
 import os
 import shutil
-import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -55,8 +54,8 @@ async def main():
     )
     loop = asyncio.get_running_loop()
 
-    def prepare(sink, customers):
-        options = {"args": [sink, customers, sys.argv[3:] == ["local"]], "id": str(uuid.uuid4())}
+    def prepare(task):
+        options = {"args": [task.sink, task.customers, task.variant == "local"], "id": str(uuid.uuid4())}
         run = server.client.execute_workflow(PayAll.run, task_queue="benchmark", **options)
         return lambda: asyncio.run_coroutine_threadsafe(run, loop).result()
 
