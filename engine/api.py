@@ -39,6 +39,7 @@ from engine.store.pins import pin_json
 from engine.store.program_keys import KEY as PROGRAM_KEY
 from engine.store.receipts import receipt_lines
 from engine.store.registry import catalog, endpoint, plan_here, rules, run_facts, solo, verdict_here
+from engine.store.rows import Prepared
 from engine.store.search import find_writes
 from engine.store.sources import SourceRow, cells_of, chosen, name_in, source_rows
 from engine.store.waits import Wait, wait_of
@@ -58,6 +59,7 @@ __all__ = [
     "Grant",
     "ItemReport",
     "Part",
+    "Prepared",
     "SourceRow",
     "Terms",
     "Wait",

@@ -14,14 +14,15 @@ from console.approvals.summary import narrowed, proposed_text, request_notice
 from console.approvals.wording import headline, moment_text, outcome_text
 from console.config.addresses import address_of
 from console.models.accounts import User
-from console.models.approvals import ApprovalRequest, Deadlines, Decision
-from console.models.outbox import Message
+from console.models.approvals import ApprovalRequest, Deadlines
+from console.models.outbox import Channel, Message
 from console.notifications import notices
 from console.notifications.notices import Notice
 from console.teams.access import may_see, teams_of
+from engine import api
 from engine.core.data import Json
 from engine.core.money import format_spend
-from engine.models import HoldState, Run, RunState
+from engine.models import Hold, HoldState, Run, RunState
 
 _ENDINGS: dict[str, str] = {
     RunState.SUCCEEDED: "Finished",
@@ -30,6 +31,12 @@ _ENDINGS: dict[str, str] = {
     RunState.REJECTED: "Rejected",
     RunState.CANCELLED: "Cancelled",
 }
+
+_holds_and_signers = api.Prepared(
+    lambda run_id: Hold.objects.filter(run=run_id).values_list("state", "request__decisions__user__username")
+)
+_wants_outcomes = api.Prepared(lambda: Channel.objects.filter(enabled=True, outcomes=True).values_list("pk")[:1])
+_active_user = api.Prepared(lambda name: User.objects.filter(is_active=True, username=name))
 
 
 def ask(request: ApprovalRequest, occasion: str) -> None:
@@ -91,8 +98,12 @@ def request_closed(request: ApprovalRequest) -> None:
 
 
 def run_ended(run: Run) -> None:
-    signers = list(Decision.objects.filter(request__hold__run=run).values_list("user__username", flat=True))
-    tally, spent = {state: count for state, count in run.tally.items() if count}, run.spent
+    answers = _holds_and_signers(run.pk)
+    holds, signers = {state for state, _ in answers}, [name for _, name in answers if name]
+    if run.state == RunState.SUCCEEDED and not holds:
+        return  # it needed nobody and went well
+    effects, spent = run.totals
+    tally = {state: count for state, count in effects.items() if count}
     facts = [("Writes", ", ".join(f"{count:,} {state}" for state, count in tally.items()) or "None")]
     if spent:
         facts.append(("Spent", format_spend(spent)))
@@ -101,11 +112,9 @@ def run_ended(run: Run) -> None:
     notice = _about(run, f"{_ENDINGS[run.state]}: {run.title}", [run.error] if run.error else [], facts)
     notice = replace(notice, subject=notice.heading)
 
-    holds = set(run.holds.values_list("state", flat=True))
-    if run.state == RunState.SUCCEEDED and not holds:
-        return  # it needed nobody and went well
-    data = {"run": str(run.pk), "state": run.state, "effects": run.tally, "spent": spent}
-    notices.announce("run.ended", notice, data, teams_of(run), outcome=True, run=run)
+    if _wants_outcomes():
+        data = {"run": str(run.pk), "state": run.state, "effects": effects, "spent": spent}
+        notices.announce("run.ended", notice, data, teams_of(run), outcome=True, run=run)
     if run.state == RunState.REJECTED and holds & {HoldState.REJECTED, HoldState.EXPIRED}:
         return  # they were told when the request closed
     _tell(run, notice, signers)
@@ -117,11 +126,9 @@ def _about(run: Run, heading: str, paragraphs: list[str], facts: list[tuple[str,
 
 
 def _tell(run: Run, notice: Notice, signers: Iterable[str], knows: Iterable[str] = ()) -> None:
-    people = User.objects.filter(is_active=True).exclude(username__in=knows)
-    notices.notify(people.filter(username=run.submitter), notice, run=run)
-    notices.notify(
-        people.filter(username__in=signers).exclude(username=run.submitter), replace(notice, url=""), run=run
-    )
+    people = [user for name in sorted({run.submitter, *signers} - {*knows}) for user in _active_user(name)]
+    notices.notify([each for each in people if each.username == run.submitter], notice, run=run)
+    notices.notify([each for each in people if each.username != run.submitter], replace(notice, url=""), run=run)
 
 
 def _alert(request: ApprovalRequest, people: Iterable[User], cause: str) -> Notice:

@@ -77,13 +77,22 @@ class BudgetShare(NamedTuple):
         return Account(self.budget.id, self.unmeasured).key
 
 
-def budgets_for(run: Run, connections: Iterable[str]) -> QuerySet[Budget]:
-    return Budget.objects.filter(
-        Q(scope=Budget.Scope.CONNECTION, target__in=list(connections))
-        | Q(scope=Budget.Scope.WORKFLOW, target__in=[run.workflow_name, *run.counts_as])
-        | Q(scope=Budget.Scope.SUBMITTER, target=run.submitter)
-        | Q(scope=Budget.Scope.STANDING, target=str(run.standing_id))
-    )
+@lru_cache(maxsize=1024)
+def _budgets_on(connections: tuple[str, ...], workflows: tuple[str, ...]) -> rows.Prepared[Budget]:
+    def query(submitter: str, standing: str) -> QuerySet[Budget]:
+        return Budget.objects.filter(
+            Q(scope=Budget.Scope.CONNECTION, target__in=connections)
+            | Q(scope=Budget.Scope.WORKFLOW, target__in=workflows)
+            | Q(scope=Budget.Scope.SUBMITTER, target=submitter)
+            | Q(scope=Budget.Scope.STANDING, target=standing)
+        ).order_by("pk")
+
+    return rows.Prepared(query)
+
+
+def budgets_for(run: Run, connections: Iterable[str]) -> list[Budget]:
+    query = _budgets_on(tuple(sorted(connections)), (run.workflow_name, *run.counts_as))
+    return query(run.submitter, str(run.standing_id))
 
 
 def budgets_used(budgets: Sequence[Budget]) -> list[tuple[Budget, int]]:
@@ -128,7 +137,8 @@ class Budgets:
 
     @staticmethod
     def locking(run: Run, connection: str) -> rows.Statement:
-        return rows.locking_all(budgets_for(run, [connection]), [field.name for field in Budget._meta.fields])
+        query = _budgets_on((connection,), (run.workflow_name, *run.counts_as))
+        return rows.for_update(query.statement(run.submitter, str(run.standing_id)), Budget._meta.db_table)
 
     @classmethod
     def of(cls, run: Run, pin: VerifiedPin, locked: rows.Answer | None = None) -> "Budgets":

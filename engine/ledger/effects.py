@@ -202,7 +202,7 @@ class Meter:
         times = self._moment(due_at), self._moment(effect.sent_at), self._moment(effect.send_by)
         size = None if effect.booked is None else dumps(effect.booked.to_json())
         error, code = error and printable(error), code and printable(code, 100)
-        provider_id = provider_id_in(result) if effect.writes else None
+        provider_id = provider_id_in(result) if result and effect.writes else None
         self._rows.append((effect.id, was, state, reason, *times, size, error, code, text, provider_id))
 
     def _account(self, effect: FrozenEffect, was: str, before: Figures, state: str) -> None:

@@ -11,7 +11,7 @@ from engine.signals import run_ended
 
 def end_run(run: Run, state: RunState, error: str = "") -> None:
     """End a run. A worker goes on to skip what is left of a long list, and follows the calls that are still open."""
-    if hold := run.open_hold:
+    if (run.state, state) != (RunState.RUNNING, RunState.SUCCEEDED) and (hold := run.open_hold):
         close_hold(hold, HoldState.CANCELLED)
     if state != RunState.SUCCEEDED:
         for step in Step.with_rechecks.filter(run=run, state__in=UNDER_WAY):

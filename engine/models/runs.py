@@ -73,6 +73,7 @@ class Run(models.Model):
 
     due_at = models.DateTimeField(null=True, blank=True, help_text="When a worker should look; a lease's end.")
     leased = models.BooleanField(default=False)
+    leased_to = models.CharField(max_length=200, blank=True, help_text="The worker that last leased it.")
     fence = models.PositiveBigIntegerField(default=0)
     wakeups = models.PositiveBigIntegerField(default=0, help_text="Counts changes from outside its lease.")
 
@@ -151,11 +152,17 @@ class Run(models.Model):
         return any(tally[state] for state in METERED)
 
     @property
-    def spent(self) -> dict[str, int]:
-        total: dict[str, int] = {}
+    def totals(self) -> tuple[dict[str, int], dict[str, int]]:
+        """Its `tally` and what it has `spent`, from one query."""
+        counts, spent = Counter[str](), dict[str, int]()
         for step in self.steps.all():
-            total = add_spend(total, step.spent)
-        return total
+            counts.update(step.tally)
+            spent = add_spend(spent, step.spent)
+        return {state: counts[state] for state in EffectState.values}, spent
+
+    @property
+    def spent(self) -> dict[str, int]:
+        return self.totals[1]
 
     @property
     def given_back(self) -> dict[str, int]:
@@ -165,10 +172,7 @@ class Run(models.Model):
     @property
     def tally(self) -> dict[str, int]:
         """Its writes by state."""
-        counts: Counter[str] = Counter()
-        for step in self.steps.all():
-            counts.update(step.tally)
-        return {state: counts[state] for state in EffectState.values}
+        return self.totals[0]
 
 
 class RunSource(models.Model):

@@ -89,11 +89,17 @@ def select(query: models.QuerySet[Any], columns: Sequence[str]) -> list[Row]:
         sql, params = query.order_by().values_list(*columns).query.sql_with_params()
     except EmptyResultSet:
         return []
+    return fetch(Statement(sql, params), len(columns))
+
+
+def fetch(statement: Statement, columns: int) -> list[Row]:
+    """Run a statement that selects so many columns of numbers and text."""
+    sql, params = statement
     with connection.cursor() as cursor:
         if connection.vendor != "sqlite":
             cursor.execute(sql, params)
             return list(cursor.fetchall())
-        names = ", ".join(f"c{n}" for n in range(len(columns)))
+        names = ", ".join(f"c{n}" for n in range(columns))
         cursor.execute(
             f"WITH found({names}) AS ({sql}) SELECT json_group_array(json_array({names})) FROM found", params
         )

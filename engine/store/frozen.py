@@ -4,7 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from operator import attrgetter
+from typing import Any
 
 from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast
@@ -17,6 +19,7 @@ from engine.models import Effect, EffectState, Step
 from engine.models.effects import effect_key
 from engine.sealing.keys import MasterKey
 from engine.store import bulk
+from engine.store.rows import Prepared
 
 Figures = tuple[int, int, str]  # count, amount, currency
 
@@ -124,16 +127,25 @@ def load(effects: QuerySet[Effect]) -> list[FrozenEffect]:
     return sorted((FrozenEffect(*row) for row in rows), key=attrgetter("index"))
 
 
-def pending_chunks(step: Step, size: int = CHUNK, **filters: object) -> Iterator[list[FrozenEffect]]:
+@lru_cache(maxsize=256)
+def _pending_between(**filters: str | int) -> Prepared[Any]:
+    def window(step_id: int, start: int, end: int) -> QuerySet[Effect, Any]:
+        pending = Effect.objects.filter(step=step_id, state=EffectState.PENDING, **filters)
+        return pending.filter(index__gte=start, index__lt=end).order_by().values_list(*_COLUMNS)
+
+    return Prepared(window)
+
+
+def pending_chunks(step: Step, size: int = CHUNK, **filters: str | int) -> Iterator[list[FrozenEffect]]:
     """Read a step's pending effects in order. Each query spans a window of indexes, so no plan of it can be slow."""
-    pending = step.effects.filter(state=EffectState.PENDING, **filters)
-    start = pending.order_by("index").values_list("index", flat=True).first()
+    start: int | None = 0
     while start is not None:
-        rows = bulk.select(pending.filter(index__gte=start, index__lt=start + size), _COLUMNS)
+        rows = bulk.fetch(_pending_between(**filters).statement(step.id, start, start + size), len(_COLUMNS))
         start += size
         if rows:
             yield sorted((FrozenEffect(*row) for row in rows), key=attrgetter("index"))
-        else:
-            start = pending.filter(index__gte=start).order_by("index").values_list("index", flat=True).first()
-        if start is not None and start >= step.list_length:
+        if start >= step.list_length:
             return
+        if not rows:
+            later = step.effects.filter(state=EffectState.PENDING, index__gte=start, **filters)
+            start = later.order_by("index").values_list("index", flat=True).first()

@@ -13,8 +13,11 @@ from engine.models import Installation, SigningKey
 from engine.sealing import signatures
 from engine.sealing.keys import KeyFolder, MasterKey
 from engine.sealing.signatures import Signed
+from engine.store.rows import Prepared
 
 _NO_KEYS = "This database has no keys yet. Run `planpin key show` once to make them."
+_master_key_id = Prepared(lambda: Installation.objects.values_list("master_key_id"))
+_known_key = Prepared(lambda key_id: SigningKey.objects.filter(key_id=key_id).values_list("pk"))
 
 
 def _folder() -> Path:
@@ -57,7 +60,7 @@ def public_keys_pem() -> str:
 
 
 def master_key() -> MasterKey:
-    key_id = Installation.objects.values_list("master_key_id", flat=True).first()
+    [(key_id,)] = _master_key_id() or [("",)]
     if not key_id:
         raise MissingKey(_NO_KEYS)
     return _master_key(_folder(), key_id)
@@ -79,6 +82,6 @@ def sign(document: Json) -> Signed:
 
 
 def is_genuine(signed: Signed) -> bool:
-    if not SigningKey.objects.filter(key_id=signed.key_id).exists():
+    if not _known_key(signed.key_id):
         return False
     return signatures.is_genuine(signed, _signing_key(_folder(), signed.key_id).public_key())

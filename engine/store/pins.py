@@ -13,6 +13,9 @@ from engine.models import Pin, Run
 from engine.planning.allowances import Allowance
 from engine.sealing.signatures import Signed
 from engine.store import keys
+from engine.store.rows import Prepared
+
+_latest_pin = Prepared(lambda run_id: Pin.objects.filter(run=run_id).order_by("-number")[:1])
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ def _signed(pin: Pin) -> Signed:
 
 def verified_pin(run: Run) -> VerifiedPin:
     try:
-        pin = run.pins.last()
+        pin = next(iter(_latest_pin(run.id)), None)
     except ValueError:
         raise BrokenSeal("its pin cannot be read") from None
     if pin is None:

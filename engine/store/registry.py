@@ -19,19 +19,25 @@ from engine.planning.plan import Plan
 from engine.planning.planner import Planned, make_plan
 from engine.planning.policy import Facts, Rule, Verdict, evaluate, facts_of
 from engine.planning.systems import ConnectionFacts
-from engine.store.keys import decrypt_secret, master_key
+from engine.sealing.keys import MasterKey
+from engine.store.keys import master_key
 from engine.store.once_keys import sent_before
+from engine.store.rows import Prepared
 from engine.store.tools import tool_sources
 from engine.workflow.nodes import Workflow
 
 RUNNER_PREFIX = "runner."
 
+_custom_actions = Prepared(lambda: CustomAction.objects.values_list("action_id", "definition"))
+_modules = Prepared(lambda: Module.objects.all())
+_connection = Prepared(lambda name: Connection.objects.filter(name=name))
+
 
 def catalog(connections: Iterable[Connection] | None = None) -> Catalog:
     """With `connections`, it has only their tools."""
     return load_catalog(
-        custom=list(CustomAction.objects.values_list("action_id", "definition")),
-        modules=[ModuleSource(module.manifest, module.handler, module.overrides) for module in Module.objects.all()],
+        custom=_custom_actions(),
+        modules=[ModuleSource(module.manifest, module.handler, module.overrides) for module in _modules()],
         data_folder=Path(settings.PLANPIN_HOME),
         tools=tool_sources(Connection.objects.filter(provider=MCP) if connections is None else connections),
     )
@@ -89,11 +95,11 @@ def plan_here(
     )
 
 
-def endpoint(connection: Connection) -> Endpoint:
+def endpoint(connection: Connection, key: MasterKey | None = None) -> Endpoint:
     if connection.secret_env:
         secret = os.environ.get(connection.secret_env, "")
     else:
-        secret = decrypt_secret(connection.encrypted_secret) if connection.encrypted_secret else ""
+        secret = (key or master_key()).decrypt(connection.encrypted_secret) if connection.encrypted_secret else ""
     return Endpoint(
         name=connection.name,
         provider=connection.provider,
@@ -112,18 +118,15 @@ def solo() -> bool:
 class Setup:
     """One reading of the actions and connections that a plan uses. What is checked against a pin is what is called."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, key: MasterKey | None = None) -> None:
         names = {name for node in plan.nodes for name in node.uses.values() if name}
-        self.connections = {c.name: c for c in Connection.objects.filter(name__in=names)}
-        self.catalog = catalog(self.connections.values())
-        self.endpoints = {name: endpoint(connection) for name, connection in self.connections.items()}
+        self.connections = {name: found for name in sorted(names) for found in _connection(name)}
+        self.catalog, self._key = catalog(self.connections.values()), key or master_key()
+        self.endpoints = {name: endpoint(connection, self._key) for name, connection in self.connections.items()}
         self.without_secret = [n for n, c in self.connections.items() if c.secret_env and not self.endpoints[n].secret]
-        self.runners = {
-            RUNNER_PREFIX + runner.name: runner
-            for runner in Runner.objects.filter(
-                name__in=[node.action.removeprefix(RUNNER_PREFIX) for node in plan.nodes if node.type == "task"]
-            )
-        }
+        tasks = [node.action.removeprefix(RUNNER_PREFIX) for node in plan.nodes if node.type == "task"]
+        runners = Runner.objects.filter(name__in=tasks) if tasks else ()
+        self.runners = {RUNNER_PREFIX + runner.name: runner for runner in runners}
         self._action_ids = sorted({action for node in plan.nodes for action in node.uses})
 
     def unset_secrets(self) -> list[str]:
@@ -148,7 +151,7 @@ class Setup:
 
     def bindings(self) -> Json:
         """What a pin binds of them."""
-        key = master_key()
+        key = self._key
         actions = {
             action_id: data_digest(action.definition())
             for action_id in self._action_ids

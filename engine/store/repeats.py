@@ -6,19 +6,28 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache
+from typing import Any
 
 from django.conf import settings
 from django.db import connection
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from engine.core.data import Json, dumps, integer_digest, sorted_dumps
 from engine.core.sizes import Size
-from engine.models import EffectState, Run, Step
+from engine.models import Effect, EffectState, Run, Step
 from engine.models.effects import METERED
 from engine.planning.allowances import Allowance, Ranges, ranges_of
 from engine.store import bulk, rows
 
 _WINDOW = 20_000
+_FIGURES = ("fingerprint", "index", "units", "amount", "currency")
+
+
+@rows.Prepared
+def _may_repeat(step_id: int, start: int, end: int) -> QuerySet[Effect, Any]:
+    pending = Effect.objects.filter(step=step_id, state=EffectState.PENDING, once_key="", fingerprint__isnull=False)
+    return pending.filter(index__gte=start, index__lt=end).order_by().values_list(*_FIGURES)
 
 
 def fingerprint(connection_name: str, action: str, amount: int, currency: str, args: Json) -> int:
@@ -82,10 +91,8 @@ def waiting_repeats(run: Run, steps: Iterable[Step], allowances: Mapping[str, Al
     count, spend, items, senders = 0, Counter[str](), dict[str, Ranges](), dict[str, None]()
     for step in steps if settings.PLANPIN_REPEAT_DAYS else ():
         allowance, found = allowances.get(step.node, Allowance()), list[int]()
-        pending = step.effects.filter(state=EffectState.PENDING, once_key="", fingerprint__isnull=False)
         for start in range(0, step.list_length if step.tally.get(EffectState.PENDING) else 0, _WINDOW):
-            window = pending.filter(index__range=(start, start + _WINDOW - 1))
-            waiting = bulk.select(window, ["fingerprint", "index", "units", "amount", "currency"])
+            waiting = bulk.fetch(_may_repeat.statement(step.id, start, start + _WINDOW), len(_FIGURES))
             sent = senders_of(run, (row[0] for row in waiting), timezone.now())
             for digest, index, units, amount, currency in waiting if sent else ():
                 if digest in sent and not allowance.may_repeat(index):

@@ -1,14 +1,20 @@
-"""Statements on the dispatcher's path, where the ORM would compile the same SQL again for every commit.
+"""Statements on a worker's path, where the ORM would compile the same SQL again for every run and commit.
 
 They are built first and run together, since each wait for the database costs a place in the senders' queue for the
 interpreter's lock.
 """
 
-from collections.abc import Sequence
-from functools import cache
-from typing import Any, NamedTuple
+import inspect
+import uuid
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import cache, cached_property, partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from django.db import connections, models
+from django.db.models.query import ModelIterable
+
+Found = TypeVar("Found")
 
 
 class Statement(NamedTuple):
@@ -40,6 +46,53 @@ def _answer(cursor: Any) -> Answer:
     return Answer(cursor.fetchall() if cursor.description else [], cursor.rowcount)
 
 
+class _Argument(models.Expression):
+    """Stands for one of a prepared query's arguments."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(models.Field())
+        self.number = number
+
+    def as_sql(self, *_: Any, **__: Any) -> Any:
+        return "%s", [self]
+
+    def among(self, arguments: Sequence[Any]) -> Any:
+        value = arguments[self.number]
+        if isinstance(value, datetime):
+            return connections["default"].ops.adapt_datetimefield_value(value)
+        return value.hex if isinstance(value, uuid.UUID) else value
+
+
+class Prepared(Generic[Found]):
+    """A query that is compiled once. Calling it lists the models or tuples that it finds.
+
+    `build` may only compare columns with its arguments, which are text, numbers, ids or times.
+    """
+
+    def __init__(self, build: Callable[..., models.QuerySet[Any, Found]]) -> None:
+        self._build = build
+
+    @cached_property
+    def _compiled(self) -> tuple[Any, Statement, Any, Callable[[Sequence[Any]], Any]]:
+        query = self._build(*map(_Argument, range(len(inspect.signature(self._build).parameters))))
+        compiler: Any = query.query.get_compiler("default")
+        statement = Statement(*compiler.as_sql())
+        columns = [column for column, *_ in compiler.select]
+        make: Callable[[Sequence[Any]], Any] = tuple
+        if query._iterable_class is ModelIterable:
+            make = partial(query.model.from_db, "default", [column.target.attname for column in columns])
+        return compiler, statement, compiler.get_converters(columns), make
+
+    def statement(self, *arguments: Any) -> Statement:
+        sql, params = self._compiled[1]
+        return Statement(sql, [each.among(arguments) if isinstance(each, _Argument) else each for each in params])
+
+    def __call__(self, *arguments: Any) -> list[Found]:
+        compiler, _, converters, make = self._compiled
+        [answer] = run(self.statement(*arguments))
+        return list(map(make, compiler.apply_converters(answer.found, converters)))
+
+
 @cache
 def _fields(model: type[models.Model], names: tuple[str, ...]) -> list["models.Field[Any, Any]"]:
     by_name = {field.name: field for field in model._meta.fields}
@@ -69,17 +122,11 @@ def locking(model: type[models.Model], key: Any, columns: str, joins: str = "") 
     """Locks one row for the transaction, and finds `columns` as they are stored."""
     table, pk = model._meta.db_table, model._meta.pk
     sql = f"SELECT {columns} FROM {table} {joins} WHERE {table}.{pk.column} = %s"
-    return _for_update(Statement(sql, _prepared([pk], [key])), table)
+    return for_update(Statement(sql, _prepared([pk], [key])), table)
 
 
-def locking_all(query: models.QuerySet[Any], fields: Sequence[str]) -> Statement:
-    """Locks a query's rows in the order of their ids, and finds `fields` as they are stored."""
-    found = query.order_by("pk").values_list(*fields)
-    return _for_update(Statement(*found.query.sql_with_params()), query.model._meta.db_table)
-
-
-def _for_update(select: Statement, table: str) -> Statement:
-    """On SQLite a transaction has locked the whole database."""
+def for_update(select: Statement, table: str) -> Statement:
+    """Lock the rows that a statement finds. On SQLite a transaction has locked the whole database."""
     if connections["default"].vendor != "postgresql":
         return select
     return Statement(f"{select.sql} FOR NO KEY UPDATE OF {table}", select.params)

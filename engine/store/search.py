@@ -24,6 +24,8 @@ def provider_id_in(result: Any) -> str | None:
     """Find the id of what a write made: at the top of its result, or else under `data`."""
     if not isinstance(result, dict):
         return None
+    if type(first := result.get("id")) is str and 0 < len(first) <= _LONGEST and first.isprintable():
+        return first  # the usual case, on the path of every send
     for fields in (result, result.get("data")):
         for value in map(fields.get, _ID_FIELDS) if isinstance(fields, dict) else ():
             if isinstance(value, str | int) and not isinstance(value, bool) and value != "":

@@ -16,6 +16,7 @@ from engine.models.runs import Review
 from engine.planning.allowances import Allowance, indexes_in
 from engine.planning.gate import Demand, Excess, gate
 from engine.planning.unpriced import may_move_money, unpriced_fields
+from engine.store import rows
 from engine.store.frozen import CHUNK, check_seals, pending_chunks
 from engine.store.repeats import waiting_repeats
 from engine.worker.budgets import check_budgets
@@ -80,9 +81,8 @@ def pass_gate(lease: RunLease, step: Step, *, trial: bool = False) -> None:
     if demand.size or trial:
         check_budgets(lease, step)
         _check_later_lists(lease, step)
-    with lease.commit("gate"):
-        step.gated_pin = lease.pin.number
-        step.save(update_fields=["gated_pin"])
+    step.gated_pin = lease.pin.number
+    lease.defer(lambda _: rows.run(rows.saving(step, "gated_pin")))
 
 
 def _check_later_lists(lease: RunLease, step: Step) -> None:
@@ -174,7 +174,7 @@ def explain(excess: tuple[Excess, ...], allowance: Allowance) -> str:
 
 
 def _skip_the_rest(lease: RunLease, step: Step, allowance: Allowance) -> None:
-    if allowance.items is None:
+    if allowance.items is None or tuple(allowance.items) == ((0, step.list_length - 1),):
         return
     starts = [0, *(last + 1 for _, last in allowance.items)]
     gaps = [index for start, (first, _) in zip(starts, allowance.items, strict=False) for index in range(start, first)]

@@ -2,14 +2,17 @@
 
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 from django.conf import settings
 from django.db import connection, transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from engine.actions.protocol import Action
@@ -23,7 +26,7 @@ from engine.core.values import in_node
 from engine.ledger.ending import end_run
 from engine.ledger.holds import open_hold
 from engine.ledger.runs import lock_again, move_step, update_run
-from engine.models import Run, RunState, Step, StepState
+from engine.models import Run, RunSource, RunState, Step, StepState
 from engine.models.holds import Details
 from engine.planning.gate import Demand, SpendLimit
 from engine.planning.plan import NodePlan, Plan
@@ -34,6 +37,7 @@ from engine.store.keys import master_key
 from engine.store.pins import VerifiedPin, verified_pin
 from engine.store.records import Records, output_seal
 from engine.store.registry import Setup
+from engine.worker.dispatch.lanes import Lanes
 from engine.workflow.conditions import holds
 from engine.workflow.nodes import Workflow
 from engine.workflow.parse import parse
@@ -58,29 +62,49 @@ def lease_length() -> timedelta:
     return timedelta(seconds=settings.PLANPIN_LEASE_SECONDS)
 
 
+_idle_limits: WeakKeyDictionary[Any, timedelta] = WeakKeyDictionary()  # by database session
+_steps_of = rows.Prepared(lambda run_id: Step.objects.filter(run=run_id))
+_stored = {
+    part: rows.Prepared(partial(lambda part, run_id: RunSource.objects.filter(run=run_id).values_list(part), part))
+    for part in ("plan", "workflow", "inputs")
+}
+
+
+@rows.Prepared
+def _lock_if_due(run_id: uuid.UUID, now: datetime) -> QuerySet[Run]:
+    return Run.with_drafts.filter(pk=run_id, due_at__lte=now).select_for_update(skip_locked=True, no_key=True)
+
+
+def _limit_idle_transactions() -> None:
+    """Keep a worker that is frozen inside a transaction from holding a run's lock beyond its lease."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            if _idle_limits.get(connection.connection) != (limit := lease_length()):
+                cursor.execute(f"SET idle_in_transaction_session_timeout = {limit // timedelta(milliseconds=1)}")
+                _idle_limits[connection.connection] = limit
+
+
 class RunLease:
     def __init__(self, run: Run, lapsed: bool, should_yield: Callable[[], bool]) -> None:
         self.run, self.lapsed, self.should_yield = run, lapsed, should_yield
         self.fence, self._wakeups = run.fence, run.wakeups
         self.locked: list[rows.Answer] = []
+        self.succeeded = Counter[int]()  # how many calls of each step, in this slice
+        self._deferred: list[Callable[[Run], object]] = []
+        self.lanes = Lanes(run.id.hex)  # a pool's leases share theirs
         self.long_jobs = threading.Semaphore()  # a pool shares one, to keep threads free for other runs
 
     @classmethod
-    def take(cls, run_id: uuid.UUID, should_yield: Callable[[], bool]) -> "RunLease | None":
+    def take(cls, run_id: uuid.UUID, should_yield: Callable[[], bool], worker: str = "") -> "RunLease | None":
         """Lease a run if it is due, which one under a live lease never is."""
-        if connection.vendor == "postgresql":
-            # A worker frozen inside a transaction must not keep the run's lock beyond its lease.
-            with connection.cursor() as cursor:
-                cursor.execute(
-                    f"SET idle_in_transaction_session_timeout = {lease_length() // timedelta(milliseconds=1)}"
-                )
+        _limit_idle_transactions()
         with transaction.atomic():
-            due = Run.with_drafts.filter(pk=run_id, due_at__lte=timezone.now())
-            run = due.select_for_update(skip_locked=True, no_key=True).first()
+            run = next(iter(_lock_if_due(run_id, timezone.now())), None)
             if run is None:
                 return None
             lapsed = run.leased
-            update_run(run, leased=True, fence=run.fence + 1, due_at=timezone.now() + lease_length())
+            until = timezone.now() + lease_length()
+            update_run(run, leased=True, leased_to=worker, fence=run.fence + 1, due_at=until)
             crash_point("before", "lease")
         crash_point("after", "lease")
         return cls(run, lapsed, should_yield)
@@ -108,9 +132,16 @@ class RunLease:
             self.run = run
             if self.woken and not even_if_woken:
                 raise Suspend(timezone.now())
+            deferred, self._deferred = self._deferred, []
+            for change in () if self.woken else deferred:
+                change(run)
             yield run
             crash_point("before", name)
         crash_point("after", name)
+
+    def defer(self, change: Callable[[Run], object]) -> None:
+        """Leave a change to the start of the next commit. It must be one that a later slice would make again."""
+        self._deferred.append(change)
 
     def hold(
         self, step: Step | None, reason: str, details: Details, demand: Demand | None = None, **facts: Any
@@ -127,6 +158,9 @@ class RunLease:
     def move(self, step: Step, state: StepState, **fields: object) -> None:
         with self.commit("node") as run:
             move_step(run, step, state, **fields)
+
+    def move_later(self, step: Step, state: StepState) -> None:
+        self.defer(lambda run: move_step(run, step, state))
 
     def enter(self, step: Step) -> None:
         """Bring a step into the run's round, if it is not there yet. Its meter and its effects stay."""
@@ -157,7 +191,7 @@ class RunLease:
 
     def _pinned(self, part: str) -> Json:
         try:
-            value: Json = self.run.stored(part)
+            value: Json = _stored[part](self.run.id)[0][0]
         except ValueError:
             raise BrokenSeal(f"its stored {part} cannot be read") from None
         if data_digest(value) != self.pin.document[part]:
@@ -178,11 +212,14 @@ class RunLease:
 
     @cached_property
     def setup(self) -> Setup:
-        return Setup(self.plan)
+        return Setup(self.plan, self.key)
 
     @cached_property
     def steps(self) -> list[Step]:
-        return list(self.run.steps.all())
+        steps = _steps_of(self.run.id)
+        for step in steps:
+            step.run = self.run
+        return steps
 
     @cached_property
     def rechecks(self) -> dict[int, Step]:
@@ -232,6 +269,10 @@ class RunLease:
             return node.cond is None or holds(node.cond, self.scope(fresh=fresh))
         except Invalid as error:
             raise in_node(node.id, error) from None
+
+    def saw_all_succeed(self, step: Step) -> bool:
+        """Whether every effect of a step has succeeded in this slice, so that there is nothing to ask about it."""
+        return self.run.round == 1 and self.succeeded[step.id] == step.list_length > 0
 
     def drop_inputs(self) -> None:
         """Free the inputs, which can be large, and which sending does not need."""

@@ -1,13 +1,12 @@
 """The slices that one process runs: taking them from Celery or the sweep, and keeping their leases alive."""
 
 import logging
-import os
-import socket
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from queue import SimpleQueue
 
 from django.db import Error as DatabaseError
@@ -15,9 +14,13 @@ from django.db import connection
 from django.utils import timezone
 
 from engine.core.errors import MissingKey
-from engine.models import Run, Worker
+from engine.models import Run
 from engine.signals import nudged
+from engine.store.rows import Prepared
+from engine.worker.dispatch.lanes import Lanes
 from engine.worker.lease import LeaseLost, RunLease, lease_length
+from engine.worker.presence import TRUST_S, Presence
+from engine.worker.takeover import Lookout
 from engine.worker.walk import advance
 
 log = logging.getLogger(__name__)
@@ -26,11 +29,14 @@ SLOTS = 8
 _SWEEP_S = 0.5
 _SLICE_S = 3
 _BROKER_PATIENCE_S = 2
+_due_by = Prepared(
+    lambda now: Run.with_drafts.filter(due_at__lte=now).order_by("due_at").values_list("id", "due_at")[:100]
+)
 
 
 def _due() -> list[tuple[uuid.UUID, datetime | None]]:
     """List the due runs, longest overdue first, so that one which has just had a slice goes to the back."""
-    return list(Run.with_drafts.filter(due_at__lte=timezone.now()).order_by("due_at").values_list("id", "due_at")[:100])
+    return _due_by(timezone.now())
 
 
 def work_until_idle() -> None:
@@ -51,19 +57,21 @@ class WorkerPool:
     def __init__(self, slots: int = SLOTS, publish: Callable[[uuid.UUID], bool] | None = None) -> None:
         self._size, self._publish = slots, publish
         self._slots, self._long_jobs = threading.Semaphore(slots), threading.Semaphore(max(slots // 2, 1))
-        self._name = f"{socket.gethostname()}:{os.getpid()}"[-200:]
+        self._presence = Presence()
+        self._lanes = Lanes(self._presence.name, self._presence.is_sure)
         self._queue: SimpleQueue[uuid.UUID | None] = SimpleQueue()
         self._offered: set[uuid.UUID] = set()
         self._fences: set[tuple[uuid.UUID, int]] = set()
         self._published: dict[tuple[uuid.UUID, datetime | None], float] = {}
-        self._others_wait = False
+        self._offering = threading.Lock()
+        self._waiting: deque[uuid.UUID] = deque()  # the due runs that the last sweep had no slot for
         self._look, self.stopping, self._stopped = threading.Event(), threading.Event(), threading.Event()
         self._threads: list[threading.Thread] = []
 
     def start(self) -> None:
         if not self._publish:
             nudged.connect(self._hear)
-        jobs = [*[self._serve] * self._size, self._sweep, self._keep_leases]
+        jobs = [*[self._serve] * self._size, self._sweep, self._keep_leases, self._stay_present]
         self._threads = [threading.Thread(target=job, name=f"planpin{job.__name__}", daemon=True) for job in jobs]
         for thread in self._threads:
             thread.start()
@@ -86,29 +94,34 @@ class WorkerPool:
         """Work on a run in the caller's thread, if it is due and no other worker has it."""
         with self._slots:
             self._slice(run_id)
+        self._offer_waiting()
+
+    def _may_work(self) -> bool:
+        return self._presence.is_sure() and not self.stopping.is_set()
 
     def _slice(self, run_id: uuid.UUID) -> None:
         ends = time.monotonic() + _SLICE_S
 
         def should_yield() -> bool:
-            return self.stopping.is_set() or (self._others_wait and time.monotonic() > ends)
+            return not self._may_work() or (bool(self._waiting) and time.monotonic() > ends)
 
         def work() -> None:
-            if not self.stopping.is_set() and (lease := RunLease.take(run_id, should_yield)):
-                lease.long_jobs = self._long_jobs
+            if self._may_work() and (lease := RunLease.take(run_id, should_yield, self._presence.name)):
+                lease.long_jobs, lease.lanes = self._long_jobs, self._lanes
                 self._fences.add((run_id, lease.fence))
                 try:
                     advance(lease)
                 finally:
                     self._fences.discard((run_id, lease.fence))
-                self._look.set()
+                if not self._waiting:
+                    self._look.set()
 
         _outliving_the_database(work, run_id)
 
     def _offer(self, run_id: uuid.UUID) -> bool:
         """Hand a run to one of the pool's own threads. False if no slot is free, and the run then stays due."""
         if run_id not in self._offered:
-            if self.stopping.is_set() or not self._slots.acquire(blocking=False):
+            if not self._may_work() or not self._slots.acquire(blocking=False):
                 return False
             self._offered.add(run_id)
             self._queue.put(run_id)
@@ -121,21 +134,34 @@ class WorkerPool:
             finally:
                 self._offered.discard(run_id)
                 self._slots.release()
+                self._offer_waiting()
         connection.close()
 
+    def _offer_waiting(self) -> None:
+        with self._offering:
+            while self._waiting and self._offer(self._waiting[0]):
+                self._waiting.popleft()
+
     def _hear(self, run_id: uuid.UUID, **_: object) -> None:
-        if not self._others_wait:
-            self._offer(run_id)
+        with self._offering:
+            if not self._waiting:
+                self._offer(run_id)
 
     def _sweep(self) -> None:
         def sweep() -> None:
             due, now = _due(), time.monotonic()
             self._published = {run: self._published.get(run) or now + self._patience_s(run[0]) for run in due}
             overdue = [run_id for (run_id, _), until in self._published.items() if until <= now]
-            self._others_wait = not all([self._offer(run_id) for run_id in overdue])  # noqa: C419
+            with self._offering:
+                self._waiting = deque(run_id for run_id in overdue if run_id not in self._offered)
+            self._offer_waiting()
 
+        lookout, looked_at = Lookout(self._presence.name), float("-inf")
         while not self.stopping.is_set():
             self._look.clear()
+            if time.monotonic() - looked_at > _SWEEP_S / 2:
+                looked_at = time.monotonic()
+                _outliving_the_database(lookout.look)
             _outliving_the_database(sweep)
             self._look.wait(_SWEEP_S)
         connection.close()
@@ -144,25 +170,27 @@ class WorkerPool:
         return _BROKER_PATIENCE_S if self._publish and self._publish(run_id) else 0
 
     def _keep_leases(self) -> None:
-        seen_at = 0.0
-
         def renew() -> None:
-            nonlocal seen_at
             for run_id, fence in self._fences.copy():  # two rows in one statement could deadlock with a revocation
                 Run.with_drafts.filter(pk=run_id, fence=fence, leased=True).update(
                     due_at=timezone.now() + lease_length()
                 )
-            if time.monotonic() - seen_at > 10 or not seen_at:
-                alive_until = timezone.now() + timedelta(seconds=30)
-                Worker.objects.update_or_create(name=self._name, defaults={"alive_until": alive_until})
-                Worker.objects.filter(alive_until__lt=timezone.now() - timedelta(days=1)).delete()
-                seen_at = time.monotonic()
 
-        while True:
+        while not self._stopped.wait(min(lease_length().total_seconds() / 4, 5)):
             _outliving_the_database(renew)
-            if self._stopped.wait(min(lease_length().total_seconds() / 4, 5)):
+        connection.close()
+
+    def _stay_present(self) -> None:
+        """Keep the worker's locks, in a thread whose session never waits for a run's."""
+        self._presence.take_file_lock()
+        while True:
+            was_sure = self._presence.is_sure()
+            _outliving_the_database(self._presence.keep)
+            if not was_sure:
+                self._look.set()
+            if self._stopped.wait(TRUST_S / 4):
                 break
-        _outliving_the_database(lambda: Worker.objects.filter(name=self._name).delete())
+        _outliving_the_database(self._presence.end)
         connection.close()
 
 

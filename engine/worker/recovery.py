@@ -26,10 +26,12 @@ _SENDING = Effect.objects.filter(state=EffectState.SENDING).exclude(action__star
 
 def recover(lease: RunLease) -> None:
     """Put the writes that were `sending` in doubt, since they may have left. Reads are simply due again."""
-    steps = [step for step in (*lease.steps, *lease.rechecks.values()) if not step.is_entry]
     for entry in lease.steps:
         if entry.is_entry and entry.list_length:
             _recover_entry(lease, entry)
+    if lease.fence == 1:  # no worker has had the run before
+        return
+    steps = [step for step in (*lease.steps, *lease.rechecks.values()) if not step.is_entry]
     stranded = set(_SENDING.filter(step__in=steps).values_list("step_id", flat=True).distinct())
     for step in steps:
         if step.id in stranded:

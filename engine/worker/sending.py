@@ -18,7 +18,9 @@ from engine.worker.lease import RunLease, Suspend
 
 def send_effects(lease: RunLease, step: Step, action_id: str) -> None:
     """Return once every effect of the step is final. Until then it raises `Suspend`, and is called again later."""
-    wait_or_ask(lease, [step], send_what_is_ready(lease, step, action_id))
+    look_again_at = send_what_is_ready(lease, step, action_id)
+    if not lease.saw_all_succeed(step):
+        wait_or_ask(lease, [step], look_again_at)
 
 
 def send_what_is_ready(lease: RunLease, step: Step, action_id: str) -> datetime | None:
@@ -35,6 +37,7 @@ def send_what_is_ready(lease: RunLease, step: Step, action_id: str) -> datetime 
         raise Suspend(timezone.now())  # the other run's write has failed meanwhile
     if idle.refusal:
         ask_for_what_waits(lease, step, overrun=True)
+    lease.succeeded[step.id] += idle.succeeded
     if idle.look_again_at and not idle.only_waiting:
         raise Suspend(idle.look_again_at)
     return idle.look_again_at

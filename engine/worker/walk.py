@@ -7,7 +7,8 @@ from django.utils import timezone
 from engine.admission.plans import discard_draft, ends_the_look
 from engine.core.errors import BrokenSeal, Invalid
 from engine.ledger.ending import end_run
-from engine.models import EffectState, Run, RunState
+from engine.ledger.runs import update_run
+from engine.models import EffectState, Run, RunState, Step
 from engine.planning.programs import rehearsed_program
 from engine.worker.drain import drain, stop_following
 from engine.worker.drift import check_for_drift
@@ -36,8 +37,8 @@ def advance(lease: RunLease) -> None:
                 raise Suspend(None)
             if lease.pin.is_early(timezone.now()):
                 start = lease.pin.not_before
-            else:
-                _walk(lease)
+            elif _walk(lease):
+                return None
         due_at = min(filter(None, [start, drain(lease)]), default=None)
     except Suspend as suspension:
         # With no time it has just been held or ended, and the next slice sees to whatever is still open.
@@ -47,8 +48,8 @@ def advance(lease: RunLease) -> None:
     return lease.release(due_at)
 
 
-def _walk(lease: RunLease) -> None:
-    """Run each node that this round has not finished, and then end the run."""
+def _walk(lease: RunLease) -> bool:
+    """Run each node that this round has not finished, and end the run. True if the lease has ended with it."""
     check_for_drift(lease)
     if [step.node for step in lease.steps] != [node.id for node in lease.workflow.nodes]:
         raise BrokenSeal("its steps are not those of its workflow")
@@ -67,14 +68,23 @@ def _walk(lease: RunLease) -> None:
         if lease.should_yield():
             raise Suspend(timezone.now())
     with lease.commit("end") as run:
-        end_run(run, *_final_state(run))
+        settled = all(_left_nothing_open(lease, step) for step in lease.steps)
+        end_run(run, *_final_state(run, lease.steps if settled else list(run.steps.all()), settled))
+        if over := settled and run.state == RunState.SUCCEEDED:
+            update_run(run, leased=False, due_at=None)
+    return over
 
 
-def _final_state(run: Run) -> tuple[RunState, str]:
-    steps = list(run.steps.all())
+def _left_nothing_open(lease: RunLease, step: Step) -> bool:
+    """Whether this slice knows, with no query, that a step has no call that failed or is still to be followed."""
+    return step.type in ("transform", "wait") or (lease.saw_all_succeed(step) and not step.bounce_check_at)
+
+
+def _final_state(run: Run, steps: list[Step], settled: bool) -> tuple[RunState, str]:
     notes = " ".join(f'node "{step.node}": {step.error}' for step in steps if step.error)
     failed = any(step.tally.get(EffectState.FAILED) for step in steps if not step.within)
-    short = notes or failed or any(step.left_out or step.bad_rows for step in steps) or run.has_failed_calls
+    short = notes or failed or any(step.left_out or step.bad_rows for step in steps)
+    short = short or (not settled and run.has_failed_calls)
     return RunState.PARTIAL if short else RunState.SUCCEEDED, notes
 
 

@@ -189,7 +189,7 @@ def takeover(bench, options):
     bench.planpin.worker()
     bench.worker.kill()
     killed_at = time.time()
-    time.sleep(1)
+    time.sleep(0.1)  # for its last calls to arrive
     seen(bench.sink)
     return {"next call after, s": round(eventually(lambda: seen(bench.sink)["first_at"], "a call") - killed_at, 1)}
 

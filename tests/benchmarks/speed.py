@@ -3,8 +3,8 @@
     python -m tests.benchmarks.speed [CASE ...] [--rounds N] [--peers PYTHON] [--beside CHECKOUT] [--only TEXT]
 
 The cases are small, big and once, which are the default, and big-50, peers, peers-50 and stripe.
-`--peers` is an interpreter that has urllib3 and dbos. The two `peers` cases need temporalio in it too, and Temporal's
-`temporal` on the PATH.
+`--peers` adds Celery and DBOS, and is an interpreter that has urllib3 and dbos.
+The two `peers` cases need temporalio in it too, and Temporal's `temporal` on the PATH.
 """
 
 import argparse
@@ -47,7 +47,7 @@ RIVALS = {
     "Nothing recorded": Contender("nothing_recorded"),
     "Stripe SDK, nothing recorded": Contender("nothing_recorded", "stripe.charge_create"),
     "DBOS": Contender("dbos_steps", postgres=True, peer=True),
-    "Celery": Contender("celery_tasks", postgres=True),
+    "Celery": Contender("celery_tasks", postgres=True, share_of_calls=0.5),
     "Temporal, local activities": Contender("temporal_activities", "local", peer=True),
     "Temporal, activities": Contender("temporal_activities", peer=True, share_of_calls=0.25),
 }
@@ -67,7 +67,7 @@ CASES = {
 
 def contenders_in(case, options):
     """The rivals and the Planpins that take part, each by name."""
-    rivals = {name: RIVALS[name] for name in case.rivals if options.peers or not RIVALS[name].peer}
+    rivals = {name: RIVALS[name] for name in case.rivals if options.peers or name not in PEERS}
     checkouts = {"Planpin": ROOT} | {path.name: path.resolve() for path in options.beside}
     planpins = {
         f"{name}, {database}": Contender("planpin", case.action, database != "SQLite", checkout=checkout)

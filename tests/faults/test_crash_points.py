@@ -14,7 +14,7 @@ from tests.support.flows import FETCH, charge, customers, flow, hook
 
 STORY = flow(FETCH, charge(bound=1), hook())
 RUN_TABLES = [Run, Step, Effect, Attempt, Event]
-COMMITS = ["submit", "lease", "node", "freeze", "dispatch", "hold", "skip", "gate", "end", "release"]
+COMMITS = ["submit", "lease", "node", "freeze", "dispatch", "hold", "skip", "end", "release"]
 
 
 def see_through(engine, provider):
@@ -23,7 +23,7 @@ def see_through(engine, provider):
     while not (run := engine.work_ahead(run)).ended:
         hold, terms = engine.hold(run), {}
         if hold.kind == "overrun":
-            terms = {"exclude": [2]}
+            terms = {"limit": {"count": 2}, "rest": "skip"}
         elif hold.kind == "unknown_outcome":
             doubted = Effect.objects.filter(step__run=run, state="unknown")
             terms = {"outcomes": {e.key: "happened" if e.args["body"] in provider.hooks else "resend" for e in doubted}}

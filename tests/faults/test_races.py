@@ -71,9 +71,7 @@ def take_out_the_budgets_lock(monkeypatch):
         return commit(self, name, *locks, **options)
 
     monkeypatch.setattr(RunLease, "commit", read_then_commit)
-    monkeypatch.setattr(
-        rows, "locking_all", lambda query, fields: rows.Statement(*query.values(*fields).query.sql_with_params())
-    )
+    monkeypatch.setattr(rows, "for_update", lambda select, table: select)
     monkeypatch.setattr(Budgets, "lacking", lambda self, draw: self.locked[0] if seen.used >= 75_000 else None)
 
 
@@ -91,7 +89,7 @@ def test_the_same_file_at_the_same_moment_is_sent_once(engine, provider, monkeyp
 
 
 @guarded_or_not
-def test_concurrency_holds_over_all_runs_together(engine, provider, monkeypatch, guarded):
+def test_concurrency_holds_over_all_runs_and_workers_together(engine, provider, monkeypatch, guarded):
     engine.connect("stripe", "stripe", concurrency=4)
     lock, inside, peak = threading.Lock(), [0], [0]
 
@@ -107,20 +105,20 @@ def test_concurrency_holds_over_all_runs_together(engine, provider, monkeypatch,
     runs = [engine.grant(engine.submit(BILLING, rows=customers(30))) for _ in range(4)]
     if not guarded:
         monkeypatch.setattr(RateLimiter, "share", lambda self: self.concurrency)
-    with worker_pool():
+    with worker_pool(2), worker_pool(2):
         assert {at_rest(run).state for run in runs} == {"succeeded"}
     assert (peak[0] <= 4) == guarded
 
 
 def test_a_rate_gives_all_runs_turns_from_one_schedule(engine, provider, monkeypatch):
     engine.connect("stripe", "stripe", rate=50)
-    turns, run_errand = [], senders.Senders._run
+    turns, run_errand = [], senders.Senders.run
 
     def note_turn(self, flight):
         turns.append((flight.not_before, flight.started_at))
         return run_errand(self, flight)
 
-    monkeypatch.setattr(senders.Senders, "_run", note_turn)
+    monkeypatch.setattr(senders.Senders, "run", note_turn)
     runs = [engine.grant(engine.submit(BILLING, rows=customers(15))) for _ in range(3)]
     with worker_pool():
         assert {at_rest(run).state for run in runs} == {"succeeded"}
@@ -132,13 +130,13 @@ def test_a_rate_gives_all_runs_turns_from_one_schedule(engine, provider, monkeyp
 def test_a_refund_counts_both_its_requests_against_the_rate(engine, monkeypatch):
     undo = engine.undo(engine.run(flow(charge("{{ctx.rows}}")), rows=customers(4)))
     engine.connect("stripe", "stripe", rate=50)
-    turns, send = [], senders.Senders._run
+    turns, send = [], senders.Senders.run
 
     def note_turn(self, flight):
         turns.append(flight.not_before)
         return send(self, flight)
 
-    monkeypatch.setattr(senders.Senders, "_run", note_turn)
+    monkeypatch.setattr(senders.Senders, "run", note_turn)
     assert (engine.approve(undo).state, len(turns)) == ("succeeded", 4)
     assert all(later - earlier >= 0.0399 for earlier, later in itertools.pairwise(sorted(turns)))
 
@@ -154,8 +152,8 @@ def test_a_worker_that_wakes_after_its_lease_cannot_commit(engine, provider, gua
     events = run.event_count
     if not guarded:
         sleeper.fence = run.fence
-    with pytest.raises(LeaseLost) if guarded else contextlib.suppress(Exception):
-        advance(sleeper)
+    with pytest.raises(LeaseLost) if guarded else contextlib.nullcontext():
+        sleeper.move(sleeper.steps[0], "active")
     untouched = [step.state for step in run.steps.all()] == ["done", "done"] and Run.objects.get().event_count == events
     assert untouched == guarded
 
@@ -165,13 +163,13 @@ def test_a_worker_that_wakes_after_its_send_by_time_sends_nothing(engine, provid
     run = engine.grant(engine.submit(flow(hook()), rows=customers(1)))
     frozen, thaw, give = threading.Event(), threading.Event(), senders.Senders.give
 
-    def freeze_before_sending(self, flights, slots):
+    def freeze_before_sending(self, flights):
         if flights and not frozen.is_set():
             frozen.set()
             thaw.wait(60)
             for flight in flights if not guarded else ():
                 flight.send_by = flight.send_by_monotonic = float("inf")
-        give(self, flights, slots)
+        give(self, flights)
 
     monkeypatch.setattr(senders.Senders, "give", freeze_before_sending)
     with ThreadPoolExecutor(1) as pool:

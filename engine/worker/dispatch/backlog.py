@@ -8,15 +8,19 @@ from django.db.models import Min
 from django.utils import timezone
 
 from engine.actions.protocol import Action
-from engine.models import Attempt, EffectState, Step
+from engine.models import Attempt, Effect, EffectState, Step
 from engine.planning.allowances import Allowance
 from engine.sealing.keys import MasterKey
 from engine.store.frozen import FrozenEffect, check_seals, load, pending_chunks
+from engine.store.rows import Prepared
 from engine.worker.dispatch.retry_policy import History
 from engine.worker.dispatch.senders import Flight, Operation
 
 _READ_AHEAD = 1_000
 _DUE_AHEAD = 256
+_any_waiting = Prepared(
+    lambda step_id: Effect.objects.filter(step=step_id, due_at__isnull=False).order_by("due_at").values_list("id")[:1]
+)
 
 
 def histories(step: Step, effect_ids: Sequence[int]) -> dict[int, History]:
@@ -32,7 +36,6 @@ class Backlog:
 
     def __init__(self, key: MasterKey, step: Step, action: Action, allowance: Allowance) -> None:
         self._key, self._step, self._action, self._allowance = key, step, action, allowance
-        self._waiting = step.effects.filter(action=action.id, due_at__isnull=False)
         self._chunks: Iterator[list[FrozenEffect]] | None = pending_chunks(
             step, _READ_AHEAD, action=action.id, due_at__isnull=True
         )
@@ -62,10 +65,13 @@ class Backlog:
         return not effect.writes or self._allowance.covers(effect.index)
 
     def _read_due(self, may_send: bool) -> None:
-        now, waiting = timezone.now(), self._waiting.exclude(id__in=self._lookups_out)
+        self.stale, self.due, self.troubled, self.next_due = False, deque(), 0, None
+        if not _any_waiting(self._step.id):
+            return
+        now, waiting = timezone.now(), self._step.effects.filter(action=self._action.id, due_at__isnull=False)
+        waiting = waiting.exclude(id__in=self._lookups_out)
         if not may_send:
             waiting = waiting.exclude(state=EffectState.PENDING)
-        self.stale, self.due, self.troubled = False, deque(), 0
         self.next_due = waiting.aggregate(first=Min("due_at"))["first"]
         if self.next_due is None:
             return

@@ -21,6 +21,7 @@ from engine.store.tools import note_definitions
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.backlog import Backlog
 from engine.worker.dispatch.claims import Claims
+from engine.worker.dispatch.lanes import REST_S
 from engine.worker.dispatch.rate_limit import RateLimiter
 from engine.worker.dispatch.results import Results
 from engine.worker.dispatch.senders import Flight, Operation, Senders
@@ -28,10 +29,10 @@ from engine.worker.lease import WHILE_HALTED, RunLease, lease_length
 
 log = logging.getLogger(__name__)
 
-_CLAIMED_PER_SLOT = 3  # for actions that are safe to resend
 _LINGER_S = 0.05
+_LAST_LINGER_S = 0.25  # for results that are safe to resend and whose commit would claim nothing
+_QUIET_S = 0.5
 _NAP_S = 1.0  # a longer wait is a due time on the run instead
-_TURN_S = 2
 _LONGEST_SEND_WINDOW_S = 10
 
 
@@ -42,6 +43,7 @@ class Idle:
     refusal: Refusal | None = None
     look_again_at: datetime | None = None
     only_waiting: bool = False  # for effects' due times
+    succeeded: int = 0  # how many of its calls
 
 
 class Dispatcher:
@@ -59,27 +61,30 @@ class Dispatcher:
         self._retry, self._tolerated = node.retry, breaker.tolerance_of(node)
         self._backlog = Backlog(lease.key, step, action, lease.pin.allowance(step.node))
         self._claims = Claims(action, lease.spend_limit(step), self._backlog, self._connection.options)
-        self._senders = Senders(action, lease.setup.endpoints[name], step)
+        self._senders = Senders(action, lease.setup.endpoints[name], step, lease.lanes)
+        self._lane, self._seat = self._senders.lane, self._senders.seat
+        self._seat.ahead = self._may_claim_ahead(self._connection.rate)
         budgets = [Budgets.locking(lease.run, name)] if action.writes or action.id == Chat.id else []
         self._locks = [*budgets, RateLimiter.locking(self._connection)]
         self._lease_s = lease_length().total_seconds()
         self._look_again_at: datetime | None = None  # once set, it only waits for what is in flight
         self._broken: BrokenSeal | None = None
-        self._batch = 1
-        self._has_slots_since = time.monotonic()
+        self._batch, self._linger_s, self._succeeded = 1, _LINGER_S, 0
         self._idle_s: float | None = 0  # with nothing in flight: how long until it can do more, if ever
 
     def run(self) -> Idle:
         back: list[Flight] = []
         try:
-            epoch = 0
+            self._read_ahead()
+            has_room = self._lane.join(self._seat, len(self._backlog.fresh))
+            _, epoch = self._senders.collect(1, 0 if has_room else _QUIET_S)
             while True:
-                self._read_ahead()
                 self._turn(back, epoch)
                 back = []
                 if not self._senders.out and (self._idle_s is None or self._idle_s > _NAP_S):
                     break
                 back, epoch = self._collect()
+                self._read_ahead()
         except DatabaseError:
             self._salvage(back)
             raise
@@ -90,15 +95,15 @@ class Dispatcher:
         if self._idle_s is not None and not self._look_again_at:
             only_waiting = not (self._backlog.fresh and self._may_send)
             return Idle(look_again_at=timezone.now() + timedelta(seconds=self._idle_s), only_waiting=only_waiting)
-        return Idle(self._claims.refusal, self._look_again_at)
+        return Idle(self._claims.refusal, self._look_again_at, succeeded=self._succeeded)
 
     def _collect(self) -> tuple[list[Flight], int]:
         if not self._senders.out:
             return self._senders.collect(1, self._idle_s or 0)
-        quiet_until = time.monotonic() + min(self._lease_s / 4, 0.5, self._idle_s or 1)
+        quiet_until = time.monotonic() + min(self._lease_s / 4, _QUIET_S, self._idle_s or _QUIET_S)
         while True:
-            back, epoch = self._senders.collect(self._batch, _LINGER_S)
-            if back or time.monotonic() >= quiet_until:
+            back, epoch = self._senders.collect(self._batch, self._linger_s)
+            if back or time.monotonic() >= quiet_until or self._lane.is_called(self._seat):
                 return back, epoch
 
     def _read_ahead(self) -> None:
@@ -123,7 +128,7 @@ class Dispatcher:
                 step.read_meter()
             *budgets, pace = lease.locked
             meter = Meter(run, step, lease.pin, Budgets.of(run, lease.pin, *budgets))
-            limiter = RateLimiter(self._connection, run.id.hex, pace)
+            limiter = RateLimiter(self._connection, lease.lanes.name, pace)
             results = Results(meter, lease.key, self._action, self._retry, self._connection.timeout_s, self._tolerated)
             for flight in back:
                 results.record(flight, may_resend_later=not run.ending)
@@ -131,21 +136,21 @@ class Dispatcher:
                 if isinstance(flight.outcome, Redefined):  # the next slice holds the run as drift
                     note_definitions(self._connection, flight.outcome.definitions)
                     self._wind_up(meter.now)
+                self._succeeded += flight.operation is Operation.SEND and flight.effect.state == EffectState.SUCCEEDED
             limiter.pause(results.pause_s)
             self._heed(run, limiter)
-            slots = limiter.share()
-            self._take_turns(limiter, slots)
-            flights = [] if self._look_again_at else self._claim(meter, limiter, slots)
+            slots, self._seat.ahead = limiter.share(), self._may_claim_ahead(limiter.rate)
+            room = self._lane.room(self._seat, slots, senders.out)
+            if self._lane.has_had_its_turn() and limiter.is_crowded():
+                self._look_again_at = self._look_again_at or timezone.now() + timedelta(seconds=REST_S)
+            flights = [] if self._look_again_at or room <= 0 else self._claim(meter, limiter, room)
             meter.save()
             if results.bounced and run.ended:
                 note_bounce(run, step)
-            out = senders.out + len(flights)
-            self._idle_s = self._next_chance(limiter, slots, out)
-            staying = out > 0 or (self._idle_s is not None and self._idle_s <= _NAP_S)
-            limiter.save(min(out, max(slots, senders.threads)) if staying else None, self._lease_s)
+            self._keep_slots(limiter, slots, senders.out + len(flights), lacks_room=len(flights) >= room)
         for flight in flights:
             flight.epoch = epoch
-        senders.give(flights, slots)
+        senders.give(flights)
 
     def _would_write(self) -> bool:
         due = any(flight.operation is Operation.SEND for flight in self._backlog.due)
@@ -165,33 +170,36 @@ class Dispatcher:
         elif limiter.is_paused():
             self._senders.recall()
 
-    def _take_turns(self, limiter: RateLimiter, slots: int) -> None:
-        if not slots:
-            self._has_slots_since = time.monotonic()
-        elif limiter.is_crowded() and time.monotonic() - self._has_slots_since > _TURN_S:
-            self._look_again_at = self._look_again_at or timezone.now() + timedelta(seconds=4 * _LINGER_S)
+    def _may_claim_ahead(self, rate: float) -> bool:
+        """Claiming ahead keeps the senders busy through a commit, but leaves more in doubt after a crash."""
+        return (self._action.key_lifetime_s > 0 or not self._action.writes) and not rate
 
-    def _claim(self, meter: Meter, limiter: RateLimiter, slots: int) -> list[Flight]:
-        action, senders = self._action, self._senders
-        # Claiming ahead keeps the senders busy through a commit, but leaves more in doubt after a crash.
-        ahead = (action.key_lifetime_s > 0 or not action.writes) and not limiter.rate and senders.threads <= slots
-        self._batch = slots if ahead else 1
+    def _claim(self, meter: Meter, limiter: RateLimiter, room: int) -> list[Flight]:
         window_s = min(self._lease_s, _LONGEST_SEND_WINDOW_S)
         if self._would_write():
             window_s = min(window_s, (self._lease.pin.expires_at - meter.now).total_seconds())
-        room = slots * (_CLAIMED_PER_SLOT if ahead else 1) - senders.out
-        if room <= 0:
-            return []
-        return self._claims.take(meter, limiter, room=room, out=senders.out, window_s=window_s, may_send=self._may_send)
+        out = self._senders.out
+        return self._claims.take(meter, limiter, room=room, out=out, window_s=window_s, may_send=self._may_send)
 
-    def _next_chance(self, limiter: RateLimiter, slots: int, out: int) -> float | None:
+    def _keep_slots(self, limiter: RateLimiter, slots: int, out: int, *, lacks_room: bool) -> None:
+        """End a turn: say what this run still needs of its lane, and the lane of the connection."""
+        left = 0 if self._look_again_at else sum(map(len, self._claims.queues(limiter.concurrency, self._may_send)))
+        in_line_s = (_QUIET_S if slots else _LINGER_S) if lacks_room else 0
+        self._idle_s = self._next_chance(limiter, None if out else in_line_s)
+        staying = out > 0 or (self._idle_s is not None and self._idle_s <= _NAP_S)
+        limiter.save(self._lane.hold(self._seat, out, wanted=left * lacks_room, staying=staying), self._lease_s)
+        ahead = self._lane.is_ahead()
+        self._batch = max(slots, 1) if ahead else 1
+        self._linger_s = _LAST_LINGER_S if ahead and not left else _LINGER_S
+
+    def _next_chance(self, limiter: RateLimiter, room_in_s: float | None) -> float | None:
         """Count the seconds until a claim could succeed though no call comes back; None if nothing is left to claim."""
         backlog, now = self._backlog, time.time()
         if self._look_again_at or self._claims.refusal:
             return None
         closed_s = max(limiter.opens_at - now, 0)
         if any(self._claims.queues(limiter.concurrency, self._may_send)):
-            return closed_s or (None if out else 0 if slots else _LINGER_S)
+            return closed_s or room_in_s
         if backlog.stale:
             return 0
         return max(backlog.next_due.timestamp() - now, closed_s) if backlog.next_due else None

@@ -4,6 +4,8 @@ import json
 import math
 import time
 
+from django.db import transaction
+
 from engine.models import Connection, Installation, Pace
 from engine.store import rows
 
@@ -14,6 +16,16 @@ _IDENTITY = ("provider", "base_url", "secret_env", "encrypted_secret")
 _HALTED = f"EXISTS (SELECT 1 FROM {Installation._meta.db_table} WHERE halted)"
 _COLUMNS = f"paused_until, next_call_at, lanes, {_HALTED}, rate, concurrency, {', '.join(_IDENTITY)}, options"
 _JOIN = f"JOIN {Connection._meta.db_table} ON id = connection_id"
+
+
+def close_lanes(name: str) -> None:
+    """Free the slots of a worker that has gone."""
+    for pace_id, lanes in Pace.objects.values_list("pk", "lanes"):
+        if name in lanes:
+            with transaction.atomic():
+                for pace in Pace.objects.select_for_update(no_key=True).filter(pk=pace_id):
+                    pace.lanes.pop(name, None)
+                    pace.save(update_fields=["lanes"])
 
 
 class RateLimiter:
@@ -49,13 +61,13 @@ class RateLimiter:
             self._paused_until = max(self._paused_until, self._now + seconds)
 
     def share(self) -> int:
-        """Count the calls that this run may have in flight: an even share, as far as the others have made room."""
+        """Count the calls that this lane may have in flight: an even share, as far as the others have made room."""
         others = [held[0] for name, held in self._lanes.items() if name != self._lane]
         even = self.concurrency / (len(others) + 1)
         return max(min(math.ceil(even) if all(others) else max(int(even), 1), self.concurrency - sum(others)), 0)
 
     def is_crowded(self) -> bool:
-        """Whether more runs want a slot than there are slots, so those that have one must take turns."""
+        """Whether more lanes want a slot than there are slots, so those that have one must take turns."""
         return len(self._lanes) > self.concurrency
 
     @property

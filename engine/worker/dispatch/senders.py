@@ -1,11 +1,11 @@
-"""The threads that make calls. They never touch the database."""
+"""Making one dispatcher's calls, on its lane's threads, which never touch the database."""
 
 import logging
 import threading
 import time
 from dataclasses import dataclass, replace
 from enum import Enum
-from queue import SimpleQueue
+from functools import partial
 from typing import Any
 
 from engine.actions.protocol import (
@@ -25,6 +25,7 @@ from engine.actions.transport import Reply
 from engine.models import Step
 from engine.store.crash_points import crash_point
 from engine.store.frozen import FrozenEffect
+from engine.worker.dispatch.lanes import Lanes, Seat
 from engine.worker.dispatch.retry_policy import History
 
 log = logging.getLogger(__name__)
@@ -57,28 +58,26 @@ class Flight:
 
 
 class Senders:
-    def __init__(self, action: Action, endpoint: Endpoint, step: Step) -> None:
+    def __init__(self, action: Action, endpoint: Endpoint, step: Step, lanes: Lanes | None = None) -> None:
         self._action, self._endpoint, self._step = action, endpoint, step
-        self._queue: SimpleQueue[Flight | None] = SimpleQueue()
+        self._lanes = lanes or Lanes("")
         self._back: list[Flight] = []
         self._lock, self._enough = threading.Lock(), threading.Event()
         self._batch = 1
         self._epoch = 0
-        self.threads = 0
+        self.lane, self.seat = self._lanes.of(endpoint.name), Seat(self._enough.set, self.recall)
         self.out = 0  # given and not yet collected
 
-    def give(self, flights: list[Flight], slots: int) -> None:
+    def give(self, flights: list[Flight]) -> None:
         self.out += len(flights)
-        for flight in flights:
-            self._queue.put(flight)
-        while self.threads < min(slots, self.out):
-            threading.Thread(target=self._serve, name="planpin-sender", daemon=True).start()
-            self.threads += 1
+        self.lane.send(self.seat, [partial(self._serve, flight) for flight in flights])
 
     def recall(self) -> None:
-        """Whatever has not left yet comes back unsent."""
+        """Bring back unsent whatever has not left yet."""
         with self._lock:
             self._epoch += 1
+        for drop in self.lane.withdraw(self.seat):
+            drop()
 
     def collect(self, batch: int, seconds: float) -> tuple[list[Flight], int]:
         """What is back once `batch` are, or after `seconds`; and the epoch that the next flights must carry.
@@ -98,24 +97,25 @@ class Senders:
 
     def close(self) -> None:
         self.recall()
-        for _ in range(self.threads):
-            self._queue.put(None)
+        self.lane.leave(self.seat)
 
-    def _serve(self) -> None:
-        while flight := self._queue.get():
-            if (early := flight.not_before - time.time()) > 0:
-                time.sleep(early)
-            # Both clocks: the wall's may be set back, and the monotonic one stands still while a machine sleeps.
-            now = time.time()
-            if flight.epoch == self._epoch and now < flight.send_by and time.monotonic() < flight.send_by_monotonic:
-                flight.started_at = now
-                flight.outcome = self.run(flight)
-            with self._lock:
-                if isinstance(flight.outcome, RateLimited) and not flight.outcome.only_this_call:
-                    self._epoch += 1
-                self._back.append(flight)
-                if len(self._back) >= self._batch:
-                    self._enough.set()
+    def _serve(self, flight: Flight) -> None:
+        if flight.epoch == self._epoch and (early := flight.not_before - time.time()) > 0:
+            time.sleep(early)
+        # Both clocks: the wall's may be set back, and the monotonic one stands still while a machine sleeps.
+        now = time.time()
+        in_time = now < flight.send_by and time.monotonic() < flight.send_by_monotonic
+        if flight.epoch == self._epoch and in_time and self._lanes.may_send():
+            flight.started_at = now
+            flight.outcome = self.run(flight)
+        throttled = isinstance(flight.outcome, RateLimited) and not flight.outcome.only_this_call
+        if throttled:
+            self.lane.recall_all()
+        with self._lock:
+            self._epoch += throttled  # again, for a dispatcher that has collected since
+            self._back.append(flight)
+            if throttled or len(self._back) >= self._batch:
+                self._enough.set()
 
     def run(self, flight: Flight) -> Outcome | None:
         """Make the flight's call in this thread."""

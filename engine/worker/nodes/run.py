@@ -74,22 +74,23 @@ def _call(lease: RunLease, step: Step, node: CallNode) -> None:
     action = lease.node_plan(step).action
     if step.state != StepState.ACTIVE:
         if not step.frozen:
-            lease.move(step, StepState.FREEZING)
+            lease.move_later(step, StepState.FREEZING)
             if step.round == 1 or step.recheck:
                 lease.freezer(step, action).freeze_list(node, lease.scope(fresh=step.recheck), lease.workflow.currency)
             else:
                 _freeze_again(lease, step, node)
-        lease.move(step, StepState.ACTIVE)
+        lease.move_later(step, StepState.ACTIVE)
     lease.drop_inputs()
     if step.bad_rows and not (step.recheck or lease.action(action).writes):  # a write's gate asks, with its size
         ask_about_bad_rows(lease, step)
     send_effects(lease, step, action)
     state, error = EffectState.SUCCEEDED.value, ""
-    if node.for_each is None:
+    if node.for_each is None and not lease.saw_all_succeed(step):
         state, error = step.effects.values_list("state", "error").get(superseded=False, position=0)
     if state == EffectState.FAILED:
         raise Invalid(f'node "{node.id}": {error}')
-    lease.move(step, StepState.SKIPPED if state == EffectState.SKIPPED else StepState.DONE)
+    move = lease.move_later if step is lease.steps[-1] and step.round == 1 else lease.move
+    move(step, StepState.SKIPPED if state == EffectState.SKIPPED else StepState.DONE)
 
 
 def _freeze_again(lease: RunLease, step: Step, node: CallNode) -> None:

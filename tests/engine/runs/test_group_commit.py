@@ -20,7 +20,7 @@ def test_statements_that_run_together_each_get_their_answer(engine):
         saved, locked, none = rows.run(
             rows.saving(run, "title"),
             rows.locking(Run, run.pk, "title"),
-            rows.locking_all(Effect.objects.filter(index=3), ["id"]),
+            rows.Prepared(lambda index: Effect.objects.filter(index=index)).statement(3),
         )
     assert (saved.changed, locked.found, none.found) == (1, [(run.title,)], [])
 
