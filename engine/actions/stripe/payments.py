@@ -168,9 +168,16 @@ class Refund(StripeWrite):
             found.append('The reason "fraudulent" puts the card and the e-mail address on Stripe\'s block lists.')
         return found
 
+    def is_route_of(self, method: str, segments: tuple[str, ...]) -> bool:
+        return super().is_route_of(method, segments) or (method == "POST" and bool(_charge_in(segments)))
+
     def arguments_of(self, request: Incoming, read: Reader) -> Json:
         """Only the payment tells the currency. With no amount it is priced at, and asks for, all of the payment."""
-        fields = fields_of(request, self.id, ("amount", *self.texts, *self.flags))
+        fields = fields_of(request, self.id, ("amount", *self.texts, *self.flags)) if request.body else {}
+        if request.query:
+            raise BadArgument("query", "Stripe takes a form")
+        if (charge := _charge_in(request.segments)) and fields.setdefault("charge", charge) != charge:
+            raise BadArgument("charge", "the path names another")
         flags = {name: True for name in self.flags if flag(fields, name)}
         self.check(fields)
         owner = next(name for name in self.owners if optional_text(fields, name))
@@ -190,3 +197,11 @@ class Refund(StripeWrite):
             cause = f"The payment {name} is in {printable(currency, 10)}, but the refund is in {money.currency}."
             raise Stop(Failed(cause, code="currency_mismatch", refused=True))
         return {}
+
+
+def _charge_in(segments: tuple[str, ...]) -> str:
+    """Name the charge in an older address for its refund, which Stripe still serves. Empty for any other path."""
+    match [part.lower() for part in segments]:
+        case ["v1", "charges", _, "refund" | "refunds"]:
+            return segments[2]
+    return ""

@@ -96,6 +96,18 @@ def test_a_path_entry_lets_no_action_past_its_own_limit(script, provider, path):
     assert script.run.open_hold.document["requested"]["spend"] == {"USD": 5001}
 
 
+@pytest.mark.parametrize("last", ["refunds", "Refund"])
+def test_a_refund_at_its_charges_address_is_priced_as_a_refund(engine, listener, last):
+    stripe = listener()
+    stripe.answer = lambda seen: (200, {}, b'{"id": "ch_1", "amount": 7000, "currency": "usd"}')
+    engine.connect("stripe", "stripe", base_url=stripe.url)
+    script = Started(run := engine.work(engine.submit(program(rehearse=True, writes=["stripe"]))))
+    assert script.form(f"/stripe/v1/charges/ch_1/{last}", {"charge": "ch_2"}).code == "not_understood"
+    assert script.call("POST", f"/stripe/v1/charges/ch_1/{last}").outcome == "rehearsed"
+    assert engine.hold(engine.work(script.finish()), "plan").document["requested"]["spend"] == {"USD": 7000}
+    assert (run.effects.get().action, run.effects.get().args["charge"]) == ("stripe.refund_create", "ch_1")
+
+
 def test_a_read_never_writes(engine, crm):
     engine.connect("shop", "shop", base_url=crm.url)
     CustomAction.objects.create(
