@@ -11,7 +11,7 @@ from engine.ledger.budgets import Budgets
 from engine.ledger.effects import Meter
 from engine.ledger.runs import append_event
 from engine.models import AttemptOutcome, Effect, EffectState, Hold, Reason, Run, Step
-from engine.models.effects import Kind
+from engine.models.effects import LEFT_UNSENT, Kind
 from engine.models.holds import DoubtDetails
 from engine.planning.plan import Plan
 from engine.planning.terms import Word
@@ -97,7 +97,8 @@ def settle_by_word(
             elif word.outcome == "resend":
                 meter.move(effect, EffectState.PENDING)
             else:
-                meter.move(effect, EffectState.FAILED, error=f"{by} confirmed that it did not happen.", code="unsent")
+                error = f"{by} confirmed that it did not happen."
+                meter.move(effect, EffectState.FAILED, error=error, code=LEFT_UNSENT)
             outcome = AttemptOutcome.SUCCEEDED if word.outcome == "happened" else AttemptOutcome.FAILED
             meter.attempt(effect, outcome, Kind.PERSON, f"Settled by {by}: {word.outcome}.")
         meter.save()

@@ -21,7 +21,7 @@ from engine.gateway.session import Session
 from engine.ledger.budgets import Budgets
 from engine.ledger.effects import Meter, skip_pending
 from engine.models import AttemptOutcome, EffectState, ProgramCall, Reason, Step
-from engine.models.effects import Kind
+from engine.models.effects import LEFT_UNSENT, Kind
 from engine.store import rows
 from engine.store.frozen import FrozenEffect, check_seals, load
 from engine.worker.dispatch import breaker
@@ -48,7 +48,8 @@ class Call:
 
     def __init__(self, session: Session, wanted: Wanted, pace: Pace) -> None:
         self.session, self.wanted, self._pace = session, wanted, pace
-        self._key = wanted.key and session.key.seal(f"key {session.run.id.hex} {session.node} {wanted.key}")
+        scope = f"{session.run.id.hex} {session.node} {wanted.endpoint.name}"
+        self._key = wanted.key and session.key.seal(f"key {scope} {wanted.key}")
         self._target = session.key.seal(f"target {wanted.action.id} {wanted.item.recipient}")
 
     def _locks(self) -> list[rows.Statement]:
@@ -89,7 +90,7 @@ class Call:
             raise refusal("unknown_outcome", "An equal call may or may not have happened, and people must say which.")
         if earlier.state in (EffectState.SENDING, EffectState.UNKNOWN):
             return Wait(_WHILE_OPEN_S, earlier.number)
-        if earlier.state == EffectState.SKIPPED:
+        if earlier.state == EffectState.SKIPPED or earlier.error_code == LEFT_UNSENT:
             raise refusal("left_out", LEFT_OUT)
         if earlier.state == EffectState.FAILED and earlier.same_key and earlier.error_code not in _MAY_PASS:
             row = step.calls.get(index=earlier.number)

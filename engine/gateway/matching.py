@@ -9,7 +9,7 @@ from django.db.models import Q
 from engine.core.data import Json, sorted_dumps
 from engine.gateway.answers import refusal
 from engine.models import EffectState, ProgramCall, Reason, Step
-from engine.models.effects import METERED
+from engine.models.effects import LEFT_UNSENT, METERED
 
 MADE_UP_ID = re.compile(r"rehearsed_([0-9]{1,9})_([0-9]{1,9})")
 _ANY_ID = r"[\w.:@=+-]+"
@@ -68,6 +68,8 @@ def _rank(earlier: Earlier) -> int | None:
         return 0 if earlier.state in (EffectState.SUCCEEDED, EffectState.SETTLING) else 1
     if earlier.state == EffectState.SKIPPED:
         return 4 if earlier.reason == Reason.LEFT_OUT else None
+    if earlier.error_code == LEFT_UNSENT:
+        return 4
     return 2 if earlier.state == EffectState.PENDING else 3
 
 

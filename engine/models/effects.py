@@ -175,6 +175,9 @@ class AttemptOutcome(models.TextChoices):
     PROTOCOL_VIOLATION = "protocol_violation"
 
 
+LEFT_UNSENT = "unsent"  # the error code of a call in doubt that a person said did not happen, and is not to be resent
+
+
 class Kind(StrEnum):
     """A kind of failure. Each has its own budget of attempts."""
 

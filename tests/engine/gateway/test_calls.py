@@ -107,6 +107,27 @@ def test_an_idempotency_key_names_one_call(engine, provider):
     assert script.run.tally["failed"] == 1  # the call that was turned away and then sent is no failure
 
 
+def test_an_idempotency_key_holds_for_one_connection_and_across_its_entries(engine, provider, listener):
+    erp = listener()
+    engine.connect("erp", "http", base_url=erp.url)
+    script = Started(engine.run(program(HOOKS, HOOKS | {"connection": "erp"}, HOOKS | {"path": "/other"})))
+    script.post("/erp/hook", {"n": 0})
+    answers = [script.post(f"/{name}/hook", {"n": 1}, idempotency_key="a") for name in ("crm", "erp", "erp")]
+    assert [each.outcome for each in answers] == ["sent", "sent", "replayed"] and len(erp.seen) == 2
+    assert script.post("/crm/other", {"n": 1}, idempotency_key="a").code == "idempotency_key"
+
+
+def test_a_call_that_people_left_unsent_stays_so_after_a_restart(engine, provider):
+    provider.fault = lambda number, params: "drop" if number == 1 else None
+    script = Started(run := engine.run(program(HOOKS)))
+    with worker_pool():
+        script.post("/crm/hook", {}, idempotency_key="a")
+        [doubt] = engine.hold(at_rest(run), "unknown_outcome").doubts
+    engine.approve(run, outcomes={doubt: "unsent"})
+    assert script.post("/crm/hook", {}, idempotency_key="a").code == "left_out"
+    assert Started(run).post("/crm/hook", {}).code == "left_out" and provider.calls == 1
+
+
 def test_a_lost_answer_is_resent_under_its_key_or_put_to_a_person(engine, provider):
     provider.fault = lambda number, params: "drop"
     script = Started(run := engine.run(program(charges(1, 5000), HOOKS)))
