@@ -89,7 +89,8 @@ def test_the_spreadsheet_is_refunded_and_told_once_however_often_it_is_submitted
     files = {"refunds": {"name": "refunds.csv", "base64": base64.b64encode(sample.encode()).decode()}}
     for writes in (48, 0):
         run_id = start(demo, "refund-and-tell", files=files)
-        demo.approve(run_id, demo.approver)
+        if writes:  # the second plan has nothing left to approve
+            demo.approve(run_id, demo.approver)
         assert outcome(demo, run_id)[1] == writes
         assert "everyone-else (24)" in visitor.get("/practice/mailbox/")
 
