@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 PREFIX = "/gateway/"
 _POSTGRESQL_THREADS = 4
+_READ_UNCHECKED = 64 * 1024
 
 
 def gateway_url() -> str:
@@ -75,6 +76,8 @@ def _answer(gateway: api.Gateway, environ: WSGIEnvironment) -> api.Answer:
             key = carried
         else:
             headers[name] = value
+    if length > _READ_UNCHECKED and (refused := gateway.refusal_of(key)):
+        return refused
     request = Incoming(environ["REQUEST_METHOD"], found[2], query, headers, environ["wsgi.input"].read(length))
     return gateway.answer(key, found[1], request, gateway_url())
 

@@ -69,6 +69,8 @@ class Call:
             step = Step.objects.get(pk=wanted.step_id)
             content = session.freezer(step, wanted.action).content_of(wanted.item.args)
             earlier, equal = find_earlier(step, content, self._key, session.start, attended)
+            if earlier and earlier.state == EffectState.SENDING and not wanted.action.writes:
+                earlier = None  # a model can be asked twice, and a stream whose server died stays open for long
             if earlier and (known := self._from_the_record(step, earlier)):
                 return known
             self._check_may_send(step, limiter)

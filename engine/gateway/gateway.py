@@ -88,6 +88,15 @@ class Gateway:
         except DatabaseError:
             return error("unknown", 503, "database", "The database does not answer, so the call may be in doubt.")
 
+    def refusal_of(self, key: str) -> Answer | None:
+        """Check a key alone, so that a stranger's large body need not be read."""
+        with suppress(DatabaseError, BrokenSeal):  # `answer` words these
+            try:
+                self._session(key)
+            except Answered as refused:
+                return refused.answer
+        return None
+
     def close(self) -> None:
         if self._threads:
             self._threads.submit(lambda: connection.close())

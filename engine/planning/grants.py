@@ -68,7 +68,7 @@ def planned_allowance(node: NodePlan, ceiling: Ceiling | None = None) -> Allowan
     nothing = Allowance(items=(), rest="ask") if node.asks else Allowance()
     ceiling = ceiling or Ceiling()
     if node.unpriced:  # no figure bounds its money, so only a list that people have seen can be allowed
-        size = Size(node.count.value or 0) if node.frozen and ceiling == Ceiling() else None
+        size = Size(node.count.value or 0, node.priced or {}) if node.frozen and ceiling == Ceiling() else None
     else:
         size = _bounded(node, ceiling)
     if size is None:

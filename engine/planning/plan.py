@@ -62,6 +62,7 @@ class NodePlan:
     over_bound: bool = False  # its known list is longer than `bound`
     unpriced: tuple[str, ...] = ()  # fields that are named like money and have no price, so that its spend is unknown
     listed: tuple[str, ...] | None = None  # for a rehearsed connection: those of `uses` that the rehearsal called
+    priced: Spend | None = None  # for such a list with `unpriced` fields: the money in it that has a price
 
     @property
     def actions(self) -> tuple[str, ...]:
@@ -85,8 +86,9 @@ class NodePlan:
         stated = {"class" if name == "action_class" else name: value for name, value in _fields(self).items()}
         if not self.unpriced:  # so that a stored plan reads back to the JSON that its pin binds
             del stated["unpriced"]
-        if self.listed is None:
-            del stated["listed"]
+        for name in ("listed", "priced"):
+            if stated[name] is None:
+                del stated[name]
         return stated
 
     @classmethod

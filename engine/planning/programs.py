@@ -160,5 +160,6 @@ class _EntryPlanner:
             spend=UNKNOWN if unpriced else Estimate("exact", size.spend),
             largest=node.listing.largest,
             unpriced=unpriced,
+            priced=size.spend if unpriced else None,
             frozen=True,
         )

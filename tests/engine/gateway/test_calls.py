@@ -363,3 +363,13 @@ def test_a_rehearsed_list_that_a_budget_cannot_take_holds_before_its_first_write
     run = engine.approve(engine.work(script.finish()), "plan")
     Budget.objects.create(name="Stripe", scope="connection", target="stripe", period="day", currency="USD", limit=6000)
     assert Started(run).charge("cus_0").code == "budget" and not provider.calls
+
+
+def test_a_list_with_unpriced_money_still_allows_what_has_a_price(engine):
+    def work(script):
+        return [script.charge("cus_0").outcome, script.form("/stripe/v1/transfers", {"amount": 900}).outcome]
+
+    work(script := rehearsal(engine))
+    hold = engine.hold(run := engine.work(script.finish()))
+    assert hold.document["plan"]["spend"]["kind"] == "unknown"
+    assert work(Started(engine.approve(run))) == ["sent", "sent"]

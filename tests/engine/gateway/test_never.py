@@ -143,4 +143,5 @@ def test_the_secret_goes_only_to_the_provider_and_the_key_never_does(script, crm
 def test_a_wrong_key_is_told_nothing(script, crm):
     for key in ("", SECRET, script.key[:-1] + "01"[script.key[-1] == "0"], f"ppk_{'0' * 32}_{'0' * 48}"):
         assert script.call("GET", "/crm/notes", authorization=f"Bearer {key}").status == 401
+        assert script.post("/crm/notes/1", "x" * 100_000, authorization=f"Bearer {key}").status == 401
     assert not crm.seen
