@@ -1,6 +1,6 @@
 """The system that every contender calls. It answers after a set delay, and counts the bodies that it has seen.
 
-GET /seen gives the counts and starts them again; GET /rows/N gives a list of N rows.
+GET /seen gives the counts and starts them again; GET /rows/N gives a list of N rows; /chat/completions streams.
 """
 
 import asyncio
@@ -17,6 +17,12 @@ def answer(document):
     return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n" % len(body) + body
 
 
+def chunk(event):
+    data = f"data: {event}\n\n".encode()
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 PAID = answer({"id": "pi_1", "object": "payment_intent", "status": "succeeded", "amount": 500, "currency": "usd"})
 
 
@@ -41,6 +47,9 @@ class Caller(asyncio.Protocol):
             Caller.calls, Caller.bodies, Caller.first_at = 0, set(), None
         elif path.startswith(b"/rows/"):
             self.reply(answer({"rows": [{"customer": f"cus_{number}"} for number in range(int(path[6:]))]}))
+        elif path == b"/chat/completions":
+            self.reply(STREAM_HEAD + chunk('{"choices": [{"delta": {"content": "A"}}]}'))
+            asyncio.get_running_loop().call_later(0.01, self.reply, chunk("[DONE]") + b"0\r\n\r\n")
         else:
             Caller.calls, Caller.first_at = Caller.calls + 1, Caller.first_at or time.time()
             Caller.bodies.add(hash(body))

@@ -26,6 +26,7 @@ from celery import Celery
 from console.demo.provider import PracticeProvider
 from tests.faults.crowd import Crowd
 from tests.faults.ledger import judge
+from tests.faults.programs import Programs
 from tests.support.services import Planpin, Postgres, Redis, eventually
 
 WORKERS = 3
@@ -111,7 +112,7 @@ def storm(folder, kills, seed, pause_s=0.7):
                 "VALUES ('Everything', 'connection', 'stripe', '', 'month', 'USD', 1e15, now())"
             )
         crowd = Crowd(planpin, provider, seed)
-        planpin.serve("--no-worker")
+        server = planpin.serve("--no-worker")
         workers = stack.enter_context(Workers(planpin))
         people = stack.enter_context(ThreadPoolExecutor(1)).submit(crowd.act)
         stack.callback(crowd.leave.set)
@@ -124,6 +125,9 @@ def storm(folder, kills, seed, pause_s=0.7):
         crowd.no_more_runs.set()
         people.result(600)
         verdict = judge(planpin, database.url, provider, crowd)
+        programs = Programs(planpin, provider, server, lambda: workers.kill(dice.randrange(WORKERS)))
+        verdict["programs"] = programs.storm(max(kills // 5, 3), dice)
+        verdict["wrong"] += programs.wrong
     return {"seed": seed, "faults": dict(faults), "minutes": round((time.monotonic() - started) / 60, 1), **verdict}
 
 

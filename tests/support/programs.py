@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlencode
 from console.gateway.wsgi import with_gateway
 from console.process import server
 from engine import api
+from engine.actions.bodies import value_at
 from engine.models import Run
 from tests.support.engine import wait_for
 from tests.support.flows import flow
@@ -57,7 +58,7 @@ class Started:
         answer = self.open(*request, **headers)
         answer.body = b"".join(answer.pieces)
         answer.json = json.loads(answer.body) if answer.body[:1] == b"{" else None
-        answer.code = str((answer.json or {}).get("error", {}).get("code", "")).removeprefix("planpin_")
+        answer.code = str(value_at(answer.json, "error.code") or "").removeprefix("planpin_")
         return answer
 
     def post(self, target, body, **headers):

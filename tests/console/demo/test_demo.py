@@ -166,3 +166,19 @@ def test_outside_the_demo_nobody_signs_in_with_a_click(client):
     assert client.post(reverse("practice_sign_in"), {"name": "admin"}).status_code == 404
     assert client.get(reverse("practice_mailbox")).status_code == client.get(reverse("practice")).status_code == 404
     assert "Be the admin" not in client.get(reverse("account_login")).text
+
+
+@pytest.mark.processes
+def test_the_command_that_it_prints_rehearses_the_script_and_then_refunds(demo):
+    [command] = re.findall(r"PLANPIN_URL=.*", demo.processes[0].output)
+    with subprocess.Popen(f"exec env {command}", shell=True, stdout=subprocess.DEVNULL, env=demo.env) as script:
+        try:
+            [run] = eventually(
+                lambda: demo.api("GET", "runs/?state=awaiting_approval", demo.author)[1]["results"],
+                "the rehearsal's end",
+            )
+            demo.approve(run["id"], demo.approver)
+            assert script.wait(120) == 0
+        finally:
+            script.kill()
+    assert outcome(demo, run["id"]) == ("succeeded", 40, {"USD": 1750_40})
