@@ -16,6 +16,7 @@ from engine.gateway.answers import Answer, Answered, error, in_doubt, refusal
 from engine.gateway.gate import LEFT_OUT, ask_about_budgets, ask_about_repeat, pass_gate, pass_model_gate
 from engine.gateway.matching import MADE_UP_ID, Earlier, find_earlier, find_listed, made_up_id, standing_of
 from engine.gateway.pace import Pace, Wait
+from engine.gateway.queries import id_of, is_still_sending, note_answered, read_step
 from engine.gateway.routing import Wanted
 from engine.gateway.session import Session
 from engine.ledger.budgets import Budgets
@@ -66,7 +67,7 @@ class Call:
         with session.transaction("admit", *self._locks()) as (budgets, pace):
             limiter = self._pace.limiter(session, wanted.endpoint, pace)
             session.check_current(limiter.changed)
-            step = Step.objects.get(pk=wanted.step_id)
+            step = read_step(wanted.step_id)
             content = session.freezer(step, wanted.action).content_of(wanted.item.args)
             earlier, equal = find_earlier(step, content, self._key, session.start, attended)
             if earlier and earlier.state == EffectState.SENDING and not wanted.action.writes:
@@ -152,7 +153,7 @@ class Call:
         freezer, item = session.freezer(step, wanted.action), wanted.item._replace(position=row.index)
         effect = freezer.make(item, row.index, generation, identity, "", {})
         freezer.store([effect], [item] if session.rehearsing else ())
-        effect.id = step.effects.values_list("id", flat=True).get(index=row.index, generation=generation)
+        effect.id = id_of(step, effect)
         row.made_up = session.rehearsing and bool(MADE_UP_ID.search(effect.args))
         return effect, row
 
@@ -193,10 +194,9 @@ class Call:
         session, wanted, flight = self.session, self.wanted, ticket.flight
         with session.transaction("record", *self._locks()) as (budgets, pace):
             limiter = self._pace.limiter(session, wanted.endpoint, pace)
-            step, index = Step.objects.get(pk=wanted.step_id), flight.effect.index
-            mine = step.effects.filter(id=flight.effect.id, state=EffectState.SENDING, send_by=flight.effect.send_by)
+            step, index = read_step(wanted.step_id), flight.effect.index
             answer: Answer | Wait = Wait(0, index)  # unless it is still ours: a worker took us for dead
-            if mine.exists():
+            if is_still_sending(flight.effect):
                 # A copy, so that the ticket is as it was if this transaction has to be tried again.
                 answer = self._settle(
                     self._meter(step, budgets), replace(flight, effect=replace(flight.effect)), limiter
@@ -228,7 +228,7 @@ class Call:
         if effect.state == EffectState.UNKNOWN:
             return Wait(_WHILE_OPEN_S, effect.index)
         if done:
-            step.calls.filter(index=effect.index, answered_in__lt=session.start).update(answered_in=session.start)
+            note_answered(step, effect.index, session.start)
         if flight.reply:
             return Answer.of("sent", flight.reply)
         if isinstance(outcome, Succeeded | Settling):
@@ -238,7 +238,7 @@ class Call:
     def follow(self, index: int) -> Answer | Wait:
         """Read how a call stands that this request has sent, and that a worker has taken over."""
         with self.session.transaction("follow"):
-            step = Step.objects.get(pk=self.wanted.step_id)
+            step = read_step(self.wanted.step_id)
             [now] = standing_of(step, [index])
             if now.state in (EffectState.SUCCEEDED, EffectState.SETTLING):
                 return self._kept_answer(step, index, "sent")

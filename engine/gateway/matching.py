@@ -4,11 +4,10 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from django.db.models import Q
-
 from engine.core.data import Json, sorted_dumps
 from engine.gateway.answers import refusal
-from engine.models import EffectState, ProgramCall, Reason, Step
+from engine.gateway.queries import calls_like
+from engine.models import EffectState, Reason, Step
 from engine.models.effects import LEFT_UNSENT, METERED
 
 MADE_UP_ID = re.compile(r"rehearsed_([0-9]{1,9})_([0-9]{1,9})")
@@ -44,8 +43,7 @@ def find_earlier(
     Equal calls are a multiset: each stands for one call of each start. So one that this start has been answered for
     is not found, nor is one that another thread of this process is `attended` by and will answer for.
     """
-    found = ProgramCall.objects.filter(Q(step=step, content=content) | (Q(key=key) if key else Q()))
-    rows = sorted(found.values_list("index", "content", "key", "answered_in", "sent_in"))
+    rows = calls_like(step, content, key)
     for index, its_content, its_key, *_ in rows:
         if key and its_key == key:
             if its_content != content:
@@ -57,9 +55,8 @@ def find_earlier(
         if answered_in < start and not (sent_in == start and (step.id, index) in attended)
     ]
     earlier = standing_of(step, unanswered[:_AT_ONCE]) if unanswered else []
-    return min((each for each in earlier if _rank(each) is not None), key=lambda e: _rank(e) or 0, default=None), len(
-        rows
-    )
+    usable = [each for each in earlier if _rank(each) is not None]
+    return min(usable, key=lambda each: _rank(each) or 0, default=None), len(rows)
 
 
 def _rank(earlier: Earlier) -> int | None:
