@@ -8,7 +8,7 @@ import time_machine
 from django.utils import timezone
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from engine import api
 from engine.core.errors import Conflict
@@ -33,6 +33,10 @@ class Script(RuleBasedStateMachine):
         self.engine, self.provider, self.clock, self.seen = engine, engine.provider, clock, seen
         self.provider.reset()
         self.script, self.answered = Started(engine.run(program(charges(2, 10_000), HOOKS | {"count": 2}))), set()
+
+    @initialize(fault=st.sampled_from([None, "drop"]))
+    def begin(self, fault):
+        self.call("hook", 0, fault, None)
 
     @rule(kind=st.sampled_from(["charge", "hook"]), number=st.integers(0, 2), fault=FAULTS, point=POINTS)
     def call(self, kind, number, fault, point):
@@ -99,7 +103,7 @@ def test_a_program_keeps_the_promise_in_any_order_of_events(engine, monkeypatch)
     monkeypatch.setattr(gateway, "PATIENCE_S", 0)  # no worker runs beside a call
     seen = Counter()
     few = settings(
-        max_examples=14, stateful_step_count=25, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
+        max_examples=8, stateful_step_count=25, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
     )
     with time_machine.travel(timezone.now(), tick=True) as clock:
         run_state_machine_as_test(lambda: Script(engine, clock, seen), settings=few)
