@@ -59,7 +59,7 @@ def build_server(client: Client) -> MCPServer:
         return found
 
     def standing_of(run: Json) -> Json:
-        """The run without its pins, and with what it is waiting for and what it has read."""
+        """Return the run without its pins, and with what it is waiting for and what it has read."""
         request = call("GET", f"approvals/{run['open_request']}/") if run["open_request"] else None
         told = ("id", "kind", "node", "reason", "approved", "requested")
         waiting_for = request and {name: request[name] for name in told if name in request}
@@ -83,22 +83,22 @@ def build_server(client: Client) -> MCPServer:
 
     @server.tool(annotations=_READS)
     def list_actions() -> Json:
-        """The actions that a workflow may call, each with its class and the JSON Schema of its arguments."""
+        """List the actions that a workflow may call, each with its class and the JSON Schema of its arguments."""
         return {"actions": every("actions/")}
 
     @server.tool(annotations=_READS)
     def list_workflows() -> Json:
-        """The saved workflows. One with a standing approval runs unattended within that approval's bounds."""
+        """List the saved workflows. One with a standing approval runs unattended within that approval's bounds."""
         return {"workflows": every("workflows/")}
 
     @server.tool(annotations=_READS)
     def read_workflow(name: str) -> Json:
-        """A saved workflow's document. Its context and context_schema name its inputs."""
+        """Read a saved workflow's document. Its context and context_schema name its inputs."""
         return dict(call("GET", f"workflows/{quote(name, safe='')}/")["document"])
 
     @server.tool(annotations=_READS)
     def plan(workflow: Workflow, inputs: Inputs = None) -> Json:
-        """What a run would do at most, and whether policy wants a person. Nothing is stored or sent."""
+        """Say what a run would do at most, and whether policy wants a person. Nothing is stored or sent."""
         return call("POST", "plans/", {"workflow": workflow, "inputs": inputs or {}})
 
     @server.tool(annotations=ToolAnnotations(read_only_hint=False, destructive_hint=True, idempotent_hint=True))
@@ -108,7 +108,7 @@ def build_server(client: Client) -> MCPServer:
 
     @server.tool(annotations=_READS)
     def follow_run(run_id: UUID, wait_s: Annotated[float, Field(ge=0, le=50)] = 0) -> Json:
-        """A run's state and spend, any open request and, once it stops, the results of its reads.
+        """Get a run's state and spend, any open request and, once it stops, the results of its reads.
 
         With wait_s it waits that long while the run is running.
         """

@@ -43,7 +43,7 @@ def export() -> Json:
 
 
 def apply(source: Source, *, warn: Callable[[str], None], prune: bool = False, dry_run: bool = False) -> list[Change]:
-    """A dry run does the same work and rolls it back, so it finds every mistake that the real one would."""
+    """Apply a file. A dry run does the same work and rolls it back, so it finds every mistake that a real one would."""
     given = {key: {"": entries} if key == SETTINGS.key else entries for key, entries in source.sections.items()}
     wanted = {
         section.key: {name: section.prepared(name, entry, warn) for name, entry in given[section.key].items()}

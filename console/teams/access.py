@@ -64,7 +64,7 @@ def hidden_from(user: User) -> set[str]:
 
 
 def visible_actions(user: User) -> list[Action]:
-    """The catalog by id, without the tools of servers that belong to another team."""
+    """List the catalog by id, without the tools of servers that belong to another team."""
     hidden = hidden_from(user)
     return [action for action in api.catalog().actions() if action.connection not in hidden]
 

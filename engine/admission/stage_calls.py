@@ -36,7 +36,7 @@ class StageCalls:
         retry_terms: Json,
         fresh: Callable[[], Freezer] | None,
     ) -> None:
-        """`fresh` gives the freezer for reads that a retry makes again, if it makes any."""
+        """Set up a stage. `fresh` gives the freezer for reads that a retry makes again, if it makes any."""
         assert node.stage
         self._node, self._freezer, self._scope, self._currency = node, freezer, scope, currency
         self._step, self._fans_out = freezer.step, node.stage.subitems is not None

@@ -34,7 +34,7 @@ def grant_call(seen: Json, node: NodePlan, old: Allowance, terms: Terms) -> tupl
 
 
 def _raised(node: NodePlan, total: Size, ceiling: Ceiling) -> Size:
-    """A ceiling is the entry's new total, with what it has sent."""
+    """Apply an approver's ceiling, which is the entry's new total, with what it has sent."""
     if node.listed is not None:
         refuse(node.id, "it is held to a list, so each call that is not on it is approved by itself.")
     if ceiling.count is not None and ceiling.count < total.count:

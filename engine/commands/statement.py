@@ -50,7 +50,7 @@ def listers_of(provider: str) -> list[Action]:
 
 
 def make_statement(connection: Connection, since: datetime) -> Statement:
-    """Each list is newest first. If the provider's list cannot be read whole, it raises and reports nothing."""
+    """Make a statement, newest first. If the provider's list cannot be read whole, raise and report nothing."""
     actions, point, statement = listers_of(connection.provider), endpoint(connection), Statement()
     if not actions:
         raise Invalid(

@@ -104,7 +104,7 @@ class CallEstimate:
         self._unpriced: list[str] = []
 
     def plan(self, blank: NodePlan, rows: Sequence[Any] | None) -> NodePlan:
-        """`blank` with all that depends on the node's list, if known. Raises `Invalid` with every row that is wrong."""
+        """Fill in `blank` with what depends on the node's list, if known. Raise `Invalid` with every wrong row."""
         node = self.node
         by_name = has_price(self.action, self.currency) and not self.action.unit_is_stated
         if by_name and (ambiguous := list(ambiguous_amounts(node))):

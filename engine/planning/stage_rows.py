@@ -21,7 +21,7 @@ class StageRows(list[Any]):
     """An item's row for each call that a stage makes, beside the scope that the call is rendered in."""
 
     def __init__(self, node: CallNode, whole: Sequence[Any] = ()) -> None:
-        """`whole` is the list of the `each`, if it is at hand, for what a table knows of its columns and rows."""
+        """Start a stage's list. `whole` is that of the `each`, if at hand, for a table's columns and row numbers."""
         assert node.stage
         self._node, self._stage, self._whole = node, node.stage, whole
         self.scopes: list[ItemScope] = []

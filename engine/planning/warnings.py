@@ -101,7 +101,7 @@ class Cautions:
             pass
 
     def sentences(self, rows: Sequence[Any] | None, seen: Sequence[int]) -> Iterator[str]:
-        """`rows` is None where the list is not known. `seen` has the position of each call that was watched."""
+        """Yield the warnings. `rows` is None if the list is not known. `seen` has each watched call's position."""
         for sentence, count in self._shared.most_common(_MOST_KINDS):
             yield sentence if self._seen == 1 else f"{sentence} ({count:,} of {self._seen:,} items)"
         yield from self._action.notes
