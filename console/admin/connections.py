@@ -126,7 +126,7 @@ class Connections(Audited):
         return {"tools": api.catalog().tools_of(row.name) if has_tools(row.provider) else None}
 
     def save_model(self, request: HttpRequest, obj: Connection, form: Any, change: bool) -> None:
-        """A server whose tools have never been read is asked once the save has let go of its locks."""
+        """Save the connection. A server whose tools were never read is asked once the save has released its locks."""
 
         def read_tools() -> None:
             try:

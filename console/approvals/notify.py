@@ -1,4 +1,4 @@
-"""Who hears what about a request and its run.
+"""Choose the recipients of each notification about a request and its run, and queue it.
 
 Someone who has only been asked gets asks and nothing else. Those who signed are told the outcome in full and with no
 link: many approvers never sign in, and it keeps a link in their mail meaning one thing, that a decision waits.
@@ -51,7 +51,7 @@ def ask(request: ApprovalRequest, occasion: str) -> None:
 
 
 def ask_anew(request: ApprovalRequest, verdict: Json) -> None:
-    """After a change of policy or of people: ask those who are newly needed, and say so if they are now too few."""
+    """Ask those whom a change of policy or of people makes necessary, and say so if they are now too few."""
     before, was_short = set(yet_to_sign(request)), shortfall(request)
     request.verdict = verdict
     asks = request.messages.filter(kind__in=Message.ASKS).exclude(state=Message.State.DROPPED)
@@ -64,7 +64,7 @@ def ask_anew(request: ApprovalRequest, verdict: Json) -> None:
 
 
 def escalate(request: ApprovalRequest) -> None:
-    """Escalation tells more people. It lets nobody decide who could not before."""
+    """Tell the escalation group about a request. It lets nobody decide who could not before."""
     group = Deadlines.get().escalate_to
     run = request.hold.run
     chosen = [user for user in User.objects.filter(is_active=True, groups__name=group) if may_see(user, run)]

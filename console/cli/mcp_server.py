@@ -119,12 +119,12 @@ def build_server(client: Client) -> MCPServer:
 
     @server.tool(annotations=_READS)
     def read_output(run_id: UUID, node: str, path: str = "", offset: Annotated[int, Field(ge=0)] = 0) -> Json:
-        """A part of any finished node's output. Go on from next_offset, and ask for each of too_large by its path."""
+        """Read part of a finished node's output. Go on from next_offset, and ask for each of too_large by its path."""
         return output_of(run_id, node=node, path=path, offset=offset)
 
     @server.tool(annotations=_READS)
     def list_effects(run_id: UUID) -> Json:
-        """A run's first writes, each with its state, its result and any error. `more` says that there are others."""
+        """List a run's first writes, each with its state, result and any error. `more` says that there are others."""
         page = call("GET", f"runs/{run_id}/effects/")
         return {"effects": page["results"], "more": bool(page["next"])}
 

@@ -1,4 +1,4 @@
-"""Reading an MCP server's tools into the catalog, for the command line, the admin panel and `apply` alike."""
+"""Read an MCP server's tools into the catalog, for the command line, the admin panel and `apply` alike."""
 
 from collections.abc import Iterator, Mapping
 
@@ -22,7 +22,7 @@ def has_tools(provider: str) -> bool:
 
 
 def fetch_tools(connection: Connection) -> Listing:
-    """Ask the server, storing nothing. Raises `Conflict` with the cause."""
+    """Ask a server for its tools, storing nothing. Raise `Conflict` with the cause."""
     if not has_tools(connection.provider):
         raise Conflict(f'"{connection.name}" is not a connection to an MCP server, so it has no tools.')
     endpoint, unread = api.endpoint(connection), f'The tools of "{connection.name}" could not be read.'
@@ -64,7 +64,7 @@ def stored_tools(connection: Connection) -> dict[str, Json]:
 
 
 def misfits(options: Json, tools: Mapping[str, Json]) -> Iterator[str]:
-    """Name what the option `tools` says of a tool or an argument that is not there. A slip would lose a price."""
+    """Name what the option `tools` says of a tool or an argument that is not there. A typo would lose a price."""
     for name, settings in read_settings(options).items() if tools else ():
         if name not in tools:
             yield f"{OPTION}: the server has no tool {shown(name)}.{suggestion(name, tools)}"

@@ -27,7 +27,7 @@ Reader = Callable[[str], Json]
 
 @dataclass(frozen=True)
 class Incoming:
-    """`path` and `query` are as they were sent. Reading a part that could be understood in two ways raises."""
+    """A program's request, with `path` and `query` as sent. Reading a part that is ambiguous raises."""
 
     method: str
     path: str
@@ -101,7 +101,7 @@ def _refuse_override(names: Iterable[str]) -> None:
 
 
 def _fields(encoded: bytes, place: str) -> Json:
-    """Only a name that ends in [] may be repeated."""
+    """Parse a query or a form. Only a name that ends in [] may be repeated."""
     try:
         pairs = parse_qsl(encoded.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS)
     except ValueError:
@@ -165,4 +165,4 @@ class Routed(Served):
 
     @abstractmethod
     def arguments_of(self, request: Incoming, read: Reader) -> Json:
-        """Read a request to its route. Raises `BadArgument` for one that sending these arguments would not honour."""
+        """Read a request to its route. Raise `BadArgument` for one that sending these arguments would not honour."""

@@ -1,4 +1,4 @@
-"""What a run is known to need from budgets, for its plan, its requests and its gate alike."""
+"""Work out what a run is known to need from budgets, for its plan, its requests and its gate alike."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -74,7 +74,7 @@ def budget_shares(hold: Hold) -> list[BudgetShare]:
 
 
 def unit_of(share: BudgetShare) -> str:
-    """The currency of a share's figures. It is empty for a count."""
+    """Return the currency of a share's figures. It is empty for a count."""
     return {"": share.budget.currency, UNNAMED: share.budget.currency, UNPRICED: ""}.get(
         share.unmeasured, share.unmeasured
     )

@@ -87,7 +87,7 @@ class McpEdge:
         raise refusal("no_such_method", f"The gateway serves only tools, by requests with an id, not {shown(method)}.")
 
     def _check_headers(self, request: Incoming, method: str, params: Json) -> None:
-        """MCP's own headers repeat the body. They are never sent on, since the action makes its own."""
+        """Check that MCP's own headers repeat the body. They are never sent on, since the action makes its own."""
         for name, value in (("mcp-method", method), ("mcp-name", params.get("name"))):
             if value is not None and request.headers.get(name, value) != value:
                 raise BadArgument(f"header {name}", "it disagrees with the body")

@@ -57,7 +57,7 @@ class Account(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Its name in a pin's `budgets`. All recipients share one leave to exceed."""
+        """Its name in a pin's `budgets`. All recipients share one permission to exceed."""
         return f"{self.budget} {self.unmeasured}".strip()
 
 
@@ -142,7 +142,7 @@ class Budgets:
 
     @classmethod
     def of(cls, run: Run, pin: VerifiedPin, locked: rows.Answer | None = None) -> "Budgets":
-        """From the answer to `locking`."""
+        """Build them from the answer to `locking`."""
         return cls(run, [_budget_in(row) for row in locked.found] if locked else [], pin)
 
     # Measuring
@@ -213,7 +213,7 @@ class Budgets:
         return self._used[account]
 
     def _beyond(self, account: Account, parts: int) -> int:
-        """By how many whole units adding `parts` takes an account further beyond its limit."""
+        """Count the whole units by which adding `parts` takes an account further beyond its limit."""
         room = (0 if account.unmeasured else self._by_id[account.budget].limit * PARTS) - self._used_of(account)
         return 0 if room >= parts and room >= 0 else _whole(max(parts - room, 0)) - _whole(max(-room, 0))
 
@@ -274,7 +274,7 @@ class Budgets:
                 self._used[account] += sign * parts
 
     def saving(self) -> list[rows.Statement]:
-        """Note the leave that the run has used, and build the statement that stores what was booked."""
+        """Note by how much the run has exceeded budgets, and build the statement that stores what was booked."""
         if not self.locked:
             return []
         if (over := dict(+self._over)) != self._run.over_budgets:

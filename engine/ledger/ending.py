@@ -1,4 +1,4 @@
-"""Bringing a run to its final state."""
+"""Bring a run to its final state."""
 
 from engine.core.data import printable
 from engine.ledger.effects import SKIP_CHUNK, skip_pending
@@ -38,7 +38,7 @@ def skip_unreached(run: Run) -> None:
 
 
 def note_bounce(run: Run, step: Step) -> None:
-    """Tell of a write that failed after its run had ended. A run that had succeeded is now partial."""
+    """Record a write that failed after its run had ended. A run that had succeeded is now partial."""
     if run.state == RunState.SUCCEEDED:
         move_run(run, RunState.PARTIAL)
     update_run(run, error=run.error or f'node "{step.node}": a write that had succeeded has since failed.')

@@ -107,13 +107,13 @@ class Run(models.Model):
         return f"{self.title} ({self.id.hex[:8]})"
 
     def stored(self, part: str) -> Json:
-        """Its "plan", "workflow" or "inputs", read afresh and without the other two."""
+        """Read its "plan", "workflow" or "inputs" afresh, and without the other two."""
         value: Json = RunSource.objects.values_list(part, flat=True).get(run=self)
         return value
 
     @property
     def saved_name(self) -> str:
-        """What policy knows its workflow by. Never the title: an author can write any title."""
+        """The name by which policy knows its workflow. Never the title: an author can write any title."""
         return self.workflow_name if self.saved else ""
 
     @property
@@ -122,7 +122,7 @@ class Run(models.Model):
 
     @property
     def ending(self) -> bool:
-        """It has ended, or will once its calls are accounted for."""
+        """Whether it has ended, or will once its calls are accounted for."""
         return self.ended or self.stop in (Stop.CANCEL, Stop.REJECT)
 
     @property
@@ -283,7 +283,7 @@ class Step(models.Model):
 
     @property
     def is_call(self) -> bool:
-        """Whether its effects are its items. Those of a model, an agent or a task are tries at it."""
+        """Whether its effects are its items. Those of a model, an agent or a task are attempts at it."""
         return self.type in ("effect", "http")
 
     @property

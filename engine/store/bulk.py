@@ -1,4 +1,4 @@
-"""Many rows in one statement, passed as one JSON text.
+"""Read and write many rows in one statement, passed as one JSON text.
 
 The ORM's bulk calls cost more than the sends that they record. And SQLite's driver gives up the interpreter's lock for
 every row that it steps, so a row-by-row write beside busy sender threads would hold the database for seconds.
@@ -20,7 +20,7 @@ Row = Sequence[Any]
 
 
 def moment(value: datetime | None) -> str | None:
-    """A time as a cell of a row."""
+    """Format a time as the database stores it."""
     return None if value is None else str(connection.ops.adapt_datetimefield_value(value))
 
 
@@ -34,14 +34,14 @@ def _source(vendor: str, model: type[models.Model], columns: Sequence[str]) -> s
 
 
 def integers(vendor: str) -> str:
-    """The table `given`, whose `value` is each integer of a JSON list."""
+    """Write SQL for the table `given`, whose `value` is each integer of a JSON list."""
     if vendor == "sqlite":
         return "json_each(%s) AS given"
     return "(SELECT value::bigint FROM jsonb_array_elements_text(%s::jsonb)) AS given"
 
 
 def among_integers(vendor: str) -> str:
-    """A test that a column is among the integers of a JSON list, which looks each one up."""
+    """Write SQL that tests whether a column is among the integers of a JSON list, by looking each one up."""
     values = f"SELECT value FROM {integers(vendor)}"
     return f"IN ({values})" if vendor == "sqlite" else f"= ANY(ARRAY({values}))"
 
@@ -79,12 +79,12 @@ def insert(model: type[models.Model], columns: tuple[str, ...], rows: Sequence[R
 def transition(
     model: type[models.Model], columns: tuple[str, ...], rows: Sequence[Row], kept: tuple[str, ...] = ()
 ) -> Statement:
-    """Each row is an id, the state that it must still be in, and the new values. A null clears no column in `kept`."""
+    """Build an update. A row is an id, its expected state and the new values. A null clears no column in `kept`."""
     return Statement(_update_sql(connection.vendor, model, columns, kept), [dumps(rows)])
 
 
 def select(query: models.QuerySet[Any], columns: Sequence[str]) -> list[Row]:
-    """Columns of numbers and text as they are stored, in no particular order."""
+    """Read columns of numbers and text as they are stored, in no particular order."""
     try:
         sql, params = query.order_by().values_list(*columns).query.sql_with_params()
     except EmptyResultSet:

@@ -54,7 +54,7 @@ def rotate_key() -> str:
 
 
 def public_keys_pem() -> str:
-    """From the private halves, so that a row slipped into the database never becomes a trusted key."""
+    """Derive the public keys from the private ones, so that a row slipped into the database is never trusted."""
     keys = (_signing_key(_folder(), key.key_id) for key in SigningKey.objects.all())
     return "".join(signatures.public_pem(key.public_key()) for key in keys)
 

@@ -1,4 +1,4 @@
-"""Reading and verifying a run's latest pin."""
+"""Read and verify a run's latest pin."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -34,7 +34,7 @@ _connection = Prepared(lambda name: Connection.objects.filter(name=name))
 
 
 def catalog(connections: Iterable[Connection] | None = None) -> Catalog:
-    """With `connections`, it has only their tools."""
+    """Return this installation's catalog. With `connections`, it has only their tools."""
     return load_catalog(
         custom=_custom_actions(),
         modules=[ModuleSource(module.manifest, module.handler, module.overrides) for module in _modules()],
@@ -55,7 +55,7 @@ def _version_approved(name: str, digest: str) -> bool:
 
 
 def run_facts(run: Run, plan: Plan, granted: Mapping[str, Allowance] | None = None) -> Facts:
-    """What rules see of a run: its plan, or the allowances `granted`."""
+    """Gather what rules see of a run: its plan, or the allowances `granted`."""
     approved = _version_approved(run.saved_name, run.workflow_digest)
     return facts_of(plan, submitter=run.submitter, workflow=run.saved_name, version_approved=approved, granted=granted)
 
@@ -150,7 +150,7 @@ class Setup:
         return found
 
     def bindings(self) -> Json:
-        """What a pin binds of them."""
+        """Return what a pin binds of them."""
         key = self._key
         actions = {
             action_id: data_digest(action.definition())
@@ -173,7 +173,7 @@ class Setup:
 
 
 def _origin(address: str) -> str:
-    """The rest of an address may hold a token, as a webhook's path does, so a pin has only its fingerprint."""
+    """Return an address's origin. The rest may hold a token, as a webhook's does, so a pin has only its fingerprint."""
     parts = urlsplit(address)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
@@ -183,7 +183,7 @@ def binding_of(bindings: Json, action_id: str, connection: str) -> tuple[str | N
 
 
 def changes(pinned: Json, now: Json) -> list[str]:
-    """How two sets of bindings differ, in sentences."""
+    """Say how two sets of bindings differ, in sentences."""
     found = [
         f'The action "{action}" {"has changed" if action in now["actions"] else "is no longer in the catalog"}.'
         for action in sorted({*pinned["actions"], *now["actions"]})

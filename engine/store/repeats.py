@@ -1,4 +1,4 @@
-"""Finding repeats: writes that move money, and equal one that another run has lately sent."""
+"""Find repeats: writes that move money, and equal one that another run has lately sent."""
 
 import uuid
 from collections import Counter
@@ -37,7 +37,7 @@ def fingerprint(connection_name: str, action: str, amount: int, currency: str, a
 
 @cache
 def _senders_sql(vendor: str) -> str:
-    """The subquery has a limit so that PostgreSQL looks each fingerprint up, and never hashes the whole ledger."""
+    """Write the query. Its limit makes PostgreSQL look each fingerprint up, and never hash the whole ledger."""
     metered = ", ".join(f"'{state}'" for state in METERED)
     sender = f"""
         SELECT step.run_id FROM engine_effect AS sent CROSS JOIN engine_step AS step CROSS JOIN engine_run AS run
@@ -78,7 +78,7 @@ class Repeats:
         return f"{count:,} of its writes {'repeats' if count == 1 else 'repeat'} what {who} already sent."
 
     def to_json(self) -> Json:
-        """Its keys in a hold's document."""
+        """Return its keys in a hold's document."""
         items = {node: [list(span) for span in spans] for node, spans in self.items.items()}
         return {"repeats": self.size.to_json(), "repeated": items} if self else {}
 

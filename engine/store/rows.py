@@ -28,7 +28,7 @@ class Answer(NamedTuple):
 
 
 def run(*statements: Statement) -> list[Answer]:
-    """In order, with an answer for each. PostgreSQL gets them all in one round trip."""
+    """Run statements in order, and return an answer for each. PostgreSQL gets them all in one round trip."""
     connection, answers = connections["default"], list[Answer]()
     if connection.vendor == "postgresql" and len(statements) > 1:
         sql, params = zip(*statements, strict=True)
@@ -119,7 +119,7 @@ def saving(row: models.Model, *names: str) -> Statement:
 
 
 def locking(model: type[models.Model], key: Any, columns: str, joins: str = "") -> Statement:
-    """Locks one row for the transaction, and finds `columns` as they are stored."""
+    """Build a statement that locks one row for the transaction, and reads `columns` as they are stored."""
     table, pk = model._meta.db_table, model._meta.pk
     sql = f"SELECT {columns} FROM {table} {joins} WHERE {table}.{pk.column} = %s"
     return for_update(Statement(sql, _prepared([pk], [key])), table)

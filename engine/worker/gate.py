@@ -1,4 +1,4 @@
-"""Putting a step's pending effects to the gate, and holding the run when they do not fit."""
+"""Put a step's pending effects to the gate, and hold the run when they do not fit."""
 
 import json
 from collections import Counter
@@ -52,7 +52,7 @@ def demand_of(lease: RunLease, step: Step, within: Allowance | None = None) -> D
 
 
 def _watched_actions(lease: RunLease, step: Step) -> dict[str, Action]:
-    """The step's actions whose calls may hold money that has no price."""
+    """Find the step's actions whose calls may hold money that has no price."""
     if "rates" not in lease.pin.document:  # sealed when a bound covered such money, and it stands as it was approved
         return {}
     setup = lease.setup

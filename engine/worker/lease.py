@@ -119,7 +119,7 @@ class RunLease:
         return self.run.wakeups != self._wakeups
 
     def is_disturbed(self) -> bool:
-        """Ask, during long work between commits, whether the run has been woken or its lease lost."""
+        """Whether the run has been woken or its lease lost. Ask it during long work between commits."""
         return not Run.objects.filter(pk=self.run.pk, fence=self.fence, wakeups=self._wakeups).exists()
 
     @contextmanager
@@ -260,7 +260,7 @@ class RunLease:
         return Scope(inputs, Records(self.key, self.workflow, self._steps(fresh), inputs))
 
     def is_wanted(self, step: Step, *, fresh: bool = False) -> bool:
-        """Test a node's parent and its condition."""
+        """Whether a node is to run, by its parent and its condition."""
         fresh = fresh or step.recheck
         node, seen = self.workflow.nodes[step.position], self._steps(fresh)
         if node.parent and any(each.node == node.parent and each.state == StepState.SKIPPED for each in seen):

@@ -55,13 +55,13 @@ def _machine() -> str:
 
 
 def _identity(file: IO[str]) -> str:
-    """Tell the file that was locked from a copy of it, and from itself as another machine sees it."""
+    """Identify a lock file, to tell it from a copy of it, and from itself as another machine sees it."""
     status = os.fstat(file.fileno())
     return f"{_machine()} {status.st_dev} {status.st_ino}"
 
 
 def is_running_here(name: str) -> bool | None:
-    """Ask a worker's lock file whether its process lives. None if this machine cannot tell."""
+    """Whether a worker's process lives, by its lock file. None if this machine cannot tell."""
     if sys.platform != "win32":
         with suppress(OSError, ValueError), lock_file(name).open() as file:
             if file.read() == _identity(file):
@@ -86,7 +86,7 @@ class Presence:
         return time.monotonic() < self._sure_until
 
     def take_file_lock(self) -> None:
-        """Where the data folder cannot be written or locked, others go by the session or the lease."""
+        """Lock the worker's file. If the data folder does not allow it, others go by the session or the lease."""
         if sys.platform != "win32":
             with suppress(OSError):
                 lock_file(self.name).parent.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""What a worker does first on a run whose last worker went silent."""
+"""Recover a run whose last worker went silent."""
 
 from datetime import timedelta
 

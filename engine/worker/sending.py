@@ -1,4 +1,4 @@
-"""Seeing a step's effects through to their end: gate, dispatcher, and whichever hold comes up on the way."""
+"""Send a step's effects to their end: through the gate, the dispatcher, and any hold on the way."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -24,7 +24,7 @@ def send_effects(lease: RunLease, step: Step, action_id: str) -> None:
 
 
 def send_what_is_ready(lease: RunLease, step: Step, action_id: str) -> datetime | None:
-    """Send all that can go now. Returns the time, if any, from which more can: an effect that waits is left behind."""
+    """Send all that can go now. Return the time, if any, from which more can: an effect that waits is left behind."""
     action = lease.action(action_id)
     if action.writes and step.gated_pin != lease.pin.number:
         pass_gate(lease, step, trial=action.measured)

@@ -1,4 +1,4 @@
-"""Ending early the leases of workers that are known to have gone. All other leases are left to lapse."""
+"""End early the leases of workers that are known to have gone. All other leases are left to lapse."""
 
 import logging
 import time

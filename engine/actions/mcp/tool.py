@@ -33,7 +33,7 @@ _COMPOSED = ("$ref", "allOf", "anyOf", "oneOf", "patternProperties")
 
 
 class ToolAction(Served):
-    """Its class and price are an admin's word alone. The server's hints are pinned with the rest, and never read."""
+    """Calls a tool. Only an admin sets its class and price: the server's hints are pinned, and never read."""
 
     provider = NAME
 
@@ -148,7 +148,7 @@ class ToolAction(Served):
 
 
 def _value_in(result: Json, secret: str) -> Any:
-    """The structured content, or else the content: one block alone, or a list of several."""
+    """Return the structured content, or else the content: one block alone, or a list of several."""
     if result.get("structuredContent") is not None:
         return result["structuredContent"]
     content = result.get("content")

@@ -172,7 +172,7 @@ class Refund(StripeWrite):
         return super().is_route_of(method, segments) or (method == "POST" and bool(_charge_in(segments)))
 
     def arguments_of(self, request: Incoming, read: Reader) -> Json:
-        """Only the payment tells the currency. With no amount it is priced at, and asks for, all of the payment."""
+        """Read a refund. Only its payment tells the currency. With no amount it is priced at, and asks for, it all."""
         fields = fields_of(request, self.id, ("amount", *self.texts, *self.flags)) if request.body else {}
         if request.query:
             raise BadArgument("query", "Stripe takes a form")

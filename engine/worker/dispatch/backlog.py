@@ -32,7 +32,7 @@ def histories(step: Step, effect_ids: Sequence[int]) -> dict[int, History]:
 
 
 class Backlog:
-    """`due` holds effects that have been tried before and whose time has come; `fresh`, those never tried."""
+    """Effects ready to claim. `due` have been tried before and their time has come; `fresh` were never tried."""
 
     def __init__(self, key: MasterKey, step: Step, action: Action, allowance: Allowance) -> None:
         self._key, self._step, self._action, self._allowance = key, step, action, allowance

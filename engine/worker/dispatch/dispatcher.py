@@ -171,7 +171,7 @@ class Dispatcher:
             self._senders.recall()
 
     def _may_claim_ahead(self, rate: float) -> bool:
-        """Claiming ahead keeps the senders busy through a commit, but leaves more in doubt after a crash."""
+        """Whether to claim ahead, which keeps the senders busy through a commit but leaves more in doubt on a crash."""
         return (self._action.key_lifetime_s > 0 or not self._action.writes) and not rate
 
     def _claim(self, meter: Meter, limiter: RateLimiter, room: int) -> list[Flight]:

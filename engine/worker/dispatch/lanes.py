@@ -96,7 +96,7 @@ class Lane:
         return None
 
     def hold(self, seat: Seat, out: int, *, wanted: int, staying: bool) -> int | None:
-        """End a seat's turn. Returns the slots that the connection's row must keep for the lane, if it is in use."""
+        """End a seat's turn. Return the slots that the connection's row must keep for the lane, if it is in use."""
         with self._changed:
             if out > seat.out or not wanted:
                 self._line.pop(seat, None)

@@ -29,7 +29,7 @@ def close_lanes(name: str) -> None:
 
 
 class RateLimiter:
-    """The connection's row for one transaction. `changed`: it is no longer what was checked against the pin."""
+    """A connection's rate limit for one transaction. `changed`: it is no longer what was checked against the pin."""
 
     @staticmethod
     def locking(connection: Connection) -> rows.Statement:
@@ -82,7 +82,7 @@ class RateLimiter:
         return self.opens_at <= self._now
 
     def take_turn(self, requests: int) -> float:
-        """Take a turn for a call of so many requests. Returns the time before which it must not leave."""
+        """Reserve a time for a call of so many requests, and return it: the call must not leave earlier."""
         if not self.rate:
             return 0
         turn = max(self._next_call_at, self._now)

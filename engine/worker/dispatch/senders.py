@@ -80,7 +80,7 @@ class Senders:
             drop()
 
     def collect(self, batch: int, seconds: float) -> tuple[list[Flight], int]:
-        """What is back once `batch` are, or after `seconds`; and the epoch that the next flights must carry.
+        """Return what is back once `batch` are, or after `seconds`; and the epoch that the next flights must carry.
 
         A 429 that arrives after this call starts a new epoch, so nothing claimed in ignorance of it leaves.
         """
@@ -118,7 +118,7 @@ class Senders:
                 self._enough.set()
 
     def run(self, flight: Flight) -> Outcome | None:
-        """Make the flight's call in this thread."""
+        """Make a job's call in this thread."""
         if not (self._step.is_entry and flight.operation is Operation.SEND):
             return self._call(flight)
         with catching_replies() as replies:

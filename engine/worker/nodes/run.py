@@ -1,4 +1,4 @@
-"""Running one node. Each function returns once its step has ended, and can be entered again after any commit.
+"""Run one node. Each function returns once its step has ended, and can be entered again after any commit.
 
 A node that fails as a whole raises `Invalid`.
 """
