@@ -119,8 +119,8 @@ NODE = {
     ),
     "approval": ANY("With require_human, a person is asked before the node writes.", limits=True),
     "retry": _block(
-        max=_whole(0, 100)("Attempts after the first.", limits=True),
-        backoff_s=_seconds(0, _DAY_S)("The first wait between attempts.", limits=True),
+        max=_whole(0, 100)("Attempts after the first; 0 by default.", limits=True),
+        backoff_s=_seconds(0, _DAY_S)("Seconds before the second attempt; 1 by default.", limits=True),
     )("Try again after a failure that may pass."),
 }
 
@@ -190,7 +190,7 @@ NODE_TYPES: dict[str, dict[str, Key]] = {
     },
     "transform": {"input_from": _INPUT, "code": _CODE},
     "merge": {
-        "inputs": NAMES("Earlier nodes. input maps each id to that node's record.", required=True),
+        "inputs": NAMES("Earlier nodes. input maps each id to that node's fields.", required=True),
         "code": _CODE,
     },
     "model": {**_MODEL, "prompt": ANY("What the model is asked, with templates."), **_JUDGED},
@@ -208,7 +208,7 @@ NODE_TYPES: dict[str, dict[str, Key]] = {
     },
     "task": {
         "runner": NAME("A program that an admin has registered.", required=True),
-        "max_retries": _whole(1, 100)("Violations in a row, or crashes in all, that block it.", limits=True),
+        "max_retries": _whole(1, 100)("How many violations or crashes block the task.", limits=True),
         "timeout_s": _TIMEOUT,
         **_JUDGED,
     },
@@ -235,7 +235,7 @@ NODE_TYPES["each"] = {
     "nodes": _typed("a list of nodes", array=list)("What each item goes through, in this order.", required=True),
 }
 # The types that an `each` may hold, with the keys that they have only there.
-_IF_REFUSED = {"if_refused": NAME("An earlier node. This one runs for the items that it had refused.", limits=True)}
+_IF_REFUSED = {"if_refused": NAME("An earlier node. This one runs only for the items refused there.", limits=True)}
 STAGE_TYPES: dict[str, dict[str, Key]] = {
     **dict.fromkeys(("effect", "http", "transform", "merge", "subworkflow"), _IF_REFUSED),
     "model": {**_IF_REFUSED, **{name: _CALL[name] for name in ("for_each", "for_each_max_size")}},

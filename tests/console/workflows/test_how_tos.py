@@ -42,6 +42,15 @@ def test_the_table_in_the_reference_reads_as_it_says():
     assert json.dumps(read_input(text.encode(), "may.csv"), ensure_ascii=False) in (DOCS / "tables.md").read_text()
 
 
+def test_the_first_workflow_charges_each_customer_once_however_often_it_runs(engine):
+    (text,) = examples("start.md", "yaml")
+    assert planned(text) == (2, {"USD": 3000})
+    workflow = read_workflow(text)[0]
+    assert engine.run(workflow).state == "succeeded"
+    assert engine.work(engine.submit(workflow)).state == "succeeded"
+    assert engine.charged() == ["cus_00001", "cus_00002"]
+
+
 def test_the_example_of_a_form_plans(engine):
     (text,) = examples("authoring.md", "yaml")
     assert planned(text, rows=[{"customer": "cus_0", "card": "pm_0", "amount": "5.00"}]) == (1, {"USD": 500})
