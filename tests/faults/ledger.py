@@ -10,7 +10,7 @@ from engine.sealing.replay import Unsound
 from engine.sealing.verifier import read_public_keys, verify
 
 # Why an item may go unsent. Any other reason means that it was lost.
-EXCUSES = ("left_out", "already_sent", "made_up_for", "card_declined", "unsent")
+EXCUSES = ("left_out", "already_sent", "made_up_for", "card_declined", "declined", "unsent")
 
 
 def subject_of(fields):
