@@ -191,7 +191,7 @@ class _Supervisor:
         with suppress(PlanpinError):
             self._run = self._client.call("GET", self._path)
         run = self._run
-        _say(f"{_meter(run)} The run is {run['state'].replace('_', ' ')}. {run['error']}".strip())
+        _say(f"{_meter(run)} Run state: {run['state'].replace('_', ' ')}. {run['error']}".strip())
         _say(f"Receipt: {run['url']}receipt/")
         if run["state"] in UNFINISHED and not run["effects"]["settling"]:
             _say(f"To go on, with nothing sent twice: planpin exec --resume {run['id']} -- {shlex.join(self._command)}")

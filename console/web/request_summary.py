@@ -56,7 +56,7 @@ def nodes_in_question(hold: Hold, plan: Plan) -> list[NodePlan]:
 def systems_text(nodes: Sequence[NodePlan]) -> str:
     """Name the connections. Each stays as the admin wrote it, unless it is simply its provider's name."""
     uses = {(action.partition(".")[0], name) for node in nodes for action, name in node.uses.items() if name}
-    names = sorted({sentence_case(name) if name == provider else name for provider, name in uses}, key=str.lower)
+    names = sorted({sentence_case(name) if (name, name) in uses else name for _, name in uses}, key=str.lower)
     return names_text(names) if names else ""
 
 

@@ -82,7 +82,7 @@ def test_stripes_sdks_refund_as_the_how_to_says(engine, provider, start, script)
     approve(engine, "plan")
     out, err = ending(process)
     assert out.endswith("succeeded\nsucceeded\n") and [refund["amount"] for refund in provider.refunds] == [500, 500]
-    assert "2 of 2 allowed, $10.00. The run is succeeded." in err and "/receipt/" in err
+    assert "2 of 2 allowed, $10.00. Run state: succeeded." in err and "/receipt/" in err
 
 
 def test_curl_posts_as_the_how_to_says(engine, provider, start):

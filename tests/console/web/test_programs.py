@@ -23,3 +23,12 @@ def test_a_rehearsed_list_has_flags_like_any_other(engine, client):
     hold = engine.hold(engine.work(script.finish()), "plan")
     assert "same_recipient" in [flag["kind"] for flag in hold.findings["flags"]]
     assert "cus_2" in client.get(reverse("request", args=[hold.pk])).text
+
+
+def test_a_rehearsals_request_names_its_connection_once(engine, client):
+    person("author", "author")
+    client.force_login(person("approver", "approver"))
+    script = Started(engine.work(engine.submit(program(rehearse=True, writes=["stripe"]))))
+    script.charge("cus_0")
+    hold = engine.hold(engine.work(script.finish()), "plan")
+    assert ">through Stripe<" in client.get(reverse("request", args=[hold.pk])).text
