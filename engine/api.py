@@ -31,14 +31,14 @@ from engine.gateway.gateway import Gateway
 from engine.ledger.budgets import BudgetShare, budget_used, budgets_used
 from engine.ledger.holds import lock_hold, record_decision
 from engine.ledger.pins import Approver
-from engine.planning.terms import Ceiling, Part, Terms, Word
+from engine.planning.terms import Part, Terms, Word
 from engine.store.item_reports import ItemReport, item_reports, stage_name, stages_of
 from engine.store.keys import decrypt_secret, encrypt_secret, prepare_keys, public_keys_pem, rotate_key
 from engine.store.outputs import node_output, part_of
 from engine.store.pins import pin_json
 from engine.store.program_keys import KEY as PROGRAM_KEY
 from engine.store.receipts import receipt_lines
-from engine.store.registry import catalog, endpoint, plan_here, rules, run_facts, solo, verdict_here
+from engine.store.registry import catalog, endpoint, plan_here, rules, run_facts, verdict_here
 from engine.store.rows import Prepared
 from engine.store.search import find_writes
 from engine.store.sources import SourceRow, cells_of, chosen, name_in, source_rows
@@ -54,7 +54,6 @@ __all__ = [
     "Approver",
     "BudgetShare",
     "CannotConfine",
-    "Ceiling",
     "Gateway",
     "Grant",
     "ItemReport",
@@ -116,7 +115,6 @@ __all__ = [
     "run_facts",
     "set_halted",
     "sign_standing",
-    "solo",
     "source_rows",
     "stage_name",
     "stages_of",

@@ -20,6 +20,7 @@ from console.audit import trail
 from console.templatetags.pages import when
 from engine.core.data import Json, dumps
 from engine.core.errors import PlanpinError
+from engine.core.values import sentence_case
 
 if TYPE_CHECKING:  # Django's classes are generic only in their stubs
     _ModelAdmin = admin.ModelAdmin[Any]
@@ -64,7 +65,7 @@ class Pages(_ModelAdmin):
     @property
     def heading(self) -> str:
         name = self.label or str(self.opts.verbose_name_plural)
-        return name[0].upper() + name[1:]
+        return sentence_case(name)
 
     def url(self, page: str = "changelist", *args: object) -> str:
         return reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_{page}", args=args)

@@ -1,7 +1,6 @@
 """Pages for rows that nobody edits. They show the fields that they list and no other."""
 
 import json
-import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
@@ -16,6 +15,7 @@ from django.utils.text import capfirst
 
 from console.admin.base import Pages
 from console.admin.panel import site
+from console.runs.search import ids_starting
 from console.templatetags.pages import when
 from engine.core.data import printable
 from engine.models import Run
@@ -78,11 +78,8 @@ class OfRun(ReadOnly):
 
 def _run_starting(text: str) -> UUID | None:
     """Find the one run whose id starts with the text. Lists show only the start of an id."""
-    start = text.strip().lower().replace("-", "")
-    if not re.fullmatch(r"[0-9a-f]{8,32}", start):
-        return None
-    span = UUID(start.ljust(32, "0")), UUID(start.ljust(32, "f"))
-    found = Run.objects.filter(pk__range=span).values_list("pk", flat=True)[:2]
+    span = ids_starting(text)
+    found = list(Run.objects.filter(pk__range=span).values_list("pk", flat=True)[:2]) if span else []
     return found[0] if len(found) == 1 else None
 
 

@@ -5,20 +5,12 @@ from collections.abc import Iterator
 from django.utils import timezone
 
 from console.approvals.eligibility import shortfall, signatures
-from console.approvals.wording import (
-    estimate_text,
-    granted_text,
-    headline,
-    moment_text,
-    names_text,
-    noun_of,
-    sentence_case,
-    size_text,
-)
+from console.approvals.wording import estimate_text, granted_text, headline, moment_text, names_text, noun_of, size_text
 from console.models.approvals import ApprovalRequest, Comment
 from console.notifications.notices import Notice
 from engine.core.data import Json
 from engine.core.money import format_spend
+from engine.core.values import sentence_case
 from engine.models import Hold, HoldKind, HoldState
 from engine.models.holds import DriftDetails
 from engine.planning.terms import Terms

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from engine.core.data import Json
 from engine.core.sizes import Size
+from engine.core.values import sentence_case
 from engine.models import Hold, HoldKind, HoldState
 from engine.planning.plan import Estimate
 from engine.planning.wording import WRITES, count_words, size_words
@@ -67,7 +68,3 @@ def names_text(names: Iterable[str]) -> str:
 def moment_text(moment: datetime) -> str:
     moment = moment.astimezone(UTC)
     return f"{moment.day} {moment:%B %Y} at {moment:%H:%M} UTC"
-
-
-def sentence_case(text: str) -> str:
-    return text[:1].upper() + text[1:]

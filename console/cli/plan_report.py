@@ -12,6 +12,7 @@ from console.cli.plan_compare import changes
 from engine.actions.protocol import ActionClass
 from engine.core.data import Json
 from engine.core.money import format_money, format_spend
+from engine.core.values import sentence_case
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.wording import count_words, flow_words, noun_of, size_words, spend_words
 
@@ -70,7 +71,7 @@ def _headline(plan: Plan) -> str:
     through = sorted(
         {name for node in plan.nodes if node.writes and node.may_run for name in node.uses.values()} - {""}
     )
-    return size[0].upper() + size[1:] + (f", through {' and '.join(through)}" if through else "")
+    return sentence_case(size) + (f", through {' and '.join(through)}" if through else "")
 
 
 def _cells(node: NodePlan) -> list[list[str]]:

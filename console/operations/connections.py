@@ -19,7 +19,7 @@ from engine.actions.secrets import safe_cause
 from engine.actions.transport import tls_context
 from engine.core.data import Json
 from engine.core.errors import Conflict, Invalid, PlanpinError, Problem
-from engine.core.values import check_value
+from engine.core.values import check_value, sentence_case
 from engine.models import Connection
 from engine.models.connections import is_variable_name
 from engine.planning.unpriced import MOVES_MONEY
@@ -115,7 +115,7 @@ def check_credentials(connection: Connection, credentials: Credentials) -> None:
                 raise BadArgument("client_certificate", "it needs an address that starts with https://")
             tls_context(None, credentials.client_certificate)
     except BadArgument as error:
-        raise Invalid([Problem(error.name, f"{error.cause[0].upper()}{error.cause[1:]}.")]) from None
+        raise Invalid([Problem(error.name, f"{sentence_case(error.cause)}.")]) from None
 
 
 def is_rerouted(stored: Connection, address: str, options: Json) -> bool:

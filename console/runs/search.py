@@ -33,11 +33,9 @@ class Found(NamedTuple):
 
 def find_runs(reader: User, text: str) -> QuerySet[Run]:
     """Find a run by its id, that id's first eight or more characters, a request's id, or an address with either."""
-    text = text.strip().lower()
-    digits = (whole[0] if (whole := _WHOLE_ID.search(text)) else text).replace("-", "")
-    if not re.fullmatch(r"[0-9a-f]{8,32}", digits):
+    ids = ids_starting(whole[0] if (whole := _WHOLE_ID.search(text.lower())) else text)
+    if ids is None:
         return Run.objects.none()
-    ids = UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))
     asking = Hold.objects.filter(pk__range=ids).values_list("run", flat=True)
     return visible(Run.objects.filter(Q(pk__range=ids) | Q(pk__in=list(asking))), reader).order_by("-created_at")
 
@@ -71,3 +69,9 @@ def _approval_of(effect: Effect, pins: list[Json]) -> Approval | None:
             names = [approval["name"] for approval in pin["approvals"]]
             found, allowance = Approval(pin["basis"], names, at, pin["number"]), granted
     return found
+
+
+def ids_starting(text: str) -> tuple[UUID, UUID] | None:
+    """Return the range of the ids that start with this text, if it is eight or more of an id's digits."""
+    start = text.strip().lower().replace("-", "")
+    return (UUID(start.ljust(32, "0")), UUID(start.ljust(32, "f"))) if re.fullmatch("[0-9a-f]{8,32}", start) else None

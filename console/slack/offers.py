@@ -4,7 +4,6 @@ from typing import Final, NamedTuple
 
 from console.approvals.eligibility import proves
 from console.models.approvals import ApprovalRequest
-from console.web.graph_labels import plan_of
 from console.web.request_summary import button_text, rest_text
 from engine import api
 from engine.core.errors import Conflict, Invalid
@@ -43,7 +42,7 @@ def offer_of(request: ApprovalRequest) -> Offer:
         size, proof = grant.size, grant.verdict.proof
     if not proves(PROOF, proof):
         return _page_only(_NEEDS_PROOF[proof])
-    plan = Plan.from_json(hold.document["plan"]) if hold.kind == HoldKind.PLAN else plan_of(hold.run)
+    plan = Plan.from_json(hold.document["plan"]) if hold.kind == HoldKind.PLAN else hold.run.stored_plan()
     return Offer(button_text(hold, plan, size, terms), rest_text(hold, plan, size, terms))
 
 

@@ -31,10 +31,6 @@ class Outline(NamedTuple):
 NO_OUTLINE = Outline({}, {}, "USD")  # its nodes are drawn with no edges
 
 
-def plan_of(run: Run) -> Plan:
-    return Plan.from_json(run.stored("plan"))
-
-
 def outline_of(run: Run) -> Outline:
     """Return a workflow's outline, cached: a live page asks every second and a workflow may be megabytes long."""
     if run.erased_at:

@@ -14,7 +14,7 @@ from console.web.each_items import EachPage, each_page
 from console.web.failures import Cause, causes_of
 from console.web.findings import GRAVE, Summary
 from console.web.graph import Graph
-from console.web.graph_labels import Outline, outline_of, picture, plan_of
+from console.web.graph_labels import Outline, outline_of, picture
 from console.web.items import ItemPage, ItemQuery, current_items, page_of, waiting_items, whole_number
 from console.web.terms import ListLimit, TermsForm, name_of
 from engine import api
@@ -79,7 +79,7 @@ class RequestPage:
 
     @cached_property
     def plan(self) -> Plan:
-        return Plan.from_json(self.document["plan"]) if self.hold.kind == HoldKind.PLAN else plan_of(self.run)
+        return Plan.from_json(self.document["plan"]) if self.hold.kind == HoldKind.PLAN else self.run.stored_plan()
 
     @cached_property
     def steps(self) -> list[Step]:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from console.approvals.wording import count_text, moment_text, names_text, noun_of, sentence_case, size_text
+from console.approvals.wording import count_text, moment_text, names_text, noun_of, size_text
 from engine.actions.protocol import ActionClass
 from engine.core.money import format_money
 from engine.core.sizes import Size, max_spend
+from engine.core.values import sentence_case
 from engine.models import Hold, HoldKind
 from engine.models.holds import BudgetDetails
 from engine.planning.plan import NodePlan, Plan

@@ -17,7 +17,7 @@ from console.teams.access import visible
 from console.web.each_items import item_counts
 from console.web.exports import download
 from console.web.failures import causes_of
-from console.web.graph_labels import outline_of, picture, plan_of
+from console.web.graph_labels import outline_of, picture
 from console.web.items import whole_number
 from console.web.lists import is_poll, render_live
 from console.web.programs import program_context
@@ -78,7 +78,7 @@ def _offered(user: User, run: Run) -> dict[str, Verb]:
 @require_safe
 def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request, run_id)
-    steps, plan, tally = list(run.steps.all()), plan_of(run), run.tally
+    steps, plan, tally = list(run.steps.all()), run.stored_plan(), run.tally
     hold = run.open_hold
     pins = list(run.pins.order_by("-number")[:PINS_SHOWN])
     followed = run.due_at and run.due_at not in [step.bounce_check_at for step in steps]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-from console.approvals.wording import sentence_case
 from engine.core.currency_signs import with_sign
+from engine.core.values import sentence_case
 from engine.planning.plan import Plan
 from engine.planning.wording import noun_of, size_words
 from engine.tables.amounts import totals_of

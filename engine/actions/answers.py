@@ -166,10 +166,10 @@ def setback_of_error(error: TransportError, *, writes: bool) -> Setback:
     return setback_of(meaning, str(error), writes=writes, code="too_large")
 
 
-def setback_of_status(reply: Reply, cause: str, *, writes: bool, code: str = "") -> Setback:
-    """Build the outcome for a status other than 2xx. `code` is the provider's own word for the cause, if any."""
+def setback_of_status(reply: Reply, cause: str, *, writes: bool) -> Setback:
+    """Build the outcome for a status other than 2xx, whatever the body says."""
     meaning = meaning_of_status(reply.status)
-    return setback_of(meaning, cause, writes=writes, code=code or str(reply.status), wait_s=retry_after_s(reply))
+    return setback_of(meaning, cause, writes=writes, code=str(reply.status), wait_s=retry_after_s(reply))
 
 
 def setback_of_reply(endpoint: Endpoint, reply: Reply, *, writes: bool) -> Setback:

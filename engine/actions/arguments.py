@@ -2,11 +2,14 @@
 
 from collections.abc import Collection
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from engine.actions.protocol import Arguments, BadArgument
-from engine.core.data import dumps, printable
+from engine.core.data import Json, dumps, printable
 from engine.core.values import is_whole, nearest
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
 
 
 def kind_of(value: Any) -> str:
@@ -80,3 +83,14 @@ def refuse_others(args: Arguments, known: Collection[str], prefix: str = "") -> 
             near = near_miss(name, frozenset(known))
             hint = f'did you mean "{near}"?' if near else f"the known ones are {', '.join(sorted(known))}"
             raise BadArgument(prefix + name, f"there is no such key; {hint}")
+
+
+def check_against(schema: Json, validator: "Validator", args: Arguments) -> None:
+    """Check arguments against a JSON Schema. A missing one is named even while the others are not known."""
+    from jsonschema.exceptions import best_match  # it is slow to import, and most runs need none
+
+    for name in schema.get("required", ()):
+        if name not in args:
+            raise BadArgument(name, "it is required")
+    if mistake := best_match(validator.iter_errors(dict(args))):
+        raise BadArgument(".".join(map(str, mistake.absolute_path)) or "args", printable(mistake.message, 300))

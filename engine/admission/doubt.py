@@ -11,7 +11,6 @@ from engine.core.sizes import Size
 from engine.models import Connection, Effect, EffectState, Reason, Run, Step
 from engine.models.holds import DoubtDetails
 from engine.planning.gate import Demand
-from engine.planning.plan import Plan
 from engine.store.frozen import load
 from engine.store.registry import catalog, endpoint
 
@@ -52,7 +51,7 @@ def question_about(step: Step, *, may_resend: bool, after: int = -1, asked_by: s
 
 def providers_of(step: Step) -> dict[str, tuple[Action, Endpoint]]:
     """Look up each action that a step may call, with its connection, unless either has been removed."""
-    node, actions = Plan.from_json(step.run.stored("plan")).node(step.node), catalog()
+    node, actions = step.run.stored_plan().node(step.node), catalog()
     uses = node.uses if node else {}
     points = {each.name: endpoint(each) for each in Connection.objects.filter(name__in=uses.values())}
     return {

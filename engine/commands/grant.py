@@ -35,7 +35,7 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
     if granted.hold_id != fresh.id:
         raise Conflict("This grant was worked out for another request.")
     close_hold(fresh, HoldState.APPROVED, [approver.name for approver in approvers], comment)
-    plan = Plan.from_json(run.stored("plan"))
+    plan = run.stored_plan()
     verdict = verdict_at(run, plan, granted.allowances)
     require_quorum(verdict, approvers)
     if subject := _next_subject(fresh, plan):

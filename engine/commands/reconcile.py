@@ -12,7 +12,6 @@ from engine.ledger.holds import open_hold
 from engine.ledger.runs import append_event, lock_run
 from engine.models import EffectState, Reason, Run
 from engine.models.holds import DoubtDetails
-from engine.planning.plan import Plan
 from engine.store.pins import refusing_a_broken_seal, verified_pin
 
 
@@ -51,5 +50,5 @@ def reconcile(run_id: uuid.UUID, *, by: str) -> Run:
     with refusing_a_broken_seal():
         pin = verified_pin(run)
     append_event(run, "run.reconcile", by=by)
-    open_hold(run, step, describe(run, Plan.from_json(run.stored("plan")), pin, step, *asked))
+    open_hold(run, step, describe(run, run.stored_plan(), pin, step, *asked))
     return run

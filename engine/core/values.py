@@ -189,3 +189,12 @@ def _faults(value: Any, depth: int) -> list[tuple[str, str]]:
             if len(faults) >= MOST_PROBLEMS:
                 break
     return faults
+
+
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def members(value: Any) -> dict[Any, Any]:
+    """Return an object's values by name, or a list's by index. Any other value has none."""
+    return value if isinstance(value, dict) else dict(enumerate(value)) if isinstance(value, list) else {}

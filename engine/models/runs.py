@@ -14,6 +14,7 @@ from engine.models.effects import METERED, Effect, EffectState
 from engine.models.fields import JsonText
 from engine.models.holds import Hold, HoldState
 from engine.models.items import ItemState
+from engine.planning.plan import Plan
 
 
 class RunState(models.TextChoices):
@@ -110,6 +111,9 @@ class Run(models.Model):
         """Read its "plan", "workflow" or "inputs" afresh, and without the other two."""
         value: Json = RunSource.objects.values_list(part, flat=True).get(run=self)
         return value
+
+    def stored_plan(self) -> Plan:
+        return Plan.from_json(self.stored("plan"))
 
     @property
     def saved_name(self) -> str:

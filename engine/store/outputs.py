@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from engine.core.data import dumps
 from engine.core.errors import Conflict, Invalid, Problem
-from engine.core.values import shown
+from engine.core.values import members, shown
 from engine.models import Run, StepState
 from engine.store.keys import master_key
 from engine.store.records import Records
@@ -64,7 +64,7 @@ def _at(value: Any, path: str) -> Any:
     """Follow a path. A key may have dots of its own, so the longest one that fits is taken."""
     rest = path
     while rest:
-        inner = dict(enumerate(value)) if isinstance(value, list) else value if isinstance(value, dict) else {}
+        inner = members(value)
         fitting = [key for key in inner if f"{rest}.".startswith(f"{key}.")]
         if not fitting:
             raise Invalid([Problem("path", f"the output has nothing at {shown(path)}.")])

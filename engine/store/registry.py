@@ -111,10 +111,6 @@ def endpoint(connection: Connection, key: MasterKey | None = None) -> Endpoint:
     )
 
 
-def solo() -> bool:
-    return Installation.objects.filter(solo=True).exists()
-
-
 class Setup:
     """One reading of the actions and connections that a plan uses. What is checked against a pin is what is called."""
 

@@ -15,7 +15,6 @@ from engine.ledger.effects import discard_steps
 from engine.ledger.ending import end_run
 from engine.ledger.runs import update_run
 from engine.models import Effect, EffectState, HoldKind, ItemState, Run, RunSource, RunState, Step
-from engine.planning.plan import Plan
 from engine.store.frozen import CHUNK, check_seals, load
 from engine.store.keys import master_key
 from engine.store.registry import Setup, catalog, changes, plan_here
@@ -69,7 +68,7 @@ def undo_on_failure(run: Run) -> None:
 def _compensation(run: Run) -> tuple[Json, Json, list[str]]:
     if run.erased_at:
         raise Invalid("The data of the run that it undoes has been erased.")
-    plan, written = Plan.from_json(run.stored("plan")), parse(run.stored("workflow")).nodes
+    plan, written = run.stored_plan(), parse(run.stored("workflow")).nodes
     nodes, inputs, warnings = list[Json](), dict[str, list[Json]](), list[str]()
     within: dict[str, str] = {}
     for step in reversed(run.steps.all()):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from engine.core.data import Json
 from engine.core.errors import Problem
-from engine.core.values import join_place, nearest, plain_name, shown, suggestion
+from engine.core.values import join_place, nearest, plain_name, sentence_case, shown, suggestion
 from engine.workflow.keys import CAPABILITIES, NODE, NODE_TYPES, Key
 from engine.workflow.paths import inside
 
@@ -53,7 +53,7 @@ class Report:
 
     def warn(self, where: str, sentence: str) -> None:
         text = f"{join_place(self.place, where)}: {sentence}"
-        self.warnings.append(text[0].upper() + text[1:] if self.place else text)
+        self.warnings.append(sentence_case(text) if self.place else text)
 
 
 def read_fields(given: Json, keys: Mapping[str, Key], report: Report, where: str = "") -> Json:

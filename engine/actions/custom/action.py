@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
 
 from engine.actions.accepted import follow_location, has_location, is_accepted, outcome_of_accepted
 from engine.actions.addresses import check_path, join_path
@@ -18,7 +17,7 @@ from engine.actions.answers import (
     meaning_of_refusal,
     setback_of_fault,
 )
-from engine.actions.arguments import in_few_words, list_length, refuse_others
+from engine.actions.arguments import check_against, in_few_words, list_length, refuse_others
 from engine.actions.bodies import value_at
 from engine.actions.custom.definition import Lookup, read_definition
 from engine.actions.custom.incoming import arguments_in, path_values
@@ -48,7 +47,7 @@ from engine.actions.requests import (
     with_query,
 )
 from engine.actions.secrets import safe_cause
-from engine.core.data import Json, data_digest, dumps, printable
+from engine.core.data import Json, data_digest, dumps
 from engine.core.sizes import Money
 
 _CONTENT_TYPES = {"json": "application/json", "form": "application/x-www-form-urlencoded"}
@@ -69,13 +68,8 @@ class CustomHttpAction(Routed):
     def check(self, args: Arguments) -> None:
         if not self.schema.get("additionalProperties"):  # an argument that nobody declared could move money unpriced
             refuse_others(args, self._spec.declared)
-        for name in self.schema.get("required", ()):
-            if name not in args:
-                raise BadArgument(name, "it is required")
-        known = dict(args)
-        if mistake := best_match(self._validator.iter_errors(known)):
-            raise BadArgument(".".join(map(str, mistake.absolute_path)) or "args", printable(mistake.message, 300))
-        self._request("", Call("key", known))
+        check_against(self.schema, self._validator, args)
+        self._request("", Call("key", dict(args)))
 
     def count(self, args: Arguments) -> int:
         return 1 if self._spec.count is None else list_length(args, self._spec.count)

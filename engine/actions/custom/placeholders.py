@@ -8,6 +8,7 @@ from engine.actions.bodies import value_at
 from engine.actions.protocol import BadArgument
 from engine.actions.requests import wire_text
 from engine.core.data import Json
+from engine.core.values import members
 
 EFFECT_KEY = "effect.key"
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -16,8 +17,7 @@ PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 def names_in(template: Any) -> set[str]:
     if isinstance(template, str):
         return set(PLACEHOLDER.findall(template))
-    children = template.values() if isinstance(template, dict) else template if isinstance(template, list) else ()
-    return {name for child in children for name in names_in(child)}
+    return {name for child in members(template).values() for name in names_in(child)}
 
 
 def _value(name: str, values: Json) -> Any:

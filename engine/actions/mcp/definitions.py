@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.validators import validator_for
 
 from engine.core.data import Json, printable, sorted_dumps
-from engine.core.values import check_value
+from engine.core.values import check_value, members
 
 # What a pin binds, each with its name for people. Icons and `_meta` say nothing of what a call does.
 _PARTS = {
@@ -75,7 +75,7 @@ def _why_unusable(definition: Json) -> str:
 def _references(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         yield from (value[key] for key in ("$ref", "$dynamicRef", "$recursiveRef") if isinstance(value.get(key), str))
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+    for inner in members(value).values():
         if isinstance(inner, dict) and isinstance(inner.get("$id"), str):
             yield ""  # it would change what the references under it point at
         yield from _references(inner)
@@ -84,6 +84,6 @@ def _references(value: Any) -> Iterator[str]:
 def _is_inside(schema: Any, reference: str) -> bool:
     start, *steps = unquote(reference).split("/")
     for step in steps:
-        inner = dict(enumerate(schema)) if isinstance(schema, list) else schema if isinstance(schema, dict) else {}
+        inner = members(schema)
         schema = {str(key): value for key, value in inner.items()}.get(step.replace("~1", "/").replace("~0", "~"))
     return start == "#" and isinstance(schema, dict | bool)

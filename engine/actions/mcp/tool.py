@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from jsonschema.exceptions import best_match
-
 from engine.actions.answers import UNCLEAR, Meaning, Stop, code_in, fault_in, setback_of
-from engine.actions.arguments import in_few_words, list_length, refuse_others
+from engine.actions.arguments import check_against, in_few_words, list_length, refuse_others
 from engine.actions.bodies import parse_json, value_at
 from engine.actions.incoming import Served
 from engine.actions.mcp.client import Client, meaning_of_error
@@ -26,7 +24,7 @@ from engine.actions.protocol import (
 )
 from engine.actions.replies import catching_replies, json_reply, note_reply
 from engine.actions.secrets import safe_cause
-from engine.core.data import Json, data_digest, dumps, printable
+from engine.core.data import Json, data_digest, dumps
 from engine.core.sizes import Money
 
 _COMPOSED = ("$ref", "allOf", "anyOf", "oneOf", "patternProperties")
@@ -52,15 +50,10 @@ class ToolAction(Served):
         is_open = self.schema.get("additionalProperties") or any(key in self.schema for key in _COMPOSED)
         if not is_open:  # a server drops an argument that it does not know, and a mistyped filter would widen the call
             refuse_others(args, self.declared)
-        for name in self.schema.get("required", ()):
-            if name not in args:
-                raise BadArgument(name, "it is required")
         try:
-            mistake = best_match(self._validator.iter_errors(dict(args)))
+            check_against(self.schema, self._validator, args)
         except RecursionError:
             raise BadArgument("args", "the tool's schema refers to itself without end") from None
-        if mistake:
-            raise BadArgument(".".join(map(str, mistake.absolute_path)) or "args", printable(mistake.message, 300))
 
     def count(self, args: Arguments) -> int:
         return list_length(args, self.settings.count) if self.settings.count else 1

@@ -27,7 +27,7 @@ def last_run_before(run: Run, plan: Plan) -> Run | None:
     earlier = Run.objects.filter(workflow_name=run.workflow_name, created_at__lt=run.created_at, undoes=None)
     done = earlier.filter(state__in=[RunState.SUCCEEDED, RunState.PARTIAL]).order_by("-created_at")
     for other in () if run.undoes_id else done[:_RUNS_TRIED]:
-        if _connections(Plan.from_json(other.stored("plan"))) <= _connections(plan):
+        if _connections(other.stored_plan()) <= _connections(plan):
             return other
     return None
 
