@@ -4,9 +4,9 @@ from django.apps import AppConfig
 from django.conf import settings
 from django.db.backends.signals import connection_created
 
-from console.config.sqlite_write_lock import take_turns
+from console.config.sqlite_write_lock import queue_for_write_lock
 from console.process.wakeups import Publisher
-from engine.signals import nudged
+from engine.signals import run_woken
 
 
 class ConsoleConfig(AppConfig):
@@ -19,6 +19,6 @@ class ConsoleConfig(AppConfig):
         import_module("console.statements.making")
         import_module("console.teams.receivers")
         import_module("console.approvals.rule_names")
-        connection_created.connect(take_turns)
+        connection_created.connect(queue_for_write_lock)
         if settings.CELERY_BROKER_URL:
-            nudged.connect(Publisher().nudge, weak=False)
+            run_woken.connect(Publisher().wake, weak=False)

@@ -21,7 +21,7 @@ from engine.commands.pause import pause, resume, set_halted
 from engine.commands.preview import Grant, preview
 from engine.commands.programs import finish_program, start_program, waiting_program
 from engine.commands.reconcile import reconcile
-from engine.commands.repeat_terms import require_word_on_repeats
+from engine.commands.repeat_terms import require_answer_on_repeats
 from engine.commands.retry import retry
 from engine.commands.statement import listers_of, make_statement
 from engine.commands.submit import plan, submit
@@ -107,7 +107,7 @@ __all__ = [
     "record_decision",
     "refuse",
     "request_standing",
-    "require_word_on_repeats",
+    "require_answer_on_repeats",
     "resume",
     "retry",
     "rotate_key",

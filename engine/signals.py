@@ -8,7 +8,7 @@ run_ended = Signal()  # run
 run_erased = Signal()  # run: whoever else keeps its data should erase it too
 
 # Sent after the commit instead. It only saves waiting for the sweep, so it may be lost.
-nudged = Signal()  # run_id
+run_woken = Signal()  # run_id
 
 # Asks what exists for a rule to name. Each receiver returns some of the fields of `rule_checks.Names`, as a dict.
 names_wanted = Signal()

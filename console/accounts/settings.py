@@ -10,7 +10,7 @@ ACCOUNT_APPS = [
     "allauth.socialaccount.providers.openid_connect",
 ]
 ACCOUNT_MIDDLEWARE = [
-    "console.accounts.upload_limits.StrangersMiddleware",
+    "console.accounts.upload_limits.AnonymousUploadLimitMiddleware",
     "allauth.account.middleware.AccountMiddleware",
 ]
 

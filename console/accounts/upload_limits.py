@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 _MOST_BYTES = 2 * 1024 * 1024
 
 
-class StrangersMiddleware:
+class AnonymousUploadLimitMiddleware:
     """Caps the body of an anonymous request. The API is left alone: it reads no body until it accepts a token."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:

@@ -104,7 +104,7 @@ def check_decider(request: ApprovalRequest, by: User, digest: str) -> None:
 
 def _preview(request: ApprovalRequest, terms: api.Terms | None) -> api.Grant:
     terms = terms or api.Terms()
-    api.require_word_on_repeats(request.hold, terms)
+    api.require_answer_on_repeats(request.hold, terms)
     word, others = terms.repeats if request.hold.repeats else "", replace(terms, repeats="")
     try:  # a word on repeats alone leaves the rest of the proposal as it is
         return api.preview(request.hold, replace(others or api.Terms.from_json(request.terms), repeats=word))

@@ -50,7 +50,7 @@ def ask(request: ApprovalRequest, occasion: str) -> None:
         _alert(request, User.objects.with_role("admin"), "Too few approvers")
 
 
-def ask_anew(request: ApprovalRequest, verdict: Json) -> None:
+def ask_newly_needed(request: ApprovalRequest, verdict: Json) -> None:
     """Ask those whom a change of policy or of people makes necessary, and say so if they are now too few."""
     before, was_short = set(yet_to_sign(request)), shortfall(request)
     request.verdict = verdict

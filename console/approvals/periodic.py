@@ -24,14 +24,14 @@ def run_due() -> None:
     due = ApprovalRequest.objects.filter(due_at__lte=timezone.now())
     for request in due.select_related("hold__run").order_by("due_at")[:BATCH]:
         try:
-            _attend(request)
+            _process(request)
         except Exception:
             # One request that cannot be attended to must not keep the others from expiring.
             log.exception("Request %s could not be attended to", request.pk)
             due.filter(pk=request.pk).update(due_at=timezone.now() + AFTER_AN_ERROR)
 
 
-def _attend(seen: ApprovalRequest) -> None:
+def _process(seen: ApprovalRequest) -> None:
     verdict = _verdict_now(seen) if seen.policy_changed else None
     with transaction.atomic():
         request, now = lock_request(seen), timezone.now()
@@ -41,7 +41,7 @@ def _attend(seen: ApprovalRequest) -> None:
             api.expire(request.hold)
             return
         if request.policy_changed:
-            notify.ask_anew(request, verdict if verdict and request.digest == seen.digest else request.verdict)
+            notify.ask_newly_needed(request, verdict if verdict and request.digest == seen.digest else request.verdict)
         request.policy_changed = False
         if request.escalate_at and now >= request.escalate_at:
             request.escalate_at = None

@@ -44,7 +44,7 @@ def close_request(hold: Hold, **_: object) -> None:
 
 
 @receiver(run_ended)
-def tell_of_run(run: Run, **_: object) -> None:
+def notify_run_ended(run: Run, **_: object) -> None:
     notify.run_ended(run)
 
 

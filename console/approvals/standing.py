@@ -44,8 +44,8 @@ def request(
     commands.require_author(user)
     document, name = commands.resolve(name)
     authors = set(User.objects.with_role("author").values_list("username", flat=True))
-    if strangers := [printable(submitter, 150) for submitter in submitters if submitter not in authors]:
-        raise Invalid(Problem("submitters", f'no active author is named "{stranger}"') for stranger in strangers)
+    if unknown := [printable(submitter, 150) for submitter in submitters if submitter not in authors]:
+        raise Invalid(Problem("submitters", f'no active author is named "{each}"') for each in unknown)
     with transaction.atomic():
         standing = api.request_standing(
             document,

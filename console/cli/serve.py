@@ -63,7 +63,7 @@ def worker(
     from console.process.worker import working
 
     connection.close()
-    with working(concurrency, Publisher().nudge if settings.CELERY_BROKER_URL else None) as pool:
+    with working(concurrency, Publisher().wake if settings.CELERY_BROKER_URL else None) as pool:
         if not settings.CELERY_BROKER_URL:
             log.info("The worker has started. With no CELERY_BROKER_URL it finds runs by its sweep alone.")
             threading.Event().wait()

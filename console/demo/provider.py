@@ -142,7 +142,7 @@ class PracticeProvider:
             self.calls = number = self.calls + 1
         return self.fault(number, params)
 
-    def _turned_away(self, fault: str | None) -> Answer | None:
+    def _refused_early(self, fault: str | None) -> Answer | None:
         match fault:
             case "429":
                 answer = refusal(429, "rate_limit", "Too many requests.")
@@ -156,7 +156,7 @@ class PracticeProvider:
     def _hook(self, body: Any) -> Answer | None:
         """Answer a call to the hook. It has no idempotency: every call that gets in counts."""
         hooks, fault = self.hooks, self._next_fault(body)
-        if answer := self._turned_away(fault):
+        if answer := self._refused_early(fault):
             return answer
         if fault == "decline":
             return Answer(200, {"ok": False, "error": "declined"})
@@ -167,7 +167,7 @@ class PracticeProvider:
     def _create(self, kind: str, params: dict[str, str], key: str | None) -> Answer | None:
         # A call that outlives a reset must not land in the fresh books.
         ledger, fault = self._ledger, self._next_fault(params)
-        if answer := self._turned_away(fault):
+        if answer := self._refused_early(fault):
             return answer
         mine = _Key((kind, params))
         with self._lock:

@@ -40,21 +40,21 @@ def deliver_due() -> None:
     _forget_old()
     if settings.EMAIL_CONFIGURED:
         with Mailer() as mailer:
-            _work_through(_due().filter(channel=None), mailer.send)
+            _send_batch(_due().filter(channel=None), mailer.send)
 
 
 def post_due() -> None:
     """Send due chat messages and webhooks. It is a job of its own, so that a channel that hangs delays no mail."""
     if not settings.PLANPIN_PRACTICE:
         for channel in set(_due().exclude(channel=None).values_list("channel", flat=True)[:BATCH]):
-            _work_through(_due().filter(channel=channel), channels.send)
+            _send_batch(_due().filter(channel=channel), channels.send)
 
 
 def _due() -> QuerySet[Message]:
     return Message.objects.filter(state=State.WAITING, due_at__lte=timezone.now()).order_by("due_at")
 
 
-def _work_through(due: QuerySet[Message], send: Callable[[Sequence[Message]], bool]) -> None:
+def _send_batch(due: QuerySet[Message], send: Callable[[Sequence[Message]], bool]) -> None:
     """Send messages that all go through one server. `send` returns False if there was nothing left to say."""
     stop = time.monotonic() + PASS_SECONDS
     for message in due[:BATCH]:

@@ -8,7 +8,7 @@ from django.db import IntegrityError, transaction
 
 from console.audit import trail
 from console.models.validation import check_model
-from console.operations.tools import has_tools, misfits, stored_tools
+from console.operations.tools import has_tools, mismatches, stored_tools
 from console.teams.ownership import set_owner, team_named
 from engine import api
 from engine.actions.addresses import parse_proxy
@@ -86,7 +86,7 @@ def check_connection(connection: Connection) -> None:
         "options": _wrong_with_options(provider, connection.options),
     }
     if has_tools(connection.provider):
-        causes["options"] = causes["options"] or next(misfits(connection.options, stored_tools(connection)), "")
+        causes["options"] = causes["options"] or next(mismatches(connection.options, stored_tools(connection)), "")
         if not connection.pk and (connection.name == "runner" or api.catalog().provider(connection.name)):
             causes["name"] = f'Other actions start with "{connection.name}.", as its tools would. Choose another name.'
     if connection.secret_env and not _names_a_variable(connection.secret_env):

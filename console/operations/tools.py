@@ -52,7 +52,7 @@ def accept_tools(connection: Connection, listing: Listing, *, by: str) -> list[s
         trail.record(by, "connection.tools_read", connection.name, **changes)
     told = [f"Tools {verb}: {', '.join(names)}." for verb, names in changes.items()]
     unchanged = "No tool has changed." if before else "The server has no tool that can be used."
-    return [*(told or [unchanged]), *listing.left_out, *misfits(connection.options, listing.tools)]
+    return [*(told or [unchanged]), *listing.left_out, *mismatches(connection.options, listing.tools)]
 
 
 def refresh_tools(connection: Connection, *, by: str) -> list[str]:
@@ -63,7 +63,7 @@ def stored_tools(connection: Connection) -> dict[str, Json]:
     return dict(connection.tools.values_list("name", "accepted")) if connection.pk else {}
 
 
-def misfits(options: Json, tools: Mapping[str, Json]) -> Iterator[str]:
+def mismatches(options: Json, tools: Mapping[str, Json]) -> Iterator[str]:
     """Name what the option `tools` says of a tool or an argument that is not there. A typo would lose a price."""
     for name, settings in read_settings(options).items() if tools else ():
         if name not in tools:

@@ -31,11 +31,11 @@ class Publisher:
         self._starting = threading.Lock()
         self._reachable = True
 
-    def nudge(self, run_id: UUID, **_: Any) -> bool:
+    def wake(self, run_id: UUID, **_: Any) -> bool:
         """Queue a slice. Return whether the broker took the last message."""
         with self._starting:
             if not (self._thread and self._thread.is_alive()):
-                self._thread = threading.Thread(target=self._drain, name="nudges", daemon=True)
+                self._thread = threading.Thread(target=self._drain, name="wakeups", daemon=True)
                 self._thread.start()
         with contextlib.suppress(queue.Full):
             self._waiting.put_nowait(run_id)

@@ -37,7 +37,7 @@ def fire_due() -> None:
     now = timezone.now()
     for schedule in Schedule.objects.filter(next_at__lte=now).defer("inputs"):
         try:
-            _come_due(schedule, now)
+            _record_due_times(schedule, now)
         except Exception:
             log.exception("The schedule %s could not be moved on", schedule.pk)
     for firing in Firing.objects.filter(state=State.DUE, try_at__lte=now).order_by("due_at"):
@@ -46,7 +46,7 @@ def fire_due() -> None:
             _submit(firing)
 
 
-def _come_due(schedule: Schedule, now: datetime) -> None:
+def _record_due_times(schedule: Schedule, now: datetime) -> None:
     """Record the times that have passed, and run only the last: two months' billing must not go out in one minute."""
     first = schedule.next_at
     if first is None:

@@ -95,7 +95,7 @@ class Visit:
             return self._send_question(page, current)
         if current and posted.get("decision") == "approve" and posted.get("question", "").strip():
             return self._show(page, UNSENT)
-        if current and self._owes_a_reason(page):
+        if current and self._needs_reason(page):
             return self._show(page, asks_why=True)
         if "decision" in posted:
             return self._decide(page, current)
@@ -128,7 +128,7 @@ class Visit:
         self.question = {"sent": "yes", "text": ""}
         return self._show(page, "" if current else STALE)
 
-    def _owes_a_reason(self, page: RequestPage) -> bool:
+    def _needs_reason(self, page: RequestPage) -> bool:
         """Whether to ask once for a rejection's reason. Not by link: that page must work when posted as it stands."""
         posted = self.request.POST
         silent = posted.get("decision") == "reject" and not posted.get("comment", "").strip()

@@ -60,7 +60,7 @@ def _needs(workflow: Workflow) -> dict[str, frozenset[str]]:
     return needs
 
 
-def picture(outline: Outline, plan: Plan, steps: Sequence[Step], hold: Hold | None = None) -> Graph:
+def graph_of(outline: Outline, plan: Plan, steps: Sequence[Step], hold: Hold | None = None) -> Graph:
     return lay_out([_box(step, plan, outline, hold) for step in steps], outline.needs)
 
 

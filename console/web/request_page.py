@@ -14,7 +14,7 @@ from console.web.each_items import EachPage, each_page
 from console.web.failures import Cause, causes_of
 from console.web.findings import GRAVE, Summary
 from console.web.graph import Graph
-from console.web.graph_labels import Outline, outline_of, picture
+from console.web.graph_labels import Outline, graph_of, outline_of
 from console.web.items import ItemPage, ItemQuery, current_items, page_of, waiting_items, whole_number
 from console.web.terms import ListLimit, TermsForm, name_of
 from engine import api
@@ -107,7 +107,7 @@ class RequestPage:
 
     @cached_property
     def graph(self) -> Graph:
-        return picture(self.outline, self.plan, self.steps, self.hold)
+        return graph_of(self.outline, self.plan, self.steps, self.hold)
 
     @cached_property
     def budgets(self) -> list[tuple[api.BudgetShare, str]]:

@@ -17,7 +17,7 @@ from console.teams.access import visible
 from console.web.each_items import item_counts
 from console.web.exports import download
 from console.web.failures import causes_of
-from console.web.graph_labels import outline_of, picture
+from console.web.graph_labels import graph_of, outline_of
 from console.web.items import whole_number
 from console.web.lists import is_poll, render_live
 from console.web.programs import program_context
@@ -94,7 +94,7 @@ def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
         "uses": uses_of(pins[0] if pins else None, plan, steps),
         "causes": causes_of(steps),
         "item_counts": [(step, item_counts(step)) for step in steps if step.is_each and step.list_length],
-        "graph": picture(outline_of(run), plan, steps, hold),
+        "graph": graph_of(outline_of(run), plan, steps, hold),
         "timeline": timeline_of(run),
         "undos": run.undos.order_by("created_at").prefetch_related("steps"),
         "firing": run.firings.select_related("schedule").first(),

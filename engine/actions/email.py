@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from engine.actions.answers import Setback, meaning_of_smtp, setback_of
 from engine.actions.arguments import optional_text, refuse_others
-from engine.actions.hazards import Hazards, slips_in
+from engine.actions.hazards import Hazards, leftovers_in
 from engine.actions.mail_message import (
     RECIPIENT_FIELDS,
     Mailbox,
@@ -80,7 +80,7 @@ class SendEmail(Action):
         return [box.address for box in mailboxes(args, "to")]
 
     def hazards(self, args: Arguments) -> Hazards:
-        found = slips_in("\n".join(optional_text(args, name) for name in ("subject", "text", "html")), prose=True)
+        found = leftovers_in("\n".join(optional_text(args, name) for name in ("subject", "text", "html")), prose=True)
         if (seen := sum(len(args[name]) for name in ("to", "cc") if isinstance(args.get(name), list))) > _FEW:
             found["exposed"] = f"would show {seen:,} people each other's addresses, since they are not in bcc"
         return found
@@ -99,7 +99,7 @@ class SendEmail(Action):
         except (OSError, UnicodeError) as error:
             if session.handed_over:
                 return Unknown(f"{endpoint.name} got the message, but gave no answer: {_cause(endpoint, error)}")
-            return _turned_away(endpoint, error)
+            return _refused_early(endpoint, error)
 
     def where_to_look(self, endpoint: Endpoint, call: Call) -> str:
         return f"Search the log of the mail server {endpoint.name} for a Message-ID that starts with {call.key}."
@@ -164,7 +164,7 @@ def _cause(endpoint: Endpoint, error: Exception) -> str:
     return str(error) if isinstance(error, smtplib.SMTPException) else f"{network_cause(error)}."
 
 
-def _turned_away(endpoint: Endpoint, error: Exception) -> Setback:
+def _refused_early(endpoint: Endpoint, error: Exception) -> Setback:
     """Classify an SMTP error from before the message's last line, without which a server delivers nothing."""
     cause = f"{endpoint.name} took no message: {_cause(endpoint, error)}"
     if isinstance(error, smtplib.SMTPResponseException) and 400 <= error.smtp_code < 600:

@@ -19,8 +19,8 @@ _PAYEE_NAMES = (
     *("destination", "accountid", "account"),
 )
 # Each starts with plain text, which is many times quicker to search for than their alternation.
-_SLIPS = (r"\{\{ ?\w[\w. ]{0,60}\}\}", r"#(?:N/A|REF!|VALUE!|NAME\?|DIV/0!)", r"\[object Object\]")
-_SLIPS_IN_PROSE = (
+_LEFTOVERS = (r"\{\{ ?\w[\w. ]{0,60}\}\}", r"#(?:N/A|REF!|VALUE!|NAME\?|DIV/0!)", r"\[object Object\]")
+_LEFTOVERS_IN_PROSE = (
     r"\{[a-zA-Z_]{3,30}\}",
     r"\[(?i:(?:first ?|your |customer )?name|date|amount|link|insert\b[^\]]{0,40}|todo|tbd)\]",
     r"\*\|\w{1,30}\|\*",
@@ -31,7 +31,9 @@ _SLIPS_IN_PROSE = (
     *(rf"{greeting} +(?:None|null)?[,!]" for greeting in ("Dear", "Hi", "Hello")),
 )
 _SECRETS = (r"k_live_\w{8}", r"AKIA[0-9A-Z]{16}", r"-----BEGIN [A-Z ]*PRIVATE KEY", r"ghp_\w{20}", r"xox[bp]-\d")
-_slips, _slips_in_prose, _secrets = ([*map(re.compile, each)] for each in (_SLIPS, _SLIPS_IN_PROSE, _SECRETS))
+_leftovers, _leftovers_in_prose, _secrets = (
+    [*map(re.compile, each)] for each in (_LEFTOVERS, _LEFTOVERS_IN_PROSE, _SECRETS)
+)
 
 
 @lru_cache(maxsize=256)
@@ -59,12 +61,12 @@ def _payees(value: Any) -> Iterator[tuple[int, str]]:
             yield rank, str(child)
 
 
-def slips_in(text: str, *, prose: bool = False) -> Hazards:
+def leftovers_in(text: str, *, prose: bool = False) -> Hazards:
     """Look for what a template or a spreadsheet left behind, and in a message also for a secret key."""
     found: Hazards = {}
-    for pattern in _slips_in_prose if prose else _slips:
-        if slip := pattern.search(text):
-            found["unfilled"] = f"would say {shown(slip[0])}, which looks unfinished"
+    for pattern in _leftovers_in_prose if prose else _leftovers:
+        if leftover := pattern.search(text):
+            found["unfilled"] = f"would say {shown(leftover[0])}, which looks unfinished"
             break
     if prose and any(pattern.search(text) for pattern in _secrets):
         found["secret"] = "would give away what looks like a secret key"

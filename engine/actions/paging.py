@@ -85,7 +85,7 @@ class Paging:
         return paging
 
 
-def patiently(read: Callable[[], T], endpoint: Endpoint) -> T:
+def waiting_out_limits(read: Callable[[], T], endpoint: Endpoint) -> T:
     """Wait out a 429, or a 503's Retry-After, on a later page. Starting over could meet it each time."""
     for _ in range(_WAITS_FOR_A_PAGE):
         try:
@@ -152,7 +152,7 @@ def each_page(endpoint: Endpoint, request: Request, paging: Paging) -> Iterator[
         if len(seen) >= paging.max_pages:
             raise past_limit(endpoint, f"{paging.max_pages:,} pages (paging.max_pages)")
         seen.add(url)
-        page = patiently(partial(_read_page, endpoint, replace(request, url=url)), endpoint)
+        page = waiting_out_limits(partial(_read_page, endpoint, replace(request, url=url)), endpoint)
         size += page.size
         if size > response_cap(endpoint):
             raise past_limit(endpoint, f"{response_cap(endpoint):,} bytes")

@@ -18,10 +18,10 @@ from engine.ledger.items import NewItem, add_items
 from engine.ledger.runs import append_event
 from engine.models import EachItem, ItemState, Reason
 from engine.models.runs import Review
-from engine.planning.calls import CallEstimate, Foreseen
+from engine.planning.calls import CallEstimate, PlannedCall
 from engine.planning.item_flow import failure
 from engine.planning.items import BadRow, list_for
-from engine.planning.stage_rows import Foresight, StageRows
+from engine.planning.stage_rows import EachPartialEval, StageRows
 from engine.store import bulk, rows
 from engine.store.frozen import CHUNK
 from engine.store.items import item_chunks
@@ -43,7 +43,7 @@ def store_list(each: Each, scope: Scope, between: Callable[[], None] = lambda: N
     if new and new[-1][1] >= limits.NODE_ITEMS:
         raise Invalid([at_node(step.node, "its rounds have had too many items.")])
     for start in range(0, len(new), CHUNK):
-        items = list(_foresee(each, scope, whole, new[start : start + CHUNK]))
+        items = list(_new_items(each, scope, whole, new[start : start + CHUNK]))
         digest = hashlib.sha256("".join(f"{item.number} {item.row_text}" for item in items).encode()).hexdigest()
         with each.commit():
             add_items(each.key, step, items)
@@ -57,9 +57,9 @@ def store_list(each: Each, scope: Scope, between: Callable[[], None] = lambda: N
         append_event(run, "node.frozen", node=step.node, length=len(whole), list=step.list_digest)
 
 
-def _foresee(each: Each, scope: Scope, whole: Sequence[Any], new: list[tuple[int, int]]) -> Iterator[NewItem]:
+def _new_items(each: Each, scope: Scope, whole: Sequence[Any], new: list[tuple[int, int]]) -> Iterator[NewItem]:
     """Build the items to store, each with the most that it could do. `new` has their positions and numbers."""
-    seen = Foresight(each.node, [stage.node for stage in each.stages], scope, whole)
+    seen = EachPartialEval(each.node, [stage.node for stage in each.stages], scope, whole)
     for position, _ in new:
         seen.see(position)
     faults = {problem.position: problem for problem in seen.bad_rows}
@@ -78,16 +78,16 @@ def _foresee(each: Each, scope: Scope, whole: Sequence[Any], new: list[tuple[int
         yield NewItem(number, position, dumps(whole[position]), most[position], position in wanted, note)
 
 
-def _calls(each: Each, stage: CallStage, scope: Scope, its_rows: StageRows) -> list[Foreseen | BadRow]:
+def _calls(each: Each, stage: CallStage, scope: Scope, its_rows: StageRows) -> list[PlannedCall | BadRow]:
     estimate = CallEstimate(stage.node, stage.action, scope, each.currency, {})
     estimate.sent_before = partial(sent_before, stage.action.id, stage.planned.uses[stage.action.id])
-    calls = estimate.foresee(its_rows) if its_rows else []
-    if mistakes := [call for call in calls if not isinstance(call, Foreseen | BadRow)]:
+    calls = estimate.estimate_calls(its_rows) if its_rows else []
+    if mistakes := [call for call in calls if not isinstance(call, PlannedCall | BadRow)]:
         raise Invalid(mistakes)
-    return [call for call in calls if isinstance(call, Foreseen | BadRow)]
+    return [call for call in calls if isinstance(call, PlannedCall | BadRow)]
 
 
-def _add(most: Json, stage: CallStage, call: Foreseen) -> None:
+def _add(most: Json, stage: CallStage, call: PlannedCall) -> None:
     name, money = stage.node.id, call.item.money
     if call.units is None or not call.priced or stage.planned.has_own_gate:
         most[name] = None

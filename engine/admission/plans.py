@@ -36,7 +36,7 @@ def estimate_of(plan: Plan) -> Json:
     return {"count": stated["count"], "spend": stated["spend"]}
 
 
-def ends_the_look(plan: Plan, node: Node) -> bool:
+def ends_look_first(plan: Plan, node: Node) -> bool:
     """Whether looking first stops here: a read after a write may depend on it, and a model's call costs money."""
     planned = plan.node(node.id)
     return not (isinstance(node, TransformNode) or (isinstance(node, CallNode) and planned and not planned.writes))
@@ -44,7 +44,7 @@ def ends_the_look(plan: Plan, node: Node) -> bool:
 
 def may_look(run: Run, workflow: Workflow, plan: Plan) -> bool:
     """Whether there is something to see first, and policy would let those reads run by themselves."""
-    leading = list(takewhile(lambda node: not ends_the_look(plan, node), workflow.nodes))
+    leading = list(takewhile(lambda node: not ends_look_first(plan, node), workflow.nodes))
     reads = tuple(planned for node in leading if (planned := plan.node(node.id)))
     if plan.decision != "require_human" or not reads or len(leading) == len(workflow.nodes):
         return False
@@ -57,7 +57,7 @@ def must_rehearse(run: Run, workflow: Workflow, plan: Plan) -> bool:
     program = rehearsed_program(workflow)
     if program is None or plan.decision == "block":
         return False
-    first = next(node for node in workflow.nodes if ends_the_look(plan, node))
+    first = next(node for node in workflow.nodes if ends_look_first(plan, node))
     for node in workflow.nodes:
         if isinstance(node, ProgramNode) and node.rehearse and node is not first:
             raise Invalid([at_node(node.id, "only reads and transforms may come before a rehearsal.", "rehearse")])

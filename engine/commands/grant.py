@@ -7,7 +7,7 @@ from django.db import transaction
 from engine.admission.doubt import being_checked, resume_doubt
 from engine.admission.holds import GRANTS_ITEMS, SEALS_A_PIN, require_quorum, verdict_at
 from engine.commands.amounts import apply_amounts
-from engine.commands.outcomes import settle_by_word
+from engine.commands.outcomes import settle_by_answer
 from engine.commands.preview import Grant
 from engine.core.data import Json, printable
 from engine.core.errors import Conflict
@@ -53,7 +53,9 @@ def grant(hold: Hold, granted: Grant, *, approvers: Sequence[Approver], comment:
         if fresh.kind == HoldKind.FAILURES:
             Step.with_rechecks.filter(pk=step.pk).update(recent="")
         elif fresh.kind == HoldKind.UNKNOWN_OUTCOME:
-            settle_by_word(run, plan, step, granted.terms.outcomes, granted.records, [each.name for each in approvers])
+            settle_by_answer(
+                run, plan, step, granted.terms.outcomes, granted.records, [each.name for each in approvers]
+            )
         elif fresh.call_index is not None:
             if not granted.size:
                 skip_pending(run, step, step.effects.filter(index=fresh.call_index), Reason.LEFT_OUT)

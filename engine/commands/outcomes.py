@@ -27,7 +27,7 @@ Records = Mapping[str, Succeeded | Settling]
 _READERS = 4
 
 
-def check_words(hold: Hold, words: Mapping[str, Word]) -> None:
+def check_answers(hold: Hold, words: Mapping[str, Word]) -> None:
     details = hold.details
     if not isinstance(details, DoubtDetails):
         if words:
@@ -68,7 +68,7 @@ def read_records(step: Step, words: Mapping[str, Word]) -> Records:
     return {key: each for key, each in found.items() if isinstance(each, Succeeded | Settling)}
 
 
-def settle_by_word(
+def settle_by_answer(
     run: Run, plan: Plan, step: Step, words: Mapping[str, Word], records: Records, names: Sequence[str]
 ) -> None:
     """Apply what these people said of each call, and record in the run's chain that they said it."""

@@ -11,7 +11,7 @@ from engine.admission.plans import plan_allowances
 from engine.commands.amounts import Lowered, lowered_by, saving_of, with_amounts
 from engine.commands.call_grants import grant_call
 from engine.commands.item_grants import items_of_request, part_of_plan
-from engine.commands.outcomes import Records, check_words, read_records
+from engine.commands.outcomes import Records, check_answers, read_records
 from engine.commands.repeat_terms import with_repeats, without_repeats
 from engine.core.data import Json, data_digest
 from engine.core.errors import Conflict, Invalid
@@ -93,7 +93,7 @@ def _check_terms_apply(hold: Hold, terms: Terms) -> None:
         raise Invalid("limit, exclude and rest apply only to an overrun or a checkpoint; on a plan, use parts.")
     if terms.not_before and hold.kind not in SEALS_A_PIN:
         raise Invalid("not_before applies only to a plan, an overrun, a checkpoint, a budget or a drift.")
-    check_words(hold, terms.outcomes)
+    check_answers(hold, terms.outcomes)
 
 
 def _select(step: Step, whole: Size, part: Part, lowered: Lowered) -> Selection | None:

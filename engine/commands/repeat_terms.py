@@ -9,7 +9,7 @@ from engine.planning.plan import Plan
 from engine.planning.terms import Part, Terms
 
 
-def require_word_on_repeats(hold: Hold, terms: Terms) -> None:
+def require_answer_on_repeats(hold: Hold, terms: Terms) -> None:
     if hold.repeats and not terms.repeats:
         cause = f"{hold.repeats.count:,} of these writes equal what another run has sent"
         raise Invalid(f'repeats: {cause}. Say "skip" or "send".')

@@ -15,8 +15,8 @@ from engine.core.sizes import Cost
 from engine.gateway.answers import Answer, Answered, error, in_doubt, refusal
 from engine.gateway.gate import LEFT_OUT, ask_about_budgets, ask_about_repeat, pass_gate, pass_model_gate
 from engine.gateway.matching import MADE_UP_ID, Earlier, find_earlier, find_listed, made_up_id, standing_of
-from engine.gateway.pace import Pace, Wait
 from engine.gateway.queries import id_of, is_still_sending, note_answered, read_step
+from engine.gateway.rate_limit import Slots, Wait
 from engine.gateway.routing import Wanted
 from engine.gateway.session import Session
 from engine.ledger.budgets import Budgets
@@ -28,7 +28,7 @@ from engine.store.frozen import FrozenEffect, check_seals, load
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.rate_limit import RateLimiter
 from engine.worker.dispatch.results import Results
-from engine.worker.dispatch.senders import Flight
+from engine.worker.dispatch.senders import Dispatch
 from engine.workflow.nodes import Retry
 
 _SEND_WINDOW_S = 5
@@ -41,21 +41,21 @@ class Ticket:
     """A call that is reserved and must now be made."""
 
     step: Step
-    flight: Flight
+    dispatch: Dispatch
 
 
 class Call:
     """One request of a program for a write or a model's answer."""
 
-    def __init__(self, session: Session, wanted: Wanted, pace: Pace) -> None:
-        self.session, self.wanted, self._pace = session, wanted, pace
+    def __init__(self, session: Session, wanted: Wanted, slots: Slots) -> None:
+        self.session, self.wanted, self._slots = session, wanted, slots
         scope = f"{session.run.id.hex} {session.node} {wanted.endpoint.name}"
         self._key = wanted.key and session.key.seal(f"key {scope} {wanted.key}")
         self._target = session.key.seal(f"target {wanted.action.id} {wanted.item.recipient}")
 
     def _locks(self) -> list[rows.Statement]:
         session, endpoint = self.session, self.wanted.endpoint
-        return [session.budget_lock(endpoint.name), self._pace.locking(session, endpoint)]
+        return [session.budget_lock(endpoint.name), self._slots.locking(session, endpoint)]
 
     def _meter(self, step: Step, locked: rows.Answer) -> Meter:
         run, pin = self.session.run, self.session.pin
@@ -64,8 +64,8 @@ class Call:
     def admit(self, attended: Collection[tuple[int, int]]) -> Ticket | Answer | Wait:
         """Answer from the record, list, refuse or reserve. It runs under the run's lock, so racing calls take turns."""
         session, wanted = self.session, self.wanted
-        with session.transaction("admit", *self._locks()) as (budgets, pace):
-            limiter = self._pace.limiter(session, wanted.endpoint, pace)
+        with session.transaction("admit", *self._locks()) as (budgets, locked):
+            limiter = self._slots.limiter(session, wanted.endpoint, locked)
             session.check_current(limiter.changed)
             step = read_step(wanted.step_id)
             content = session.freezer(step, wanted.action).content_of(wanted.item.args)
@@ -75,7 +75,7 @@ class Call:
             if earlier and (known := self._from_the_record(step, earlier)):
                 return known
             self._check_may_send(step, limiter)
-            if not session.rehearsing and (wait := self._pace.must_wait(session, wanted.endpoint, limiter)):
+            if not session.rehearsing and (wait := self._slots.must_wait(session, wanted.endpoint, limiter)):
                 return wait
             effect, row = self._effect(step, earlier, content, equal)
             if session.rehearsing:
@@ -174,8 +174,8 @@ class Call:
             effect.cost = Cost(wanted.cost, wanted.currency)
         requests = wanted.action.requests(wanted.item.args)
         window_s = min(_SEND_WINDOW_S, (session.pin.expires_at - meter.now).total_seconds())
-        flight = Flight(effect, send_by=time.time() + window_s, send_by_monotonic=time.monotonic() + window_s)
-        effect.send_by = datetime.fromtimestamp(flight.send_by, UTC)
+        dispatch = Dispatch(effect, send_by=time.time() + window_s, send_by_monotonic=time.monotonic() + window_s)
+        effect.send_by = datetime.fromtimestamp(dispatch.send_by, UTC)
         if refused := meter.reserve(effect, session.spend_limit(step)):
             if refused.budget:
                 ask_about_budgets(session, step)
@@ -186,29 +186,29 @@ class Call:
         row.key, row.sent_in, row.status, row.body = self._key, session.start, None, b""
         row.cost, row.currency = row.cost + wanted.cost, wanted.currency
         row.save()
-        flight.not_before = self._pace.take(session, wanted.endpoint, limiter, requests)
-        return Ticket(step, flight)
+        dispatch.not_before = self._slots.take(session, wanted.endpoint, limiter, requests)
+        return Ticket(step, dispatch)
 
     def record(self, ticket: Ticket, cost: int | None = None) -> Answer | Wait:
         """Record the first try. What is left to do, such as a resend or following a payment, goes to a worker."""
-        session, wanted, flight = self.session, self.wanted, ticket.flight
-        with session.transaction("record", *self._locks()) as (budgets, pace):
-            limiter = self._pace.limiter(session, wanted.endpoint, pace)
-            step, index = read_step(wanted.step_id), flight.effect.index
+        session, wanted, dispatch = self.session, self.wanted, ticket.dispatch
+        with session.transaction("record", *self._locks()) as (budgets, locked):
+            limiter = self._slots.limiter(session, wanted.endpoint, locked)
+            step, index = read_step(wanted.step_id), dispatch.effect.index
             answer: Answer | Wait = Wait(0, index)  # unless it is still ours: a worker took us for dead
-            if is_still_sending(flight.effect):
+            if is_still_sending(dispatch.effect):
                 # A copy, so that the ticket is as it was if this transaction has to be tried again.
                 answer = self._settle(
-                    self._meter(step, budgets), replace(flight, effect=replace(flight.effect)), limiter
+                    self._meter(step, budgets), replace(dispatch, effect=replace(dispatch.effect)), limiter
                 )
             if cost is not None:
                 row = step.calls.filter(index=index)
                 row.update(cost=row.values_list("cost", flat=True).get() - wanted.cost + cost)
-            self._pace.give_back(session, wanted.endpoint, limiter)
+            self._slots.give_back(session, wanted.endpoint, limiter)
             return answer
 
-    def _settle(self, meter: Meter, flight: Flight, limiter: RateLimiter) -> Answer | Wait:
-        session, effect, outcome, step = self.session, flight.effect, flight.outcome, meter.step
+    def _settle(self, meter: Meter, dispatch: Dispatch, limiter: RateLimiter) -> Answer | Wait:
+        session, effect, outcome, step = self.session, dispatch.effect, dispatch.outcome, meter.step
         assert outcome is not None
         if isinstance(outcome, RateLimited | Unreached):  # the program tries again if it wants to, and we never do
             kind = Kind.RATE_LIMIT if isinstance(outcome, RateLimited) else Kind.UNREACHED
@@ -218,7 +218,7 @@ class Call:
                 limiter.pause(min(outcome.retry_after_s or 1, 3600))
         else:
             results = Results(meter, session.key, self.wanted.action, Retry(), self.wanted.endpoint.timeout_s)
-            results.record(flight, may_resend_later=True)
+            results.record(dispatch, may_resend_later=True)
         meter.save()
         if isinstance(outcome, Redefined):
             return session.note_redefined(self.wanted.endpoint.name, outcome)
@@ -229,8 +229,8 @@ class Call:
             return Wait(_WHILE_OPEN_S, effect.index)
         if done:
             note_answered(step, effect.index, session.start)
-        if flight.reply:
-            return Answer.of("sent", flight.reply)
+        if dispatch.reply:
+            return Answer.of("sent", dispatch.reply)
         if isinstance(outcome, Succeeded | Settling):
             return Answer.of("sent", _worded(self.wanted.action, self.wanted.item.args, outcome.result))
         return _not_sent(getattr(outcome, "cause", ""), may_pass=isinstance(outcome, RateLimited | Unreached))

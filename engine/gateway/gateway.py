@@ -34,13 +34,13 @@ from engine.gateway.calls import Call, Ticket
 from engine.gateway.headers import idempotency_key
 from engine.gateway.matching import MADE_UP_ID
 from engine.gateway.mcp import McpEdge
-from engine.gateway.pace import Pace, Wait
+from engine.gateway.rate_limit import Slots, Wait
 from engine.gateway.routing import Router, Wanted
 from engine.gateway.session import Session, Stale
 from engine.models import ProgramCall
 from engine.planning.plan import Item
 from engine.store.program_keys import KEY
-from engine.worker.dispatch.senders import Flight, Senders
+from engine.worker.dispatch.senders import Dispatch, Senders
 from engine.worker.lease import lease_length
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Gateway:
         self._threads = ThreadPoolExecutor(threads, "planpin-gateway") if threads else None
         self._sessions: dict[str, Session] = {}
         self._attended: set[tuple[int, int]] = set()
-        self._pace, self._turns = Pace(), [threading.Lock() for _ in range(64)]
+        self._slots, self._turns = Slots(), [threading.Lock() for _ in range(64)]
 
     def answer(self, key: str, name: str, request: Incoming, url: str) -> Answer:
         """Answer a request to the connection `name`. `url` is the gateway's own address."""
@@ -161,18 +161,18 @@ class Gateway:
         """Make a read within the connection's rate and concurrency. Reads are always fresh, and are not recorded."""
 
         def begin() -> float | Wait:
-            with session.transaction("read", self._pace.locking(session, endpoint)) as [locked]:
-                limiter = self._pace.limiter(session, endpoint, locked)
+            with session.transaction("read", self._slots.locking(session, endpoint)) as [locked]:
+                limiter = self._slots.limiter(session, endpoint, locked)
                 session.check_current(limiter.changed)
                 session.check_may_call(writes=False)
-                return self._pace.must_wait(session, endpoint, limiter) or self._pace.take(
+                return self._slots.must_wait(session, endpoint, limiter) or self._slots.take(
                     session, endpoint, limiter, requests
                 )
 
         def end(pause_s: float) -> None:
-            with session.transaction("read", self._pace.locking(session, endpoint)) as [locked]:
-                (limiter := self._pace.limiter(session, endpoint, locked)).pause(pause_s)
-                self._pace.give_back(session, endpoint, limiter)
+            with session.transaction("read", self._slots.locking(session, endpoint)) as [locked]:
+                (limiter := self._slots.limiter(session, endpoint, locked)).pause(pause_s)
+                self._slots.give_back(session, endpoint, limiter)
 
         not_before, pause_s = self._in_turn(session, endpoint, begin), 0.0
         try:
@@ -182,7 +182,7 @@ class Gateway:
         except Stop as stop:
             return error("refused", 502, "no_answer", str(stop))
         finally:
-            self._pace.count(session, endpoint, -1)
+            self._slots.count(session, endpoint, -1)
             with suppress(DatabaseError):  # the slot lapses by itself
                 self._in_database(partial(end, pause_s))
         return Answer.of("sent", without_secret(reply, endpoint.secret))
@@ -242,13 +242,13 @@ class Gateway:
 
     def write(self, session: Session, wanted: Wanted) -> Answer:
         """Take a priced write through the ledger. Any protocol that has worked out a `Wanted` ends here."""
-        call = Call(session, wanted, self._pace)
+        call = Call(session, wanted, self._slots)
         ticket = self._admit(call)
         if isinstance(ticket, Answer):
             return ticket
         try:
-            if _may_leave(ticket.flight):
-                ticket.flight.outcome = Senders(wanted.action, wanted.endpoint, ticket.step).run(ticket.flight)
+            if _may_leave(ticket.dispatch):
+                ticket.dispatch.outcome = Senders(wanted.action, wanted.endpoint, ticket.step).run(ticket.dispatch)
         finally:
             answer = self._settle(call, ticket)
         return answer
@@ -264,7 +264,7 @@ class Gateway:
         item = Item(0, request.data, 1, None, request.data["model"], None)
         key = idempotency_key(request.headers)
         call = Call(
-            session, Wanted(step_id, action, router.endpoint, item, key, model.cost, model.currency), self._pace
+            session, Wanted(step_id, action, router.endpoint, item, key, model.cost, model.currency), self._slots
         )
         ticket = self._admit(call)
         if isinstance(ticket, Answer):
@@ -272,21 +272,21 @@ class Gateway:
         answers: list[Answer] = []
 
         def relay() -> Generator[Any, None, None]:
-            flight = ticket.flight
+            dispatch = ticket.dispatch
             try:
-                if _may_leave(flight):
+                if _may_leave(dispatch):
                     with closing(model.run()) as pieces:
                         yield from pieces
             finally:
-                flight.outcome, flight.reply = flight.outcome or model.outcome, model.reply
-                if model.cost and isinstance(flight.outcome, Failed):  # it may have been billed, so budgets keep it
-                    flight.effect.cost = None
-                answers.append(self._settle(call, ticket, 0 if isinstance(flight.outcome, Unreached) else model.cost))
+                dispatch.outcome, dispatch.reply = dispatch.outcome or model.outcome, model.reply
+                if model.cost and isinstance(dispatch.outcome, Failed):  # it may have been billed, so budgets keep it
+                    dispatch.effect.cost = None
+                answers.append(self._settle(call, ticket, 0 if isinstance(dispatch.outcome, Unreached) else model.cost))
 
         stream = relay()
         if head := next(stream, None):
             return Answer("sent", head.status, head.headers, stream)
-        if model.reply or isinstance(ticket.flight.outcome, Unreached):
+        if model.reply or isinstance(ticket.dispatch.outcome, Unreached):
             return answers[0]
         return error("unknown", 502, "no_answer", "The model's answer was lost. It counts at the most it could cost.")
 
@@ -296,15 +296,15 @@ class Gateway:
         def counted() -> T | Wait:
             with self._turns[session.run.id.int % len(self._turns)]:  # the count must follow the commit at once
                 if not isinstance(found := job(), Wait | Answer):
-                    self._pace.count(session, endpoint, 1)
+                    self._slots.count(session, endpoint, 1)
                 if isinstance(found, Ticket):
-                    self._attended.add((found.step.id, found.flight.effect.index))
+                    self._attended.add((found.step.id, found.dispatch.effect.index))
                 return found
 
         give_up_at = time.monotonic() + PATIENCE_S
         while isinstance(found := self._in_database(counted), Wait):
             if time.monotonic() + found.seconds < give_up_at:
-                self._pace.sleep(found.seconds)
+                self._slots.sleep(found.seconds)
             elif found.on is None:
                 busy = refusal("rate_limit", f'"{endpoint.name}" is at its limit of calls.', 429).answer
                 raise Answered(replace(busy, headers={**busy.headers, "retry-after": str(int(found.seconds) + 1)}))
@@ -317,23 +317,23 @@ class Gateway:
 
     def _settle(self, call: Call, ticket: Ticket, cost: int | None = None) -> Answer:
         """Record a call's first try, and wait a while for a worker to settle any doubt."""
-        flight, give_up_at = ticket.flight, time.monotonic() + PATIENCE_S
-        flight.outcome = flight.outcome or Unknown("The gateway was interrupted.")
-        self._pace.count(call.session, call.wanted.endpoint, -1)
+        dispatch, give_up_at = ticket.dispatch, time.monotonic() + PATIENCE_S
+        dispatch.outcome = dispatch.outcome or Unknown("The gateway was interrupted.")
+        self._slots.count(call.session, call.wanted.endpoint, -1)
         try:
             found = self._in_database(partial(call.record, ticket, cost), lease_length().total_seconds())
             while isinstance(found, Wait) and time.monotonic() < give_up_at:
                 time.sleep(found.seconds)
-                found = self._in_database(partial(call.follow, flight.effect.index))
+                found = self._in_database(partial(call.follow, dispatch.effect.index))
         finally:
-            self._attended.discard((ticket.step.id, flight.effect.index))
-        return in_doubt(getattr(flight.outcome, "cause", "")) if isinstance(found, Wait) else found
+            self._attended.discard((ticket.step.id, dispatch.effect.index))
+        return in_doubt(getattr(dispatch.outcome, "cause", "")) if isinstance(found, Wait) else found
 
 
-def _may_leave(flight: Flight) -> bool:
+def _may_leave(dispatch: Dispatch) -> bool:
     """Wait for the call's turn. After its time to send, a worker may have taken it for lost, so it must stay."""
-    time.sleep(max(flight.not_before - time.time(), 0))
-    flight.started_at = time.time()
-    if flight.started_at >= flight.send_by or time.monotonic() >= flight.send_by_monotonic:
-        flight.outcome = Unreached("The gateway was too slow to send it.")
-    return flight.outcome is None
+    time.sleep(max(dispatch.not_before - time.time(), 0))
+    dispatch.started_at = time.time()
+    if dispatch.started_at >= dispatch.send_by or time.monotonic() >= dispatch.send_by_monotonic:
+        dispatch.outcome = Unreached("The gateway was too slow to send it.")
+    return dispatch.outcome is None

@@ -12,7 +12,7 @@ from engine.models import Event, Run, RunState, Step, StepState
 from engine.models.runs import ENDED, UNDER_WAY
 from engine.sealing.canonical import timestamp
 from engine.sealing.chain import event_hash
-from engine.signals import nudged
+from engine.signals import run_woken
 from engine.store import rows
 
 
@@ -48,7 +48,7 @@ def start_run(run: Run, **fields: object) -> None:
 def wake(run: Run) -> None:
     """Tell whoever works on the run, or will, that it was changed from outside."""
     update_run(run, wakeups=run.wakeups + 1, due_at=run.due_at if run.leased else timezone.now())
-    transaction.on_commit(lambda: nudged.send_robust(Run, run_id=run.id), robust=True)
+    transaction.on_commit(lambda: run_woken.send_robust(Run, run_id=run.id), robust=True)
 
 
 def move_step(run: Run, step: Step, state: StepState, **fields: object) -> None:

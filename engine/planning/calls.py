@@ -17,7 +17,7 @@ from engine.planning.items import BadRow, bad_row, item_problem, items, once_key
 from engine.planning.plan import UNKNOWN, Estimate, Item, NodePlan
 from engine.planning.stage_rows import StageRows
 from engine.planning.unpriced import may_move_money, unpriced_fields
-from engine.planning.warnings import Cautions, ambiguous_amounts, column_slips
+from engine.planning.warnings import ItemWarnings, ambiguous_amounts, misspelt_columns
 from engine.workflow.dependencies import paths_of
 from engine.workflow.nodes import CallNode
 from engine.workflow.paths import is_item, split, texts_in
@@ -40,7 +40,7 @@ def class_of(node: CallNode, action: Action) -> ActionClass:
     return ActionClass.strictest(action.action_class, ActionClass(node.claimed_class or action.action_class))
 
 
-class Foreseen(NamedTuple):
+class PlannedCall(NamedTuple):
     """A call as far as it is known. `units` is None if its count is not, and `priced` is False if its money is not."""
 
     item: Item
@@ -61,7 +61,7 @@ class _Tally:
         self._first: Money | None = None
         self._all_alike = True
 
-    def add(self, call: Foreseen) -> None:
+    def add(self, call: PlannedCall) -> None:
         money, units = call.item.money, call.units
         self.priced &= call.priced
         if not self.items:
@@ -95,7 +95,7 @@ class CallEstimate:
         self.sent_before: Callable[[Sequence[Item]], Collection[int]] = lambda chunk: ()
         self.spares_good_rows = False  # the list was fetched, so people are asked about its bad rows
         self._tally = _Tally()
-        self._cautions = Cautions(node, action)
+        self._item_warnings = ItemWarnings(node, action)
         self._counted: list[int] = []
         self._sent, self._all_known = 0, True
         self._binder = ArgumentBinder(node, action, scope)
@@ -122,7 +122,7 @@ class CallEstimate:
         if rows is None and blank.writes and not node.stage:
             size = f"it may have up to {bound:,}" if bound else "nothing bounds it; for_each_max_size would"
             self.warnings.append(f"Its recipients are not yet known: the list is made during the run, and {size}.")
-        self.warnings += self._cautions.sentences(rows if speaks_for_list else None, self._counted)
+        self.warnings += self._item_warnings.sentences(rows if speaks_for_list else None, self._counted)
         count, spend = self._listed() if rows is not None else self._bounded(bound)
         if not self._all_known or (isinstance(rows, StageRows) and not rows.certain):
             count, spend, frozen = at_most(count), at_most(spend), False
@@ -165,13 +165,13 @@ class CallEstimate:
         values = [named[name] for name in self.action.recipient_arguments if named.get(name)]
         return sum(len(value) if isinstance(value, list) else 1 for value in values)
 
-    def foresee(self, rows: Sequence[Any]) -> list[Foreseen | Problem]:
+    def estimate_calls(self, rows: Sequence[Any]) -> list[PlannedCall | Problem]:
         """Price each row as far as it is known. A call whose once_key has been sent is left out."""
         whole = _known(lambda: list(self._unsent(self._whole_calls(rows))))
         return list(self._unsent(self._partial_calls(rows))) if whole is None else whole
 
-    def _add_up(self, calls: Iterator[Foreseen | Problem]) -> bool:
-        self._problems, self._tally, self._cautions = [], _Tally(), Cautions(self.node, self.action)
+    def _add_up(self, calls: Iterator[PlannedCall | Problem]) -> bool:
+        self._problems, self._tally, self._item_warnings = [], _Tally(), ItemWarnings(self.node, self.action)
         self._counted, self._sent = [], 0
         for call in self._unsent(calls):
             if isinstance(call, Problem):
@@ -180,7 +180,7 @@ class CallEstimate:
             item = call.item
             self._tally.add(call)
             self._counted.append(item.position)
-            self._cautions.see(item.args, item.money, item.once_key)
+            self._item_warnings.see(item.args, item.money, item.once_key)
             if call.priced:
                 self._look_for_money(item.args, item.money)
                 if isinstance(item.args, Partial):  # the names that are written around what is not known yet
@@ -189,22 +189,22 @@ class CallEstimate:
             self.warnings.append(f"{sent:,} of its items had their once_key sent before, and are not counted or sent.")
         return True
 
-    def _unsent(self, calls: Iterator[Foreseen | Problem]) -> Iterable[Foreseen | Problem]:
+    def _unsent(self, calls: Iterator[PlannedCall | Problem]) -> Iterable[PlannedCall | Problem]:
         if self.node.once_key is None:
             yield from calls
         while chunk := list(islice(calls, _KEYS_AT_A_TIME)):
-            done = self.sent_before([call.item for call in chunk if isinstance(call, Foreseen)])
+            done = self.sent_before([call.item for call in chunk if isinstance(call, PlannedCall)])
             self._sent += len(done)
             yield from (call for call in chunk if isinstance(call, Problem) or call.item.position not in done)
 
-    def _whole_calls(self, rows: Sequence[Any]) -> Iterator[Foreseen | Problem]:
+    def _whole_calls(self, rows: Sequence[Any]) -> Iterator[PlannedCall | Problem]:
         """Yield the priced calls. Raise `NotKnown` unless every call is known in full."""
         if isinstance(rows, StageRows) and any(scope.subitem is NOTHING_KNOWN for scope in rows.scopes):
             raise NotKnown
         for item in items(self.node, self.action, self.scope, self.currency, rows):
-            yield item if isinstance(item, Problem) else Foreseen(item, item.units)
+            yield item if isinstance(item, Problem) else PlannedCall(item, item.units)
 
-    def _partial_calls(self, rows: Sequence[Any] | None) -> Iterator[Foreseen | Problem]:
+    def _partial_calls(self, rows: Sequence[Any] | None) -> Iterator[PlannedCall | Problem]:
         node = self.node
         try:
             args_of, key_of = self._partial_arguments(), _known(lambda: once_keys(self._binder)) or _not_known
@@ -228,7 +228,7 @@ class CallEstimate:
             self._all_known = False
             return True
 
-    def _partial_call(self, item: Item, times: int | None) -> Foreseen:
+    def _partial_call(self, item: Item, times: int | None) -> PlannedCall:
         priced = True
         with suppress(NotKnown):
             self.action.check(item.args)
@@ -239,7 +239,7 @@ class CallEstimate:
         units = _known(lambda: self.action.count(item.args))
         if units is None and self.node.stage and self.action.recipient_arguments:
             units, self._all_known = self._recipients_as_written, False
-        return Foreseen(item, units, priced, times) if times else Foreseen(item, None, priced and not item.money)
+        return PlannedCall(item, units, priced, times) if times else PlannedCall(item, None, priced and not item.money)
 
     def _look_for_money(self, args: Any, money: Money | None) -> None:
         if self._may_move_money and not self._unpriced:
@@ -292,8 +292,8 @@ class CallEstimate:
         if self.spares_good_rows and (bad := [each for each in problems if isinstance(each, BadRow)]):
             self.warnings.append(f"{len(bad):,} of its rows are wrong, and will be left out. The first: {bad[0]}")
             problems = [each for each in problems if not isinstance(each, BadRow)]
-        if rows and fan_out and (slips := list(column_slips(node, rows))):
-            raise Invalid(slips)
+        if rows and fan_out and (mistakes := list(misspelt_columns(node, rows))):
+            raise Invalid(mistakes)
         if problems and fan_out and not any(map(self._binder.varying, paths_of(node))):
             problems = problems[:1]  # the mistake is the workflow's, and no row's
         if len(problems) > _PROBLEMS_NAMED:

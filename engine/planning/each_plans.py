@@ -13,8 +13,8 @@ from engine.planning.calls import at_most
 from engine.planning.items import list_for
 from engine.planning.partial_eval import PartialEval
 from engine.planning.plan import UNKNOWN, EachPlan, Estimate, NodePlan
-from engine.planning.stage_rows import Foresight, StageRows
-from engine.planning.warnings import column_slips
+from engine.planning.stage_rows import EachPartialEval, StageRows
+from engine.planning.warnings import misspelt_columns
 from engine.workflow.nodes import CallNode, EachNode, Node, TransformNode, Workflow
 from engine.workflow.unknown import NotKnown
 
@@ -22,45 +22,45 @@ _PROBLEMS_NAMED = 200
 
 
 class EachPlanner:
-    def __init__(self, workflow: Workflow, sight: PartialEval, warn: Callable[[Node, str], None]) -> None:
-        self._workflow, self._sight, self._warn = workflow, sight, warn
+    def __init__(self, workflow: Workflow, evaluator: PartialEval, warn: Callable[[Node, str], None]) -> None:
+        self._workflow, self._evaluator, self._warn = workflow, evaluator, warn
         self._nodes = {node.id: node for node in workflow.nodes if isinstance(node, EachNode)}
         self._ahead: dict[str, str] = {}
-        self._seen: dict[str, tuple[Sequence[Any], Foresight] | None] = {}
+        self._seen: dict[str, tuple[Sequence[Any], EachPartialEval] | None] = {}
 
-    def _foresight(self, each: EachNode) -> tuple[Sequence[Any], Foresight] | None:
+    def _evaluate(self, each: EachNode) -> tuple[Sequence[Any], EachPartialEval] | None:
         """Take every item through the stages, once. None if the list is not known."""
         if each.id not in self._seen:
-            scope, self._seen[each.id] = self._sight.scope(each), None
+            scope, self._seen[each.id] = self._evaluator.scope(each), None
             try:
-                rows = [] if each.id in self._sight.skipped else list_for(each, scope)
+                rows = [] if each.id in self._evaluator.skipped else list_for(each, scope)
             except (NotKnown, Invalid):  # `check` reports a mistake
                 return None
-            seen = Foresight(each, self._workflow.stages_of(each), scope, rows)
+            seen = EachPartialEval(each, self._workflow.stages_of(each), scope, rows)
             for position in (position for position, row in enumerate(rows) if row is not None):
                 seen.see(position)
             self._seen[each.id] = rows, seen
         return self._seen[each.id]
 
     def rows_of(self, stage: CallNode) -> StageRows | None:
-        found = self._foresight(self._nodes[stage.within or ""])
+        found = self._evaluate(self._nodes[stage.within or ""])
         return found and found[1].rows[stage.id]
 
     def check(self, each: EachNode) -> None:
         """Raise `Invalid` with what is wrong with its list, or with a row in a condition or a transform."""
         bound = each.for_each_max_size
         try:
-            list_for(each, self._sight.scope(each))
+            list_for(each, self._evaluator.scope(each))
         except NotKnown:
             size = f"it may have up to {bound:,}" if bound else "nothing bounds it; for_each_max_size would"
             return self._warn(each, f"Its items are not yet known: the list is made during the run, and {size}.")
-        rows, seen = self._foresight(each) or ((), None)
+        rows, seen = self._evaluate(each) or ((), None)
         assert seen
         others = [each, *(node for node in self._workflow.stages_of(each) if isinstance(node, TransformNode))]
         calls = [node for node in self._workflow.stages_of(each) if isinstance(node, CallNode)]
         others += [node for node in calls if not seen.rows[node.id]]  # a misspelt condition may be why it has none
-        problems: list[Problem] = [slip for node in others for slip in column_slips(node, rows)]
-        if seen.bad_rows and self._sight.has_fetched:
+        problems: list[Problem] = [mistake for node in others for mistake in misspelt_columns(node, rows)]
+        if seen.bad_rows and self._evaluator.has_fetched:
             self._warn(each, f"{len(seen.bad_rows):,} of its rows will be left out. The first: {seen.bad_rows[0]}")
         elif not problems:
             problems += seen.bad_rows[:_PROBLEMS_NAMED]
@@ -79,7 +79,7 @@ class EachPlanner:
         if ahead := is_first and action.writes and node.stage.subitems is None and not planned.has_own_gate:
             self._ahead[each.id] = node.id
         frozen = ahead and planned.frozen and self._is_frozen(each)
-        if self._sight.has_fetched:  # a row that is wrong in another stage drops out of this one too
+        if self._evaluator.has_fetched:  # a row that is wrong in another stage drops out of this one too
             planned = replace(planned, count=at_most(planned.count), spend=at_most(planned.spend))
         if not (node.stage.model and planned.may_run):
             return replace(planned, frozen=frozen)
@@ -93,11 +93,15 @@ class EachPlanner:
         return replace(planned, frozen=False, known={}, model_calls=calls, model_cost=cost)
 
     def _is_frozen(self, each: EachNode) -> bool:
-        return self._foresight(each) is not None and each.id not in self._sight.skipped and self._sight.is_certain(each)
+        return (
+            self._evaluate(each) is not None
+            and each.id not in self._evaluator.skipped
+            and self._evaluator.is_certain(each)
+        )
 
     def plans(self) -> Iterator[EachPlan]:
         for each in self._nodes.values():
-            bound, found = each.for_each_max_size, self._foresight(each)
+            bound, found = each.for_each_max_size, self._evaluate(each)
             count: Estimate[int] = Estimate("at_most", bound) if bound else UNKNOWN
             if found:
                 count = Estimate("exact", len(found[1].wanted))
@@ -109,7 +113,7 @@ class EachPlanner:
             yield EachPlan(
                 id=each.id,
                 label=each.label,
-                count=at_most(count) if self._sight.hangs_on[each.id] else count,
+                count=at_most(count) if self._evaluator.hangs_on[each.id] else count,
                 stages=stages,
                 frozen=self._is_frozen(each),
                 asks=each.asks,

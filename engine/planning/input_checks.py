@@ -6,7 +6,7 @@ from contextlib import suppress
 from engine.core.data import Json
 from engine.core.errors import Problem
 from engine.core.values import at_node, nearest, shown, suggestion
-from engine.planning.warnings import SLIP
+from engine.planning.warnings import TYPO_SIMILARITY
 from engine.workflow.conditions import tested
 from engine.workflow.dependencies import paths_of
 from engine.workflow.nodes import Node, Workflow
@@ -26,12 +26,12 @@ def check_inputs(workflow: Workflow, inputs: Json) -> tuple[list[Problem], list[
     problems, warnings = [], []
     absent = [(node, path) for node, path in reads if path[1:] and path[1] not in inputs and path[1] not in declared]
     for node, path in absent[:_MOST_NAMED]:
-        if near := nearest(path[1], unread, SLIP):
+        if near := nearest(path[1], unread, TYPO_SIMILARITY):
             problems.append(at_node(node.id, f"{written(path)} is not among the inputs. Did you mean {shown(near)}?"))
         else:
             warnings.append(f'Node "{node.id}": {written(path)} is not among the inputs, so it is null.')
     for name in [name for name in unread if name not in declared][:_MOST_NAMED]:
-        if near := nearest(name, declared, SLIP):
+        if near := nearest(name, declared, TYPO_SIMILARITY):
             warnings.append(f"The input {shown(name)} is not used. Did you mean {shown(near)}?")
     for value in inputs.values():
         warnings += [f"{value.source}: {sentence}" for sentence in getattr(value, "warnings", ())]

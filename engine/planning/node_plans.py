@@ -55,15 +55,20 @@ _NO_MONEY: Estimate[Spend] = Estimate("exact", {})
 
 class NodePlanner:
     def __init__(
-        self, workflow: Workflow, catalog: Catalog, sight: PartialEval, systems: Systems, sent_before: SentBefore | None
+        self,
+        workflow: Workflow,
+        catalog: Catalog,
+        evaluator: PartialEval,
+        systems: Systems,
+        sent_before: SentBefore | None,
     ) -> None:
         self.sent_before = sent_before
         self.workflow = workflow
         self.catalog = catalog
-        self.sight = sight
+        self.evaluator = evaluator
         self.systems = systems
         self.warnings: list[str] = []
-        self.each = EachPlanner(workflow, sight, self._warn)
+        self.each = EachPlanner(workflow, evaluator, self._warn)
 
     def check_size(self) -> None:
         """Refuse a run whose known arguments are past the limit, before any node's are rendered."""
@@ -71,9 +76,9 @@ class NodePlanner:
         for node in self.workflow.nodes:
             if isinstance(node, CallNode) and (action := self._action_if_any(node)):
                 rows = [row for row in subjects_of(self._known_rows(node)) if row is not None]
-                size.add(node, ArgumentBinder(node, action, self.sight.scope(node)), rows)
+                size.add(node, ArgumentBinder(node, action, self.evaluator.scope(node)), rows)
 
-    def slips(self, node: Node, planned: NodePlan | None, inputs: Json) -> Iterator[Problem]:
+    def mistakes(self, node: Node, planned: NodePlan | None, inputs: Json) -> Iterator[Problem]:
         """Yield the mistakes that keep a run from being submitted, and do not stop one that exists."""
         if isinstance(node, CallNode) and (action := self._action_if_any(node)):
             yield from stray_arguments(node, action)
@@ -87,18 +92,18 @@ class NodePlanner:
 
     def _known_rows(self, node: CallNode) -> Sequence[Any]:
         with suppress(Invalid):
-            return () if node.id in self.sight.skipped else self._rows(node) or ()
+            return () if node.id in self.evaluator.skipped else self._rows(node) or ()
         return ()
 
     def _rows(self, node: CallNode) -> Sequence[Any] | None:
         with suppress(NotKnown):
-            return self.each.rows_of(node) if node.stage else list_for(node, self.sight.scope(node))
+            return self.each.rows_of(node) if node.stage else list_for(node, self.evaluator.scope(node))
         return None
 
     def plan(self, node: Node) -> NodePlan | None:
-        runs = node.id not in self.sight.skipped
-        if node.parent not in self.sight.skipped:
-            self._warn(node, *absent_fields(node, self.sight.scope(node), runs=runs))
+        runs = node.id not in self.evaluator.skipped
+        if node.parent not in self.evaluator.skipped:
+            self._warn(node, *absent_fields(node, self.evaluator.scope(node), runs=runs))
         if isinstance(node, CallNode):
             planned = self._call(node, runs)
         elif isinstance(node, EntryNode):
@@ -112,7 +117,7 @@ class NodePlanner:
         else:
             if isinstance(node, WaitNode) and runs:
                 with suppress(NotKnown):
-                    wait_until(node, self.sight.scope(node), datetime.now(UTC))
+                    wait_until(node, self.evaluator.scope(node), datetime.now(UTC))
             return None
         if not planned.may_run:
             return planned
@@ -123,7 +128,7 @@ class NodePlanner:
                 f"It may move money that has no price ({', '.join(planned.unpriced)}), so its spend is unknown. "
                 "An admin can give it an action with a price, or set moves_money to false on its connection.",
             )
-        if hangs_on := self.sight.hangs_on[node.id][-_CONDITIONS_NAMED:]:
+        if hangs_on := self.evaluator.hangs_on[node.id][-_CONDITIONS_NAMED:]:
             if planned.writes:
                 whose = " and ".join("its own" if each == node.id else f'that of "{each}"' for each in hangs_on)
                 self._warn(node, f"It may be skipped: it hangs on a condition that is not yet known, {whose}.")
@@ -131,7 +136,7 @@ class NodePlanner:
         return planned
 
     def _call(self, node: CallNode, runs: bool) -> NodePlan:
-        action, scope = action_of(node, self.workflow, self.catalog), self.sight.scope(node)
+        action, scope = action_of(node, self.workflow, self.catalog), self.evaluator.scope(node)
         url, problems, connection = None, list[Problem](), ""
         try:
             if is_http(action) and isinstance(node.args, dict) and "url" in node.args:
@@ -145,7 +150,7 @@ class NodePlanner:
         estimate = CallEstimate(node, action, scope, self.workflow.currency, self.systems.options(connection))
         if self.sent_before:
             estimate.sent_before = partial(self.sent_before, action.id, connection)
-        estimate.spares_good_rows = self.sight.has_fetched
+        estimate.spares_good_rows = self.evaluator.has_fetched
         try:
             planned = estimate.plan(planned, self._rows(node)) if runs else planned
         except Invalid as error:
@@ -159,7 +164,7 @@ class NodePlanner:
             self._warn(node, *estimate.warnings)
         if node.stage:
             planned = self.each.stage(node, planned, action, self.systems.options(connection))
-        return replace(planned, frozen=planned.frozen and self.sight.is_certain(node))
+        return replace(planned, frozen=planned.frozen and self.evaluator.is_certain(node))
 
     def _judged(self, node: JudgedNode, runs: bool) -> NodePlan:
         calls, uses = model_calls(node), {}
@@ -208,7 +213,7 @@ class NodePlanner:
         for where, value in texts.items():
             try:
                 with suppress(NotKnown):
-                    render(value, self.sight.scope(node), where)
+                    render(value, self.evaluator.scope(node), where)
             except Invalid as error:
                 raise in_node(node.id, error) from None
 

@@ -53,8 +53,8 @@ def make_plan(
     With `outputs` the run exists already, so it is not held to checks that may be newer than it is.
     """
     inputs = None if inputs is None else {**workflow.context, **inputs}
-    sight, systems = PartialEval(inputs, outputs or {}, skipped), Systems(connections, runners)
-    planner = NodePlanner(workflow, catalog, sight, systems, sent_before)
+    evaluator, systems = PartialEval(inputs, outputs or {}, skipped), Systems(connections, runners)
+    planner = NodePlanner(workflow, catalog, evaluator, systems, sent_before)
     problems, doubts = ([], []) if inputs is None else check_inputs(workflow, inputs)
     problems += _old_modules(workflow, catalog)
     is_new = outputs is None
@@ -62,7 +62,7 @@ def make_plan(
     unvisited = {}
     for node in workflow.nodes:
         try:
-            sight.visit(node)
+            evaluator.visit(node)
         except Invalid as error:
             unvisited[node.id] = error.problems
     planner.check_size()
@@ -77,8 +77,8 @@ def make_plan(
             problems += error.problems
         if is_new:
             named = {problem.place.replace("args.", "") for problem in problems if problem.node == node.id}
-            slips = planner.slips(node, planned, inputs or {})
-            problems += [slip for slip in slips if slip.place.replace("args.", "") not in named]
+            mistakes = planner.mistakes(node, planned, inputs or {})
+            problems += [mistake for mistake in mistakes if mistake.place.replace("args.", "") not in named]
     if problems:
         raise Invalid(dict.fromkeys(problems))
     plan = Plan(
@@ -101,7 +101,7 @@ def make_plan(
     sentences = [*warnings, *_ceiling_warnings(plan, workflow.currency), *planner.warnings, *doubts, *workflow.warnings]
     sentences += _absent_modules(workflow, catalog)
     plan = replace(plan, decision=verdict.decision, reasons=verdict.reasons, warnings=tuple(dict.fromkeys(sentences)))
-    return Planned(plan, sight.outputs, frozenset(sight.skipped), sight.scope())
+    return Planned(plan, evaluator.outputs, frozenset(evaluator.skipped), evaluator.scope())
 
 
 def _total(estimates: Sequence[Estimate[Any]], add: Any, nothing: Any) -> Estimate[Any]:

@@ -62,7 +62,7 @@ def is_passed_over(node: Node, scope: ItemScope) -> bool:
     return node.cond is not None and not holds(node.cond, scope)
 
 
-class Foresight:
+class EachPartialEval:
     """Takes items through an `each` with no outside call, to find every call that they could come to."""
 
     def __init__(self, each: EachNode, stages: Sequence[Node], scope: Scope, whole: Sequence[Any]) -> None:

@@ -20,7 +20,7 @@ from engine.workflow.unknown import NotKnown
 
 _WHOLE = re.compile(r"\s*\+?[0-9]{1,30}\s*")
 _MOST_KINDS = 20
-SLIP = 0.8  # how alike two names must be for one to count as the other, mistyped
+TYPO_SIMILARITY = 0.8  # how alike two names must be for one to count as the other, mistyped
 
 
 def ambiguous_amounts(node: CallNode) -> Iterator[Problem]:
@@ -44,7 +44,7 @@ def _is_whole_number(value: Any) -> bool:
     return is_whole(value) or (isinstance(value, str) and bool(_WHOLE.fullmatch(value)))
 
 
-def column_slips(node: Node, rows: Sequence[Any]) -> Iterator[Problem]:
+def misspelt_columns(node: Node, rows: Sequence[Any]) -> Iterator[Problem]:
     """Refuse misspelt columns. A JSON object may leave out a field, but a table's columns are fixed."""
     columns = getattr(rows, "columns", ())
     for path, near in _absent_columns(node, rows):
@@ -68,10 +68,10 @@ def _absent_columns(node: Node, rows: Sequence[Any]) -> Iterator[tuple[Path, str
         if all(follow(row, path[2:]) is MISSING for row in rows):
             beside = follow(first, path[2:-1])
             unused = [key for key in beside if key.lower() not in used] if isinstance(beside, Mapping) else []
-            yield path, nearest(path[-1], unused, SLIP)
+            yield path, nearest(path[-1], unused, TYPO_SIMILARITY)
 
 
-class Cautions:
+class ItemWarnings:
     """Collects the warnings about a node's items as they are rendered."""
 
     def __init__(self, node: CallNode, action: Action) -> None:

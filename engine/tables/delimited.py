@@ -67,13 +67,13 @@ def _decode(data: bytes, encoding: str | None, findings: Findings) -> str:
         raise findings.refusal(row, f"has bytes that are not {used}. {way_out}") from None
     if not encoding and used == "Windows-1252" and (letter := re.search(r"[^\0-\x7f]", text)):
         sample = quoted(text[max(letter.start() - 10, 0) : letter.end() + 10])
-        if rival := _rival_of_western(data):
+        if rival := _likelier_encoding(data):
             raise findings.refusal(None, f"may be {rival}: as Windows-1252 it reads {sample}. {way_out}")
         findings.warnings.append(f"It was read as Windows-1252, which gives {sample}. Is that garbled? {way_out}")
     return text
 
 
-def _rival_of_western(data: bytes) -> str | None:
+def _likelier_encoding(data: bytes) -> str | None:
     """Name the encoding that chardet finds much likelier than Windows-1252, if there is one.
 
     It is shown only the words with accents: in a whole table, ids and digits drown them.

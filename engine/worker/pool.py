@@ -15,12 +15,12 @@ from django.utils import timezone
 
 from engine.core.errors import MissingKey
 from engine.models import Run
-from engine.signals import nudged
+from engine.signals import run_woken
 from engine.store.rows import Prepared
 from engine.worker.dispatch.lanes import Lanes
 from engine.worker.lease import LeaseLost, RunLease, lease_length
 from engine.worker.presence import TRUST_S, Presence
-from engine.worker.takeover import Lookout
+from engine.worker.takeover import WorkerMonitor
 from engine.worker.walk import advance
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class WorkerPool:
 
     def start(self) -> None:
         if not self._publish:
-            nudged.connect(self._hear)
+            run_woken.connect(self._on_wakeup)
         jobs = [*[self._serve] * self._size, self._sweep, self._keep_leases, self._stay_present]
         self._threads = [threading.Thread(target=job, name=f"planpin{job.__name__}", daemon=True) for job in jobs]
         for thread in self._threads:
@@ -78,7 +78,7 @@ class WorkerPool:
 
     def stop(self) -> None:
         """Return once the calls in flight are back and recorded, and the leases given up."""
-        nudged.disconnect(self._hear)
+        run_woken.disconnect(self._on_wakeup)
         self.stopping.set()
         self._look.set()
         for _ in range(self._size):
@@ -116,7 +116,7 @@ class WorkerPool:
                 if not self._waiting:
                     self._look.set()
 
-        _outliving_the_database(work, run_id)
+        _logging_errors(work, run_id)
 
     def _offer(self, run_id: uuid.UUID) -> bool:
         """Hand a run to one of the pool's own threads. False if no slot is free, and the run then stays due."""
@@ -142,7 +142,7 @@ class WorkerPool:
             while self._waiting and self._offer(self._waiting[0]):
                 self._waiting.popleft()
 
-    def _hear(self, run_id: uuid.UUID, **_: object) -> None:
+    def _on_wakeup(self, run_id: uuid.UUID, **_: object) -> None:
         with self._offering:
             if not self._waiting:
                 self._offer(run_id)
@@ -156,13 +156,13 @@ class WorkerPool:
                 self._waiting = deque(run_id for run_id in overdue if run_id not in self._offered)
             self._offer_waiting()
 
-        lookout, looked_at = Lookout(self._presence.name), float("-inf")
+        monitor, looked_at = WorkerMonitor(self._presence.name), float("-inf")
         while not self.stopping.is_set():
             self._look.clear()
             if time.monotonic() - looked_at > _SWEEP_S / 2:
                 looked_at = time.monotonic()
-                _outliving_the_database(lookout.look)
-            _outliving_the_database(sweep)
+                _logging_errors(monitor.look)
+            _logging_errors(sweep)
             self._look.wait(_SWEEP_S)
         connection.close()
 
@@ -177,7 +177,7 @@ class WorkerPool:
                 )
 
         while not self._stopped.wait(min(lease_length().total_seconds() / 4, 5)):
-            _outliving_the_database(renew)
+            _logging_errors(renew)
         connection.close()
 
     def _stay_present(self) -> None:
@@ -185,16 +185,16 @@ class WorkerPool:
         self._presence.take_file_lock()
         while True:
             was_sure = self._presence.is_sure()
-            _outliving_the_database(self._presence.keep)
+            _logging_errors(self._presence.keep)
             if not was_sure:
                 self._look.set()
             if self._stopped.wait(TRUST_S / 4):
                 break
-        _outliving_the_database(self._presence.end)
+        _logging_errors(self._presence.end)
         connection.close()
 
 
-def _outliving_the_database(job: Callable[[], object], run_id: uuid.UUID | None = None) -> None:
+def _logging_errors(job: Callable[[], object], run_id: uuid.UUID | None = None) -> None:
     """Run a job, and log any error. A lease that it held lapses, and the run is taken up again from the database."""
     about = {"run": str(run_id)} if run_id else {}
     try:

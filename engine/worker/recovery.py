@@ -20,7 +20,7 @@ WORKER_CRASHES = "worker"
 _CRASHES_WITHOUT_PROGRESS = 5
 _TO_RECORD = timedelta(seconds=2)
 _NO_GATEWAY = "The gateway went silent while it was being sent."
-# A task's process can be found and ended, so `tend_tasks` sees to those.
+# A task's process can be found and ended, so `recover_tasks` sees to those.
 _SENDING = Effect.objects.filter(state=EffectState.SENDING).exclude(action__startswith=RUNNER_PREFIX)
 
 

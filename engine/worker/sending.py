@@ -28,7 +28,7 @@ def send_what_is_ready(lease: RunLease, step: Step, action_id: str) -> datetime 
     action = lease.action(action_id)
     if action.writes and step.gated_pin != lease.pin.number:
         pass_gate(lease, step, trial=action.measured)
-    _mind_the_breaker(lease, step)
+    _check_breaker(lease, step)
     idle = Dispatcher(lease, step, action_id, may_send=True).run()
     if idle.refusal and idle.refusal.budget:
         hold_for_budget(lease, step)
@@ -43,7 +43,7 @@ def send_what_is_ready(lease: RunLease, step: Step, action_id: str) -> datetime 
     return idle.look_again_at
 
 
-def _mind_the_breaker(lease: RunLease, step: Step) -> None:
+def _check_breaker(lease: RunLease, step: Step) -> None:
     if not breaker.tripped(step.recent, breaker.tolerance_of(lease.workflow.nodes[step.position])):
         return
     if step.effects.filter(state=EffectState.PENDING).exists():

@@ -20,7 +20,7 @@ _FORGOTTEN_AFTER = timedelta(days=1)
 _workers = Prepared(lambda: Worker.objects.values_list("name", "alive_until"))
 
 
-class Lookout:
+class WorkerMonitor:
     """Watches the other workers' locks.
 
     A free lock file proves a death. A closed session does not, so it must stay closed for `TRUST_S`: by then a worker
@@ -59,7 +59,7 @@ def _take_over(name: str, *, surely_dead: bool) -> None:
             run = lock_run(run_id)
             if not run.leased or run.leased_to != name:
                 continue
-            if not surely_dead and _awaits_its_only_witness(run):
+            if not surely_dead and _has_unrepeatable_call(run):
                 spared = True
                 continue
             update_run(run, due_at=timezone.now())
@@ -69,7 +69,7 @@ def _take_over(name: str, *, surely_dead: bool) -> None:
         forget(name)
 
 
-def _awaits_its_only_witness(run: Run) -> bool:
+def _has_unrepeatable_call(run: Run) -> bool:
     """Whether a task, or a write that cannot be resent, is under way: a worker that lives may yet record its end."""
     actions = catalog()
     sending = run.effects.filter(state=EffectState.SENDING).values_list("action", flat=True).distinct()

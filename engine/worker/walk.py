@@ -4,7 +4,7 @@ import logging
 
 from django.utils import timezone
 
-from engine.admission.plans import discard_draft, ends_the_look
+from engine.admission.plans import discard_draft, ends_look_first
 from engine.core.errors import BrokenSeal, Invalid
 from engine.ledger.ending import end_run
 from engine.ledger.runs import update_run
@@ -16,7 +16,7 @@ from engine.worker.lease import RunLease, Suspend
 from engine.worker.look_first import plan_again
 from engine.worker.nodes.programs import rehearse
 from engine.worker.nodes.run import run_node
-from engine.worker.nodes.tasks import tend_tasks
+from engine.worker.nodes.tasks import recover_tasks
 from engine.worker.recovery import recover
 from engine.worker.undo import plan_undo
 
@@ -29,7 +29,7 @@ def advance(lease: RunLease) -> None:
         return discard_draft(lease.run)
     try:
         recover(lease)
-        tend_tasks(lease)
+        recover_tasks(lease)
         start = None
         if lease.run.state == RunState.RUNNING and not lease.run.stop:
             if lease.run.looking and lease.run.undoes:
@@ -58,7 +58,7 @@ def _walk(lease: RunLease) -> bool:
             continue
         lease.enter(step)
         try:
-            if lease.run.looking and ends_the_look(lease.plan, node):
+            if lease.run.looking and ends_look_first(lease.plan, node):
                 if node is rehearsed_program(lease.workflow):
                     rehearse(lease, step)
                 plan_again(lease)

@@ -71,7 +71,7 @@ def follow(value: Any, steps: Path) -> Any:
     """Return the value at the end of the steps, or MISSING."""
     for step in steps:
         if isinstance(value, (dict, Mapping)):  # once for each cell, and a union would be built each time
-            value = value[step] if step in value else _whatever_its_case(value, step)
+            value = value[step] if step in value else _get_ignoring_case(value, step)
         elif isinstance(value, list) and step.isascii() and step.isdigit() and len(step) < 10:
             value = value[int(step)] if int(step) < len(value) else MISSING
         else:
@@ -81,7 +81,7 @@ def follow(value: Any, steps: Path) -> Any:
     return value
 
 
-def _whatever_its_case(row: Mapping[str, Any], name: str) -> Any:
+def _get_ignoring_case(row: Mapping[str, Any], name: str) -> Any:
     """Look up a key in any case. A table's rows are stored as plain objects, so this has to hold for any object."""
     folded = name.casefold()
     keys = [key for key in row if key.casefold() == folded]

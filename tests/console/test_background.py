@@ -12,7 +12,7 @@ def test_a_broker_that_hangs_never_holds_up_the_caller():
     release, sent = threading.Event(), []
     publisher = wakeups.Publisher(lambda run_id: (release.wait(), sent.append(run_id)))
     for number in range(wakeups.BACKLOG * 2):
-        publisher.nudge(number)
+        publisher.wake(number)
     assert sent == []
     release.set()
     eventually(lambda: len(sent) >= wakeups.BACKLOG)
@@ -28,7 +28,7 @@ def test_nudges_go_on_after_the_broker_has_failed(caplog):
 
     publisher, later = wakeups.Publisher(send), uuid.uuid4()
     for run_id in [*lost, later]:
-        publisher.nudge(run_id)
+        publisher.wake(run_id)
     eventually(lambda: sent == [later])
     assert caplog.text.count("does not answer") == 1
 
@@ -41,9 +41,9 @@ def test_a_chore_that_fails_or_hangs_is_logged_once_and_delays_no_other(caplog):
         tries.append(1)
         raise RuntimeError("broken")
 
-    chores = PeriodicJobs([release.wait, failing], interval_s=0.01)
-    chores.start()
+    jobs = PeriodicJobs([release.wait, failing], interval_s=0.01)
+    jobs.start()
     eventually(lambda: len(tries) >= 3)
     release.set()
-    chores.stop()
+    jobs.stop()
     assert [record.levelname for record in caplog.records] == ["ERROR"]

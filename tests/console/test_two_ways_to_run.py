@@ -116,11 +116,11 @@ def test_scaled_out_outlives_the_broker_and_a_database_restart(tmp_path, provide
             assert planpin.settled(run_id, author)["state"] == "succeeded"
 
         first = start_run(planpin, author, approver, 3)
-        eventually(lambda: queue.llen("planpin"), "a nudge")
+        eventually(lambda: queue.llen("planpin"), "a wake-up")
         assert provider.calls == 0
         worker = planpin.worker()
         finish(first)
-        eventually(lambda: not queue.llen("planpin"), "the worker to take the nudge")
+        eventually(lambda: not queue.llen("planpin"), "the worker to take the wake-up")
 
         broker.stop()
         finish(start_run(planpin, author, approver, 3))

@@ -38,7 +38,7 @@ class Crowd:
                     while len(self._live) < RUNS_AT_ONCE and not self.no_more_runs.is_set():
                         self._submit(len(self.runs))
                     for run_id in sorted(self._live):
-                        self._attend(run_id)
+                        self._process(run_id)
 
     def _call(self, method, path, token, body=None, **headers):
         headers["Authorization"] = f"Bearer {token}"
@@ -80,7 +80,7 @@ class Crowd:
         self.runs[run["id"]] = Submitted(tag, items)
         self._live.add(run["id"])
 
-    def _attend(self, run_id):
+    def _process(self, run_id):
         run = self._call("GET", f"runs/{run_id}/", self.author)
         dice = random.Random(f"{self._seed} {self.runs[run_id].tag} {len(run['pins'])} {run['effects']}")
         if run["open_request"]:

@@ -114,9 +114,9 @@ def test_a_rate_gives_all_runs_turns_from_one_schedule(engine, provider, monkeyp
     engine.connect("stripe", "stripe", rate=50)
     turns, run_errand = [], senders.Senders.run
 
-    def note_turn(self, flight):
-        turns.append((flight.not_before, flight.started_at))
-        return run_errand(self, flight)
+    def note_turn(self, dispatch):
+        turns.append((dispatch.not_before, dispatch.started_at))
+        return run_errand(self, dispatch)
 
     monkeypatch.setattr(senders.Senders, "run", note_turn)
     runs = [engine.grant(engine.submit(BILLING, rows=customers(15))) for _ in range(3)]
@@ -132,9 +132,9 @@ def test_a_refund_counts_both_its_requests_against_the_rate(engine, monkeypatch)
     engine.connect("stripe", "stripe", rate=50)
     turns, send = [], senders.Senders.run
 
-    def note_turn(self, flight):
-        turns.append(flight.not_before)
-        return send(self, flight)
+    def note_turn(self, dispatch):
+        turns.append(dispatch.not_before)
+        return send(self, dispatch)
 
     monkeypatch.setattr(senders.Senders, "run", note_turn)
     assert (engine.approve(undo).state, len(turns)) == ("succeeded", 4)
@@ -163,13 +163,13 @@ def test_a_worker_that_wakes_after_its_send_by_time_sends_nothing(engine, provid
     run = engine.grant(engine.submit(flow(hook()), rows=customers(1)))
     frozen, thaw, give = threading.Event(), threading.Event(), senders.Senders.give
 
-    def freeze_before_sending(self, flights):
-        if flights and not frozen.is_set():
+    def freeze_before_sending(self, dispatches):
+        if dispatches and not frozen.is_set():
             frozen.set()
             thaw.wait(60)
-            for flight in flights if not guarded else ():
-                flight.send_by = flight.send_by_monotonic = float("inf")
-        give(self, flights)
+            for dispatch in dispatches if not guarded else ():
+                dispatch.send_by = dispatch.send_by_monotonic = float("inf")
+        give(self, dispatches)
 
     monkeypatch.setattr(senders.Senders, "give", freeze_before_sending)
     with ThreadPoolExecutor(1) as pool:

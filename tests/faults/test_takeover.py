@@ -11,7 +11,7 @@ from engine.models import Pace, Run, Worker
 from engine.worker import presence, takeover
 from engine.worker.lease import RunLease
 from engine.worker.presence import Presence, lock_file
-from engine.worker.takeover import Lookout
+from engine.worker.takeover import WorkerMonitor
 from engine.worker.walk import advance
 from tests.support.engine import in_another_thread, names, wait_for, worker_pool
 from tests.support.flows import charge, customers, flow, hook
@@ -31,7 +31,7 @@ def other(engine):
 
 @pytest.fixture
 def sessions(monkeypatch):
-    """The session locks that a lookout sees, on either database."""
+    """The session locks that a monitor sees, on either database."""
     held = set()
     monkeypatch.setattr(takeover, "connection", type("Database", (), {"vendor": "postgresql"}))
     monkeypatch.setattr(takeover, "held_session_keys", held.copy)
@@ -49,9 +49,9 @@ def cut_off(engine, dying, worker, workflow):
 
 
 def is_due_after_looking(run, times=2):
-    lookout = Lookout("this worker")
+    monitor = WorkerMonitor("this worker")
     for _ in range(times):
-        lookout.look()
+        monitor.look()
         time.sleep(0.02)
     return Run.objects.get(pk=run.pk).due_at <= timezone.now()
 

@@ -111,7 +111,7 @@ def read_definition(action_id: str, definition: Any) -> Definition:
         raise Invalid(problems)
     read = Definition.read(definition, "")
     mistakes = [*_id_mistakes(action_id), *_schema_mistakes(read)]
-    mistakes = mistakes or [*_request_mistakes(read), *_name_mistakes(read), *_promise_mistakes(read)]
+    mistakes = mistakes or [*_request_mistakes(read), *_name_mistakes(read), *_consistency_mistakes(read)]
     if mistakes:
         raise Invalid(Problem(place, f"{cause}.") for place, cause in mistakes)
     return read
@@ -185,7 +185,7 @@ def _name_mistakes(read: Definition) -> Iterator[tuple[str, str]]:
         yield "fixed", f'"{name}" is an argument too, and can be only one of the two'
 
 
-def _promise_mistakes(read: Definition) -> Iterator[tuple[str, str]]:
+def _consistency_mistakes(read: Definition) -> Iterator[tuple[str, str]]:
     """Yield the mistakes where a definition claims something of its action that cannot hold."""
     if read.action_class == ActionClass.READ:
         if read.method not in ("GET", "POST"):

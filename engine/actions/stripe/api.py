@@ -21,7 +21,7 @@ from engine.actions.answers import (
     setback_of_error,
 )
 from engine.actions.bodies import parse_json
-from engine.actions.paging import patiently
+from engine.actions.paging import waiting_out_limits
 from engine.actions.protocol import BadArgument, Endpoint, Failed, RateLimited, Unknown, Unreached
 from engine.actions.replies import note_reply
 from engine.actions.requests import header_safe_secret
@@ -91,7 +91,7 @@ class Stripe:
             cursors.add(cursor)
             params = params | {"starting_after": cursor}
             if patient:
-                page = patiently(partial(_fresh_page, self.endpoint, kind, params), self.endpoint)
+                page = waiting_out_limits(partial(_fresh_page, self.endpoint, kind, params), self.endpoint)
             else:
                 page = self.page(kind, params)
 

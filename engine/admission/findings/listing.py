@@ -13,7 +13,7 @@ from sys import intern
 from typing import Any, NamedTuple
 
 from engine.actions.catalog import Catalog
-from engine.actions.hazards import slips_in
+from engine.actions.hazards import leftovers_in
 from engine.actions.protocol import BadArgument
 from engine.core.data import Json, printable
 from engine.core.money import format_money
@@ -146,9 +146,9 @@ class Listing:
             self.columns += [Column(path, False) for path in islice(watched, _MOST_COLUMNS)]
         for column in self.columns:
             column.extend(all_args if column.is_argument else all_rows)
-        slipped = bool(slips_in("".join(texts)))
+        has_leftovers = bool(leftovers_in("".join(texts)))
         for place, (action, args, text) in enumerate(zip(actions, all_args, texts, strict=True), len(self)):
-            self._see(place, action, args, text if slipped else "")
+            self._see(place, action, args, text if has_leftovers else "")
         self.indexes.extend(indexes)
         self.amounts.extend(amounts)
         self.contents.extend(map(hash, texts))
@@ -163,7 +163,7 @@ class Listing:
                 self.payee_places.append(place)
                 if looks_like_test_data(payee):
                     self.test_data.append(place)
-            for kind, does in (action.hazards(args) | (slips_in(text) if text else {})).items():
+            for kind, does in (action.hazards(args) | (leftovers_in(text) if text else {})).items():
                 self.hazards.setdefault(kind, (does, []))[1].append(place)
 
     def effect(self, place: int) -> Effect:

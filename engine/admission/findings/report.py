@@ -13,7 +13,7 @@ from engine.actions.protocol import BadArgument
 from engine.admission.findings.amounts import check_amounts, figures_of, stated_money
 from engine.admission.findings.history import Change, last_run_before
 from engine.admission.findings.listing import ITEMS_NAMED, Flag, Listing
-from engine.admission.findings.rows import check_hazards, check_misfits, check_twins
+from engine.admission.findings.rows import check_duplicates, check_hazards, check_odd_rows
 from engine.core.data import Json, printable
 from engine.core.sizes import Size
 from engine.models import EffectState, HoldKind, Run, Step
@@ -47,7 +47,7 @@ def findings_of(run: Run, plan: Plan, workflow: Workflow, steps: Sequence[Step],
         unpriced = node.unpriced or asked.get("unpriced", ())
         listing = Listing(step, EffectState.PENDING, actions, noun, shows.get(step.node, ()))
         if not listing:
-            flags += _foreseen(node, actions, unpriced)
+            flags += _planned_flags(node, actions, unpriced)
             continue
         found = [*_checks(listing, unpriced), *_repeats(listing, asked.get("repeated", {})), *_failures(step, node)]
         summary = lists[step.node] = _summary(listing, found) | {"show": list(shows.get(step.node, ()))}
@@ -79,7 +79,7 @@ def _size_of(listing: Listing, node: NodePlan, asked: Json) -> Size:
 
 
 def _checks(listing: Listing, unpriced: Sequence[str]) -> Iterator[Flag]:
-    for check in (check_hazards, check_amounts, check_twins, check_misfits):
+    for check in (check_hazards, check_amounts, check_duplicates, check_odd_rows):
         yield from check(listing)
     if unpriced:
         said = stated_money(listing) or f'See "{unpriced[0]}" in the list.'
@@ -87,7 +87,7 @@ def _checks(listing: Listing, unpriced: Sequence[str]) -> Iterator[Flag]:
         yield listing.flag("unpriced", range(len(listing)), text)
 
 
-def _foreseen(node: NodePlan, actions: Catalog, unpriced: Sequence[str]) -> Iterator[Flag]:
+def _planned_flags(node: NodePlan, actions: Catalog, unpriced: Sequence[str]) -> Iterator[Flag]:
     """Flag what is known of a node before its list is."""
     name = f'The step "{printable(node.label or node.id, 80)}"'
     for action in filter(None, map(actions.get, node.uses)):

@@ -36,7 +36,7 @@ def _flat(groups: Iterable[Sequence[int]]) -> list[int]:
     return [place for group in groups for place in group]
 
 
-def check_twins(listing: Listing) -> Iterator[Flag]:
+def check_duplicates(listing: Listing) -> Iterator[Flag]:
     """Flag one recipient on several items, equal calls, and a reference or an account that several rows share."""
     everywhere, noun = range(len(listing)), listing.noun[1]
     groups = sharing(listing.payees, listing.payee_places)
@@ -70,7 +70,7 @@ def check_twins(listing: Listing) -> Iterator[Flag]:
             seen.update(_flat(groups))
 
 
-def check_misfits(listing: Listing) -> Iterator[Flag]:
+def check_odd_rows(listing: Listing) -> Iterator[Flag]:
     """Flag the few rows that say they should not be here, look made up, or differ where all others agree."""
     made_up = {*listing.test_data, *(place for column in listing.columns for place in column.test_data)}
     if made_up and 2 * len(made_up) < len(listing):

@@ -14,7 +14,7 @@ from engine.sealing.keys import MasterKey
 from engine.store.frozen import FrozenEffect, check_seals, load, pending_chunks
 from engine.store.rows import Prepared
 from engine.worker.dispatch.retry_policy import History
-from engine.worker.dispatch.senders import Flight, Operation
+from engine.worker.dispatch.senders import Dispatch, Operation
 
 _READ_AHEAD = 1_000
 _DUE_AHEAD = 256
@@ -42,8 +42,8 @@ class Backlog:
         if step.is_entry:  # a program's write leaves only when the program asks for it
             self._chunks = None
         self._lookups_out: set[int] = set()
-        self.fresh: deque[Flight] = deque()
-        self.due: deque[Flight] = deque()
+        self.fresh: deque[Dispatch] = deque()
+        self.due: deque[Dispatch] = deque()
         self.next_due: datetime | None = None
         self.troubled = 0  # effects that came back badly and are not finished yet
         self.stale = True
@@ -55,9 +55,9 @@ class Backlog:
             if chunk is None or (items is not None and (not items or chunk[0].index > items[-1][1])):
                 self._chunks = None
             else:
-                self.fresh.extend(Flight(e) for e in check_seals(self._key, self._step, chunk) if self._covers(e))
+                self.fresh.extend(Dispatch(e) for e in check_seals(self._key, self._step, chunk) if self._covers(e))
         if not may_send:
-            self.due = deque(flight for flight in self.due if flight.operation is not Operation.SEND)
+            self.due = deque(dispatch for dispatch in self.due if dispatch.operation is not Operation.SEND)
         if self.stale or (not self.due and self.next_due and self.next_due <= timezone.now()):
             self._read_due(may_send)
 
@@ -81,20 +81,20 @@ class Backlog:
         past = histories(self._step, list(notes))
         for effect in check_seals(self._key, self._step, load(waiting.filter(id__in=notes))) if notes else ():
             history, (error, result) = past[effect.id], notes[effect.id]
-            flight = Flight(effect, Operation.SEND, history, effect.state == EffectState.UNKNOWN, error, result)
+            dispatch = Dispatch(effect, Operation.SEND, history, effect.state == EffectState.UNKNOWN, error, result)
             if effect.state in (EffectState.SETTLING, EffectState.SUCCEEDED):
-                flight.operation = Operation.FOLLOW
-            elif flight.in_doubt and not (
+                dispatch.operation = Operation.FOLLOW
+            elif dispatch.in_doubt and not (
                 may_send and history.may_resend(self._action.key_lifetime_s, effect.sent_at, now)
             ):
-                flight.operation = Operation.LOOK_UP
-            self.due.append(flight)
+                dispatch.operation = Operation.LOOK_UP
+            self.due.append(dispatch)
 
-    def left(self, flight: Flight) -> None:
+    def left(self, dispatch: Dispatch) -> None:
         """Note a lookup that is under way. It leaves the effect's row as it is, so it could be picked twice."""
-        if flight.operation is not Operation.SEND:
-            self._lookups_out.add(flight.effect.id)
+        if dispatch.operation is not Operation.SEND:
+            self._lookups_out.add(dispatch.effect.id)
 
-    def came_back(self, flight: Flight) -> None:
-        self._lookups_out.discard(flight.effect.id)
-        self.stale = self.stale or flight.history is not None or flight.effect.state != EffectState.SUCCEEDED
+    def came_back(self, dispatch: Dispatch) -> None:
+        self._lookups_out.discard(dispatch.effect.id)
+        self.stale = self.stale or dispatch.history is not None or dispatch.effect.state != EffectState.SUCCEEDED

@@ -17,7 +17,7 @@ from engine.store.prices import most_cost_of
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.backlog import Backlog
 from engine.worker.dispatch.rate_limit import RateLimiter
-from engine.worker.dispatch.senders import Flight, Operation
+from engine.worker.dispatch.senders import Dispatch, Operation
 
 
 class Claims:
@@ -30,24 +30,24 @@ class Claims:
 
     def take(
         self, meter: Meter, limiter: RateLimiter, *, room: int, out: int, window_s: float, may_send: bool
-    ) -> list[Flight]:
-        """Claim up to `room` flights, which are durable once the meter is saved. `out` counts those not back yet."""
-        backlog, taken = self._backlog, list[Flight]()
+    ) -> list[Dispatch]:
+        """Claim up to `room` dispatches, which are durable once the meter is saved. `out` counts those not back yet."""
+        backlog, taken = self._backlog, list[Dispatch]()
         self._one_alone, self.refusal = self._one_alone and out > 0, None
         queues = self.queues(limiter.concurrency, may_send)
-        meter.read_ahead([flight.effect for queue in queues for flight in islice(queue, room)])
+        meter.read_ahead([dispatch.effect for queue in queues for dispatch in islice(queue, room)])
         send_by, send_by_monotonic = time.time() + window_s, time.monotonic() + window_s
         send_by_moment = datetime.fromtimestamp(send_by, UTC)
         for queue in queues:
             for _ in range(min(room - len(taken), len(queue))):
-                flight, requests = queue[0], 1
+                dispatch, requests = queue[0], 1
                 if self._one_alone or not limiter.is_open():
                     break
-                if flight.operation is Operation.SEND:
-                    alone = self._action.measured or (flight.history is not None and flight.history.goes_alone)
+                if dispatch.operation is Operation.SEND:
+                    alone = self._action.measured or (dispatch.history is not None and dispatch.history.goes_alone)
                     if not may_send or (alone and (out or taken)):
                         return taken
-                    refusal = self._reserve(meter, flight, send_by_moment)
+                    refusal = self._reserve(meter, dispatch, send_by_moment)
                     if refusal and refusal.by != "once_key":
                         self.refusal = refusal
                         return taken
@@ -55,25 +55,25 @@ class Claims:
                         backlog.stale |= queue.popleft().effect.state == EffectState.PENDING
                         continue
                     self._one_alone = alone
-                    requests = self._action.requests(json.loads(flight.effect.args)) if limiter.rate else 1
-                flight.not_before = limiter.take_turn(requests)
-                flight.send_by, flight.send_by_monotonic = send_by, send_by_monotonic
-                backlog.left(flight)
+                    requests = self._action.requests(json.loads(dispatch.effect.args)) if limiter.rate else 1
+                dispatch.not_before = limiter.take_turn(requests)
+                dispatch.send_by, dispatch.send_by_monotonic = send_by, send_by_monotonic
+                backlog.left(dispatch)
                 taken.append(queue.popleft())
         return taken
 
-    def queues(self, concurrency: int, may_send: bool) -> list[deque[Flight]]:
+    def queues(self, concurrency: int, may_send: bool) -> list[deque[Dispatch]]:
         """Choose where to claim. While many effects are in trouble no new ones start, so the breaker sees them end."""
         backlog = self._backlog
         calm = backlog.troubled < max(2 * concurrency, 2 * breaker.IN_A_ROW)
         return [backlog.due, backlog.fresh] if may_send and calm else [backlog.due]
 
-    def _reserve(self, meter: Meter, flight: Flight, send_by: datetime) -> Refusal | None:
-        effect, measured = flight.effect, self._action.measured
-        known = flight.history and flight.history.drawn[Kind.MEASURE]  # a trial has shown its count
+    def _reserve(self, meter: Meter, dispatch: Dispatch, send_by: datetime) -> Refusal | None:
+        effect, measured = dispatch.effect, self._action.measured
+        known = dispatch.history and dispatch.history.drawn[Kind.MEASURE]  # a trial has shown its count
         effect.send_by = send_by
         if effect.action == Chat.id and meter.budgets.locked:
             effect.cost = most_cost_of(effect, self._options)
         refusal = meter.reserve(effect, self._limit, at_least=(effect.units if known else 0) if measured else None)
-        flight.max_count = effect.metered_size.count if measured else None
+        dispatch.max_count = effect.metered_size.count if measured else None
         return refusal

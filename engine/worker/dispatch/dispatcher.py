@@ -24,7 +24,7 @@ from engine.worker.dispatch.claims import Claims
 from engine.worker.dispatch.lanes import REST_S
 from engine.worker.dispatch.rate_limit import RateLimiter
 from engine.worker.dispatch.results import Results
-from engine.worker.dispatch.senders import Flight, Operation, Senders
+from engine.worker.dispatch.senders import Dispatch, Operation, Senders
 from engine.worker.lease import WHILE_HALTED, RunLease, lease_length
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Dispatcher:
         self._idle_s: float | None = 0  # with nothing in flight: how long until it can do more, if ever
 
     def run(self) -> Idle:
-        back: list[Flight] = []
+        back: list[Dispatch] = []
         try:
             self._read_ahead()
             has_room = self._lane.join(self._seat, len(self._backlog.fresh))
@@ -86,7 +86,7 @@ class Dispatcher:
                 back, epoch = self._collect()
                 self._read_ahead()
         except DatabaseError:
-            self._salvage(back)
+            self._save_known_results(back)
             raise
         finally:
             self._senders.close()
@@ -97,7 +97,7 @@ class Dispatcher:
             return Idle(look_again_at=timezone.now() + timedelta(seconds=self._idle_s), only_waiting=only_waiting)
         return Idle(self._claims.refusal, self._look_again_at, succeeded=self._succeeded)
 
-    def _collect(self) -> tuple[list[Flight], int]:
+    def _collect(self) -> tuple[list[Dispatch], int]:
         if not self._senders.out:
             return self._senders.collect(1, self._idle_s or 0)
         quiet_until = time.monotonic() + min(self._lease_s / 4, _QUIET_S, self._idle_s or _QUIET_S)
@@ -113,15 +113,15 @@ class Dispatcher:
             self._backlog.refill(may_send=self._may_send)
         except BrokenSeal as broken:
             self._broken = broken
-            self._wind_up(timezone.now())
+            self._stop_claiming(timezone.now())
         if self._lease.should_yield():
             self._look_again_at = self._look_again_at or timezone.now()
 
-    def _wind_up(self, look_again_at: datetime) -> None:
+    def _stop_claiming(self, look_again_at: datetime) -> None:
         self._look_again_at = look_again_at
         self._senders.recall()
 
-    def _turn(self, back: list[Flight], epoch: int) -> None:
+    def _turn(self, back: list[Dispatch], epoch: int) -> None:
         lease, step, senders = self._lease, self._step, self._senders
         with lease.commit("dispatch", *self._locks, even_if_woken=True) as run:
             if lease.woken or step.is_entry:
@@ -130,33 +130,35 @@ class Dispatcher:
             meter = Meter(run, step, lease.pin, Budgets.of(run, lease.pin, *budgets))
             limiter = RateLimiter(self._connection, lease.lanes.name, pace)
             results = Results(meter, lease.key, self._action, self._retry, self._connection.timeout_s, self._tolerated)
-            for flight in back:
-                results.record(flight, may_resend_later=not run.ending)
-                self._backlog.came_back(flight)
-                if isinstance(flight.outcome, Redefined):  # the next slice holds the run as drift
-                    note_definitions(self._connection, flight.outcome.definitions)
-                    self._wind_up(meter.now)
-                self._succeeded += flight.operation is Operation.SEND and flight.effect.state == EffectState.SUCCEEDED
+            for dispatch in back:
+                results.record(dispatch, may_resend_later=not run.ending)
+                self._backlog.came_back(dispatch)
+                if isinstance(dispatch.outcome, Redefined):  # the next slice holds the run as drift
+                    note_definitions(self._connection, dispatch.outcome.definitions)
+                    self._stop_claiming(meter.now)
+                self._succeeded += (
+                    dispatch.operation is Operation.SEND and dispatch.effect.state == EffectState.SUCCEEDED
+                )
             limiter.pause(results.pause_s)
-            self._heed(run, limiter)
+            self._stop_if_needed(run, limiter)
             slots, self._seat.ahead = limiter.share(), self._may_claim_ahead(limiter.rate)
             room = self._lane.room(self._seat, slots, senders.out)
             if self._lane.has_had_its_turn() and limiter.is_crowded():
                 self._look_again_at = self._look_again_at or timezone.now() + timedelta(seconds=REST_S)
-            flights = [] if self._look_again_at or room <= 0 else self._claim(meter, limiter, room)
+            dispatches = [] if self._look_again_at or room <= 0 else self._claim(meter, limiter, room)
             meter.save()
             if results.bounced and run.ended:
                 note_bounce(run, step)
-            self._keep_slots(limiter, slots, senders.out + len(flights), lacks_room=len(flights) >= room)
-        for flight in flights:
-            flight.epoch = epoch
-        senders.give(flights)
+            self._keep_slots(limiter, slots, senders.out + len(dispatches), lacks_room=len(dispatches) >= room)
+        for dispatch in dispatches:
+            dispatch.epoch = epoch
+        senders.give(dispatches)
 
     def _would_write(self) -> bool:
-        due = any(flight.operation is Operation.SEND for flight in self._backlog.due)
+        due = any(dispatch.operation is Operation.SEND for dispatch in self._backlog.due)
         return self._may_send and self._action.writes and (due or bool(self._backlog.fresh))
 
-    def _heed(self, run: Run, limiter: RateLimiter) -> None:
+    def _stop_if_needed(self, run: Run, limiter: RateLimiter) -> None:
         """Stop claiming if the run, its pin, its connection, the breaker or the stop switch says so."""
         now = timezone.now()
         stopped = (
@@ -164,9 +166,9 @@ class Dispatcher:
         )
         tripped = breaker.tripped(self._step.recent, self._tolerated)
         if self._lease.woken or limiter.changed or (self._may_send and (stopped or tripped)):
-            self._wind_up(now)
+            self._stop_claiming(now)
         elif self._may_send and limiter.halted and self._action.writes:
-            self._wind_up(now + WHILE_HALTED)
+            self._stop_claiming(now + WHILE_HALTED)
         elif limiter.is_paused():
             self._senders.recall()
 
@@ -174,7 +176,7 @@ class Dispatcher:
         """Whether to claim ahead, which keeps the senders busy through a commit but leaves more in doubt on a crash."""
         return (self._action.key_lifetime_s > 0 or not self._action.writes) and not rate
 
-    def _claim(self, meter: Meter, limiter: RateLimiter, room: int) -> list[Flight]:
+    def _claim(self, meter: Meter, limiter: RateLimiter, room: int) -> list[Dispatch]:
         window_s = min(self._lease_s, _LONGEST_SEND_WINDOW_S)
         if self._would_write():
             window_s = min(window_s, (self._lease.pin.expires_at - meter.now).total_seconds())
@@ -204,12 +206,12 @@ class Dispatcher:
             return 0
         return max(backlog.next_due.timestamp() - now, closed_s) if backlog.next_due else None
 
-    def _salvage(self, back: list[Flight]) -> None:
+    def _save_known_results(self, back: list[Dispatch]) -> None:
         """Keep trying to write the known outcomes while the database is away, so that they do not turn into doubt."""
-        self._wind_up(timezone.now())
+        self._stop_claiming(timezone.now())
         while self._senders.out:
             back = back + self._senders.collect(self._senders.out, 1)[0]
-        known = {flight.effect.id: flight for flight in back if flight.operation is Operation.SEND}
+        known = {dispatch.effect.id: dispatch for dispatch in back if dispatch.operation is Operation.SEND}
         give_up_at = time.monotonic() + max(self._lease_s, 30)
         while known and time.monotonic() < give_up_at:
             connection.close()

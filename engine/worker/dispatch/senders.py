@@ -38,7 +38,7 @@ class Operation(Enum):
 
 
 @dataclass(slots=True)
-class Flight:
+class Dispatch:
     """One operation for one effect. Times are seconds since the epoch."""
 
     effect: FrozenEffect
@@ -61,16 +61,16 @@ class Senders:
     def __init__(self, action: Action, endpoint: Endpoint, step: Step, lanes: Lanes | None = None) -> None:
         self._action, self._endpoint, self._step = action, endpoint, step
         self._lanes = lanes or Lanes("")
-        self._back: list[Flight] = []
+        self._back: list[Dispatch] = []
         self._lock, self._enough = threading.Lock(), threading.Event()
         self._batch = 1
         self._epoch = 0
         self.lane, self.seat = self._lanes.of(endpoint.name), Seat(self._enough.set, self.recall)
         self.out = 0  # given and not yet collected
 
-    def give(self, flights: list[Flight]) -> None:
-        self.out += len(flights)
-        self.lane.send(self.seat, [partial(self._serve, flight) for flight in flights])
+    def give(self, dispatches: list[Dispatch]) -> None:
+        self.out += len(dispatches)
+        self.lane.send(self.seat, [partial(self._serve, dispatch) for dispatch in dispatches])
 
     def recall(self) -> None:
         """Bring back unsent whatever has not left yet."""
@@ -79,8 +79,8 @@ class Senders:
         for drop in self.lane.withdraw(self.seat):
             drop()
 
-    def collect(self, batch: int, seconds: float) -> tuple[list[Flight], int]:
-        """Return what is back once `batch` are, or after `seconds`; and the epoch that the next flights must carry.
+    def collect(self, batch: int, seconds: float) -> tuple[list[Dispatch], int]:
+        """Return what is back once `batch` are, or after `seconds`; and the epoch that the next dispatches must carry.
 
         A 429 that arrives after this call starts a new epoch, so nothing claimed in ignorance of it leaves.
         """
@@ -99,52 +99,52 @@ class Senders:
         self.recall()
         self.lane.leave(self.seat)
 
-    def _serve(self, flight: Flight) -> None:
-        if flight.epoch == self._epoch and (early := flight.not_before - time.time()) > 0:
+    def _serve(self, dispatch: Dispatch) -> None:
+        if dispatch.epoch == self._epoch and (early := dispatch.not_before - time.time()) > 0:
             time.sleep(early)
         # Both clocks: the wall's may be set back, and the monotonic one stands still while a machine sleeps.
         now = time.time()
-        in_time = now < flight.send_by and time.monotonic() < flight.send_by_monotonic
-        if flight.epoch == self._epoch and in_time and self._lanes.may_send():
-            flight.started_at = now
-            flight.outcome = self.run(flight)
-        throttled = isinstance(flight.outcome, RateLimited) and not flight.outcome.only_this_call
+        in_time = now < dispatch.send_by and time.monotonic() < dispatch.send_by_monotonic
+        if dispatch.epoch == self._epoch and in_time and self._lanes.may_send():
+            dispatch.started_at = now
+            dispatch.outcome = self.run(dispatch)
+        throttled = isinstance(dispatch.outcome, RateLimited) and not dispatch.outcome.only_this_call
         if throttled:
             self.lane.recall_all()
         with self._lock:
             self._epoch += throttled  # again, for a dispatcher that has collected since
-            self._back.append(flight)
+            self._back.append(dispatch)
             if throttled or len(self._back) >= self._batch:
                 self._enough.set()
 
-    def run(self, flight: Flight) -> Outcome | None:
+    def run(self, dispatch: Dispatch) -> Outcome | None:
         """Make a job's call in this thread."""
-        if not (self._step.is_entry and flight.operation is Operation.SEND):
-            return self._call(flight)
+        if not (self._step.is_entry and dispatch.operation is Operation.SEND):
+            return self._call(dispatch)
         with catching_replies() as replies:
-            outcome = self._call(flight)
+            outcome = self._call(dispatch)
         if replies and (replies[-1].status < 300 or not isinstance(outcome, Succeeded | Settling)):
-            flight.reply = without_secret(replies[-1], self._endpoint.secret)
+            dispatch.reply = without_secret(replies[-1], self._endpoint.secret)
         return outcome
 
-    def _call(self, flight: Flight) -> Outcome | None:
-        action, endpoint, call = self._action, self._endpoint, flight.effect.call(self._step, flight.max_count)
+    def _call(self, dispatch: Dispatch) -> Outcome | None:
+        action, endpoint, call = self._action, self._endpoint, dispatch.effect.call(self._step, dispatch.max_count)
         outcome: Outcome | None
         try:
-            if flight.operation is Operation.SEND:
+            if dispatch.operation is Operation.SEND:
                 crash_point("before", "send")
                 outcome = action.send(endpoint, call)
                 crash_point("after", "send")
-            elif flight.operation is Operation.LOOK_UP:
+            elif dispatch.operation is Operation.LOOK_UP:
                 outcome = action.look_up(endpoint, call)
             else:
-                outcome = action.follow(endpoint, call, flight.result)
+                outcome = action.follow(endpoint, call, dispatch.result)
         except Exception as error:
             # Only the type: the text of somebody else's exception may hold a secret.
             cause = f"The action {action.id} raised {type(error).__name__}."
             log.warning(cause, extra={"run": str(self._step.run_id)})
-            return Unknown(cause) if flight.operation is Operation.SEND else None
-        if flight.operation is Operation.SEND and not isinstance(outcome, Outcome):
+            return Unknown(cause) if dispatch.operation is Operation.SEND else None
+        if dispatch.operation is Operation.SEND and not isinstance(outcome, Outcome):
             return Unknown(f"The action {action.id} gave no outcome.")
         if isinstance(outcome, Failed | Unreached | RateLimited | Unknown):
             return replace(outcome, cause=hide(outcome.cause, endpoint.secret))

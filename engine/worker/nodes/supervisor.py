@@ -22,7 +22,7 @@ LOG_BYTES = 64 * 1024
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class Warden:
+class Supervisor:
     def __init__(self, may_run_until: float, timeout_s: float) -> None:
         self._may_run_until, self._time_limit = may_run_until, time.monotonic() + timeout_s
         self._log, self._logged, self._heard = b"", 0, b""
@@ -51,14 +51,14 @@ class Warden:
             return {"ended_by": "start", "log": str(error)}
         while runner.poll() is None and not (reason := self._reason_to_end()):
             self._listen([sys.stdin.fileno(), output], 0.02)
-            _bury_orphans(runner.pid)
+            _reap_orphans(runner.pid)
         os.killpg(0, signal.SIGTERM)
         patience = time.monotonic() + GRACE_S
         while runner.poll() is None and time.monotonic() < patience:
             self._listen([output], 0.02)
         runner.kill()
         status = runner.wait()
-        _end_strays()
+        _kill_leftovers()
         while self._listen([output], 0) and time.monotonic() < patience:
             pass
         cut = f"[The first {self._logged - len(self._log):,} bytes are left out.]\n" if self._logged > LOG_BYTES else ""
@@ -78,7 +78,7 @@ class Warden:
         return bool(ready)
 
 
-def _bury_orphans(runner: int) -> None:
+def _reap_orphans(runner: int) -> None:
     """Reap orphans as init would: a runner that waits for a daemon of its own to go must not see it linger."""
     while sys.platform == "linux" and (dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
         if dead.si_pid == runner:
@@ -95,7 +95,7 @@ def _children() -> list[int]:
     return found
 
 
-def _end_strays() -> None:
+def _kill_leftovers() -> None:
     """Kill what the runner left. On Linux every orphan becomes this process's child, even one that left the group."""
     while sys.platform == "linux" and (children := _children()):
         for child in children:
@@ -107,7 +107,7 @@ def main(lock: str, may_run_until: str, timeout_s: str, *command: str) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
-        ending = Warden(float(may_run_until), float(timeout_s)).run(list(command), int(lock))
+        ending = Supervisor(float(may_run_until), float(timeout_s)).run(list(command), int(lock))
         Path(ENDING).write_text(json.dumps(ending))
     finally:
         os.killpg(0, signal.SIGKILL)

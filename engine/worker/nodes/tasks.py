@@ -197,7 +197,7 @@ def _without_verdict(ending: Ending) -> Ending:
     return Ending(AttemptOutcome.FAILED, error="The run ended before its output was accepted.", facts=facts)
 
 
-def tend_tasks(lease: RunLease) -> None:
+def recover_tasks(lease: RunLease) -> None:
     """Reap the task of a worker that went silent, and close those of an ended run. Every slice starts with this."""
     for step in lease.steps:
         if step.type != "task" or not step.list_length or step.output_seal:

@@ -99,8 +99,8 @@ def test_cover_says_what_is_lacking(monthly, people):
 
 
 def test_workers_that_all_see_it_due_make_one_run(monthly, clock, monkeypatch):
-    all_have_read, come_due = Barrier(4), firing._come_due
-    monkeypatch.setattr(firing, "_come_due", lambda *given: (all_have_read.wait(60), come_due(*given)))
+    all_have_read, come_due = Barrier(4), firing._record_due_times
+    monkeypatch.setattr(firing, "_record_due_times", lambda *given: (all_have_read.wait(60), come_due(*given)))
 
     def worker(_):
         try:

@@ -46,7 +46,7 @@ def test_a_small_run_keeps_within_its_budget(
 def test_runs_together_claim_no_more_than_one_run_may(engine, provider, monkeypatch, node, name, kind, claimed):
     engine.connect(name, kind, concurrency=4)
     answer, call = threading.Event(), dispatcher.Senders.run
-    monkeypatch.setattr(dispatcher.Senders, "run", lambda *flight: answer.wait(60) and call(*flight))
+    monkeypatch.setattr(dispatcher.Senders, "run", lambda *dispatch: answer.wait(60) and call(*dispatch))
     runs = [engine.grant(engine.submit(flow(node), rows=customers(2))) for _ in range(8)]
     sending = Effect.objects.filter(state="sending")
     with worker_pool(8):

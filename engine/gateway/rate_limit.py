@@ -22,7 +22,7 @@ class Wait(NamedTuple):
     on: int | None = None
 
 
-class Pace:
+class Slots:
     """Counts the calls that this process has out, by run and connection."""
 
     def __init__(self) -> None:
