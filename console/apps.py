@@ -18,7 +18,6 @@ class ConsoleConfig(AppConfig):
         import_module("console.slack.receivers")
         import_module("console.statements.making")
         import_module("console.teams.receivers")
-        import_module("console.approvals.rule_names")
         connection_created.connect(queue_for_write_lock)
         if settings.CELERY_BROKER_URL:
             run_woken.connect(Publisher().wake, weak=False)

@@ -12,6 +12,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import F
 from django.template.loader import render_to_string
 
+from console.accounts.slack import unlink as unlink_slack
 from console.accounts.tokens import revoke_tokens
 from console.audit import trail
 from console.config.addresses import address_of
@@ -20,7 +21,6 @@ from console.models.approvals import Link
 from console.models.outbox import Message
 from console.models.validation import check_model
 from console.notifications.notices import queue_mail
-from console.slack.accounts import unlink as unlink_slack
 from engine.core.errors import Conflict
 
 

@@ -22,9 +22,9 @@ from console.accounts.adapters import must_confirm
 from console.accounts.forms import SetupForm, TokenForm
 from console.accounts.throttle import throttled
 from console.accounts.tokens import issue_token, revoke_tokens
-from console.admin.forms import problems_shown
 from console.models.accounts import ROLES
 from console.models.outbox import Channel
+from console.models.validation import problems_shown
 from engine.core.errors import PlanpinError
 
 

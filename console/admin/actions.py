@@ -13,9 +13,10 @@ from django.urls import URLPattern, path
 
 from console.admin.action_form import SECTIONS, ActionForm
 from console.admin.base import Audited
-from console.admin.forms import problems_shown, uploaded
+from console.admin.forms import uploaded
 from console.admin.panel import site
 from console.audit import trail
+from console.models.validation import problems_shown
 from console.operations.catalog import reasons_to_keep_action
 from engine.actions.custom.definition import read_definition
 from engine.actions.custom.openapi import draft_actions

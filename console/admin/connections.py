@@ -9,11 +9,12 @@ from django.db import transaction
 from django.http import HttpRequest, HttpResponseRedirect
 
 from console.admin.base import Audited
-from console.admin.forms import JsonBox, RowForm, problems_shown, secret_field
+from console.admin.forms import JsonBox, RowForm, secret_field
 from console.admin.panel import site
+from console.delivery.channels import set_target
 from console.models.outbox import Channel
 from console.models.teams import Team
-from console.notifications.channels import set_target
+from console.models.validation import problems_shown
 from console.operations.connections import check_connection, check_credentials, is_rerouted, probe, provider_named
 from console.operations.tools import has_tools, refresh_tools
 from console.teams.ownership import owner_of, set_owner

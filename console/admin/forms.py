@@ -1,8 +1,6 @@
 """Fields and helpers that the admin forms share."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from django import forms
@@ -20,19 +18,6 @@ if TYPE_CHECKING:  # Django's classes are generic only in their stubs
     _RowChoices = forms.ModelMultipleChoiceField[Any]
 else:
     RowForm, _RowChoices = forms.ModelForm, forms.ModelMultipleChoiceField
-
-
-@contextmanager
-def problems_shown(form: forms.BaseForm, field: str | None = None) -> Iterator[None]:
-    """Put each problem of an `Invalid` at the field that it names, or else at `field`."""
-    try:
-        yield
-    except Invalid as error:
-        for problem in error.problems:
-            if problem.place in form.fields:
-                form.add_error(problem.place, problem.cause)
-            else:
-                form.add_error(field, str(problem))
 
 
 def uploaded(file: "UploadedFile[Any]") -> bytes:

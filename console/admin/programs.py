@@ -8,8 +8,9 @@ from django.contrib import admin
 from django.http import HttpRequest
 
 from console.admin.base import Audited
-from console.admin.forms import JsonBox, RowForm, problems_shown, uploaded
+from console.admin.forms import JsonBox, RowForm, uploaded
 from console.admin.panel import site
+from console.models.validation import problems_shown
 from engine.actions.modules import ModuleSource
 from engine.actions.modules.manifest import read_module
 from engine.core.errors import Invalid

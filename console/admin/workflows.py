@@ -7,8 +7,9 @@ from django.contrib import admin
 from django.http import HttpRequest
 
 from console.admin.base import Pages
-from console.admin.forms import RowForm, code_box, problems_shown
+from console.admin.forms import RowForm, code_box
 from console.admin.panel import site
+from console.models.validation import problems_shown
 from console.models.workflows import SavedWorkflow
 from console.workflows.saved import save_workflow
 from engine.core.errors import Conflict

@@ -16,7 +16,7 @@ from rest_framework.views import APIView
 
 from console.api.scopes import check_scope
 from console.api.shapes import Error, Shape
-from console.approvals.errors import Forbidden
+from console.errors import Forbidden
 from console.models.accounts import User
 from engine.core.data import Json
 from engine.workflow.reader import read_json

@@ -10,7 +10,7 @@ from rest_framework import exceptions
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
-from console.approvals.errors import Forbidden, NeedsProof
+from console.errors import Forbidden, NeedsProof
 from engine.core.data import Json, printable
 from engine.core.errors import Invalid, MissingKey, PlanpinError, Problem
 

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from console.api.base import Endpoint, documented, found
 from console.api.runs import Run, run_json
 from console.api.shapes import Shape
-from console.approvals.errors import Forbidden
+from console.errors import Forbidden
 from console.gateway.wsgi import gateway_url
 from console.teams.access import connections_of, require_use, visible
 from engine import api, models

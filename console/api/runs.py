@@ -15,10 +15,10 @@ from console.api.paging import PageQuery, Pager, page_of
 from console.api.scopes import listed_runs
 from console.api.shapes import Shape, passed
 from console.api.submission import TAKES, read_submission
+from console.approvals.review import review_of
 from console.config.addresses import address_of
 from console.models.accounts import User
 from console.runs import commands
-from console.runs.review import review_of
 from console.teams.access import visible
 from engine import api, models
 from engine.core import limits

@@ -17,8 +17,8 @@ from console.config.addresses import address_of
 from console.models import schedules as models
 from console.models.accounts import User
 from console.schedules import managing
-from console.teams.lists import visible_schedules
 from console.workflows.saved import workflow_named
+from console.workflows.visibility import visible_schedules
 from engine.core.data import Json
 from engine.core.errors import Conflict, Invalid
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Q
 from rest_framework.request import Request
 
-from console.approvals.errors import Forbidden
+from console.errors import Forbidden
 from console.models.accounts import ApiToken
 from engine.models import Run
 

@@ -6,7 +6,7 @@ from django.db import transaction
 
 from console.approvals.decide import checked_text, lock_request, require_open
 from console.approvals.eligibility import deciders, yet_to_sign
-from console.approvals.errors import Forbidden
+from console.errors import Forbidden
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Comment
 from console.models.outbox import Message

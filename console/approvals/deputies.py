@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from console.approvals.errors import Forbidden
 from console.approvals.wording import moment_text
 from console.audit import trail
 from console.config.addresses import address_of
+from console.errors import Forbidden
 from console.models.accounts import User
 from console.models.approvals import Delegation
 from console.notifications.notices import Notice, notify

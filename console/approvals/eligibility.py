@@ -8,7 +8,7 @@ from uuid import UUID
 
 from django.db.models import F, Q, QuerySet
 
-from console.approvals.errors import Forbidden, NeedsProof
+from console.errors import Forbidden, NeedsProof
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision, Delegation, Signature
 from console.teams.access import Teams, in_all, teams_of, usable

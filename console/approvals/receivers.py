@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from django.contrib.auth.models import Group
 from django.db import transaction
 from django.db.models.signals import m2m_changed, post_delete, post_save
 from django.dispatch import receiver
@@ -12,9 +13,11 @@ from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Comment, Deadlines, Decision, Delegation, Link
 from console.models.outbox import Message
 from console.models.teams import Ownership, Team
+from console.models.workflows import SavedWorkflow
 from engine import api
-from engine.models import Budget, Hold, Installation, PolicyRule, Run
-from engine.signals import hold_closed, hold_opened, run_ended, run_erased
+from engine.actions.protocol import ActionClass
+from engine.models import Budget, Connection, Hold, Installation, PolicyRule, Run, Runner
+from engine.signals import hold_closed, hold_opened, names_wanted, run_ended, run_erased
 
 
 @receiver(hold_opened)
@@ -80,3 +83,18 @@ def note_budget_change(**_: object) -> None:
 def note_new_deciders(update_fields: frozenset[str] | None, **_: object) -> None:
     if update_fields is None or update_fields & {"is_approver", "is_active", "solo"}:
         note_policy_change()
+
+
+@receiver(names_wanted)
+def existing_names(**_: object) -> dict[str, list[str]]:
+    """Tell the engine what a policy rule may name, since people and saved workflows are the console's."""
+    classes = {action.id: action.action_class.value for action in api.catalog().actions()}
+    classes |= {f"runner.{runner.name}": runner.action_class for runner in Runner.objects.all()}
+    return {
+        "connections": list(Connection.objects.values_list("name", flat=True)),
+        "actions": list(classes),
+        "irreversible_actions": [action for action, kind in classes.items() if kind == ActionClass.IRREVERSIBLE],
+        "workflows": list(SavedWorkflow.objects.values_list("name", flat=True)),
+        "users": list(User.objects.values_list("username", flat=True)),
+        "groups": list(Group.objects.values_list("name", flat=True)),
+    }

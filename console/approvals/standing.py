@@ -10,10 +10,10 @@ from django.utils import timezone
 
 from console.approvals.decide import Proof, Via, checked_comment
 from console.approvals.eligibility import Panel, already_signed
-from console.approvals.errors import Forbidden
 from console.approvals.wording import moment_text, names_text, size_text
 from console.audit import trail
 from console.config.addresses import address_of
+from console.errors import Forbidden
 from console.models.accounts import User
 from console.models.approvals import Signature, StandingDecision
 from console.notifications import notices

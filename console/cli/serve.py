@@ -68,7 +68,7 @@ def worker(
             log.info("The worker has started. With no CELERY_BROKER_URL it finds runs by its sweep alone.")
             threading.Event().wait()
 
-        from console.config.celery import consume
+        from console.process.consumer import consume
 
         log.info("The worker has started.")
         raise typer.Exit(consume(pool, concurrency))

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from console.accounts.settings import *  # noqa: F403
-from console.accounts.settings import ACCOUNT_APPS, ACCOUNT_MIDDLEWARE
-from console.api.settings import REST_FRAMEWORK, SPECTACULAR_SETTINGS  # noqa: F401
 from console.config import backends, environment, logs
+from console.config.account_settings import *  # noqa: F403
+from console.config.account_settings import ACCOUNT_APPS, ACCOUNT_MIDDLEWARE
+from console.config.api_settings import REST_FRAMEWORK, SPECTACULAR_SETTINGS  # noqa: F401
 from console.config.environment import variable
 from engine.core import limits
 
@@ -83,7 +83,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "console.operations.notices.notices",
+                "console.operations.state.notices",
             ],
         },
     }

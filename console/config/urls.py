@@ -5,10 +5,8 @@ from console.admin import site
 urlpatterns = [
     path("", include("console.web.urls")),
     path("", include("console.accounts.urls")),
-    path("", include("console.workflows.urls")),
     path("", include("console.operations.urls")),
     path("", include("console.slack.urls")),
-    path("", include("console.statements.urls")),
     path("admin/", site.urls),
     path("api/v1/", include("console.api.urls")),
     path("practice/", include("console.demo.urls")),

@@ -16,16 +16,16 @@ from django.contrib.auth.models import Group
 from django.db.models import Model
 
 from console.accounts.groups import reasons_to_keep_group
-from console.approvals.errors import Forbidden
 from console.audit import trail
 from console.audit.trail import COMMAND_LINE
+from console.delivery.channels import set_target
+from console.errors import Forbidden
 from console.models.accounts import User
 from console.models.outbox import Channel
 from console.models.schedules import Schedule
 from console.models.teams import Team
 from console.models.validation import check_model
 from console.models.workflows import SavedWorkflow
-from console.notifications.channels import set_target
 from console.operations.catalog import full_command, reasons_to_keep_action
 from console.operations.connections import check_connection, is_rerouted, provider_named
 from console.operations.tools import accept_tools, fetch_tools, has_tools, stored_tools

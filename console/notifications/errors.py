@@ -1,5 +1,7 @@
 """Why a message did not go. The text is stored and shown, so it never holds an address with a secret in it."""
 
+TIMEOUT_SECONDS = 10
+
 
 class Undeliverable(Exception):
     """A message cannot be sent, and another try cannot help."""

@@ -1,16 +1,18 @@
 """Put messages in the outbox. Call these inside the transaction that makes the news true."""
 
+import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.models.outbox import Channel, Message
 from console.teams.access import Teams
 from engine import api
-from engine.core.data import Json
+from engine.core.data import Json, printable
 from engine.models import Run
 
+_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 _INERT = str.maketrans({"<": "‹", ">": "›", "[": "(", "]": ")", "@": "＠"})
 
 
@@ -78,4 +80,20 @@ def announce(
     Message.objects.bulk_create(
         Message(kind=Message.Kind.NOTICE, channel=channel, request=while_open, run=run, content=content)
         for channel in channels.filter(team=next(iter(teams), None))
+    )
+
+
+def one_line(text: str, limit: int = 1000) -> str:
+    """Strip control characters, so that users' text can start no header, forge no line and reverse no figure."""
+    return printable(_CONTROLS.sub(" ", text).strip(), limit)
+
+
+def flatten(notice: Notice) -> Notice:
+    return replace(
+        notice,
+        subject=one_line(notice.subject, 200),
+        heading=one_line(notice.heading or notice.subject),
+        paragraphs=[one_line(paragraph, 4000) for paragraph in notice.paragraphs],
+        flags=[one_line(flag) for flag in notice.flags],
+        facts=[(one_line(label), one_line(value)) for label, value in notice.facts],
     )

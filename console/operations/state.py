@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
+from django.conf import settings
 from django.db.models import Count, Min, QuerySet
+from django.http import HttpRequest
 from django.utils import timezone
 
 from console.models.accounts import User
@@ -66,3 +69,13 @@ class State:
             messages_failed=messages(Message.State.FAILED).count(),
             oldest_message_at=waiting["oldest"],
         )
+
+
+def notices(request: HttpRequest) -> dict[str, Any]:
+    """Give every template the notices about the installation, lazily: a page that shows none makes no query."""
+    return {
+        "practice": settings.PLANPIN_PRACTICE,
+        "email_configured": settings.EMAIL_CONFIGURED,
+        "no_worker": lambda: not live_workers().exists(),
+        "writes_stopped": writes_stopped,
+    }

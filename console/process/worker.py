@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from uuid import UUID
 
 from console.approvals.periodic import run_due
-from console.notifications.outbox import deliver_due, post_due
+from console.delivery.outbox import deliver_due, post_due
 from console.process.periodic import PeriodicJobs
 from console.schedules.firing import fire_due
 from console.statements.making import make_due

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from console.approvals.errors import Forbidden
+from console.errors import Forbidden
 from console.models.accounts import User
 from console.teams.access import connections_in, connections_of, require_use, why_not_use
 from console.workflows.saved import latest_document

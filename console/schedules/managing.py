@@ -5,9 +5,9 @@ from functools import cache
 from django.db import transaction
 from django.utils import timezone
 
-from console.approvals.errors import Forbidden
 from console.approvals.standing_match import Cover, cover_of
 from console.audit import trail
+from console.errors import Forbidden
 from console.models.accounts import User
 from console.models.schedules import Schedule
 from console.models.validation import check_model

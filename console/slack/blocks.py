@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from console.notifications.mail import flatten
-from console.notifications.notices import Notice, inert
+from console.notifications.notices import Notice, flatten, inert
 from engine.core.data import Json
 
 FIELD = "field"  # the block id and the action id of a card's one input

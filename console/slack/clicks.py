@@ -12,16 +12,16 @@ from django.core import signing
 from django.db.models import QuerySet
 from pydantic import AliasPath, BaseModel, Field
 
+from console.accounts import slack as slack_accounts
 from console.approvals.decide import COMMENT_LENGTH, check_decider, decide
 from console.approvals.eligibility import signatures
-from console.approvals.errors import Forbidden
 from console.approvals.wording import headline, outcome_text
 from console.config.addresses import address_of
+from console.errors import Forbidden
 from console.models.approvals import ApprovalRequest, Signature
 from console.models.outbox import Channel
 from console.models.slack import SlackAccount
 from console.notifications.errors import Unreachable
-from console.slack import accounts
 from console.slack.blocks import FIELD, Card, button, link_button
 from console.slack.client import REPLY_SECONDS, Slack
 from console.slack.offers import PROOF, offer_of
@@ -102,7 +102,7 @@ def _outcome(click: Click, value: str) -> Card:
         return Card.saying("This button has expired, and nothing was done. Press the one in the channel again.")
     try:
         if ticket.get("link"):
-            user = accounts.link(click.typed or "", click.workspace, click.member, click.name)
+            user = slack_accounts.link(click.typed or "", click.workspace, click.member, click.name)
             return Card.saying(f"You are linked to {user}. Nothing is decided yet: press the channel's button again.")
         return Card.saying(_decide(click, ticket))
     except PlanpinError as error:

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 from django.conf import settings
 
 from console.models.outbox import Channel
-from console.notifications.errors import Unreachable
-from console.notifications.mail import TIMEOUT_SECONDS, one_line
+from console.notifications.errors import TIMEOUT_SECONDS, Unreachable
+from console.notifications.notices import one_line
 from console.slack.blocks import Card
 from engine import api
 

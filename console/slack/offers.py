@@ -3,8 +3,8 @@
 from typing import Final, NamedTuple
 
 from console.approvals.eligibility import proves
+from console.approvals.request_summary import button_text, rest_text
 from console.models.approvals import ApprovalRequest
-from console.web.request_summary import button_text, rest_text
 from engine import api
 from engine.core.errors import Conflict, Invalid
 from engine.core.sizes import Size

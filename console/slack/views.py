@@ -11,10 +11,10 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST
 from pydantic import ValidationError
 
+from console.accounts import slack as slack_accounts
 from console.accounts.access import public, role_required, signed_in
 from console.models.slack import SlackAccount
 from console.notifications.errors import Unreachable
-from console.slack import accounts
 from console.slack.clicks import Click, answer
 from console.slack.client import channels_that_verify
 
@@ -50,12 +50,12 @@ def interactions(request: HttpRequest) -> HttpResponse:
 def account(request: HttpRequest) -> HttpResponse:
     user = signed_in(request)
     if "unlink" in request.POST:
-        accounts.unlink(user, by=user.username)
+        slack_accounts.unlink(user, by=user.username)
         messages.success(request, "No Slack account can decide in your name now.")
         return redirect("slack_account")
     context = {
         "account": SlackAccount.objects.filter(user=user).first(),
-        "code": accounts.make_code(user) if request.method == "POST" else None,
-        "minutes": accounts.CODE_MINUTES,
+        "code": slack_accounts.make_code(user) if request.method == "POST" else None,
+        "minutes": slack_accounts.CODE_MINUTES,
     }
     return render(request, "account/slack.html", context)

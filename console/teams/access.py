@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from django.db.models import Exists, Model, OuterRef, QuerySet
 
-from console.approvals.errors import Forbidden
+from console.errors import Forbidden
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision
 from console.models.teams import Ownership, RunConnection, StandingConnection, Team

@@ -9,9 +9,9 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import slugify
 
-from console.approvals import summary, wording
+from console.approvals import request_summary, summary, wording
 from console.approvals.decision_words import decision_text
-from console.web import items, request_summary
+from console.web import items
 from console.web.drafts import stamp_of
 from console.web.frame import Frame, frame_for
 from console.web.progress import Progress

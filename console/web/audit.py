@@ -18,9 +18,9 @@ from console.models.accounts import User
 from console.models.approvals import Decision
 from console.models.audit import AuditEntry
 from console.teams.access import visible
-from console.teams.lists import visible_entries
 from console.web.exports import csv_download
 from console.web.lists import Filters, paged
+from console.workflows.visibility import visible_entries
 from engine.core.data import printable
 from engine.workflow.templates import as_text
 

@@ -14,8 +14,8 @@ from console.accounts.access import proof_of, public, role_required, signed_in, 
 from console.accounts.throttle import throttled
 from console.approvals.comments import add_comment
 from console.approvals.decide import Proof, Via, decide
-from console.approvals.errors import Forbidden, NeedsProof
 from console.approvals.links import open_link
+from console.errors import Forbidden, NeedsProof
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.teams.access import visible

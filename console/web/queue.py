@@ -10,8 +10,8 @@ from console.approvals.eligibility import waiting_for
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.teams.access import visible
-from console.teams.lists import visible_budgets
 from console.web.lists import paged, render_live
+from console.workflows.visibility import visible_budgets
 from engine import api
 from engine.models import Budget, Hold, HoldState, Run, RunState, StandingApproval
 from engine.models.runs import ENDED

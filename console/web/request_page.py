@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from django.http import QueryDict
 
-from console.approvals import eligibility, wording
+from console.approvals import eligibility, request_summary, wording
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision, Signature
-from console.web import previews, request_summary
+from console.web import previews
 from console.web.each_items import EachPage, each_page
 from console.web.failures import Cause, causes_of
 from console.web.findings import GRAVE, Summary

@@ -8,12 +8,12 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
 from console.accounts.access import proof_of, role_required, signed_in
+from console.approvals import request_summary
 from console.approvals import standing as approvals
-from console.approvals.errors import Forbidden, NeedsProof
+from console.errors import Forbidden, NeedsProof
 from console.models.workflows import SavedWorkflow
 from console.runs import commands
 from console.teams.access import visible
-from console.web import request_summary
 from console.web.deciding import METHODS, status_of, where_to_prove
 from console.web.drafts import keeps_drafts, typed_on
 from console.web.lists import paged

@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from console.approvals.decision_words import decision_text
+from console.approvals.request_summary import KIND_TITLES
 from console.approvals.wording import headline
 from console.models.approvals import Decision
-from console.web.request_summary import KIND_TITLES
 from engine.core.data import printable
 from engine.models import Event, Hold, HoldState, Run
 

@@ -1,1 +1,1 @@
-"""Saved workflows, and the pages for writing and starting them."""
+"""Saved workflows and their versions."""

@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from console.workflows.editor import STARTER
+from console.web.authoring.editor import STARTER
 from console.workflows.saved import save_workflow
 from engine.models import Run
 from tests.support.people import team

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from console.notifications.outbox import deliver_due
+from console.delivery.outbox import deliver_due
 from tests.support.deciding import charged, reject, reread, rule
 from tests.support.holds import Holds
 from tests.support.people import links_in, people, smtp  # noqa: F401

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from console.notifications.outbox import deliver_due
+from console.delivery.outbox import deliver_due
 from console.statements.making import make_due
 from tests.support.deciding import charged, planned
 from tests.support.flows import charge, customers, flow

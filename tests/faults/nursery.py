@@ -12,7 +12,7 @@ import django
 
 PRELOADED = [
     "console.cli",
-    "console.config.celery",
+    "console.process.consumer",
     "console.process.worker",
     "celery.apps.worker",
     "engine.actions.stripe.sdk",

@@ -12,8 +12,8 @@ from urllib.parse import urlencode
 import pytest
 from django.test import Client
 
+from console.delivery.channels import set_target
 from console.models.outbox import Channel
-from console.notifications.channels import set_target
 
 TOKEN, SECRET, WORKSPACE = "xoxb-1-test", "a-signing-secret-for-tests", "T1"
 LONGEST = {"header": 150, "section": 3000, "button": 75}

@@ -13,9 +13,9 @@ import urllib3
 from django.test import Client
 from django.urls import reverse
 
-from console.accounts import settings as account_settings
 from console.accounts.identities import identity_in, verified_address
 from console.accounts.people import unlink_sign_on
+from console.config import account_settings
 from console.models.accounts import User
 from console.models.audit import AuditEntry
 from tests.support.accounts import give_app, sign_in, who

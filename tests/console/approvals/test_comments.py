@@ -5,11 +5,11 @@ from django.urls import reverse
 from console.accounts.tokens import issue_token
 from console.approvals import comments
 from console.approvals.comments import add_comment
-from console.approvals.errors import Forbidden
 from console.approvals.links import make_link
+from console.delivery.outbox import deliver_due
+from console.errors import Forbidden
 from console.models.approvals import Comment, Decision
 from console.models.outbox import Message
-from console.notifications.outbox import deliver_due
 from engine import api
 from engine.core.errors import Conflict, Invalid
 from tests.support.deciding import approve, charged, planned, reject, reread, rule

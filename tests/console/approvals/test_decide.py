@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from console.approvals import eligibility
 from console.approvals.decide import decide
-from console.approvals.errors import Forbidden, NeedsProof
+from console.errors import Forbidden, NeedsProof
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest, Decision
 from console.runs import commands

@@ -7,10 +7,10 @@ from django.urls import reverse
 from django.utils import timezone
 
 from console.approvals import deputies, eligibility
-from console.approvals.errors import Forbidden
+from console.delivery.outbox import deliver_due
+from console.errors import Forbidden
 from console.models.approvals import Delegation
 from console.models.audit import AuditEntry
-from console.notifications.outbox import deliver_due
 from engine.core.data import dumps
 from engine.core.errors import Conflict
 from tests.support.deciding import approve, charged, planned, reread, rule

@@ -7,9 +7,9 @@ from django.db import connection
 from django.utils import timezone
 
 from console.approvals.links import make_link, open_link
+from console.delivery.outbox import deliver_due
 from console.models.accounts import User
 from console.models.approvals import Decision
-from console.notifications.outbox import deliver_due
 from console.runs import commands
 from engine.models import Connection, RunSource
 from tests.support.deciding import approve, charged, open_request, overrun, planned, reread

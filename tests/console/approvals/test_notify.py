@@ -6,9 +6,9 @@ from django.utils import timezone
 
 from console.approvals import eligibility
 from console.approvals.periodic import run_due
+from console.delivery.outbox import deliver_due
 from console.models.approvals import Deadlines, Decision, Link
 from console.models.outbox import Message
-from console.notifications.outbox import deliver_due
 from console.runs import commands
 from engine import api
 from tests.support.deciding import approve, charged, open_request, overrun, planned, reject, reread, rule

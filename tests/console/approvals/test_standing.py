@@ -6,9 +6,9 @@ import time_machine
 from django.utils import timezone
 
 from console.approvals import standing as standings
-from console.approvals.errors import Forbidden, NeedsProof
+from console.delivery.outbox import deliver_due
+from console.errors import Forbidden, NeedsProof
 from console.models.audit import AuditEntry
-from console.notifications.outbox import deliver_due
 from console.runs import commands
 from console.workflows.saved import save_workflow
 from engine.core.errors import Conflict, Invalid

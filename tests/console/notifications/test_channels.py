@@ -10,9 +10,9 @@ import time_machine
 from django.urls import reverse
 from django.utils import timezone
 
+from console.delivery.channels import set_target
+from console.delivery.outbox import deliver_due, post_due
 from console.models.outbox import Channel, Message
-from console.notifications.channels import set_target
-from console.notifications.outbox import deliver_due, post_due
 from engine.core.errors import Invalid
 from tests.support.deciding import planned, reject
 

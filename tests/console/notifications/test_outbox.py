@@ -9,11 +9,11 @@ from django.utils import timezone
 
 from console.approvals import eligibility
 from console.approvals.links import open_link
+from console.delivery import mail, outbox
+from console.delivery.outbox import deliver_due
 from console.models.approvals import ApprovalRequest, Link
 from console.models.outbox import Message
-from console.notifications import mail, outbox
 from console.notifications.notices import queue_mail
-from console.notifications.outbox import deliver_due
 from engine.models import Budget, Connection
 from engine.signals import hold_opened
 from tests.support.deciding import approve, open_request, overrun, planned

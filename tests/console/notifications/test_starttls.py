@@ -6,9 +6,9 @@ import pytest
 from aiosmtpd.smtp import AuthResult
 
 from console.config import backends
+from console.delivery.outbox import deliver_due
 from console.models.outbox import Message
 from console.notifications.notices import queue_mail
-from console.notifications.outbox import deliver_due
 from console.operations import doctor
 from engine import api
 from tests.support.certificates import make_certificate

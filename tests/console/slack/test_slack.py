@@ -8,13 +8,13 @@ from django.db import connection
 from django.test import Client
 from django.utils import timezone
 
+from console.accounts import slack as slack_accounts
 from console.accounts.people import end_access
+from console.delivery.channels import set_target
+from console.delivery.outbox import deliver_due, post_due
 from console.models.approvals import Decision
 from console.models.outbox import Channel, Message
 from console.models.slack import SlackAccount
-from console.notifications.channels import set_target
-from console.notifications.outbox import deliver_due, post_due
-from console.slack import accounts
 from engine.core.errors import Invalid
 from tests.support.deciding import approve, charged, planned, reject, reread, rule
 from tests.support.holds import Holds
@@ -29,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("engine")
 def channel(slack, people):
     """The members are named for the people to whom they are linked, such as APPROVER."""
     for name, user in vars(people).items():
-        accounts.link(accounts.make_code(user), WORKSPACE, name.upper(), name)
+        slack_accounts.link(slack_accounts.make_code(user), WORKSPACE, name.upper(), name)
     return slack.add_channel(outcomes=False)
 
 
@@ -180,7 +180,7 @@ def test_a_code_from_the_account_page_links_one_member_once_and_its_owner_is_tol
     assert "code is wrong" in enter("U1", None)
     assert "linked to approver" in enter("U1", f" {code.upper()} ") and not Decision.objects.exists()
     assert "code is wrong" in enter("U2", code)
-    late = accounts.make_code(people.second)
+    late = slack_accounts.make_code(people.second)
     with time_machine.travel(timezone.now() + timedelta(minutes=11)):
         assert "code is wrong" in enter("U2", late)
     deliver_due()
@@ -190,7 +190,7 @@ def test_a_code_from_the_account_page_links_one_member_once_and_its_owner_is_tol
 
 def test_deactivation_cuts_the_link_for_good(slack, posted, people):
     _, message = posted()
-    question, code = slack.press("APPROVER", message, "Approve"), accounts.make_code(people.approver)
+    question, code = slack.press("APPROVER", message, "Approve"), slack_accounts.make_code(people.approver)
     end_access(people.approver, by="admin")
     assert "no longer linked" in words(slack.press("APPROVER", question, "Approve"))
     assert "code is wrong" in words(slack.press("APPROVER", slack.press("APPROVER", message, "Approve"), "Link", code))

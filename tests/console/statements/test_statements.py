@@ -8,8 +8,8 @@ import urllib3
 from django.test import Client
 from django.utils import timezone
 
+from console.delivery.outbox import deliver_due
 from console.models.statements import StoredStatement
-from console.notifications.outbox import deliver_due
 from console.operations.connections import check_connection
 from console.statements import making
 from console.statements.making import ask_for, default_since, make_due

@@ -5,13 +5,13 @@ import time_machine
 from django.utils import timezone
 
 from console.approvals import eligibility, standing
-from console.approvals.errors import Forbidden
 from console.approvals.links import make_link, open_link
 from console.approvals.periodic import run_due
+from console.delivery.outbox import deliver_due
+from console.errors import Forbidden
 from console.models.approvals import Deadlines
 from console.models.outbox import Channel, Message
 from console.models.schedules import Schedule
-from console.notifications.outbox import deliver_due
 from console.runs import commands
 from console.schedules import managing
 from console.schedules.firing import fire_due

@@ -2,8 +2,8 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from console.models.workflows import WorkflowVersion
-from console.workflows.editor import STARTER, STARTER_INPUTS
-from console.workflows.library import changes
+from console.web.authoring.editor import STARTER, STARTER_INPUTS
+from console.web.authoring.library import changes
 from console.workflows.saved import latest_document, read_workflow, save_workflow
 from engine import api
 from engine.core.errors import Invalid

@@ -15,11 +15,11 @@ from django.db import transaction
 from django.db.models import F, Max, QuerySet
 from django.utils import timezone
 
+from console.delivery import channels
+from console.delivery.mail import Mailer
 from console.models.accounts import User
 from console.models.outbox import Message
-from console.notifications import channels
 from console.notifications.errors import Undeliverable, Unreachable
-from console.notifications.mail import Mailer
 
 log = logging.getLogger(__name__)
 Kind, State = Message.Kind, Message.State

@@ -16,8 +16,8 @@ from django.core.files.uploadedfile import UploadedFile
 from django.http import QueryDict
 from django.utils.datastructures import MultiValueDict
 
-from console.workflows.fields import Input, as_typed, inputs_of
-from console.workflows.previews import TablePreview
+from console.web.authoring.fields import Input, as_typed, inputs_of
+from console.web.authoring.previews import TablePreview
 from engine.core.data import Json
 from engine.core.errors import Invalid, Problem
 from engine.core.limits import INPUT_BYTES

@@ -15,17 +15,17 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from console.accounts.access import role_required, signed_in
-from console.approvals.errors import Forbidden
+from console.errors import Forbidden
 from console.models.schedules import Firing, Schedule
 from console.models.workflows import SavedWorkflow
 from console.schedules import managing
 from console.schedules.times import check_cron, in_words, times_after, zone_names
-from console.teams.lists import visible_schedules
+from console.web.authoring.fields import as_typed
+from console.web.authoring.inputs_form import InputsForm
+from console.web.authoring.previews import PlanPreview
 from console.web.drafts import keeps_drafts, typed_on
-from console.workflows.fields import as_typed
-from console.workflows.inputs_form import InputsForm
-from console.workflows.previews import PlanPreview
 from console.workflows.saved import latest_versions, read_workflow
+from console.workflows.visibility import visible_schedules
 from engine.core.data import printable
 from engine.core.errors import Conflict, Invalid
 

@@ -9,12 +9,12 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
 from console.accounts.access import role_required, signed_in
-from console.approvals.errors import Forbidden
+from console.errors import Forbidden
 from console.models.workflows import SavedWorkflow
+from console.web.authoring.fields import inputs_of
+from console.web.authoring.previews import PlanPreview
 from console.web.drafts import find_draft, keeps_drafts
 from console.web.items import whole_number
-from console.workflows.fields import inputs_of
-from console.workflows.previews import PlanPreview
 from console.workflows.saved import latest_document, read_workflow, save_workflow
 from engine import api
 from engine.core.data import Json

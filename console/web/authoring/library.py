@@ -11,7 +11,7 @@ from django.views.decorators.http import require_safe
 from console.accounts.access import role_required, signed_in
 from console.models.workflows import SavedWorkflow
 from console.teams.access import visible_actions
-from console.workflows.fields import as_typed
+from console.web.authoring.fields import as_typed
 from console.workflows.saved import latest_versions
 from engine.core.data import Json
 from engine.workflow import json_schema

@@ -9,9 +9,8 @@ from urllib.parse import urlsplit
 import urllib3
 
 from console.models.outbox import Channel, Message
-from console.notifications.errors import Undeliverable, Unreachable
-from console.notifications.mail import TIMEOUT_SECONDS, flatten
-from console.notifications.notices import Notice, inert
+from console.notifications.errors import TIMEOUT_SECONDS, Undeliverable, Unreachable
+from console.notifications.notices import Notice, flatten, inert
 from console.slack import client, posts
 from engine import api
 from engine.core.data import dumps

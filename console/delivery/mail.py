@@ -1,10 +1,8 @@
 """Turn outbox rows into mail, and hand it to the mail server."""
 
 import contextlib
-import re
 import smtplib
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -22,32 +20,14 @@ from console.config.logs import redact
 from console.models.accounts import User
 from console.models.approvals import ApprovalRequest
 from console.models.outbox import Message
-from console.notifications.errors import Undeliverable, Unreachable
-from console.notifications.notices import Notice
+from console.notifications.errors import TIMEOUT_SECONDS, Undeliverable, Unreachable
+from console.notifications.notices import Notice, flatten, one_line
 from console.teams.access import may_see, visible
 from engine import api
-from engine.core.data import Json, printable
+from engine.core.data import Json
 from engine.models import HoldState
 
-TIMEOUT_SECONDS = 10
 DIGEST_LISTS = 50
-_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
-
-
-def one_line(text: str, limit: int = 1000) -> str:
-    """Strip control characters, so that users' text can start no header, forge no line and reverse no figure."""
-    return printable(_CONTROLS.sub(" ", text).strip(), limit)
-
-
-def flatten(notice: Notice) -> Notice:
-    return replace(
-        notice,
-        subject=one_line(notice.subject, 200),
-        heading=one_line(notice.heading or notice.subject),
-        paragraphs=[one_line(paragraph, 4000) for paragraph in notice.paragraphs],
-        flags=[one_line(flag) for flag in notice.flags],
-        facts=[(one_line(label), one_line(value)) for label, value in notice.facts],
-    )
 
 
 class Mailer:

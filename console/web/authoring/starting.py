@@ -9,14 +9,14 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods
 
 from console.accounts.access import role_required, signed_in
-from console.approvals.errors import Forbidden
 from console.approvals.standing_match import cover_of
+from console.errors import Forbidden
 from console.models.workflows import SavedWorkflow
 from console.runs import commands
+from console.web.authoring.inputs_form import InputsForm
+from console.web.authoring.previews import PlanPreview
 from console.web.deciding import status_of
 from console.web.drafts import keeps_drafts, typed_on
-from console.workflows.inputs_form import InputsForm
-from console.workflows.previews import PlanPreview
 from console.workflows.saved import latest_versions, read_workflow
 from engine.core.data import data_digest
 from engine.core.errors import Conflict, Invalid

@@ -11,9 +11,9 @@ from django.views.decorators.http import require_http_methods, require_safe
 from django_htmx.http import HTMX_STOP_POLLING
 
 from console.accounts.access import role_required, signed_in
-from console.admin.forms import problems_shown
 from console.models.accounts import User
 from console.models.statements import StoredStatement
+from console.models.validation import problems_shown
 from console.statements.making import KINDS, ask_for, default_since
 from console.teams.access import hidden_from, visible
 from console.web.lists import is_poll, render_live

@@ -1,0 +1,1 @@
+"""The pages for writing, reading, starting and scheduling workflows."""
