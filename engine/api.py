@@ -8,7 +8,6 @@ from engine.admission.standing import (
     close_standing,
     request_standing,
     sign_standing,
-    standing_changes,
     standing_verdict,
     why_not_covered,
 )
@@ -118,7 +117,6 @@ __all__ = [
     "source_rows",
     "stage_name",
     "stages_of",
-    "standing_changes",
     "standing_verdict",
     "start_program",
     "submit",

@@ -33,7 +33,7 @@ from engine.workflow.templates import Scope
 _UNSENT = (Reason.NOT_REACHED, Reason.NO_LONGER_WANTED)
 
 
-def store_list(each: Each, scope: Scope, between: Callable[[], None] = lambda: None) -> None:
+def store_list(each: Each, scope: Scope) -> None:
     """Store the items that the list has and the step lacks. In a later round, those that it has keep their numbers."""
     step, whole = each.step, list_for(each.node, scope)
     if step.round == 1:
@@ -50,7 +50,6 @@ def store_list(each: Each, scope: Scope, between: Callable[[], None] = lambda: N
             step.list_digest, step.list_length, step.gated_pin = digest_after(step, digest), items[-1].number + 1, 0
             step.bad_rows += sum(bool(item.fault) for item in items)
             step.save(update_fields=["list_digest", "list_length", "gated_pin", "bad_rows"])
-        between()
     with each.commit() as run:
         step.frozen, step.output_length = True, len(whole)
         step.save(update_fields=["frozen", "output_length"])

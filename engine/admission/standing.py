@@ -112,11 +112,6 @@ def standing_verdict(standing: StandingApproval) -> Verdict:
     )
 
 
-def standing_changes(standing: StandingApproval) -> list[str]:
-    """List what has changed since it was requested. While there is anything, it covers no run."""
-    return changes(standing.document, Setup(Plan.from_json(standing.document["plan"])).bindings())
-
-
 def _lock(standing: StandingApproval) -> None:
     standing.refresh_from_db(from_queryset=StandingApproval.objects.select_for_update(no_key=True))
 
