@@ -37,7 +37,7 @@ from engine.store.keys import master_key
 from engine.store.pins import VerifiedPin, verified_pin
 from engine.store.records import Records, output_seal
 from engine.store.registry import Setup
-from engine.worker.dispatch.lanes import Lanes
+from engine.worker.lanes import Lanes
 from engine.workflow.conditions import holds
 from engine.workflow.nodes import Workflow
 from engine.workflow.parse import parse

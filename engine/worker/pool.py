@@ -17,7 +17,7 @@ from engine.core.errors import MissingKey
 from engine.models import Run
 from engine.signals import run_woken
 from engine.store.rows import Prepared
-from engine.worker.dispatch.lanes import Lanes
+from engine.worker.lanes import Lanes
 from engine.worker.lease import LeaseLost, RunLease, lease_length
 from engine.worker.presence import TRUST_S, Presence
 from engine.worker.takeover import WorkerMonitor

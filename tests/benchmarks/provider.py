@@ -5,8 +5,7 @@ import socket
 import threading
 from urllib.parse import urlsplit
 
-from engine.actions.protocol import Action, Provider, Succeeded
-from engine.core.sizes import Money
+from engine.actions.protocol import Action, Money, Provider, Succeeded
 from tests.benchmarks.calls import pay
 
 

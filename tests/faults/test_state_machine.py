@@ -185,9 +185,13 @@ class Billing(RuleBasedStateMachine):
         self.seen[name] += offered
         return answer
 
-    @rule(name=st.sampled_from(["pause", "resume", "resume", "reconcile", "cancel"]))
+    @rule(name=st.sampled_from(["pause", "resume", "resume", "reconcile"]))
     def give_a_command(self, name):
         self.command(name)
+
+    @rule()
+    def cancel(self):
+        self.command("cancel")
 
     @rule(paid=st.none() | CHOICE, only=st.none() | CHOICE, finish=st.booleans())
     def retry(self, paid, only, finish):

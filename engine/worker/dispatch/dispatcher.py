@@ -21,10 +21,10 @@ from engine.store.tools import note_definitions
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.backlog import Backlog
 from engine.worker.dispatch.claims import Claims
-from engine.worker.dispatch.lanes import REST_S
 from engine.worker.dispatch.rate_limit import RateLimiter
 from engine.worker.dispatch.results import Results
 from engine.worker.dispatch.senders import Dispatch, Operation, Senders
+from engine.worker.lanes import REST_S
 from engine.worker.lease import WHILE_HALTED, RunLease, lease_length
 
 log = logging.getLogger(__name__)

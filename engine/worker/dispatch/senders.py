@@ -25,8 +25,8 @@ from engine.actions.transport import Reply
 from engine.models import Step
 from engine.store.crash_points import crash_point
 from engine.store.frozen import FrozenEffect
-from engine.worker.dispatch.lanes import Lanes, Seat
 from engine.worker.dispatch.retry_policy import History
+from engine.worker.lanes import Lanes, Seat
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,7 @@ class Senders:
 
     def give(self, dispatches: list[Dispatch]) -> None:
         self.out += len(dispatches)
+        self._batch = self.out  # until `collect` says how many it wants, so that an early answer splits no batch
         self.lane.send(self.seat, [partial(self._serve, dispatch) for dispatch in dispatches])
 
     def recall(self) -> None:

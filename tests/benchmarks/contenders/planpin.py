@@ -5,7 +5,6 @@ One run is timed from its approval. Many runs are approved first, and timed from
 
 import threading
 
-from console.config.startup import open_database
 from tests.benchmarks.calls import AT_A_TIME, compete
 
 ended, pools = threading.Semaphore(0), []
@@ -48,6 +47,11 @@ def prepare(task):
 
 
 if __name__ == "__main__":
+    try:
+        from console.config.startup import open_database
+    except ModuleNotFoundError:  # an older checkout
+        from console.startup import open_database
+
     open_database()
     from django.db import transaction
 

@@ -9,7 +9,7 @@ from django.test.utils import CaptureQueriesContext
 from engine.models import Effect, Pace
 from engine.store import crash_points
 from engine.worker.dispatch import dispatcher
-from engine.worker.dispatch.lanes import Lane, Seat
+from engine.worker.lanes import Lane, Seat
 from tests.support.engine import at_rest, wait_for, worker_pool
 from tests.support.flows import FETCH, charge, customers, flow, hook
 
@@ -34,9 +34,9 @@ def test_a_small_run_keeps_within_its_budget(
         engine.work()
     queries = [each["sql"] for each in captured if not each["sql"].startswith(("BEGIN", "COMMIT"))]
     statements = [part for sql in queries for part in sql.split("; ")]
-    commits = [point for point in points if point.startswith("after") and point != "after send"]
+    commits = [point.removeprefix("after ") for point in points if point.startswith("after") and point != "after send"]
     assert (at_rest(run).state, len(provider.charges)) == ("succeeded", 20)
-    assert len(commits) <= most_commits, commits
+    assert len(commits) <= most_commits, " ".join(commits)
     assert len(statements) <= most_statements, len(statements)
 
 
