@@ -317,7 +317,7 @@ def test_a_key_that_a_plain_fan_out_or_a_backup_card_has_sent_is_not_sent_by_an_
     provider.fault = lambda _, params: "decline" if params["payment_method"] == "pm_card_visa" else None
     assert states(engine.run(workflow, rows=customers(2))) == ["done", "handled"]
     failing(provider)
-    engine.run(workflow, rows=customers(2))
+    assert engine.work(engine.submit(workflow, rows=customers(2))).ended, "with nothing to send, nobody is asked"
     assert engine.charged() == names(2)
 
 

@@ -1,5 +1,6 @@
 """A reservation checks the pin by itself, whatever the gate has let through."""
 
+import threading
 from dataclasses import replace
 from datetime import timedelta
 
@@ -11,6 +12,7 @@ from engine.planning.allowances import Allowance
 from engine.planning.gate import SpendLimit
 from engine.store.frozen import load
 from engine.store.pins import VerifiedPin, verified_pin
+from tests.support.engine import wait_for
 from tests.support.flows import charge, customers, flow
 
 EXACT = Allowance(size=Size(2, {"USD": 10_000}), largest={"USD": 5000}, items=((0, 1),), amounts={1: 5000})
@@ -48,3 +50,10 @@ def test_what_fits_exactly_is_reserved_and_one_more_by_any_measure_is_not(reserv
 
 def test_nothing_is_reserved_without_a_pin_or_from_the_moment_that_it_expires(reserve):
     assert reserve(pinned=False) == reserve(before_expiry=timedelta()) == [OVER, OVER]
+
+
+def test_a_charge_schedules_no_check_for_a_bounce_and_leaves_no_sender_behind(engine):
+    before = set(threading.enumerate())
+    run = engine.run(flow(charge("{{ctx.rows}}")), rows=customers(2))
+    assert (run.state, run.steps.get().bounce_check_at) == ("succeeded", None)
+    wait_for(lambda: not any(thread.name == "planpin-sender" for thread in set(threading.enumerate()) - before))

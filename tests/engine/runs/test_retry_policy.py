@@ -35,6 +35,10 @@ def test_resending_stops_when_any_budget_of_attempts_is_spent(kind, tries):
     assert [History(Counter({kind: used})).may_resend(100, NOW, NOW) for used in (tries - 1, tries)] == [True, False]
 
 
+def test_a_persons_word_to_resend_starts_every_budget_afresh():
+    assert History.of([(Kind.NO_RESEND, NOW), (Kind.PERSON, NOW)]).may_resend(100, NOW, NOW)
+
+
 def test_an_hour_of_nothing_but_rate_limits_ends_the_resending():
     def may_resend(*attempts):
         return History.of(attempts).may_resend(100, NOW, NOW)
