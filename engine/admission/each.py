@@ -14,6 +14,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from engine.actions.catalog import Catalog
 from engine.actions.completions import value_of, why_no_answer
 from engine.actions.protocol import Action
+from engine.admission.fallback_keys import KeyOf, key_reader
 from engine.admission.freezing import Commit, Freezer
 from engine.admission.holds import is_frozen_ahead
 from engine.admission.stage_calls import StageCalls
@@ -120,9 +121,20 @@ class Each:
             again = self.recheck_of and partial(self._fresh_freezer, stage, self.recheck_of)
             calls = StageCalls(stage.node, self.freezer(stage), scope, self.currency, self.retry_terms, again)
             calls.amounts = self.lowered.get(stage.node.id, {})
+            calls.refused_key = self._refused_key(stage, scope)
         for items in item_chunks(self.key, self.step, ready.filter(admitted=True) if admitted else ready):
             self._enter(stage, items, scope, calls)
             between()
+
+    def _refused_key(self, handler: CallStage, scope: Scope) -> KeyOf | None:
+        """Find the key of the write that a handler stands in for: the first of its chain of refusals."""
+        by_id, refused, stage = {one.node.id: one for one in self.calls}, None, handler
+        while stage.node.handles:
+            stage = by_id[stage.node.handles]
+            refused = stage if stage.action.writes and _has_the_items_key(stage.node) else refused
+        if refused is None or not handler.node.stage or handler.node.stage.key_name is None:
+            return None
+        return key_reader(refused.node, self.freezer(refused), scope)
 
     def _enter(self, stage: Stage, items: list[StoredItem], scope: Scope, calls: StageCalls | None) -> None:
         node = stage.node
@@ -172,6 +184,11 @@ class Each:
             self.note_answers(len(self.stages) - 1, items)
             self.save([(item, ItemState.SKIPPED if item.reason else outcome(item.notes)) for item in items])
             between()
+
+
+def _has_the_items_key(node: CallNode) -> bool:
+    """Whether a stage makes one call for an item, under the `once_key` of its `each`."""
+    return node.stage is not None and node.stage.key_name is not None and node.stage.subitems is None
 
 
 def _note_on_entering(node: Node, scope: ItemScope, rows: StageRows | None) -> Json:

@@ -92,7 +92,16 @@ class Freezer:
         return self._key.seal(f"content {step.recheck and step.round} {self.action.id} {sorted_dumps(args)}")
 
     def once_key_of(self, item: Item) -> str:
-        return once_digest(self.action.id, self._connection, item.once_key)
+        return item.stands_in_for or self.key_digest(item.once_key)
+
+    def key_digest(self, once_key: str | None) -> str:
+        return once_digest(self.action.id, self._connection, once_key)
+
+    def moves_money(self, item: Item) -> bool:
+        """Whether a call has a price, or may move money that has none."""
+        if item.money and item.money.minor:
+            return self.action.writes
+        return self.action.writes and bool(unpriced_fields(self.action, item.args, item.money)) and self._may_move_money
 
     @cached_property
     def _occurrences(self) -> Counter[int]:
@@ -124,7 +133,7 @@ class Freezer:
             effect.reason, effect.error = Reason.BAD_ROW, printable(item.fault)
             return effect
         effect.recipients = action.recipients(item.args)
-        if action.writes and (amount or (unpriced_fields(action, item.args, item.money) and self._may_move_money)):
+        if self.moves_money(item):
             effect.fingerprint = fingerprint(self._connection, action.id, amount, currency, item.args)
         return effect
 

@@ -8,6 +8,7 @@ from itertools import count
 
 from django.db import transaction
 
+from engine.admission.fallback_keys import KeyOf, with_refused_keys
 from engine.admission.freezing import Freezer, digest_after
 from engine.admission.matching import Asked, Earlier, match
 from engine.core.data import Json, printable
@@ -43,6 +44,7 @@ class StageCalls:
         self._fresh = None if freezer.action.writes or node.stage.model else fresh
         self._chosen = (retry_terms.get("only") or {}).get(node.id)  # the failed effects that a retry is limited to
         self.amounts: Mapping[int, int] = {}  # those that approvers have lowered
+        self.refused_key: KeyOf | None = None  # for a handler whose once_key is that of the `each`
 
     @cached_property
     def _again(self) -> Freezer:
@@ -75,7 +77,12 @@ class StageCalls:
     def _render(self, items: Sequence[StoredItem], rows: StageRows) -> dict[int, list[tuple[Item, object]]]:
         """Render each item's calls, with the row that they are for. An item with one that is wrong fails here."""
         asked, faults = defaultdict[int, list[tuple[Item, object]]](list), dict[int | None, Problem]()
-        for call in self._freezer.render(self._node, self._scope, self._currency, rows):
+        calls = list(self._freezer.render(self._node, self._scope, self._currency, rows))
+        if self.refused_key:
+            sound = [call for call in calls if isinstance(call, Item)]
+            keyed = with_refused_keys(self._freezer, self.refused_key, sound, rows.scopes)
+            calls = [keyed.get(call.position, call) if isinstance(call, Item) else call for call in calls]
+        for call in calls:
             if isinstance(call, Item):
                 number = rows.scopes[call.position].number
                 asked[number].append((call._replace(position=number), rows[call.position]))

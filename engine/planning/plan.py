@@ -35,6 +35,7 @@ class Item(NamedTuple):
     recipient: str
     once_key: str | None
     fault: str = ""  # why its row makes no call, in a list that goes on without such rows
+    stands_in_for: str = ""  # the digest of a refused write's once_key, which a fallback takes in place of its own
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,7 +36,7 @@ def as_stage(node: Node, each: EachNode, earlier: Mapping[str, Node]) -> Node:
 def _key_name(node: CallNode, each: EachNode, earlier: Mapping[str, Node]) -> str | None:
     """Name a stage's key. An action's first stage has a plain fan-out's, so rewriting a workflow resends nothing.
 
-    A handler that tries the refused action another way shares its key, so that no later run sends the first way too.
+    The first handler to try the refused action again shares its key, so that no later run sends the first way too.
     """
     if node.once_key is not None or each.once_key is None:
         return None
@@ -46,7 +46,9 @@ def _key_name(node: CallNode, each: EachNode, earlier: Mapping[str, Node]) -> st
         for name, one in earlier.items()
         if isinstance(one, CallNode) and one.stage and one.within == each.id and one.action.rpartition(".")[2] == verb
     }
-    if node.type == "effect" and (shared := alike.get(node.handles or "")) is not None:
+    shared = alike.get(node.handles or "")
+    is_first = not any(earlier[name].handles == node.handles for name in alike)
+    if node.type == "effect" and shared is not None and is_first:
         return shared
     return node.id.removeprefix(f"{each.id}/") if "" in alike.values() else ""
 

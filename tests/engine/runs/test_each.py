@@ -352,3 +352,32 @@ def test_an_undo_goes_item_by_item_from_the_last_stage(engine, provider):
     assert (undo.state, [made["amount"] for made in provider.refunds]) == ("partial", [100, 5000])
     failing(provider)
     assert engine.retry(undo).spent == {"USD": 10_200}
+
+
+def test_a_fallback_that_pays_by_another_action_keeps_a_later_run_from_paying_again(engine, provider):
+    payout = stage(hook(), id="payout", if_refused="charge", body={"paid": "{{ctx.item.customer}}", "amount": 50})
+    workflow = flow(dunning(once_key="{{ctx.item.customer}}", nodes=[stage(charge()), payout]))
+    failing(provider, cus_0="decline")
+    run = engine.run(workflow, rows=customers(1))
+    run = engine.approve(run) if run.open_hold else run
+    assert recorded(provider) == ["cus_0"]
+    failing(provider)
+    assert engine.run(workflow, rows=customers(2)).ended
+    assert (engine.charged(), recorded(provider)) == (["cus_1"], ["cus_0"])
+
+
+def test_a_handler_that_pays_nothing_leaves_the_key_free_for_a_later_run(engine, provider):
+    workflow = flow(dunning(once_key="{{ctx.item.customer}}"))
+    failing(provider, cus_0="decline")
+    engine.run(workflow, rows=customers(1))
+    failing(provider)
+    assert (engine.run(workflow, rows=customers(1)).state, engine.charged()) == ("succeeded", ["cus_0"])
+
+
+def test_a_fallback_and_its_fee_are_both_sent_under_one_once_key(engine, provider):
+    backup = stage(charge(args={"amount_cents": 5000, "payment_method": "pm_backup"}), id="b", if_refused="charge")
+    fee = stage(charge(args={"amount_cents": 100, "payment_method": "pm_backup"}), id="fee", parent="b")
+    provider.fault = lambda _, params: "decline" if params["payment_method"] == "pm_card_visa" else None
+    workflow = flow(dunning(once_key="{{ctx.item.customer}}", nodes=[stage(charge()), backup, fee]))
+    run = engine.run(workflow, rows=customers(1))
+    assert (states(run), run.spent) == (["handled"], {"USD": 5100})
