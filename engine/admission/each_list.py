@@ -58,8 +58,24 @@ def store_list(each: Each, scope: Scope) -> None:
 
 def _new_items(each: Each, scope: Scope, whole: Sequence[Any], new: list[tuple[int, int]]) -> Iterator[NewItem]:
     """Build the items to store, each with the most that it could do. `new` has their positions and numbers."""
+    most, faults, wanted = _look_ahead(each, scope, whole, [position for position, _ in new])
+    for position, number in new:
+        fault = faults.get(position)
+        note = {fault.node or each.node.id: failure(printable(str(fault)))} if fault else {}
+        yield NewItem(number, position, dumps(whole[position]), most[position], position in wanted, note)
+
+
+def wrong_rows(each: Each, scope: Scope, whole: Sequence[Any], positions: Sequence[int]) -> Iterator[BadRow]:
+    for start in range(0, len(positions), CHUNK):
+        yield from _look_ahead(each, scope, whole, positions[start : start + CHUNK])[1].values()
+
+
+def _look_ahead(
+    each: Each, scope: Scope, whole: Sequence[Any], positions: Sequence[int]
+) -> tuple[dict[int, Json], dict[int, BadRow], set[int]]:
+    """Find, by position, the most that these rows could do, what is wrong with them, and which are wanted."""
     seen = EachPartialEval(each.node, [stage.node for stage in each.stages], scope, whole)
-    for position, _ in new:
+    for position in positions:
         seen.see(position)
     faults = {problem.position: problem for problem in seen.bad_rows}
     most = defaultdict[int, Json](dict)
@@ -70,11 +86,7 @@ def _new_items(each: Each, scope: Scope, whole: Sequence[Any], new: list[tuple[i
                 faults.setdefault(its_rows.scopes[call.position].number, call)
             elif stage.planned.writes:
                 _add(most[its_rows.scopes[call.item.position].number], stage, call)
-    wanted = set(seen.wanted)
-    for position, number in new:
-        fault = faults.get(position)
-        note = {fault.node or each.node.id: failure(printable(str(fault)))} if fault else {}
-        yield NewItem(number, position, dumps(whole[position]), most[position], position in wanted, note)
+    return most, faults, set(seen.wanted)
 
 
 def _calls(each: Each, stage: CallStage, scope: Scope, its_rows: StageRows) -> list[PlannedCall | BadRow]:

@@ -26,6 +26,7 @@ _DECIMAL = re.compile(r"([+-]?)([0-9]*)(?:\.([0-9]+))?")
 _SIGNED = re.compile(r"(-?)([^-+0-9\s.][^0-9\s]{0,3}) ?([0-9][0-9.]*)")
 _MAYBE_THOUSANDS = re.compile(r"\+?[1-9][0-9]{0,2}\.[0-9]{3}")
 _WORDS = ("none", "one", "two", "three", "four")
+ABOVE_ZERO = "an amount must be above zero."
 _EXACT_FLOAT = 10**15  # a float keeps any fifteen digits, and not any sixteen
 
 
@@ -88,7 +89,7 @@ def _digits(value: Any, example: str) -> tuple[str, str]:
     if found is None or not (found[2] or found[3]):
         raise ValueError(f"{shown(value)} is not an amount. Write plain digits, such as {example}.")
     if found[1] == "-":
-        raise ValueError(f"{shown(value)} is negative, and an amount must be above zero.")
+        raise ValueError(f"{shown(value)} is negative, and {ABOVE_ZERO}")
     return found[2], found[3] or ""
 
 
@@ -104,7 +105,7 @@ def _number_text(value: int | float | Decimal) -> str:
 def _in_range(value: Any, digits: str) -> int:
     digits = digits.lstrip("0")
     if not digits:
-        raise ValueError(f"{shown(value)} is zero, and an amount must be above zero.")
+        raise ValueError(f"{shown(value)} is zero, and {ABOVE_ZERO}")
     if len(digits) > 16 or int(digits) > limits.SIGNED_INTEGER:
         raise ValueError(f"{shown(value)} is past the limit of {limits.SIGNED_INTEGER:,} minor units.")
     if isinstance(value, float) and int(digits) >= _EXACT_FLOAT:

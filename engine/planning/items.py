@@ -9,6 +9,7 @@ from engine.actions.protocol import Action, BadArgument
 from engine.core import limits
 from engine.core.data import dumps
 from engine.core.errors import Invalid, Problem
+from engine.core.money import ABOVE_ZERO
 from engine.core.values import at_node, in_node, is_whole, item_place, shown
 from engine.planning.arguments import ArgumentBinder, is_http
 from engine.planning.plan import Item
@@ -137,6 +138,11 @@ def item_problem(node: Node, error: BadArgument | Invalid, row: str) -> Problem:
     else:
         name, cause = error.problems[0].place.removeprefix("args."), error.problems[0].cause
     return at_node(node.id, cause if cause.endswith((".", "?")) else f"{cause}.", row, name)
+
+
+def owes_nothing(problem: Problem) -> bool:
+    """Whether what is wrong with a row is that its amount is zero or less."""
+    return problem.cause.endswith(ABOVE_ZERO)
 
 
 def _check_host(node: CallNode, args: Mapping[str, Any]) -> None:

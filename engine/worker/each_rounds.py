@@ -1,14 +1,14 @@
 """The items of an `each` between rounds: closing those that a run did not finish, and reopening them for a retry."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from engine.admission.each import CallStage, Each, answer_of
-from engine.admission.each_list import places_in
+from engine.admission.each_list import places_in, wrong_rows
 from engine.admission.freezing import row_digest
 from engine.ledger.effects import skip_pending
-from engine.models import Effect, EffectState, ItemState, Reason, Step
+from engine.models import EachItem, Effect, EffectState, ItemState, Reason, Step
 from engine.models.effects import METERED
 from engine.planning.item_flow import outcome
 from engine.planning.items import list_for
@@ -84,7 +84,7 @@ def reopen_items(lease: RunLease, each: Each, run_node: RunNode) -> None:
     if not items.exists():
         return
     reads = FreshReads(lease, step, run_node)
-    gone, made_up = _no_longer_listed(lease, each, reads), _paid_by_fallbacks(each, reads)
+    gone, made_up = _no_longer_listed(lease, each, reads, items), _paid_by_fallbacks(each, reads)
     unlisted = {index for (index,) in bulk.select(items.filter(position=None), ["index"])}
     for chunk in item_chunks(each.key, step, items):
         chunk = [item for item in chunk if not only or item.index in named or item.reason]
@@ -151,14 +151,18 @@ def _stages_paid(each: Each, items: list[StoredItem]) -> dict[int, list[int]]:
     return paid
 
 
-def _no_longer_listed(lease: RunLease, each: Each, reads: FreshReads) -> set[int]:
+def _no_longer_listed(lease: RunLease, each: Each, reads: FreshReads, due: QuerySet[EachItem]) -> set[int]:
     """Make again the reads that the list comes from, and find the items that they no longer give."""
     if not each.recheck_of or not reads.reads_any(each.step, reads.read_again()[0]):
         return set()
-    rows: Iterable[object] = (
-        list_for(each.node, lease.scope(fresh=True)) if lease.is_wanted(each.step, fresh=True) else ()
-    )
-    return {index for index, place in places_in(each, rows).items() if place is None}
+    scope = lease.scope(fresh=True)
+    rows: Sequence[object] = list_for(each.node, scope) if lease.is_wanted(each.step, fresh=True) else ()
+    places = places_in(each, rows)
+    gone, taken = {index for index, place in places.items() if place is None}, set(places.values())
+    if any(index in gone for (index,) in bulk.select(due, ["index"])):
+        changed = [position for position, row in enumerate(rows) if row is not None and position not in taken]
+        reads.refuse_wrong_rows(wrong_rows(each, scope, rows, changed))
+    return gone
 
 
 def _paid_by_fallbacks(each: Each, reads: FreshReads) -> set[int | str]:

@@ -5,12 +5,13 @@ from typing import Any
 
 from django.db.models import Min
 
+from engine.admission.freezing import row_digest
 from engine.admission.matching import Asked, Earlier, match
-from engine.core.errors import Invalid
+from engine.core.errors import Invalid, Problem
 from engine.models import EffectState, Reason, Step, StepState
 from engine.models.effects import METERED
 from engine.models.runs import Review
-from engine.planning.items import list_for
+from engine.planning.items import BadRow, list_for, owes_nothing
 from engine.planning.plan import Item
 from engine.store import bulk
 from engine.worker.lease import RunLease
@@ -105,10 +106,16 @@ class FreshReads:
             if failures[0].count() > failures[1].count():
                 raise Invalid(f'node "{node.id}": {failures[0][0].error}')
         except Invalid as invalid:
-            advice = "Retry later, or without fresh reads."
-            raise Invalid(
-                f'node "{self._step.node}" sent nothing, as its data could not be read again. {advice} {invalid}'
-            ) from None
+            raise self._unread(invalid) from None
+
+    def refuse_wrong_rows(self, problems: Iterable[Problem]) -> None:
+        """Stop at a fresh row that cannot be rendered, since it may be that of an item which seems to have gone."""
+        if wrong := next((problem for problem in problems if not owes_nothing(problem)), None):
+            raise self._unread(wrong)
+
+    def _unread(self, cause: Invalid | Problem) -> Invalid:
+        advice = "Retry later, or without fresh reads."
+        return Invalid(f'node "{self._step.node}" sent nothing, as its data could not be read again. {advice} {cause}')
 
 
 class Recheck(FreshReads):
@@ -118,6 +125,7 @@ class Recheck(FreshReads):
         super().__init__(listing.lease, listing.step, run_node)
         self._list = listing
         self._items = {call.item for call in listing.asked} - {""}
+        self._wrong_rows: list[Problem] = []  # of the fresh data, but for those that were wrong before
         self.review = ""
 
     def verdicts(self, unsent: list[Asked]) -> dict[int, str]:
@@ -141,6 +149,8 @@ class Recheck(FreshReads):
                 verdicts[call.position] = Reason.NO_LONGER_WANTED if call.position in gone else ""
                 if reason == Reason.MADE_UP_FOR and not (self._list.earlier or call.position in gone):
                     self.review = Review.OVERLAP  # with no earlier list, a fallback looks like the item's next payment
+        if any(verdicts.get(position) == Reason.NO_LONGER_WANTED for position in gone):
+            self.refuse_wrong_rows(self._wrong_rows)
         if self._pays and self._paid_for_others(fallbacks):
             self.review = Review.OVERLAP
         if all(verdicts.values()):
@@ -239,9 +249,13 @@ class Recheck(FreshReads):
             return ()
         scope = lease.scope(fresh=True)
         rows = list_for(listing.node, scope)
-        return match(
-            effects, (listing.asked_by(item, rows) for item in listing.render(scope, rows) if isinstance(item, Item))
-        ).values()
+        asked, known = list[Asked](), {each.item for each in listing.earlier if each.reason == Reason.BAD_ROW}
+        for item in listing.render(scope, rows):
+            if isinstance(item, Item):
+                asked.append(listing.asked_by(item, rows))
+            elif not (isinstance(item, BadRow) and row_digest(rows[item.position]) in known):
+                self._wrong_rows.append(item)
+        return match(effects, asked).values()
 
 
 def _concerns(call: Asked, subjects: set[str]) -> bool:

@@ -381,3 +381,19 @@ def test_a_fallback_and_its_fee_are_both_sent_under_one_once_key(engine, provide
     workflow = flow(dunning(once_key="{{ctx.item.customer}}", nodes=[stage(charge()), backup, fee]))
     run = engine.run(workflow, rows=customers(1))
     assert (states(run), run.spent) == (["handled"], {"USD": 5100})
+
+
+@pytest.mark.parametrize("in_each", [False, True])
+def test_a_fresh_row_that_is_wrong_stops_a_retry_and_one_that_owes_nothing_is_left_out(engine, provider, in_each):
+    provider.rows = priced(700, 900, "n/a")
+    failing(provider, cus_0="401", cus_1="401")
+    pay = charge(bound=9, args=PER_ROW)
+    node = dunning(FETCHED, nodes=[stage(pay)], for_each_max_size=9) if in_each else pay
+    run = engine.approve(engine.work(api.submit(flow(FETCH, node), {}, submitter="author", look_first=True)))
+    failing(provider)
+    provider.rows = customers(2, renamed=700)
+    run = engine.retry(run)
+    assert "could not be read again" in run.error and not provider.charges
+    provider.rows = priced(0, 900, "n/a")
+    run = engine.retry(run)
+    assert (run.error, run.tally["failed"], run.spent) == ("", 0, {"USD": 900})
