@@ -149,7 +149,7 @@ class Freezer:
 
     def renew(self, was: Earlier, item: Item, row: Any, lowered: Mapping[int, int]) -> FrozenEffect:
         """Make an item's next generation, for no more than an approver lowered it to."""
-        most, original = lowered.get(was.number), None
+        most, asked, original = lowered.get(was.number), item, None
         if most and item.money and item.money.minor > most:
             money, original = Money(most, item.money.currency), original_of(item.money.minor, item.args)
             try:
@@ -159,7 +159,9 @@ class Freezer:
                     [at_node(self._step.node, f"{error.cause}.", f"item {was.number + 1}", error.name)]
                 ) from None
         effect = self.make(item, was.number, was.generation + 1, was.identity, row_digest(row), row)
-        effect.original = original
+        if original and asked.money:
+            effect.original, effect.lowered_fingerprint = original, effect.fingerprint
+            effect.fingerprint = fingerprint(self._connection, self.action.id, *asked.money, asked.args)
         return effect
 
     def withdraw(self, failures: Sequence[Earlier]) -> list[FrozenEffect]:

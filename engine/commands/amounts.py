@@ -21,6 +21,7 @@ from engine.store.frozen import FrozenEffect, check_seals, load, seal_prefix
 from engine.store.keys import master_key
 from engine.store.pins import refusing_a_broken_seal
 from engine.store.registry import catalog
+from engine.store.repeats import fingerprint
 
 # For one node, by index: each effect as it waits, and as it is to be sent.
 Lowered = Mapping[int, tuple[FrozenEffect, FrozenEffect]]
@@ -33,7 +34,8 @@ def lowered_by(hold: Hold, plan: Plan, terms: Terms) -> dict[str, Lowered]:
     found = {}
     for node, amounts in terms.amend.items():
         step, part = _step_of(hold, plan, node), terms.part or terms.parts.get(_list_of(plan, node))
-        if lowered := _lower(step, {n: minor for n, minor in amounts.items() if not (part and n in part.exclude)}):
+        kept = {n: minor for n, minor in amounts.items() if not (part and n in part.exclude)}
+        if lowered := _lower(step, next(one.uses for one in plan.nodes if one.id == node), kept):
             found[node] = lowered
     return found
 
@@ -56,7 +58,7 @@ def _step_of(hold: Hold, plan: Plan, node: str) -> Step:
     return step
 
 
-def _lower(step: Step, amounts: Mapping[int, int]) -> Lowered:
+def _lower(step: Step, uses: Mapping[str, str], amounts: Mapping[int, int]) -> Lowered:
     key, actions, lowered = master_key(), catalog(), {}
     waiting = load(step.effects.filter(state=EffectState.PENDING, writes=True, index__in=list(amounts)))
     if absent := amounts.keys() - {effect.index for effect in waiting}:
@@ -76,6 +78,7 @@ def _lower(step: Step, amounts: Mapping[int, int]) -> Lowered:
             less = replace(effect, amount=money.minor, args=dumps(with_amount(action, json.loads(effect.args), money)))
         except BadArgument as error:
             refuse(step.node, f"item {effect.index} cannot be lowered: {error.cause}.")
+        less.lowered_fingerprint = fingerprint(uses[action.id], action.id, *money, json.loads(less.args))
         less.seal = less.expected_seal(key, seal_prefix(step))
         lowered[effect.index] = effect, less
     return lowered

@@ -275,7 +275,7 @@ def _args_digest(effect: FrozenEffect) -> str:
 
 def _after_its_key_was_sent(effect: FrozenEffect, owner: Owner, run: Run) -> tuple[str, str, str]:
     where = "this run" if owner.run_id == run.id else f"run {owner.run_id}"
-    if owner.args_digest == _args_digest(effect):
+    if _args_digest(effect) in (owner.args_digest, owner.asked_digest):
         return EffectState.SKIPPED, Reason.ALREADY_SENT, f"Its once_key was already sent by {where}."
     return EffectState.FAILED, "", f"Its once_key was sent by {where} with other arguments."
 
@@ -328,7 +328,8 @@ def lower_effects(run: Run, step: Step, pairs: Sequence[tuple[FrozenEffect, Froz
         original = Coalesce(
             "original", Value(original_of(before.amount, json.loads(before.args))), output_field=JsonText()
         )
-        if not waiting.update(amount=after.amount, args=Value(after.args), seal=after.seal, original=original):
+        less = {"amount": after.amount, "args": Value(after.args), "lowered_fingerprint": after.lowered_fingerprint}
+        if not waiting.update(**less, seal=after.seal, original=original):
             return False
     lowered = [[before.index, before.amount, after.amount, after.currency] for before, after in pairs]
     append_event(run, "effects.lowered", node=step.node, items=lowered)

@@ -81,6 +81,9 @@ class Effect(models.Model):
     fingerprint = models.BigIntegerField(
         null=True, blank=True, help_text="Equal writes of all runs share it. Only one that moves money has it."
     )
+    lowered_fingerprint = models.BigIntegerField(
+        null=True, blank=True, help_text="That of the write as an approver lowered it. The other is as its list asked."
+    )
     seal = models.CharField(max_length=32)
 
     state = models.CharField(max_length=10, choices=EffectState, default=EffectState.PENDING)
@@ -110,6 +113,11 @@ class Effect(models.Model):
                 fields=["fingerprint", "sent_at"],
                 condition=Q(fingerprint__isnull=False, sent_at__isnull=False),
                 name="effect_by_fingerprint",
+            ),
+            models.Index(
+                fields=["lowered_fingerprint", "sent_at"],
+                condition=Q(lowered_fingerprint__isnull=False, sent_at__isnull=False),
+                name="effect_by_lowered_fingerprint",
             ),
         ]
         constraints = [

@@ -28,7 +28,8 @@ _SEALED = ("index", "generation", "identity", "action", "writes", "units", "amou
 _UNSEALED = ("seal", "fingerprint", "recipient")
 _COLUMNS = ("id", *_SEALED, *_UNSEALED)
 _PROGRESS = ("state", "reason", "sent_at", "send_by")
-_INSERTED = (*_SEALED, *_UNSEALED, "position", "item", "source", "original", "state", "reason", "error")
+_LOWERED = ("original", "lowered_fingerprint")
+_INSERTED = (*_SEALED, *_UNSEALED, "position", "item", "source", *_LOWERED, "state", "reason", "error")
 INSERTED_COLUMNS = ("step_id", "round", "superseded", "error_code", *_INSERTED)
 _inserted_values = attrgetter(*_INSERTED)
 
@@ -62,6 +63,7 @@ class FrozenEffect:
     item: str = ""
     source: str | None = None
     original: str | None = None
+    lowered_fingerprint: int | None = None
     recipients: Sequence[str] = ()  # if it has several
     error: str = ""
 

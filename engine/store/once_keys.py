@@ -14,6 +14,7 @@ class Owner(NamedTuple):
     args_digest: str
     state: str
     run_id: uuid.UUID
+    asked_digest: str = ""  # of its arguments before an approver lowered them
 
 
 def once_digest(action_id: str, connection: str, key: str | None) -> str:
@@ -23,7 +24,10 @@ def once_digest(action_id: str, connection: str, key: str | None) -> str:
 def owners_of(digests: Iterable[str]) -> dict[str, Owner]:
     found = OnceKey.objects.filter(pk__in=set(digests) - {""})
     columns = ("digest", "effect_id", "args_digest", "effect__state", "effect__step__run_id")
-    return {digest: Owner(*rest) for digest, *rest in found.values_list(*columns)}
+    return {
+        digest: Owner._make([*rest, data_digest(original["args"]) if original else ""])
+        for digest, *rest, original in found.values_list(*columns, "effect__original")
+    }
 
 
 def sent_before(action_id: str, connection: str, items: Sequence[Item]) -> set[int]:

@@ -21,7 +21,7 @@ from engine.planning.allowances import Allowance, Ranges, ranges_of
 from engine.store import bulk, rows
 
 _WINDOW = 20_000
-_FIGURES = ("fingerprint", "index", "units", "amount", "currency")
+_FIGURES = ("fingerprint", "lowered_fingerprint", "index", "units", "amount", "currency")
 
 
 @rows.Prepared
@@ -41,12 +41,11 @@ def _senders_sql(vendor: str) -> str:
     metered = ", ".join(f"'{state}'" for state in METERED)
     sender = f"""
         SELECT step.run_id FROM engine_effect AS sent CROSS JOIN engine_step AS step CROSS JOIN engine_run AS run
-        WHERE sent.fingerprint = given.value AND sent.sent_at >= %s AND sent.state IN ({metered})
+        WHERE sent.{{}} = given.value AND sent.sent_at >= %s AND sent.state IN ({metered})
         AND step.id = sent.step_id AND run.id = step.run_id AND run.id <> %s AND run.schedule <> %s LIMIT 1
     """
-    return (
-        f"SELECT * FROM (SELECT value, ({sender}) AS run FROM {bulk.integers(vendor)}) AS found WHERE run IS NOT NULL"
-    )
+    either = f"COALESCE(({sender.format('fingerprint')}), ({sender.format('lowered_fingerprint')}))"
+    return f"SELECT * FROM (SELECT value, {either} AS run FROM {bulk.integers(vendor)}) AS found WHERE run IS NOT NULL"
 
 
 def senders_of(run: Run, fingerprints: Iterable[int], now: datetime) -> dict[int, str]:
@@ -54,7 +53,7 @@ def senders_of(run: Run, fingerprints: Iterable[int], now: datetime) -> dict[int
     if not settings.PLANPIN_REPEAT_DAYS or not (wanted := sorted(set(fingerprints))):
         return {}
     since = bulk.moment(now - timedelta(days=settings.PLANPIN_REPEAT_DAYS))
-    params = [since, run.id.hex, run.schedule or "none", dumps(wanted)]
+    params = [*[since, run.id.hex, run.schedule or "none"] * 2, dumps(wanted)]
     [answer] = rows.run(rows.Statement(_senders_sql(connection.vendor), params))
     return {found: str(sender) for found, sender in answer.found}
 
@@ -93,11 +92,11 @@ def waiting_repeats(run: Run, steps: Iterable[Step], allowances: Mapping[str, Al
         allowance, found = allowances.get(step.node, Allowance()), list[int]()
         for start in range(0, step.list_length if step.tally.get(EffectState.PENDING) else 0, _WINDOW):
             waiting = bulk.fetch(_may_repeat.statement(step.id, start, start + _WINDOW), len(_FIGURES))
-            sent = senders_of(run, (row[0] for row in waiting), timezone.now())
-            for digest, index, units, amount, currency in waiting if sent else ():
-                if digest in sent and not allowance.may_repeat(index):
+            sent = senders_of(run, (one for row in waiting for one in row[:2] if one is not None), timezone.now())
+            for asked, lowered, index, units, amount, currency in waiting if sent else ():
+                if (sender := sent.get(asked) or sent.get(lowered)) and not allowance.may_repeat(index):
                     found.append(index)
-                    count, senders[sent[digest]] = count + units, None
+                    count, senders[sender] = count + units, None
                     spend[currency] += amount
         if found:
             items[step.node] = ranges_of(found)

@@ -397,3 +397,22 @@ def test_a_fresh_row_that_is_wrong_stops_a_retry_and_one_that_owes_nothing_is_le
     provider.rows = priced(0, 900, "n/a")
     run = engine.retry(run)
     assert (run.error, run.tally["failed"], run.spent) == ("", 0, {"USD": 900})
+
+
+@pytest.mark.parametrize("again", [5000, 100])
+def test_a_lowered_write_is_known_to_later_runs_as_it_was_asked_and_as_it_was_sent(engine, provider, settings, again):
+    settings.PLANPIN_REPEAT_DAYS = 7
+    keyed, plain = flow(charge("{{ctx.rows}}", args=PER_ROW, once_key="k")), flow(charge("{{ctx.rows}}", args=PER_ROW))
+    engine.approve(engine.submit(keyed, rows=priced(5000)), amend={"charge": {"0": 100}})
+    assert engine.hold(engine.submit(plain, rows=priced(again))).repeats == Size(1, {"USD": again})
+    run = engine.work(engine.submit(keyed, rows=priced(again)))
+    assert (run.state, run.effects.get().reason, len(provider.charges)) == ("succeeded", "already_sent", 1)
+
+
+def test_an_amount_that_is_lowered_to_a_repeat_is_asked_about(engine, provider, settings):
+    settings.PLANPIN_REPEAT_DAYS = 7
+    workflow = flow(charge("{{ctx.rows}}", args=PER_ROW))
+    engine.run(workflow, rows=priced(100))
+    run = engine.approve(engine.submit(workflow, rows=priced(5000)), amend={"charge": {"0": 100}})
+    assert (engine.hold(run, "checkpoint").repeats.count, len(provider.charges)) == (1, 1)
+    assert engine.approve(run, repeats="send").spent == {"USD": 100}
