@@ -7,6 +7,7 @@ import math
 import re
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -180,7 +181,18 @@ def setback_of_reply(endpoint: Endpoint, reply: Reply, *, writes: bool) -> Setba
         done_in_part = writes and any(_says(part, "true") for part in _parts_of(body))
         meaning = UNCLEAR if done_in_part else meaning_of_refusal(meaning, code)
     cause = describe(endpoint, reply)
-    return setback_of(meaning, cause, writes=writes, code=code or str(reply.status), wait_s=retry_after_s(reply))
+    setback = setback_of(meaning, cause, writes=writes, code=code or str(reply.status), wait_s=retry_after_s(reply))
+    return with_message(setback, endpoint, body)
+
+
+def message_in(body: Any, secret: str) -> str:
+    """Find the provider's own sentence about the error in a body, or nothing. A single word is a code."""
+    texts = (value_at(body, path) for path in _MESSAGE_PATHS)
+    return next((safe_cause(text, secret) for text in texts if isinstance(text, str) and " " in text.strip()), "")
+
+
+def with_message(setback: Setback, endpoint: Endpoint, body: Any) -> Setback:
+    return replace(setback, message=message_in(body, endpoint.secret)) if isinstance(setback, Failed) else setback
 
 
 def meaning_of_refusal(meaning: Meaning, code: str) -> Meaning:
@@ -321,4 +333,4 @@ def _part_statuses(value: Any, *, is_part: bool = False) -> Iterator[int]:
 def setback_of_fault(endpoint: Endpoint, fault: Fault, body: Any, status: int, *, writes: bool) -> Setback:
     how = "may have failed, in whole or in part" if writes and fault.meaning.write is Verdict.IN_DOUBT else "failed"
     cause = f"{endpoint.name} says that the call {how}: {safe_cause(dumps(body), endpoint.secret)}"
-    return setback_of(fault.meaning, cause, writes=writes, code=fault.code or str(status))
+    return with_message(setback_of(fault.meaning, cause, writes=writes, code=fault.code or str(status)), endpoint, body)

@@ -87,6 +87,7 @@ class Failed:
     ends any doubt left by an earlier call. A 401 is not conclusive. `code` is the provider's own word for the cause,
     such as `card_declined`, or else the status. `refused`: the fault is the item's own (a decline, a bad address), and
     not that of the connection or the provider (a 401, a redirect), so the item's owner may be told of it.
+    `message` is the provider's own sentence about it, if there is one.
     """
 
     cause: str
@@ -94,6 +95,7 @@ class Failed:
     conclusive: bool = False
     code: str = ""
     refused: bool = False
+    message: str = ""
 
 
 @dataclass(frozen=True, slots=True)

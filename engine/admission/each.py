@@ -214,7 +214,7 @@ def answer_of(calls: Sequence[StageCall]) -> Json:
     worst = min(unsent, key=lambda call: (call.reason == Reason.REFUSED, call.state == EffectState.SKIPPED))
     if worst.state == EffectState.SKIPPED:
         return {"state": "skipped", "reason": worst.reason}
-    return failure(worst.error, worst.code, refused=worst.reason == Reason.REFUSED)
+    return failure(worst.refusal or worst.error, worst.code, refused=worst.reason == Reason.REFUSED)
 
 
 def _model_answer(calls: Sequence[StageCall], *, fans_out: bool) -> Json:

@@ -46,6 +46,7 @@ def erase(run_id: uuid.UUID, *, by: str) -> None:
                 recipient="",
                 item="",
                 provider_id=None,
+                refusal=None,
                 error=_blanked(),
             )
             step.recipients.filter(index__gte=start, index__lt=start + SKIP_CHUNK).delete()

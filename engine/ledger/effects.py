@@ -33,7 +33,7 @@ from engine.store.search import index_recipients, provider_id_in
 
 SKIP_CHUNK = 20_000
 FIRST_BOUNCE_CHECK = timedelta(days=1)
-_COLUMNS = ("state", "reason", "due_at", "sent_at", "send_by", "booked", "error", "error_code", "result")
+_COLUMNS = ("state", "reason", "due_at", "sent_at", "send_by", "booked", "error", "error_code", "refusal", "result")
 _KEPT = ("provider_id",)  # a refund that has bounced is still found by its id
 _ATTEMPT_COLUMNS = ("step_id", "effect_id", "outcome", "budget", "at", "error")
 _INLINE_RESULT = 1_000_000
@@ -174,6 +174,7 @@ class Meter:
         due_at: datetime | None = None,
         error: str = "",
         code: str = "",
+        message: str = "",
         result: Any = None,
         booked: Size | None = None,  # replaces the effect's price for as long as it is metered
     ) -> None:
@@ -203,7 +204,8 @@ class Meter:
         size = None if effect.booked is None else dumps(effect.booked.to_json())
         error, code = error and printable(error), code and printable(code, 100)
         provider_id = provider_id_in(result) if result and effect.writes else None
-        self._rows.append((effect.id, was, state, reason, *times, size, error, code, text, provider_id))
+        refusal = printable(message) if message and reason == Reason.REFUSED else None
+        self._rows.append((effect.id, was, state, reason, *times, size, error, code, refusal, text, provider_id))
 
     def _account(self, effect: FrozenEffect, was: str, before: Figures, state: str) -> None:
         after = _, amount, currency = effect.figures

@@ -94,6 +94,7 @@ class Effect(models.Model):
     booked = JsonText(null=True, blank=True, help_text="The provider's size, where it differs from the price.")
     error = models.TextField(blank=True)
     error_code = models.CharField(max_length=100, blank=True)
+    refusal = models.TextField(null=True, blank=True, help_text="The provider's own sentence, if it refused.")  # noqa: DJ001
     # Null until there is one, so that its index costs nothing before then.
     provider_id = models.CharField(max_length=200, null=True, blank=True)  # noqa: DJ001
 

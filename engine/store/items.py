@@ -77,6 +77,7 @@ class StageCall(NamedTuple):
     reason: str
     code: str
     error: str
+    refusal: str | None
     once_key: str
     result: str | None = None
 
@@ -93,7 +94,16 @@ def calls_of(step: Step, items: Sequence[StoredItem], *, results: bool = False) 
         if (note := item.notes.get(step.node)) is not None:
             step_id, indexes = places[item.index] = effects_of(step, item.index, note)
             wanted[step_id] += indexes
-    columns = ["index", "state", "reason", "error_code", "error", "once_key", *(["result"] if results else [])]
+    columns = [
+        "index",
+        "state",
+        "reason",
+        "error_code",
+        "error",
+        "refusal",
+        "once_key",
+        *(["result"] if results else []),
+    ]
     found: dict[tuple[int, int], StageCall] = {}
     for step_id, indexes in wanted.items():
         for start in range(0, len(indexes), CHUNK):

@@ -15,6 +15,7 @@ from engine.actions.answers import (
     fault_in,
     fault_of_no,
     meaning_of_refusal,
+    message_in,
     setback_of_fault,
 )
 from engine.actions.arguments import check_against, in_few_words, list_length, refuse_others
@@ -168,7 +169,8 @@ class CustomHttpAction(Routed):
             # Only a value that the admin listed as final can end the doubt left by an earlier call.
             code = code_in(body) or in_few_words(state)
             cause = f"{endpoint.name} says that the call failed: {safe_cause(dumps(body), endpoint.secret)}"
-            return Failed(cause, conclusive=True, code=code, refused=meaning_of_refusal(BAD_ITEM, code).items_fault)
+            refused, said = meaning_of_refusal(BAD_ITEM, code).items_fault, message_in(body, endpoint.secret)
+            return Failed(cause, conclusive=True, code=code, refused=refused, message=said)
         denied = test and state is False and not _among(state, test.succeeded)
         fault = fault_of_no(body) if denied else fault_in(body, status, writes=self.writes)
         if fault:

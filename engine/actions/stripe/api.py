@@ -19,6 +19,7 @@ from engine.actions.answers import (
     retry_after_s,
     setback_of,
     setback_of_error,
+    with_message,
 )
 from engine.actions.bodies import parse_json
 from engine.actions.paging import waiting_out_limits
@@ -113,7 +114,8 @@ class Stripe:
             raise Stop(Unknown(cause) if writes else Failed(cause, may_pass=True, code="unreadable"))
         refusal = body.get("error") if isinstance(body, dict) else None
         refusal = refusal if isinstance(refusal, dict) else {}
-        raise Refused(_setback(reply, refusal, self._cause(reply, refusal), writes), refusal)
+        setback = _setback(reply, refusal, self._cause(reply, refusal), writes)
+        raise Refused(with_message(setback, endpoint, body), refusal)
 
     def _cause(self, reply: Reply, error: Json) -> str:
         if reply.status == 401:  # Stripe's own words quote both ends of the key

@@ -234,7 +234,8 @@ class StripeWrite(Routed):
             cause = f"The {self.noun[0]} {made['id']} did not go through: its status is {status}. {reason}"
             code = printable(str(error.get("code") or made.get("failure_reason") or status), 100)
             refused = status == "failed" or (bool(error) and error.get("type") != "api_error")
-            return Failed(safe_cause(cause, endpoint.secret), conclusive=True, code=code, refused=refused)
+            said = safe_cause(str(error.get("message") or ""), endpoint.secret)
+            return Failed(safe_cause(cause, endpoint.secret), conclusive=True, code=code, refused=refused, message=said)
         return None
 
 

@@ -84,8 +84,8 @@ class Results:
         due_at = None if then.wait_s is None else now + timedelta(seconds=then.wait_s)
         refused = then.state == EffectState.FAILED and isinstance(outcome, Failed) and outcome.refused
         reason = Reason.CHECKING if then.state == EffectState.UNKNOWN else Reason.REFUSED if refused else ""
-        code = outcome.code if isinstance(outcome, Failed) else then.kind
-        meter.move(effect, then.state, reason=reason, due_at=due_at, error=then.error, code=code)
+        code, message = (outcome.code, outcome.message) if isinstance(outcome, Failed) else (then.kind, "")
+        meter.move(effect, then.state, reason=reason, due_at=due_at, error=then.error, code=code, message=message)
         meter.attempt(effect, then.outcome, then.kind, then.error)
         if then.state == EffectState.FAILED:
             self._finished(good=False, refused=refused)
@@ -130,7 +130,9 @@ class Results:
 
     def _fail(self, effect: FrozenEffect, failure: Failed) -> None:
         reason = Reason.REFUSED if failure.refused else ""
-        self._meter.move(effect, EffectState.FAILED, reason=reason, error=failure.cause, code=failure.code)
+        self._meter.move(
+            effect, EffectState.FAILED, reason=reason, error=failure.cause, code=failure.code, message=failure.message
+        )
         self._meter.attempt(effect, AttemptOutcome.FAILED, Kind.FAILURE, failure.cause)
         self._finished(good=False, refused=failure.refused)
 

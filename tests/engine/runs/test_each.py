@@ -416,3 +416,12 @@ def test_an_amount_that_is_lowered_to_a_repeat_is_asked_about(engine, provider, 
     run = engine.approve(engine.submit(workflow, rows=priced(5000)), amend={"charge": {"0": 100}})
     assert (engine.hold(run, "checkpoint").repeats.count, len(provider.charges)) == (1, 1)
     assert engine.approve(run, repeats="send").spent == {"USD": 100}
+
+
+def test_a_handler_reads_the_providers_own_message(engine, provider):
+    tell = TELL | {"body": {"told": "{{errors.charge.message}}"}}
+    failing(provider, cus_0="decline")
+    run = engine.run(flow(dunning(nodes=[stage(charge()), tell])), rows=customers(1))
+    assert told(provider) == ["Your card was declined."]
+    api.erase(run.id, by="admin")
+    assert "declined." not in str(list(run.effects.values()))
