@@ -425,3 +425,11 @@ def test_a_handler_reads_the_providers_own_message(engine, provider):
     assert told(provider) == ["Your card was declined."]
     api.erase(run.id, by="admin")
     assert "declined." not in str(list(run.effects.values()))
+
+
+def test_a_budget_holds_before_the_first_write_for_an_each_whose_list_is_yet_to_be_stored(engine, provider):
+    Budget.objects.create(name="Cards", scope="connection", target="stripe", period="day", limit=9000, currency="USD")
+    provider.rows = customers(2)
+    run = engine.run(flow(FETCH, stage(hook(), body={"n": 1}), dunning(FETCHED, for_each_max_size=5)))
+    assert (engine.hold(run).kind, provider.hooks, provider.charges) == ("budget", [], [])
+    assert engine.approve(run).state == "succeeded" and engine.charged() == recorded(provider) == names(2)
