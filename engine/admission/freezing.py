@@ -26,7 +26,7 @@ from engine.planning.items import BadRow, items, list_for
 from engine.planning.plan import Item
 from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.sealing.keys import MasterKey
-from engine.store import bulk
+from engine.store import bulk, rows
 from engine.store.frozen import CHUNK, FrozenEffect, original_of, seal_prefix
 from engine.store.once_keys import once_digest
 from engine.store.repeats import fingerprint
@@ -36,6 +36,7 @@ from engine.workflow.templates import Scope
 
 Commit = Callable[[], AbstractContextManager[Run]]
 
+_ABOUT_THE_LIST = ("constants", "list_digest", "list_length", "gated_pin", "argument_bytes", "bad_rows", "review")
 _EARLIER = (
     *("id", "index", "generation", "identity", "round", "state", "reason", "position", "item", "recipient"),
     *("once_key", "args", "original"),
@@ -198,17 +199,7 @@ class Freezer:
         step.argument_bytes += sum(len(effect.args) for effect in effects if not effect.generation)
         with self._commit() as run:
             add_effects(run, step, effects)
-            step.save(
-                update_fields=[
-                    "constants",
-                    "list_digest",
-                    "list_length",
-                    "gated_pin",
-                    "argument_bytes",
-                    "bad_rows",
-                    "review",
-                ]
-            )
+            rows.run(rows.saving(step, *_ABOUT_THE_LIST))
 
     def finish(self, length: int) -> None:
         step = self._step

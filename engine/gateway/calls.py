@@ -15,7 +15,7 @@ from engine.core.sizes import Cost
 from engine.gateway.answers import Answer, Answered, error, in_doubt, refusal
 from engine.gateway.gate import LEFT_OUT, ask_about_budgets, ask_about_repeat, pass_gate, pass_model_gate
 from engine.gateway.matching import MADE_UP_ID, Earlier, find_earlier, find_listed, made_up_id, standing_of
-from engine.gateway.queries import id_of, is_still_sending, note_answered, read_step
+from engine.gateway.queries import id_of, is_still_sending, note_answered, read_step, save_call
 from engine.gateway.rate_limit import Slots, Wait
 from engine.gateway.routing import Wanted
 from engine.gateway.session import Session
@@ -83,7 +83,7 @@ class Call:
             try:
                 return self._reserve(self._meter(step, budgets), effect, row, limiter)
             except Answered:
-                row.save()
+                save_call(row)
                 raise
 
     def _from_the_record(self, step: Step, earlier: Earlier) -> Answer | Wait | None:
@@ -162,7 +162,7 @@ class Call:
         echoed = next((given for name in ("body", "form") if isinstance(given := args.get(name), dict)), args)
         reply = _worded(self.wanted.action, args, echoed | {"id": made_up_id(step, row.index)})
         row.key, row.answered_in, row.status, row.body = self._key, self.session.start, reply.status, reply.body
-        row.save()
+        save_call(row)
         return Answer.of("rehearsed", reply)
 
     def _reserve(self, meter: Meter, effect: FrozenEffect, row: ProgramCall, limiter: RateLimiter) -> Ticket:
@@ -185,7 +185,7 @@ class Call:
         meter.save()
         row.key, row.sent_in, row.status, row.body = self._key, session.start, None, b""
         row.cost, row.currency = row.cost + wanted.cost, wanted.currency
-        row.save()
+        save_call(row)
         dispatch.not_before = self._slots.take(session, wanted.endpoint, limiter, requests)
         return Ticket(step, dispatch)
 

@@ -1,6 +1,5 @@
 """The statements that every call of a program runs. The ORM would compile each of them again for each call."""
 
-from functools import cache
 from typing import Any
 
 from engine.models import Effect, EffectState, ProgramCall, Step
@@ -8,21 +7,26 @@ from engine.store import bulk, rows
 from engine.store.frozen import FrozenEffect
 
 _CALLS, _EFFECTS = ProgramCall._meta.db_table, Effect._meta.db_table
+_CALL_FIELDS = [field.name for field in ProgramCall._meta.fields if not field.primary_key]
+_step = rows.Prepared(lambda step_id: Step.with_rechecks.filter(pk=step_id))
 
 
 def _found(sql: str, *params: object) -> list[tuple[Any, ...]]:
     return rows.run(rows.Statement(sql, params))[0].found
 
 
-@cache
-def _step_sql() -> str:
-    columns = ", ".join(f'"{field.column}"' for field in Step._meta.fields)
-    return f"SELECT {columns} FROM {Step._meta.db_table} WHERE id = %s"
-
-
 def read_step(step_id: int) -> Step:
-    [step] = Step.objects.raw(_step_sql(), [step_id])
+    [step] = _step(step_id)
     return step
+
+
+def save_call(call: ProgramCall) -> None:
+    """Store a call. A new one does not learn its id, so it can be stored only once."""
+    if call.pk:
+        rows.run(rows.saving(call, *_CALL_FIELDS))
+    else:
+        values = {name: call.serializable_value(name) for name in _CALL_FIELDS}
+        rows.run(rows.inserting(ProgramCall, **values))
 
 
 def calls_like(step: Step, content: str, key: str) -> list[tuple[Any, ...]]:

@@ -22,7 +22,9 @@ def once_digest(action_id: str, connection: str, key: str | None) -> str:
 
 
 def owners_of(digests: Iterable[str]) -> dict[str, Owner]:
-    found = OnceKey.objects.filter(pk__in=set(digests) - {""})
+    if not (wanted := set(digests) - {""}):
+        return {}
+    found = OnceKey.objects.filter(pk__in=wanted)
     columns = ("digest", "effect_id", "args_digest", "effect__state", "effect__step__run_id")
     return {
         digest: Owner._make([*rest, data_digest(original["args"]) if original else ""])

@@ -6,7 +6,7 @@ interpreter's lock.
 
 import inspect
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cache, cached_property, partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -111,11 +111,21 @@ def inserting(model: type[models.Model], **values: Any) -> Statement:
     return Statement(sql, _prepared(fields, list(values.values())))
 
 
+@cache
+def _update_sql(model: type[models.Model], names: tuple[str, ...], keys: tuple[str, ...]) -> str:
+    changes, tests = ([f'"{field.column}" = %s' for field in _fields(model, some)] for some in (names, keys))
+    return f"UPDATE {model._meta.db_table} SET {', '.join(changes)} WHERE {' AND '.join(tests)}"
+
+
+def updating(model: type[models.Model], where: Mapping[str, Any], **values: Any) -> Statement:
+    """Build a statement that sets `values` in the rows whose fields equal those of `where`."""
+    params = _prepared(_fields(model, (*values, *where)), [*values.values(), *where.values()])
+    return Statement(_update_sql(model, tuple(values), tuple(where)), params)
+
+
 def saving(row: models.Model, *names: str) -> Statement:
-    meta, fields = row._meta, _fields(type(row), names)
-    changes = ", ".join(f'"{field.column}" = %s' for field in fields)
-    sql = f"UPDATE {meta.db_table} SET {changes} WHERE {meta.pk.column} = %s"
-    return Statement(sql, _prepared([*fields, meta.pk], [*(getattr(row, field.attname) for field in fields), row.pk]))
+    values = {field.name: getattr(row, field.attname) for field in _fields(type(row), names)}
+    return updating(type(row), {row._meta.pk.name: row.pk}, **values)
 
 
 def locking(model: type[models.Model], key: Any, columns: str, joins: str = "") -> Statement:

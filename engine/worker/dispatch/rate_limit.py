@@ -97,7 +97,5 @@ class RateLimiter:
         elif held is None or held[0] != slots or held[1] < self._now + lease_s * 2 / 3:
             self._lanes[self._lane] = [slots, self._now + lease_s]
         if (self._paused_until, self._next_call_at, self._lanes) != self._stored:
-            pace = Pace(
-                pk=self._id, paused_until=self._paused_until, next_call_at=self._next_call_at, lanes=self._lanes
-            )
-            rows.run(rows.saving(pace, "paused_until", "next_call_at", "lanes"))
+            times = {"paused_until": self._paused_until, "next_call_at": self._next_call_at}
+            rows.run(rows.updating(Pace, {"connection": self._id}, lanes=self._lanes, **times))

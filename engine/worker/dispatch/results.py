@@ -5,9 +5,10 @@ from functools import partial
 
 from engine.actions.protocol import Action, Exceeded, Failed, RateLimited, Settling, Succeeded, Unknown
 from engine.ledger.effects import Meter
-from engine.models import AttemptOutcome, Effect, EffectState, Reason
+from engine.models import AttemptOutcome, Effect, EffectState, ProgramCall, Reason
 from engine.models.effects import Kind
 from engine.sealing.keys import MasterKey
+from engine.store import rows
 from engine.store.frozen import FrozenEffect, seal_prefix
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.retry_policy import History, after_setback, poll_wait_s
@@ -60,7 +61,7 @@ class Results:
             self._not_found(dispatch, may_resend_later)
         if (reply := dispatch.reply) and effect.state != EffectState.UNKNOWN:
             kept = {"status": reply.status, "headers": dict(reply.headers), "body": reply.body}
-            meter.step.calls.filter(index=effect.index).update(**kept)
+            rows.run(rows.updating(ProgramCall, {"step": meter.step.id, "index": effect.index}, **kept))
 
     def _settling(self, effect: FrozenEffect, result: object) -> None:
         meter = self._meter
