@@ -105,7 +105,7 @@ def test_prune_removes_only_from_the_sections_that_the_file_has(apply, planpin):
     apply(WHOLE)
     assert apply("rules:\n").out == "Nothing to change.\n"
     assert apply("rules:\n", "--prune").out.startswith('Remove the rule "large"')
-    assert Budget.objects.count() == 2
+    assert Budget.objects.count() == len(WHOLE["budgets"])
     apply(empty, "--prune")
     assert read_document(planpin("export").out.encode(), "export.yaml") == empty
     assert len(audited()) == 2 * ENTRIES
