@@ -40,7 +40,7 @@ from engine.store.receipts import receipt_lines
 from engine.store.registry import catalog, endpoint, plan_here, rules, run_facts, verdict_here
 from engine.store.rows import Prepared
 from engine.store.search import find_writes
-from engine.store.sources import SourceRow, cells_of, chosen, name_in, source_rows
+from engine.store.sources import SourceRow, cells_of, chosen, name_in, source_row, source_rows
 from engine.store.waits import Wait, wait_of
 from engine.worker.nodes.confinement import CannotConfine, describe_confinement
 from engine.worker.pool import SLOTS, WorkerPool, work_until_idle
@@ -114,6 +114,7 @@ __all__ = [
     "run_facts",
     "set_halted",
     "sign_standing",
+    "source_row",
     "source_rows",
     "stage_name",
     "stages_of",

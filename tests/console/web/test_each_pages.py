@@ -86,3 +86,15 @@ def test_the_requests_page_grants_items_and_leaves_them_out(client, engine, peop
     page.approve()
     engine.work()
     assert engine.charged() == ["cus_1", "cus_2"]
+
+
+def test_a_requests_file_lists_the_items_of_an_each_that_begins_with_a_read(client, engine, people):
+    workflow = flow(dunning(nodes=[FETCH, stage(charge())]))
+    hold = engine.hold(commands.start(people.author, workflow, {"rows": read_input(FILE, "due.csv")}))
+    headers = {"Authorization": f"Bearer {issue_token(people.author, 'test')}"}
+    rows = table(client.get(f"/api/v1/approvals/{hold.pk}/items.csv", headers=headers))
+    assert [(row["note"], row["Planpin item"], row["Planpin row in file"], row["Planpin amount"]) for row in rows] == [
+        ("first", "1", "2", "50.00"),
+        ("second", "2", "4", "50.00"),
+        ("third", "3", "5", "50.00"),
+    ]
