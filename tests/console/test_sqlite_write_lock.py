@@ -25,7 +25,7 @@ def test_a_waiting_writer_goes_before_the_next_transaction_of_a_busy_one(tmp_pat
         busy.execute("INSERT INTO turns VALUES ('busy')")
         waiter = threading.Thread(target=wait_and_write)
         waiter.start()
-        eventually(sqlite_write_lock._door.locked, "the other thread to wait")
+        eventually(sqlite_write_lock._turn.locked, "the other thread to wait")
         busy.execute("COMMIT")
         busy.execute("INSERT INTO turns VALUES ('busy')")
         waiter.join()
