@@ -8,6 +8,7 @@ from rest_framework.response import Response
 
 from console.api.base import Endpoint, documented, found
 from console.api.runs import Run, run_json
+from console.api.scopes import token_of
 from console.api.shapes import Shape
 from console.errors import Forbidden
 from console.gateway.wsgi import gateway_url
@@ -40,7 +41,7 @@ class Start(_OwnProgram):
         """Get the gateway's address and a key. Asking again is a restart, and the last key stops working."""
         run = self.own_run(run_id)
         require_use(self.user.username, connections_of(run))
-        key = api.start_program(run.pk, by=self.user.username)
+        key = api.start_program(run.pk, by=self.user.username, token=token_of(request).pk)
         return Response({"url": gateway_url(), "key": key}, 201, headers={"Cache-Control": "no-store"})
 
 

@@ -75,20 +75,20 @@ SCOPES: dict[str, Mapping[str, Condition]] = {
 
 
 def check_scope(request: Request, call: str, address: Mapping[str, Any]) -> None:
-    token, opened_by = _token(request), SCOPES.get(call, {})
+    token, opened_by = token_of(request), SCOPES.get(call, {})
     if token.scopes and not any(s in opened_by and opened_by[s](token, request, address) for s in token.scopes):
         raise Forbidden(f"This token may only {token.powers}. Make another on your account page.")
 
 
 def listed_runs(request: Request) -> Q:
     """Return the filter for the runs that this token may list."""
-    token = _token(request)
+    token = token_of(request)
     return Q() if not token.scopes or "read" in token.scopes else _own_runs(token)
 
 
 def listed_versions(request: Request) -> Q:
     """Return the filter for the versions of saved workflows that this token may list."""
-    token = _token(request)
+    token = token_of(request)
     return Q() if not token.workflows or "read" in token.scopes else Q(workflow__name__in=token.workflows)
 
 
@@ -96,6 +96,6 @@ def _own_runs(token: ApiToken) -> Q:
     return Q(submitter=token.user.username) & (Q(workflow_name__in=token.workflows) if token.workflows else Q())
 
 
-def _token(request: Request) -> ApiToken:
+def token_of(request: Request) -> ApiToken:
     assert isinstance(request.auth, ApiToken), "the API takes no other proof"
     return request.auth

@@ -12,9 +12,12 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from django.conf import settings
 from django.db import connection
 
+from console.models.accounts import ApiToken
+from console.teams.access import connections_of, why_not_use
 from engine import api
 from engine.actions.incoming import Incoming
 from engine.core.limits import GATEWAY_BYTES
+from engine.models import Run
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +30,17 @@ def gateway_url() -> str:
     return settings.PLANPIN_URL + PREFIX.removesuffix("/")
 
 
+def may_run(run: Run, token_id: int) -> bool:
+    """Whether this token could still ask for the run's key. A key has no power that its token has lost."""
+    token = ApiToken.objects.filter(pk=token_id, revoked_at=None).select_related("user").first()
+    if token is None or token.expired or not token.user.has_role("author"):
+        return False
+    return not why_not_use(token.user.username, connections_of(run))
+
+
 @cache
 def _gateway() -> api.Gateway:
-    return api.Gateway(_POSTGRESQL_THREADS if connection.vendor == "postgresql" else 1)
+    return api.Gateway(_POSTGRESQL_THREADS if connection.vendor == "postgresql" else 1, may_run)
 
 
 def with_gateway(console: WSGIApplication, gateway: api.Gateway | None = None) -> WSGIApplication:

@@ -31,14 +31,14 @@ def _program_of(run: Run) -> Program:
 
 
 @transaction.atomic
-def start_program(run_id: uuid.UUID, *, by: str) -> str:
+def start_program(run_id: uuid.UUID, *, by: str, token: int | None = None) -> str:
     """Give out a new key. The last one stops working, and what was done under it is answered from the record."""
     run = lock_run(run_id)
     program, key = _program_of(run), new_key(run.id)
     with refusing_a_broken_seal():
         if (pin := verified_pin(run)).is_early(timezone.now()):
             raise Conflict(f"This run was approved to start on {pin.not_before:%Y-%m-%d at %H:%M} UTC.")
-    program.start, program.key_hash = program.start + 1, hash_of(key)
+    program.start, program.key_hash, program.token = program.start + 1, hash_of(key), token
     program.save()
     append_event(run, "program.started", node=program.step.node, by=by, start=program.start, rehearsal=run.looking)
     wake(run)

@@ -36,7 +36,7 @@ from engine.gateway.matching import MADE_UP_ID
 from engine.gateway.mcp import McpEdge
 from engine.gateway.rate_limit import Slots, Wait
 from engine.gateway.routing import Router, Wanted
-from engine.gateway.session import Session, Stale
+from engine.gateway.session import MayRun, Session, Stale
 from engine.models import ProgramCall
 from engine.planning.plan import Item
 from engine.store.program_keys import KEY
@@ -56,7 +56,8 @@ class Gateway:
     `threads` do that for all requests, so that slow calls hold no database connection. With 0, the caller's does.
     """
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, may_run: MayRun) -> None:
+        self._may_run = may_run
         self._threads = ThreadPoolExecutor(threads, "planpin-gateway") if threads else None
         self._sessions: dict[str, Session] = {}
         self._attended: set[tuple[int, int]] = set()
@@ -110,7 +111,7 @@ class Gateway:
             if (session := self._sessions.get(key)) is None or not session.is_fresh:
                 if len(self._sessions) >= _SESSIONS:
                     self._sessions.clear()
-                session = self._sessions[key] = Session(uuid.UUID(found[1]), key)
+                session = self._sessions[key] = Session(uuid.UUID(found[1]), key, self._may_run)
             return session
 
         known = self._sessions.get(key)

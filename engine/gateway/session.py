@@ -3,7 +3,7 @@
 import hmac
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -32,6 +32,9 @@ from engine.workflow.nodes import EntryNode
 
 _FRESH_S = 1.0  # how long a reading of the catalog is trusted. The run and the connection are checked at each call
 
+# Whether whoever started a run's program, with the API token of this id, may still run it.
+MayRun = Callable[[Run, int], bool]
+
 
 class Stale(Exception):
     """The run has changed since the session was read, so the call starts over with a new one."""
@@ -40,11 +43,13 @@ class Stale(Exception):
 class Session(RunLease):
     """Reads a run as a worker does, but leases nothing: many threads and processes take turns at the run's lock."""
 
-    def __init__(self, run_id: uuid.UUID, key: str) -> None:
+    def __init__(self, run_id: uuid.UUID, key: str, may_run: MayRun) -> None:
         run = Run.objects.filter(pk=run_id).first()  # first, so that any later change shows as a wakeup
         program = Program.objects.filter(step__run=run_id, step__state=StepState.ACTIVE).exclude(key_hash="").first()
         if not (run and program and hmac.compare_digest(program.key_hash, hash_of(key))) or run.ending:
             raise bad_key()
+        if program.token is not None and not may_run(run, program.token):
+            raise refusal("bad_key", "The token or the person that asked for this key may no longer use it.", 401)
         super().__init__(run, False, lambda: False)
         self.start, self.rehearsing, self._read_at = program.start, run.looking, time.monotonic()
         self.node = next(step.node for step in self.steps if step.id == program.pk)

@@ -12,6 +12,7 @@ class Program(models.Model):
     step = models.OneToOneField("Step", models.CASCADE, primary_key=True, related_name="program")
     start = models.PositiveIntegerField(default=0, help_text="Counts the keys that were given out.")
     key_hash = models.CharField(max_length=64, blank=True, help_text="Of the one key that works, if any does.")
+    token = models.BigIntegerField(null=True, blank=True, help_text="The id of the API token that asked for that key.")
     finished = models.BooleanField(default=False, help_text="It has said that it is done, and a worker will go on.")
 
     def __str__(self) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from urllib.parse import unquote, urlencode
 
-from console.gateway.wsgi import with_gateway
+from console.gateway.wsgi import may_run, with_gateway
 from console.process import server
 from engine import api
 from engine.actions.bodies import value_at
@@ -37,7 +37,7 @@ class Started:
     def __init__(self, run, key=None, threads=0):
         wait_for(lambda: api.waiting_program(run))
         self.run, self.key = run, key or api.start_program(run.id, by="author")
-        self.gateway = api.Gateway(threads)
+        self.gateway = api.Gateway(threads, may_run)
 
     def open(self, method, target, body=b"", **headers):
         """Returns the answer with its body unread."""
@@ -83,7 +83,7 @@ def fresh(run):
 @contextmanager
 def serving(settings):
     """The real web server, in threads of this process. Yields its address."""
-    listener, gateway = server.listen("127.0.0.1", 0), api.Gateway(1)
+    listener, gateway = server.listen("127.0.0.1", 0), api.Gateway(1, may_run)
     settings.PLANPIN_URL = f"http://127.0.0.1:{listener.getsockname()[1]}"
     settings.ALLOWED_HOSTS = ["127.0.0.1"]
     web = server.create(listener, gateway)
