@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from engine.core.data import Json, sorted_dumps
+from engine.core.money_fields import money_fields
 from engine.gateway.answers import refusal
 from engine.gateway.queries import calls_like
 from engine.models import EffectState, Reason, Step
@@ -77,7 +78,8 @@ def find_listed(step: Step, action_id: str, args: Json) -> int | None:
     for index, listed in waiting.values_list("index", "args").iterator(20):
         pattern = re.escape(sorted_dumps(listed))
         pattern = re.sub(f'"{MADE_UP_ID.pattern}"', lambda _: f'(?:"{_ANY_ID}"|[0-9]+)', pattern)
-        if re.fullmatch(MADE_UP_ID.sub(lambda _: _ANY_ID, pattern), text):
+        fits = re.fullmatch(MADE_UP_ID.sub(lambda _: _ANY_ID, pattern), text)
+        if fits and {*money_fields(args)} <= {*money_fields(listed)}:  # a field's name can be an id, but not money
             return index
     return None
 

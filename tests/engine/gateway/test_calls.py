@@ -335,6 +335,13 @@ def test_a_write_with_a_made_up_id_is_held_to_all_but_that_id(engine, provider):
     engine.verify(fresh(run))
 
 
+def test_a_made_up_id_cannot_turn_into_a_field_of_money(engine, provider):
+    script = rehearsal(engine)
+    script.post("/crm/hook", {"rehearsed_1_0": 900})
+    real = Started(engine.approve(engine.work(script.finish()), "plan"))
+    assert real.post("/crm/hook", {"amount": 900}).code == "overrun" and not provider.calls
+
+
 def test_a_canary_of_a_rehearsed_list_asks_once_for_the_rest(engine, provider):
     script = rehearsal(engine)
     [script.charge(name) for name in names(3)]
