@@ -117,6 +117,7 @@ def test_all_that_is_read_of_a_held_run_is_as_the_document_describes(calls, engi
     statuses = []
     reads = schema.include(method="GET", path_regex="^/api/v1/(runs|approvals)/")
     reads = reads.exclude(operation_id="read_output")  # it needs a node that has finished
+    reads = reads.exclude(operation_id="list_items")  # it needs an each
     for operation in (found.ok() for found in reads.get_all_operations()):
         case = operation.Case(path_parameters={name: real[name] for name in real if name in operation.path})
         answer = case.call_and_validate(headers={"Authorization": f"Bearer {calls.viewer.token}"}, checks=CHECKS)
