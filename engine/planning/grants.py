@@ -1,4 +1,4 @@
-"""From a plan or a frozen list, and an approver's terms, to allowances."""
+"""Work out allowances from a plan or a frozen list, and an approver's terms."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ def refuse(node: str, cause: str) -> NoReturn:
 
 
 def select(node: str, waiting: Iterable[Priced], part: Part) -> Selection | None:
-    """The waiting items that `part` grants: in list order, up to the first that does not fit. None if it is all."""
+    """Select the waiting items that `part` grants, in order, up to the first that does not fit. None means all."""
     count, taken, last, full, left_out = 0, 0, -1, False, False
     spend: dict[str, int] = {}
     unseen = set(part.exclude)
@@ -64,7 +64,7 @@ def select(node: str, waiting: Iterable[Priced], part: Part) -> Selection | None
 
 
 def planned_allowance(node: NodePlan, ceiling: Ceiling | None = None) -> Allowance:
-    """The plan's own figures, lowered or completed by a ceiling. What stays unknown is allowed nothing."""
+    """Allow the plan's own figures, lowered or completed by a ceiling. What stays unknown is allowed nothing."""
     nothing = Allowance(items=(), rest="ask") if node.asks else Allowance()
     ceiling = ceiling or Ceiling()
     if node.unpriced:  # no figure bounds its money, so only a list that people have seen can be allowed
@@ -98,7 +98,7 @@ def _bounded(node: NodePlan, ceiling: Ceiling) -> Size | None:
 
 
 def within_limit(allowances: Mapping[str, Allowance], limit: SpendCeiling | None) -> dict[str, Allowance]:
-    """No allowance promises more than the author's ceiling on the run."""
+    """Lower allowances so that none promises more than the author's ceiling on the run."""
     if limit is None:
         return dict(allowances)
 

@@ -40,7 +40,7 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class NodePlan:
-    """A node that calls outside."""
+    """The plan of one node that calls outside."""
 
     id: str
     type: str
@@ -136,7 +136,7 @@ class Plan:
         return bool(self.beyond_max_spend(certain))
 
     def beyond_max_spend(self, spend: Spend) -> dict[str, int]:
-        """The author's ceiling in each currency in which `spend` is past it."""
+        """Return the author's ceiling in each currency in which `spend` is past it."""
         if self.max_spend is None:
             return {}
         return {code: most for code, minor in spend.items() if minor > (most := ceiling_in(code, self.max_spend))}

@@ -135,7 +135,7 @@ class _EntryPlanner:
         return replace(planned, spend=Estimate("exact", {}), model_calls=node.count, model_cost=planned.spend)
 
     def rehearsed(self) -> NodePlan:
-        """Its pin binds every write that the connection has, since the real start may ask for one more."""
+        """Plan a rehearsed entry. Its pin binds all the connection's writes: the real start may ask for one more."""
         node, name, provider = self.node, self.node.connection or "", self.provider()
         known = [*routed_actions(self.catalog, provider), *self.catalog.tools_of(name)]
         actions = [each for each in known if each.writes]
