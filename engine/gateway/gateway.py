@@ -90,7 +90,7 @@ class Gateway:
             return error("unknown", 503, "database", "The database does not answer, so the call may be in doubt.")
 
     def refusal_of(self, key: str) -> Answer | None:
-        """Check a key alone, so that a stranger's large body need not be read."""
+        """Check a key alone, so that an unknown caller's large body need not be read."""
         with suppress(DatabaseError, BrokenSeal):  # `answer` words these
             try:
                 self._session(key)
