@@ -43,9 +43,10 @@ def pass_gate(session: Session, step: Step, effect: FrozenEffect, wanted: Wanted
         _ask(session, step, effect, reason, OverrunDetails(), demand, excess, allowance.size + demand.size)
     if excess:
         _ask(session, step, effect, explain(excess, allowance), OverrunDetails(), demand, excess, total)
+    has_later_steps = not session.steps[-1].is_entry
+    if not step.used and (planned.listed is not None or has_later_steps):  # half a job is worse than none
+        ask_about_budgets(session, step)
     if named:
-        if planned.listed is not None and not step.used:  # a whole list is known, and half a job is worse than none
-            ask_about_budgets(session, step)
         return
     if planned.asks:
         reason = "The workflow asks for a person at each of this program's writes."

@@ -10,7 +10,7 @@ from engine.core.errors import Conflict, Invalid
 from engine.models import Budget, CustomAction, PolicyRule, ProgramCall
 from engine.store import crash_points
 from tests.support.engine import at_rest, names, worker_pool
-from tests.support.flows import flow, usd
+from tests.support.flows import customers, dunning, flow, usd
 from tests.support.programs import HOOKS, Started, charges, fresh, program
 
 REFUNDS = {"action": "stripe.refund_create", "count": 2, "spend": {"USD": 9000}}
@@ -218,6 +218,16 @@ def test_a_budget_holds_a_program(engine, provider):
     assert [script.charge(name).code for name in names(2)] == ["", "budget"]
     engine.approve(run, "budget")
     assert [script.charge(name).code for name in names(3)[1:]] == ["", "budget"]
+
+
+def test_a_budget_that_a_later_step_would_pass_holds_before_the_programs_first_write(engine, provider):
+    Budget.objects.create(name="Stripe", scope="connection", target="stripe", period="day", currency="USD", limit=9000)
+    script = Started(run := engine.run(flow(*program(charges(1, 5000))["nodes"], dunning()), rows=customers(1)))
+    assert (script.charge("cus_9").code, provider.charges) == ("budget", [])
+    engine.approve(run, "budget")
+    assert script.charge("cus_9").outcome == "sent"
+    script.finish()
+    assert (engine.work(run).state, engine.charged()) == ("succeeded", ["cus_0", "cus_9"])
 
 
 def test_a_repeat_of_another_runs_write_needs_a_persons_word(engine, provider, settings):
