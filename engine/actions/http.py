@@ -1,5 +1,6 @@
 """The provider `http`: the actions behind `http` nodes."""
 
+import re
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -38,6 +39,12 @@ from engine.core.money_fields import money_fields
 from engine.workflow.keys import METHODS
 
 _READS = ("GET", "HEAD")
+
+# Stripe's calls that move an amount which was set earlier, so that no field of theirs names it.
+_PAYS = re.compile(
+    r"(^|/)v1/(refunds|subscriptions|(payment_intents|charges|invoices|transfers|payouts|application_fees)/[^/?]+/"
+    r"(capture|confirm|pay|refunds?|reversals|reverse))/?(\?|$)"
+)
 
 
 class HttpAction(Action):
@@ -96,7 +103,8 @@ class HttpAction(Action):
 
     def unpriced_money(self, args: Arguments) -> list[str]:
         queries = [str(args[name]).partition("?")[2] for name in ("path", "url") if name in args]
-        return money_fields([args, *(parse_qs(query) for query in queries if query)])
+        fields = money_fields([args, *(parse_qs(query) for query in queries if query)])
+        return fields or [name for name in ("path", "url") if name in args and _PAYS.search(str(args[name]))]
 
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         try:

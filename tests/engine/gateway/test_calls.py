@@ -382,6 +382,13 @@ def test_a_rehearsed_list_that_a_budget_cannot_take_holds_before_its_first_write
     assert Started(run).charge("cus_0").code == "budget" and not provider.calls
 
 
+@pytest.mark.parametrize(("path", "kind"), [("invoices/in_1/pay", "unknown"), ("customers/cus_1", "exact")])
+def test_a_call_that_pays_an_amount_set_earlier_is_not_free(engine, path, kind):
+    script = rehearsal(engine)
+    script.form(f"/stripe/v1/{path}", {"description": "Now"})
+    assert engine.hold(engine.work(script.finish())).document["plan"]["spend"]["kind"] == kind
+
+
 def test_a_list_with_unpriced_money_still_allows_what_has_a_price(engine):
     def work(script):
         return [script.charge("cus_0").outcome, script.form("/stripe/v1/transfers", {"amount": 900}).outcome]
