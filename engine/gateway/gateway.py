@@ -1,19 +1,15 @@
 """Take a program's request from its key to its answer."""
 
 import json
-import logging
-import threading
 import time
 import uuid
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from django.db import Error as DatabaseError
-from django.db import connection
 
 from engine.actions.addresses import join_path
 from engine.actions.answers import Stop, retry_after_s
@@ -31,6 +27,7 @@ from engine.core.errors import BrokenSeal, Invalid
 from engine.gateway import chat
 from engine.gateway.answers import Answer, Answered, bad_key, error, in_doubt, refusal
 from engine.gateway.calls import Call, Ticket
+from engine.gateway.database import Database, Group
 from engine.gateway.headers import idempotency_key
 from engine.gateway.matching import MADE_UP_ID
 from engine.gateway.mcp import McpEdge
@@ -43,7 +40,6 @@ from engine.store.program_keys import KEY
 from engine.worker.dispatch.senders import Dispatch, Senders
 from engine.worker.lease import lease_length
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PATIENCE_S = 25  # for a turn, or for a worker to settle doubt. Common clients give up after 30 seconds or more
@@ -58,10 +54,10 @@ class Gateway:
 
     def __init__(self, threads: int, may_run: MayRun) -> None:
         self._may_run = may_run
-        self._threads = ThreadPoolExecutor(threads, "planpin-gateway") if threads else None
+        self._database = Database(threads)
         self._sessions: dict[str, Session] = {}
         self._attended: set[tuple[int, int]] = set()
-        self._slots, self._turns = Slots(), [threading.Lock() for _ in range(64)]
+        self._slots = Slots()
 
     def answer(self, key: str, name: str, request: Incoming, url: str) -> Answer:
         """Answer a request to the connection `name`. `url` is the gateway's own address."""
@@ -99,9 +95,7 @@ class Gateway:
         return None
 
     def close(self) -> None:
-        if self._threads:
-            self._threads.submit(lambda: connection.close())
-            self._threads.shutdown()
+        self._database.close()
 
     def _session(self, key: str) -> Session:
         if (found := KEY.fullmatch(key)) is None:
@@ -115,29 +109,7 @@ class Gateway:
             return session
 
         known = self._sessions.get(key)
-        return known if known and known.is_fresh else self._in_database(read)
-
-    def _in_database(self, job: Callable[[], T], patience_s: float = 0) -> T:
-        """Run a job that is safe to repeat. The first failure may be only that of a connection which had gone stale."""
-
-        def run() -> T:
-            try:
-                return job()
-            except DatabaseError:
-                if self._threads:
-                    connection.close()
-                raise
-
-        give_up_at, pause_s = time.monotonic() + patience_s, 0
-        while True:
-            try:
-                return self._threads.submit(run).result() if self._threads else run()
-            except DatabaseError:
-                if pause_s and time.monotonic() >= give_up_at:
-                    log.exception("The database does not answer the gateway.")
-                    raise
-                time.sleep(pause_s)
-                pause_s = 1
+        return known if known and known.is_fresh else self._database.run(read)
 
     def _route(self, session: Session, router: Router, request: Incoming) -> Answer:
         if session.setup.catalog.has_tools(router.endpoint.provider):
@@ -185,13 +157,13 @@ class Gateway:
         finally:
             self._slots.count(session, endpoint, -1)
             with suppress(DatabaseError):  # the slot lapses by itself
-                self._in_database(partial(end, pause_s))
+                self._database.run(partial(end, pause_s))
         return Answer.of("sent", without_secret(reply, endpoint.secret))
 
     def _get(self, session: Session, endpoint: Endpoint, method: str, target: str, headers: dict[str, str]) -> Answer:
         if session.rehearsing and (made_up := MADE_UP_ID.fullmatch(target.rpartition("/")[2])):
             listed = ProgramCall.objects.filter(step__run=session.run.id, step__position=made_up[1], index=made_up[2])
-            if row := self._in_database(listed.first):
+            if row := self._database.run(listed.first):
                 return Answer("rehearsed", 200, {"content-type": "application/json"}, bytes(row.body))
         request = Request(method, join_path(endpoint.base_url, target), headers)
         return self.read(session, endpoint, lambda: send_once(endpoint, request, deadline_of(endpoint)))
@@ -236,7 +208,7 @@ class Gateway:
                 return json_reply(200, tool.result_of(endpoint, ActionCall(uuid.uuid4().hex, args)))
             except Stop as stop:
                 if isinstance(stop.outcome, Redefined):
-                    raise Answered(self._in_database(partial(note, stop.outcome))) from None
+                    raise Answered(self._database.run(partial(note, stop.outcome))) from None
                 raise
 
         return self.read(session, endpoint, make, tool.requests(args))
@@ -294,16 +266,19 @@ class Gateway:
     def _in_turn(self, session: Session, endpoint: Endpoint, job: Callable[[], T | Wait]) -> T:
         """Repeat a job until it need not wait. A result that is no answer has taken one of the connection's slots."""
 
-        def counted() -> T | Wait:
-            with self._turns[session.run.id.int % len(self._turns)]:  # the count must follow the commit at once
-                if not isinstance(found := job(), Wait | Answer):
-                    self._slots.count(session, endpoint, 1)
-                if isinstance(found, Ticket):
-                    self._attended.add((found.step.id, found.dispatch.effect.index))
-                return found
+        def count(found: T | Wait, change: int) -> T | Wait:
+            if not isinstance(found, Wait | Answer):
+                self._slots.count(session, endpoint, change)
+            if isinstance(found, Ticket):
+                mark = self._attended.add if change > 0 else self._attended.discard
+                mark((found.step.id, found.dispatch.effect.index))
+            return found
 
-        give_up_at = time.monotonic() + PATIENCE_S
-        while isinstance(found := self._in_database(counted), Wait):
+        def attempt() -> T | Wait:  # the count must be made before the run's next job
+            return self._database.run(lambda: count(job(), 1), group, undo=lambda found: count(found, -1))
+
+        group, give_up_at = Group(session.run.id, endpoint.name), time.monotonic() + PATIENCE_S
+        while isinstance(found := attempt(), Wait):
             if time.monotonic() + found.seconds < give_up_at:
                 self._slots.sleep(found.seconds)
             elif found.on is None:
@@ -322,10 +297,11 @@ class Gateway:
         dispatch.outcome = dispatch.outcome or Unknown("The gateway was interrupted.")
         self._slots.count(call.session, call.wanted.endpoint, -1)
         try:
-            found = self._in_database(partial(call.record, ticket, cost), lease_length().total_seconds())
+            group, patience_s = Group(call.session.run.id, call.wanted.endpoint.name), lease_length().total_seconds()
+            found = self._database.run(partial(call.record, ticket, cost), group, patience_s=patience_s)
             while isinstance(found, Wait) and time.monotonic() < give_up_at:
                 time.sleep(found.seconds)
-                found = self._in_database(partial(call.follow, dispatch.effect.index))
+                found = self._database.run(partial(call.follow, dispatch.effect.index))
         finally:
             self._attended.discard((ticket.step.id, dispatch.effect.index))
         return in_doubt(getattr(dispatch.outcome, "cause", "")) if isinstance(found, Wait) else found
