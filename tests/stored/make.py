@@ -33,6 +33,7 @@ def approve(run, **terms):
 
 def fill(provider):
     from django.apps import apps
+    from django.conf import settings
     from django.utils import timezone
 
     from console.accounts.people import add_user
@@ -46,6 +47,7 @@ def fill(provider):
         add_connection(name, kind, provider.url, by="admin", secret="sk_test_stored", rate=0)
     save_workflow("billing", json.dumps(flow(FETCH, charge(bound=1))), by="author")
     provider.rows = customers(4)
+    settings.PLANPIN_REPEAT_DAYS = 0  # both runs charge the same list
     finished, held = (commands.start(author, "billing", {}) for _ in range(2))
     approve(finished)
     approve(finished, exclude=[1])
