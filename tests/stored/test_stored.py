@@ -17,8 +17,8 @@ from tests.support.services import Planpin
 STORED = sorted(path.parent for path in Path(__file__).parent.glob("*/facts.json"))
 
 
-def test_the_first_format_is_among_them():
-    assert "format-1" in [folder.name for folder in STORED]
+def test_every_format_is_among_them():
+    assert [folder.name for folder in STORED] == ["format-1", "format-2"]
 
 
 @pytest.mark.processes
