@@ -18,6 +18,8 @@ pytestmark = pytest.mark.browser
 KINDS = ("unknown_plan", "checkpoint", "budget", "drift", "failures", "unknown_outcome", "judge", "blocked_task")
 DOWNLOADS = {"runs_export", "run_results", "run_receipt", "audit_export"}
 BUTTONS = {"end_delegation"}
+# test_authoring.py and test_questions_search_statements.py check the pages under these.
+ELSEWHERE = ("start/", "workflows/", "catalog/", "schedules/", "statements/")
 
 
 def test_no_page_has_a_violation_in_either_theme(engine, people, open_page, check_page):  # noqa: F811
@@ -45,7 +47,9 @@ def test_no_page_has_a_violation_in_either_theme(engine, people, open_page, chec
         ("run_action", done.pk, "undo"),
         ("link", "unknown"),
     ]
-    assert {name for name, *_ in pages} | DOWNLOADS | BUTTONS == {pattern.name for pattern in urlpatterns}
+    assert {name for name, *_ in pages} | DOWNLOADS | BUTTONS == {
+        route.name for route in urlpatterns if not str(route.pattern).startswith(ELSEWHERE)
+    }
     urls = [reverse(name, args=args) for name, *args in pages]
     page.route("**/htmx-*.js", lambda route: route.fulfill(body=""))  # no poll redraws a page while axe reads it
     for url in [*urls, link, reverse("standing_new") + "?workflow=monthly", "/nowhere/"]:

@@ -1,20 +1,17 @@
 """A seeded state machine calls, restarts, kills and decides for a program in any order, judged by the provider."""
 
-from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
 
-import time_machine
-from django.utils import timezone
-from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from engine import api
 from engine.core.errors import Conflict
 from engine.gateway import gateway
 from engine.models import Run
 from engine.store import crash_points
+from tests.support.machines import explore
 from tests.support.programs import HOOKS, Started, charges, fresh, program
 
 FAULTS = st.sampled_from([None, None, None, "drop", "500", "decline"])
@@ -101,10 +98,5 @@ class Script(RuleBasedStateMachine):
 
 def test_a_program_keeps_the_promise_in_any_order_of_events(engine, monkeypatch):
     monkeypatch.setattr(gateway, "PATIENCE_S", 0)  # no worker runs beside a call
-    seen = Counter()
-    few = settings(
-        max_examples=8, stateful_step_count=25, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
-    )
-    with time_machine.travel(timezone.now(), tick=True) as clock:
-        run_state_machine_as_test(lambda: Script(engine, clock, seen), settings=few)
-    assert {"sent", "replayed", "refused", "unknown", "killed", "unknown_outcome"} <= set(seen)
+    moves = ("sent", "replayed", "refused", "unknown", "killed", "unknown_outcome")
+    explore(lambda clock, seen: Script(engine, clock, seen), moves, examples=8, steps=25)

@@ -5,12 +5,10 @@ from contextlib import suppress
 from datetime import timedelta
 
 import pytest
-import time_machine
 from django.db.models import Min, Q
 from django.utils import timezone
-from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from engine import api
 from engine.core.errors import Conflict, Invalid
@@ -19,6 +17,7 @@ from engine.sealing.verifier import read_public_keys, verify
 from engine.worker.dispatch import dispatcher
 from tests.support.engine import wait_for, worker_pool
 from tests.support.flows import FETCH, charge, customers, flow, hook, stage
+from tests.support.machines import explore
 
 INVOICES = 4
 CARD, BACKUP, RIVAL = "pm_card_visa", "pm_backup", "pm_rival"
@@ -326,23 +325,13 @@ class BudgetedBilling(Billing):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_no_budget_is_passed_through_races_retries_and_undo(engine, dying, monkeypatch):
     monkeypatch.setattr(dispatcher, "_NAP_S", 0.01)
-    seen = Counter()
-    quick = settings(
-        max_examples=10, stateful_step_count=20, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
-    )
-    with time_machine.travel(timezone.now(), tick=True) as clock:
-        run_state_machine_as_test(lambda: BudgetedBilling(engine, dying, clock, seen), settings=quick)
-    assert all(seen[move] for move in ("retry", "undo", "race", "rival held", "budget")), seen
+    moves = ("retry", "undo", "race", "rival held", "budget")
+    explore(lambda clock, seen: BudgetedBilling(engine, dying, clock, seen), moves, examples=10)
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize("in_each", [False, True], ids=["fan-outs", "each"])
 def test_the_promise_holds_through_any_order_of_commands(engine, dying, monkeypatch, in_each):
     monkeypatch.setattr(dispatcher, "_NAP_S", 0.01)
-    seen = Counter()
-    quick = settings(
-        max_examples=25, stateful_step_count=20, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
-    )
-    with time_machine.travel(timezone.now(), tick=True) as clock:
-        run_state_machine_as_test(lambda: Billing(engine, dying, clock, seen, in_each), settings=quick)
-    assert all(seen[move] for move in ("retry", "undo", "crash", "part", "cancel", "overrun")), seen
+    moves = ("retry", "undo", "crash", "part", "cancel", "overrun")
+    explore(lambda clock, seen: Billing(engine, dying, clock, seen, in_each), moves, examples=25)

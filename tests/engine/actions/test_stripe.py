@@ -212,7 +212,10 @@ def test_an_id_cannot_leave_its_place_in_the_path(server):
         (error(503, {"Retry-After": "3"}), Unknown("", retry_after_s=3)),
         (error(429, {"Stripe-Should-Retry": "false"}), Failed("", code="429")),
         (error(400, code="resource_missing"), Failed("", code="resource_missing", refused=True)),
-        (error(400, code="resource_missing", message=TEST_KEY_FOR_LIVE_ID), Failed("", code="resource_missing")),
+        (
+            error(400, code="resource_missing", message=TEST_KEY_FOR_LIVE_ID),
+            Failed("", code="resource_missing", message=TEST_KEY_FOR_LIVE_ID),
+        ),
         (error(400, code="testmode_charges_only"), Failed("", code="testmode_charges_only")),
         ((404, b"<html>"), Failed("", code="404")),
         (error(401), Failed("", code="401")),
