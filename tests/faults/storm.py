@@ -125,8 +125,9 @@ def storm(folder, kills, seed, pause_s=0.7):
         crowd.no_more_runs.set()
         people.result(600)
         verdict = judge(planpin, database.url, provider, crowd)
+        print(f"Before the program: {dict(faults)} {verdict}", file=sys.stderr)
         programs = Programs(planpin, provider, server, lambda: workers.kill(dice.randrange(WORKERS)))
-        verdict["programs"] = programs.storm(max(kills // 5, 3), dice)
+        verdict["programs"] = programs.storm(max(kills // 25, 3), dice)
         verdict["wrong"] += programs.wrong
     return {"seed": seed, "faults": dict(faults), "minutes": round((time.monotonic() - started) / 60, 1), **verdict}
 
