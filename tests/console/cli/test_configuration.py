@@ -255,7 +255,7 @@ def test_one_file_adds_an_mcp_server_and_a_workflow_that_calls_its_tools(apply, 
     assert apply(planpin("export").out).out == "Nothing to change.\n"
 
 
-def test_an_mcp_server_that_cannot_be_read_yet_is_added_and_read_later(planpin, db, desk, monkeypatch):
+def test_an_mcp_server_that_cannot_be_read_yet_is_added_and_read_later(planpin, transactional_db, desk, monkeypatch):
     monkeypatch.setenv("DESK_KEY", "a-wrong-key")
     adding = ("connection", "add", "desk", "--provider", "mcp", "--base-url", desk.url, "--secret-env", "DESK_KEY")
     assert "answered 401" in planpin(*adding).err
