@@ -16,7 +16,7 @@ from tests.support.people import people  # noqa: F401
 pytestmark = pytest.mark.browser
 
 KINDS = ("unknown_plan", "checkpoint", "budget", "drift", "failures", "unknown_outcome", "judge", "blocked_task")
-DOWNLOADS = {"runs_export", "run_results", "run_receipt", "audit_export"}
+DOWNLOADS = {"runs_export", "run_results", "node_results", "run_receipt", "audit_export"}
 BUTTONS = {"end_delegation"}
 # test_authoring.py and test_questions_search_statements.py check the pages under these.
 ELSEWHERE = ("start/", "workflows/", "catalog/", "schedules/", "statements/")
