@@ -312,7 +312,7 @@ def skip_pending(run: Run, step: Step, effects: QuerySet[Effect], reason: Reason
     chunk = Effect.objects.filter(id__in=effects.filter(state=EffectState.PENDING).order_by("index")[:SKIP_CHUNK])
     found, why = bulk.select(chunk, ["writes"]), why or str(reason.label)
     if found:
-        chunk.update(state=EffectState.SKIPPED, reason=reason, due_at=None, error=why)
+        chunk.update(state=EffectState.SKIPPED, reason=reason, due_at=None, error=why, error_code="")
     if writes := sum(bool(writes) for (writes,) in found):
         step.left_out += writes if reason == Reason.LEFT_OUT else 0
         _retally(step, Counter({EffectState.PENDING: -writes, EffectState.SKIPPED: writes}))

@@ -104,4 +104,8 @@ def _judge_run(database, run, submitted, received):
     }
     excuses = [*EXCUSES, "not_reached"] if stopped or run["error"].startswith("Rejected") else EXCUSES
     lost = [effect for effect in effects if effect[1] != "succeeded" and effect[2] not in excuses]
+    # A backup card is no longer wanted once a retry has charged the first one.
+    lost = [
+        each for each in lost if not (each[2] == "no_longer_wanted" and subject_of(json.loads(each[0])) in succeeded)
+    ]
     return [fault for fault, fine in checks.items() if not fine] + [f"lost: {effect}" for effect in lost[:3]]

@@ -172,3 +172,11 @@ def test_a_definite_failure_frees_its_key_and_doubt_does_not(engine, provider):
     assert (rival.state, len(provider.hooks)) == ("running", 1)
     engine.approve(doubted, outcomes={Effect.objects.get(state="unknown").key: "happened"})
     assert (engine.work_ahead(rival).tally["skipped"], len(provider.hooks)) == (1, 1)
+
+
+@pytest.mark.parametrize(("deaths", "state"), [(2, "awaiting_approval"), (1, "failed")])
+def test_only_workers_deaths_count_against_the_planning_of_an_undo(engine, monkeypatch, deaths, state):
+    monkeypatch.setattr("engine.worker.undo._DEATHS", deaths)
+    undo = api.undo(engine.run(flow(CHARGE), rows=customers(1)).id, by="author")
+    Run.objects.filter(pk=undo.pk).update(fence=50, leased=True)  # many slices, as after pauses, and then one death
+    assert engine.work(undo).state == state
