@@ -1,6 +1,6 @@
 """The calls that the console may make. It may read the engine's tables, but it changes runs only through these."""
 
-from engine.admission.budgets import budget_shares, explain_share, plan_shares, wake_budget_holds
+from engine.admission.budgets import budget_shares, explain_share, plan_shares
 from engine.admission.changes import changes_by
 from engine.admission.doubt import places_to_look
 from engine.admission.holds import SEALS_A_PIN
@@ -28,6 +28,7 @@ from engine.gateway.answers import Answer
 from engine.gateway.answers import error as gateway_error
 from engine.gateway.gateway import Gateway
 from engine.ledger.budgets import BudgetShare, budget_used, budgets_used
+from engine.ledger.earmarks import wake_budget_holds
 from engine.ledger.holds import lock_hold, record_decision
 from engine.ledger.pins import Approver
 from engine.planning.terms import Part, Terms, Word

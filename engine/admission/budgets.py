@@ -3,15 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
-from django.db import transaction
-
 from engine.core.data import Json, data_digest
 from engine.core.errors import BrokenSeal
 from engine.core.money import format_money
 from engine.core.sizes import PARTS, Size
 from engine.ledger.budgets import UNNAMED, UNPRICED, Budgets, BudgetShare, Draw, budgets_for
-from engine.ledger.runs import lock_run, wake
-from engine.models import Budget, EffectState, Hold, HoldKind, HoldState, Run, Step
+from engine.models import Budget, EffectState, Hold, HoldKind, Run, Step
 from engine.planning.plan import NodePlan, Plan
 from engine.store.frozen import CHUNK, pending_chunks
 from engine.store.pins import VerifiedPin, verified_pin
@@ -115,10 +112,3 @@ def _outline(document: Json) -> str:
     return data_digest(
         [{key: value for key, value in node.items() if key not in ("label", "description")} for node in nodes]
     )
-
-
-def wake_budget_holds() -> None:
-    """Have workers look again at the runs that wait for a budget. Call it outside any transaction."""
-    for run_id in Hold.objects.filter(kind=HoldKind.BUDGET, state=HoldState.OPEN).values_list("run_id", flat=True):
-        with transaction.atomic():
-            wake(lock_run(run_id))

@@ -4,7 +4,7 @@ Sums here are in parts, a million to a minor unit or a write, since a model's ca
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -16,7 +16,6 @@ from django.utils import timezone
 from engine.core.data import dumps
 from engine.core.rates import NO_RATES, Rates
 from engine.core.sizes import PARTS, Cost
-from engine.ledger.runs import update_run
 from engine.models import Budget, BudgetUse, Installation, Run, Step
 from engine.store import bulk, rows
 from engine.store.frozen import CHUNK, Figures, FrozenEffect
@@ -61,6 +60,14 @@ class Account(NamedTuple):
         return f"{self.budget} {self.unmeasured}".strip()
 
 
+class Earmark(NamedTuple):
+    """What is left of the room that a total budget has set aside for a run, within the limit that it had then."""
+
+    parts: int
+    hour: int
+    limit: int
+
+
 class BudgetShare(NamedTuple):
     """What a demand takes of a budget. Of several recipients, `used` and `wanted` are the highest one's."""
 
@@ -71,6 +78,7 @@ class BudgetShare(NamedTuple):
     over: int = 0  # by how much it would go beyond the limit, for all recipients together
     recipients_over: int = 0
     fits: bool = True  # within the limit, or within the run's leave to exceed it
+    parts: int = 0  # `wanted`, not rounded
 
     @property
     def key(self) -> str:
@@ -130,6 +138,12 @@ class Budgets:
             self._changes = defaultdict[tuple[int, int, int], int](int)
             self._recipients: dict[int, tuple[int, ...]] = {}
             self._for_each = [budget for budget in locked if budget.per]
+            self._unbooked: dict[Account, int] = {}  # earmarked totals, as they were read
+            self._earmarks = {
+                budget.id: Earmark(*mark)
+                for budget in locked
+                if (mark := run.earmarks.get(str(budget.id))) and mark[1] >= budget.first_hour(self._now)
+            }
 
     @classmethod
     def lock(cls, run: Run, connection: str, pin: VerifiedPin) -> "Budgets":
@@ -203,6 +217,10 @@ class Budgets:
         for start in range(0, len(unread), CHUNK):
             found = _read_uses(budget, some := unread[start : start + CHUNK], self._now)
             self._used |= {Account(budget.id, "", each): found.get(each, 0) for each in some}
+        if unread and (mark := self._earmarks.get(budget.id)):  # it stays the run's, though others had leave to exceed
+            total = Account(budget.id)
+            self._used[total] = min(self._used[total], max(mark.limit, budget.limit) * PARTS) - mark.parts
+            self._unbooked[total] = self._used[total]
 
     def _used_of(self, account: Account) -> int:
         if account not in self._used:
@@ -240,7 +258,7 @@ class Budgets:
             over = [beyond for account in accounts if (beyond := self._beyond(account, wanted[account]))]
             sizes = 0 if unmeasured else _whole(self._used_of(top)), _whole(wanted[top])
             fits = sum(over) <= self._leave_left(top.key)
-            shares.append(BudgetShare(budget, *sizes, unmeasured, sum(over), len(over), fits))
+            shares.append(BudgetShare(budget, *sizes, unmeasured, sum(over), len(over), fits, wanted[top]))
         return shares
 
     # Reserving
@@ -273,16 +291,42 @@ class Budgets:
                     self._over[account.key] = max(self._over[account.key] + beyond, 0)
                 self._used[account] += sign * parts
 
+    def set_aside(self, wanted: Mapping[int, int]) -> bool:
+        """Make the run's earmarks these parts, by budget, less what goes beyond a limit. False if one is short."""
+        for budget in self.locked:
+            total, parts = Account(budget.id), wanted.get(budget.id, 0)
+            if parts and self._beyond(total, parts) > self._leave_left(total.key):
+                return False
+            parts = parts and min(parts, max(budget.limit * PARTS - self._used_of(total), 0))
+            self._earmark(budget.id, Earmark(parts, budget.hour_of(self._now), budget.limit))
+        return True
+
+    def _earmark(self, budget_id: int, mark: Earmark) -> None:
+        if old := self._earmarks.get(budget_id):
+            self._changes[budget_id, EVERYONE, old.hour] -= old.parts
+        self._changes[budget_id, EVERYONE, mark.hour] += mark.parts
+        self._earmarks[budget_id] = mark
+
     def saving(self) -> list[rows.Statement]:
-        """Note by how much the run has exceeded budgets, and build the statement that stores what was booked."""
+        """Build the statements that store what was booked, what is left of earmarks, and any excess."""
         if not self.locked:
             return []
-        if (over := dict(+self._over)) != self._run.over_budgets:
-            update_run(self._run, over_budgets=over)
-        changes = [(*where, *divmod(parts, PARTS)) for where, parts in self._changes.items() if parts]
+        for budget_id, mark in self._earmarks.items():
+            total = Account(budget_id)
+            if total in self._unbooked:  # what its writes took comes out of it, and what they gave back goes in
+                drawn = self._used[total] - self._unbooked.pop(total)
+                self._earmark(budget_id, mark._replace(parts=max(mark.parts - drawn, 0)))
+        run, statements = self._run, []
+        marks = {key: mark for key, mark in run.earmarks.items() if int(key) not in self._by_id}
+        marks |= {str(budget_id): list(mark) for budget_id, mark in self._earmarks.items() if mark.parts}
+        if (dict(+self._over), marks) != (run.over_budgets, run.earmarks):
+            run.over_budgets, run.earmarks = dict(+self._over), marks
+            statements.append(rows.saving(run, "over_budgets", "earmarks"))
+        if changes := [(*where, *divmod(parts, PARTS)) for where, parts in self._changes.items() if parts]:
+            sql, params = bulk.inserting(BudgetUse, ("budget_id", "recipient", "hour", "used", "parts"), changes)
+            statements.append(rows.Statement(f"{sql} {_OR_ADD}", params))
         self._changes.clear()
-        sql, params = bulk.inserting(BudgetUse, ("budget_id", "recipient", "hour", "used", "parts"), changes)
-        return [rows.Statement(f"{sql} {_OR_ADD}", params)] if changes else []
+        return statements
 
 
 def _whole(parts: int) -> int:

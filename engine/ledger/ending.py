@@ -1,6 +1,7 @@
 """Bring a run to its final state."""
 
 from engine.core.data import printable
+from engine.ledger.earmarks import release_earmarks
 from engine.ledger.effects import SKIP_CHUNK, skip_pending
 from engine.ledger.holds import close_hold
 from engine.ledger.runs import append_event, move_run, move_step, update_run
@@ -17,6 +18,7 @@ def end_run(run: Run, state: RunState, error: str = "") -> None:
         for step in Step.with_rechecks.filter(run=run, state__in=UNDER_WAY):
             move_step(run, step, StepState.STOPPED)
         skip_unreached(run)
+    release_earmarks(run)
     move_run(run, state, stop="", error=printable(error, 50_000))
     append_event(run, "run.ended", state=str(state))
     run_ended.send(Run, run=run)

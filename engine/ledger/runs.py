@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db import transaction
 from django.utils import timezone
 
-from engine.core.data import Json
+from engine.core.data import Json, dumps
 from engine.ledger import states
 from engine.models import Event, Run, RunState, Step, StepState
 from engine.models.runs import ENDED, UNDER_WAY
@@ -22,9 +22,10 @@ def lock_run(run_id: uuid.UUID) -> Run:
 
 
 def lock_again(run: Run, *locks: rows.Statement) -> tuple[Run, list[rows.Answer]]:
-    """Lock a run that is in memory, and then `locks`. It is read again only if its fence, wakeups or chain moved."""
-    marks, *answers = rows.run(rows.locking(Run, run.pk, "fence, wakeups, chain_head"), *locks)
-    return run if marks.found == [(run.fence, run.wakeups, run.chain_head)] else lock_run(run.pk), answers
+    """Lock a run that is in memory, and then `locks`. It is read again only if another has changed it."""
+    marks, *answers = rows.run(rows.locking(Run, run.pk, "fence, wakeups, chain_head, earmarks"), *locks)
+    same = marks.found == [(run.fence, run.wakeups, run.chain_head, dumps(run.earmarks))]
+    return run if same else lock_run(run.pk), answers
 
 
 def update_run(run: Run, **fields: object) -> None:

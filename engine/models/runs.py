@@ -81,6 +81,7 @@ class Run(models.Model):
     event_count = models.PositiveBigIntegerField(default=0)
     chain_head = models.CharField(max_length=64, blank=True)
     over_budgets = JsonText(default=dict, help_text="By how much it has exceeded each budget, with leave.")
+    earmarks = JsonText(default=dict, help_text="What each budget has set aside for its writes to come.")
 
     objects = SubmittedRuns()
     with_drafts = models.Manager["Run"]()

@@ -11,6 +11,7 @@ from engine.admission.budgets import budgets_of, explain_share, sized_draws, uni
 from engine.admission.doubt import resume_doubt
 from engine.core.sizes import Size
 from engine.ledger.budgets import Budgets, BudgetShare, Draw, model_draw
+from engine.ledger.earmarks import earmark
 from engine.ledger.holds import close_hold
 from engine.ledger.runs import start_run
 from engine.models import HoldKind, HoldState, RunState, Step
@@ -23,17 +24,27 @@ from engine.worker.known_demand import later_demand, later_writers, unlisted_dem
 from engine.worker.lease import RunLease, Suspend
 
 
-def check_budgets(lease: RunLease, step: Step) -> None:
+def claim_budgets(lease: RunLease, step: Step) -> None:
+    """Return only if all that the run is known to need fits every budget, and is earmarked in those for a total."""
+    totals = [share for share in check_budgets(lease, step) if not (share.unmeasured or share.budget.per)]
+    if totals and (step.list_length > 1 or later_writers(lease, step)):  # one call cannot stop half way
+        with lease.commit("earmark") as run:
+            if not earmark(run, lease.pin, totals):
+                raise Suspend(timezone.now())  # a rival has just taken the room
+
+
+def check_budgets(lease: RunLease, step: Step) -> list[BudgetShare]:
     """Return only if all that the run is known to need, from this step on, fits every budget."""
     # An agent that has run out would otherwise ask again at each of its model's calls.
     calls = (lease.node_plan(step).model_calls or 1) if step.type == "agent" else 1
-    short, unlisted = _shortfalls(lease, step, calls)
-    if short:
+    shares, unlisted = _shares(lease, step, calls)
+    if short := [share for share in shares if not share.fits]:
         first, unit = short[0], unit_of(short[0])
         limit, over = 0 if first.unmeasured else first.budget.limit, {share.key: share.over for share in short}
         details = BudgetDetails(first.budget.id, first.budget.name, unit, limit, first.used, first.over, over)
         later = later_demand(lease, step, unlisted)
         lease.hold(step, " ".join(map(explain_share, short)), details, Demand(size=waiting_size(step)), later=later)
+    return shares
 
 
 def hold_for_budget(lease: RunLease, step: Step) -> NoReturn:
@@ -48,7 +59,8 @@ def lift_budget_hold(lease: RunLease) -> datetime | None:
     if hold is None or hold.kind != HoldKind.BUDGET:
         return None
     next_hour = timezone.now().replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
-    if _shortfalls(lease, next(step for step in lease.steps if step.pk == hold.step_id))[0]:
+    shares, _ = _shares(lease, next(step for step in lease.steps if step.pk == hold.step_id))
+    if not all(share.fits for share in shares):
         return next_hour
     with lease.commit("lift") as run:
         hold.run = run
@@ -58,13 +70,12 @@ def lift_budget_hold(lease: RunLease) -> datetime | None:
     raise Suspend(None)
 
 
-def _shortfalls(lease: RunLease, step: Step, model_calls: int = 1) -> tuple[list[BudgetShare], dict[str, Size]]:
+def _shares(lease: RunLease, step: Step, model_calls: int = 1) -> tuple[list[BudgetShare], dict[str, Size]]:
     budgets = budgets_of(lease.run, lease.plan, lease.pin)
     if not budgets.locked:
         return [], {}
     unlisted = unlisted_demand(lease, step, freeze=lease.run.state == RunState.RUNNING)
-    shares = budgets.shares(_demand(lease, budgets, step, unlisted, model_calls))
-    return [share for share in shares if not share.fits], unlisted
+    return budgets.shares(_demand(lease, budgets, step, unlisted, model_calls)), unlisted
 
 
 def _demand(

@@ -19,7 +19,7 @@ from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.store import rows
 from engine.store.frozen import CHUNK, check_seals, pending_chunks
 from engine.store.repeats import waiting_repeats
-from engine.worker.budgets import check_budgets
+from engine.worker.budgets import claim_budgets
 from engine.worker.known_demand import later_demand, later_writers, unlisted_demand
 from engine.worker.lease import RunLease, Suspend
 
@@ -79,7 +79,7 @@ def pass_gate(lease: RunLease, step: Step, *, trial: bool = False) -> None:
     ask_about_repeats(lease, step)
     ask_about_bad_rows(lease, step)
     if demand.size or trial:
-        check_budgets(lease, step)
+        claim_budgets(lease, step)
         _check_later_lists(lease, step)
     step.gated_pin = lease.pin.number
     lease.defer(lambda _: rows.run(rows.saving(step, "gated_pin")))

@@ -49,7 +49,7 @@ def test_twenty_runs_stay_within_one_budget(engine, provider, monkeypatch, guard
         engine.connect(f"stripe{number}", "stripe")
         node = charge("{{ctx.rows}}", connection=f"stripe{number}")
         runs.append(engine.grant(engine.submit(flow(node), rows=customers(2))))
-    monkeypatch.setattr(gate, "check_budgets", lambda lease, step: None)  # as if all had passed it at one moment
+    monkeypatch.setattr(gate, "claim_budgets", lambda lease, step: None)  # as if all had passed it at one moment
     if not guarded:
         take_out_the_budgets_lock(monkeypatch)
     with worker_pool(8):
@@ -59,6 +59,15 @@ def test_twenty_runs_stay_within_one_budget(engine, provider, monkeypatch, guard
         assert {engine.hold(run).kind for run in runs if not run.ended} == {"budget"}
     else:
         assert len(provider.charges) * 5000 > 75_000
+
+
+def test_racing_runs_are_sent_whole_or_not_at_all(engine, provider):
+    Budget.objects.create(name="B", scope="submitter", target="author", period="7d", currency="USD", limit=50_000)
+    engine.connect("stripe", "stripe", concurrency=2)
+    runs = [engine.grant(engine.submit(BILLING, rows=customers(4))) for _ in range(6)]
+    with worker_pool(6):
+        runs = [at_rest(run) for run in runs]
+    assert sorted(run.tally["succeeded"] for run in runs) == [0, 0, 0, 0, 4, 4]
 
 
 def take_out_the_budgets_lock(monkeypatch):

@@ -88,7 +88,7 @@ def test_a_later_list_beyond_a_standing_approval_holds_before_the_first_write(en
 
 def test_each_reservation_checks_again(engine, monkeypatch):
     budget()
-    monkeypatch.setattr(gate, "check_budgets", lambda lease, step: None)
+    monkeypatch.setattr(gate, "claim_budgets", lambda lease, step: None)
     run = engine.run(BILLING, rows=customers(5))
     assert (engine.charged(), engine.hold(run, "budget").details.amount) == (names(3), 10_000)
 
@@ -244,3 +244,35 @@ def test_a_budget_that_could_never_bind_is_refused(engine, fields, cause):
     given = {"name": "Cap", "scope": "connection", "target": "stripe", "period": "day", "currency": "USD", "limit": 1}
     with pytest.raises(ValidationError, match=cause):
         Budget(**given | fields).full_clean()
+
+
+def half_done(engine):
+    """A run that has sent two charges, and will send two more in a minute."""
+    pause = {"id": "pause", "type": "wait", "seconds": 60}
+    run = engine.run(flow(charge("{{ctx.rows}}"), pause, charge("{{ctx.rows}}", id="again")), rows=customers(2))
+    assert (run.state, len(engine.charged())) == ("running", 2)
+    return run
+
+
+@pytest.mark.parametrize("period", ["month", "7d"])
+def test_a_rival_cannot_take_what_a_run_under_way_still_needs_even_with_leave(engine, period):
+    shared = budget(25_000, period=period)
+    first, rival = half_done(engine), engine.run(BILLING, rows=customers(2))
+    assert (engine.hold(rival, "budget").details.amount, len(engine.charged())) == (5000, 2)
+    assert engine.approve(rival).state == "succeeded"
+    assert (engine.work_ahead(first, 90).state, api.budget_used(shared)) == ("succeeded", 30_000)
+
+
+def test_a_run_that_ends_early_frees_its_earmark_for_those_that_wait(engine):
+    shared = budget(20_000, period="7d")
+    first, rival = half_done(engine), engine.run(BILLING, rows=customers(2))
+    assert rival.state == "held"
+    api.cancel(first.id, by="author")
+    assert (engine.work(rival).state, api.budget_used(shared)) == ("succeeded", 20_000)
+
+
+def test_a_lowered_budget_binds_a_run_that_has_an_earmark(engine):
+    shared = budget(20_000, period="7d")
+    run, shared.limit = half_done(engine), 15_000
+    shared.save()
+    assert (engine.hold(engine.work_ahead(run, 90), "budget").details.amount, len(engine.charged())) == (5000, 2)
