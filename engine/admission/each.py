@@ -14,7 +14,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from engine.actions.catalog import Catalog
 from engine.actions.completions import value_of, why_no_answer
 from engine.actions.protocol import Action
-from engine.admission.fallback_keys import KeyOf, key_reader
+from engine.admission.fallback_keys import RefusedKeys
 from engine.admission.freezing import Commit, Freezer
 from engine.admission.holds import is_frozen_ahead
 from engine.admission.stage_calls import StageCalls
@@ -121,20 +121,18 @@ class Each:
             again = self.recheck_of and partial(self._fresh_freezer, stage, self.recheck_of)
             calls = StageCalls(stage.node, self.freezer(stage), scope, self.currency, self.retry_terms, again)
             calls.amounts = self.lowered.get(stage.node.id, {})
-            calls.refused_key = self._refused_key(stage, scope)
         for items in item_chunks(self.key, self.step, ready.filter(admitted=True) if admitted else ready):
             self._enter(stage, items, scope, calls)
             between()
 
-    def _refused_key(self, handler: CallStage, scope: Scope) -> KeyOf | None:
-        """Find the key of the write that a handler stands in for: the first of its chain of refusals."""
-        by_id, refused, stage = {one.node.id: one for one in self.calls}, None, handler
-        while stage.node.handles:
-            stage = by_id[stage.node.handles]
-            refused = stage if stage.action.writes and _has_the_items_key(stage.node) else refused
-        if refused is None or not handler.node.stage or handler.node.stage.key_name is None:
-            return None
-        return key_reader(refused.node, self.freezer(refused), scope)
+    def _refused_keys(self, handler: Node, scope: Scope, items: Sequence[StoredItem]) -> Iterator[RefusedKeys]:
+        """Read the keys of the writes that a handler stands in for, along its chain of refusals."""
+        by_id = {stage.node.id: stage for stage in self.calls}
+        while handler.handles:
+            stage = by_id[handler.handles]
+            handler = stage.node
+            if items and stage.action.writes and stage.node.once_key is not None:
+                yield RefusedKeys(stage.node, self.freezer(stage), scope, items)
 
     def _enter(self, stage: Stage, items: list[StoredItem], scope: Scope, calls: StageCalls | None) -> None:
         node = stage.node
@@ -149,7 +147,7 @@ class Each:
             item.stage += 1
         self._moves = [(item, ItemState.WAITING) for item in items]
         if calls and rows is not None:
-            calls.store(open_items, rows)
+            calls.store(open_items, rows, list(self._refused_keys(node, scope, coming)))
         self.save([])
 
     def _scopes(self, node: Node, items: list[StoredItem], scope: Scope) -> Iterator[ItemScope]:
@@ -174,9 +172,12 @@ class Each:
         asking = [item for item in items if item.notes.get(name, _PASSED)["state"] == "waiting"]
         found = calls_of(stage.step, asking, results=bool(shape.model))
         for item in asking:
-            note = item.notes[name] = item.notes[name] | answer_of(found[item.index])
+            calls = found[item.index]
+            if stage.node.handles:  # it owes nothing for those of the item's subitems that were paid the first way
+                calls = [call for call in calls if call.reason != Reason.MADE_UP_FOR] or calls
+            note = item.notes[name] = item.notes[name] | answer_of(calls)
             if shape.model and note["state"] == "succeeded":
-                note |= _model_answer(found[item.index], fans_out=shape.subitems is not None)
+                note |= _model_answer(calls, fans_out=shape.subitems is not None)
 
     def finish_items(self, between: Callable[[], None]) -> None:
         """Give its final state to each item that has ended the last stage."""
@@ -184,11 +185,6 @@ class Each:
             self.note_answers(len(self.stages) - 1, items)
             self.save([(item, ItemState.SKIPPED if item.reason else outcome(item.notes)) for item in items])
             between()
-
-
-def _has_the_items_key(node: CallNode) -> bool:
-    """Whether a stage makes one call for an item, under the `once_key` of its `each`."""
-    return node.stage is not None and node.stage.key_name is not None and node.stage.subitems is None
 
 
 def _note_on_entering(node: Node, scope: ItemScope, rows: StageRows | None) -> Json:

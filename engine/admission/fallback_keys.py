@@ -1,42 +1,34 @@
-"""Give a fallback that moves money the `once_key` of the write that it stands in for, so that no run sends both."""
+"""Give a fallback that moves money the `once_key`s of the writes that it stands in for, so that no run sends both."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 
+from engine.actions.protocol import BadArgument
 from engine.admission.freezing import Freezer
-from engine.models import OnceKey
+from engine.core.errors import Invalid
+from engine.models import EffectState
 from engine.planning.arguments import ArgumentBinder
 from engine.planning.items import once_keys
-from engine.planning.plan import Item
-from engine.store.once_keys import owners_of
+from engine.store.items import StoredItem, calls_of
+from engine.store.once_keys import own_keys
 from engine.workflow.nodes import CallNode
 from engine.workflow.templates import ItemScope, Scope
 
-KeyOf = Callable[[ItemScope], str]
 
+class RefusedKeys:
+    """The keys of the writes that one stage has had refused, for a chunk of items."""
 
-def key_reader(node: CallNode, freezer: Freezer, scope: Scope) -> KeyOf:
-    """Make a function that gives the digest of an item's `once_key` at a stage."""
-    key_of = once_keys(ArgumentBinder(node, freezer.action, scope))
-    return lambda item: freezer.key_digest(key_of(item))
+    def __init__(self, node: CallNode, freezer: Freezer, scope: Scope, items: Sequence[StoredItem]) -> None:
+        self._freezer, self._keys_of = freezer, once_keys(ArgumentBinder(node, freezer.action, scope))
+        self._was_refused = {
+            number: {own_keys(call.once_key): call.state == EffectState.FAILED for call in calls}
+            for number, calls in calls_of(freezer.step, items).items()
+        }
 
-
-def with_refused_keys(
-    freezer: Freezer, refused_key: KeyOf, calls: Sequence[Item], scopes: Sequence[ItemScope]
-) -> dict[int, Item]:
-    """Give each item's first payment the refused write's key. Return the calls that have changed, by position.
-
-    A call keeps its own key if that is taken already, or if an earlier handler has paid the item.
-    """
-    step, first = freezer.step, dict[int, Item]()
-    for call in filter(freezer.moves_money, calls):
-        scope = scopes[call.position]
-        first.setdefault(scope.number, call._replace(stands_in_for=refused_key(scope)))
-    earlier = OnceKey.objects.filter(effect__step__run=step.run_id, effect__step__position__lt=step.position)
-    keys = [call.stands_in_for for call in first.values()]
-    paid = set(earlier.filter(pk__in=keys).values_list("digest", "effect__position"))
-    taken = owners_of(freezer.key_digest(call.once_key) for call in first.values())
-    return {
-        call.position: call
-        for number, call in first.items()
-        if (call.stands_in_for, number) not in paid and freezer.key_digest(call.once_key) not in taken
-    }
+    def of(self, scope: ItemScope) -> list[str]:
+        """List those that a handler's call stands in for: that of its own subitem, even if it was sent, or else all."""
+        keys = self._was_refused.get(scope.number, {})
+        with suppress(BadArgument, Invalid):
+            if len(keys) > 1 and (key := self._freezer.key_digests(self._keys_of(scope))) in keys:
+                return [key]
+        return [key for key, refused in keys.items() if refused]

@@ -23,12 +23,12 @@ from engine.ledger.effects import add_effects
 from engine.ledger.runs import append_event
 from engine.models import Connection, Effect, Reason, Run, Step
 from engine.planning.items import BadRow, items, list_for
-from engine.planning.plan import Item
+from engine.planning.plan import Item, OnceKeys
 from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.sealing.keys import MasterKey
 from engine.store import bulk, rows
 from engine.store.frozen import CHUNK, FrozenEffect, original_of, seal_prefix
-from engine.store.once_keys import once_digest
+from engine.store.once_keys import once_digests, own_keys
 from engine.store.repeats import fingerprint
 from engine.store.sources import stored_row
 from engine.workflow.nodes import CallNode
@@ -54,7 +54,7 @@ def in_chunks(rendered: Iterator[Item | Problem]) -> Iterator[list[Item]]:
         if problems := [entry for entry in chunk if not isinstance(entry, Item | BadRow)]:
             raise Invalid(problems)
         yield [
-            Item(entry.position, {}, 0, None, "", None, str(entry)) if isinstance(entry, BadRow) else entry
+            Item(entry.position, {}, 0, None, "", fault=str(entry)) if isinstance(entry, BadRow) else entry
             for entry in chunk
             if isinstance(entry, Item | BadRow)
         ]
@@ -92,11 +92,8 @@ class Freezer:
         step = self._step
         return self._key.seal(f"content {step.recheck and step.round} {self.action.id} {sorted_dumps(args)}")
 
-    def once_key_of(self, item: Item) -> str:
-        return item.stands_in_for or self.key_digest(item.once_key)
-
-    def key_digest(self, once_key: str | None) -> str:
-        return once_digest(self.action.id, self._connection, once_key)
+    def key_digests(self, keys: OnceKeys) -> str:
+        return once_digests(self.action.id, self._connection, keys)
 
     def moves_money(self, item: Item) -> bool:
         """Whether a call has a price, or may move money that has none."""
@@ -123,7 +120,7 @@ class Freezer:
         if amount > limits.SIGNED_INTEGER or index >= limits.NODE_ITEMS:
             cause = "the amount is too large." if index < limits.NODE_ITEMS else "its rounds have had too many items."
             raise Invalid([Problem(f'node "{node}", item {index}', cause, node)])
-        once, args = self.once_key_of(item), dumps(item.args)
+        once, args = self.key_digests(item.once_keys) + item.stands_in_for, dumps(item.args)
         effect = FrozenEffect(
             0, index, generation, identity, action.id, action.writes, item.units, amount, currency, once, args
         )
@@ -142,11 +139,11 @@ class Freezer:
         """Read effects of earlier rounds, to match them. One whose amount was lowered goes by what its list asks."""
         for *row, once_key, args, original in bulk.select(effects, _EARLIER):
             asked = json.loads(original)["args"] if original else json.loads(args)
-            yield Earlier._make([*row, self.content_of(asked) + once_key])
+            yield Earlier._make([*row, self.content_of(asked) + own_keys(once_key)])
 
     def asked(self, item: Item) -> str:
         """Give the content by which a list's call is matched with an earlier effect."""
-        return self.content_of(item.args) + self.once_key_of(item)
+        return self.content_of(item.args) + self.key_digests(item.once_keys)
 
     def renew(self, was: Earlier, item: Item, row: Any, lowered: Mapping[int, int]) -> FrozenEffect:
         """Make an item's next generation, for no more than an approver lowered it to."""
@@ -169,7 +166,7 @@ class Freezer:
         """Make the next generation of failures that are no longer wanted, which says so."""
         effects = []
         for was in Effect.objects.filter(id__in=[each.id for each in failures]):
-            item = Item(was.position or 0, was.args, was.units, was.money, was.recipient, None)
+            item = Item(was.position or 0, was.args, was.units, was.money, was.recipient)
             effect = self.make(item, was.index, was.generation + 1, was.identity, was.item, was.source)
             effect.reason, effect.original = Reason.NO_LONGER_WANTED, was.original and original_of(**was.original)
             effects.append(effect)

@@ -8,7 +8,7 @@ from itertools import count
 
 from django.db import transaction
 
-from engine.admission.fallback_keys import KeyOf, with_refused_keys
+from engine.admission.fallback_keys import RefusedKeys
 from engine.admission.freezing import Freezer, digest_after
 from engine.admission.matching import Asked, Earlier, match
 from engine.core.data import Json, printable
@@ -44,16 +44,15 @@ class StageCalls:
         self._fresh = None if freezer.action.writes or node.stage.model else fresh
         self._chosen = (retry_terms.get("only") or {}).get(node.id)  # the failed effects that a retry is limited to
         self.amounts: Mapping[int, int] = {}  # those that approvers have lowered
-        self.refused_key: KeyOf | None = None  # for a handler whose once_key is that of the `each`
 
     @cached_property
     def _again(self) -> Freezer:
         assert self._fresh
         return self._fresh()
 
-    def store(self, items: Sequence[StoredItem], rows: StageRows) -> None:
+    def store(self, items: Sequence[StoredItem], rows: StageRows, refused: Sequence[RefusedKeys]) -> None:
         """Freeze the calls of these items, of which `rows` has those that ask for any, and note their indexes."""
-        name, asked, earlier = self._node.id, self._render(items, rows), self._earlier(items)
+        name, asked, earlier = self._node.id, self._render(items, rows, refused), self._earlier(items)
         self._effects, self._new, self._spare = list[FrozenEffect](), list[Item](), count(self._step.list_length)
         read_again = []
         for item in items:
@@ -74,18 +73,18 @@ class StageCalls:
             if self._effects:
                 self._freezer.store(self._effects, self._new)
 
-    def _render(self, items: Sequence[StoredItem], rows: StageRows) -> dict[int, list[tuple[Item, object]]]:
+    def _render(
+        self, items: Sequence[StoredItem], rows: StageRows, refused: Sequence[RefusedKeys]
+    ) -> dict[int, list[tuple[Item, object]]]:
         """Render each item's calls, with the row that they are for. An item with one that is wrong fails here."""
         asked, faults = defaultdict[int, list[tuple[Item, object]]](list), dict[int | None, Problem]()
-        calls = list(self._freezer.render(self._node, self._scope, self._currency, rows))
-        if self.refused_key:
-            sound = [call for call in calls if isinstance(call, Item)]
-            keyed = with_refused_keys(self._freezer, self.refused_key, sound, rows.scopes)
-            calls = [keyed.get(call.position, call) if isinstance(call, Item) else call for call in calls]
-        for call in calls:
+        for call in self._freezer.render(self._node, self._scope, self._currency, rows):
             if isinstance(call, Item):
-                number = rows.scopes[call.position].number
-                asked[number].append((call._replace(position=number), rows[call.position]))
+                scope = rows.scopes[call.position]
+                if refused and self._freezer.moves_money(call):
+                    keys = " ".join(key for stage in refused for key in stage.of(scope) if key)
+                    call = call._replace(stands_in_for=keys and f"+{keys}")
+                asked[scope.number].append((call._replace(position=scope.number), scope.item))
             else:
                 faults.setdefault(rows.scopes[call.position].number if isinstance(call, BadRow) else None, call)
         for item in items if faults else ():

@@ -234,7 +234,7 @@ class Gateway:
         if request.query:
             raise BadArgument("query", "a model's call has none")
         model = chat.ModelCall(router.endpoint, request.data)
-        item = Item(0, request.data, 1, None, request.data["model"], None)
+        item = Item(0, request.data, 1, None, request.data["model"])
         key = idempotency_key(request.headers)
         call = Call(
             session, Wanted(step_id, action, router.endpoint, item, key, model.cost, model.currency), self._slots

@@ -96,7 +96,7 @@ class Router:
     def priced(self, action: Action, args: Json) -> Item:
         action.check(args)
         money = action.price(args, self._session.workflow.currency)
-        return Item(0, args, action.count(args), money, action.recipient(args), None)
+        return Item(0, args, action.count(args), money, action.recipient(args))
 
 
 def _fits(node: EntryNode, request: Incoming) -> bool:

@@ -13,11 +13,12 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from engine.actions.protocol import Succeeded
-from engine.core.data import data_digest, dumps, printable
+from engine.core.data import dumps, printable
 from engine.core.errors import BrokenSeal
 from engine.core.sizes import Size, add_spend
 from engine.ledger import states
 from engine.ledger.budgets import Budgets, model_draw
+from engine.ledger.once_keys import KeyClaims
 from engine.ledger.runs import append_event, appending_event
 from engine.models import Attempt, Budget, Effect, EffectState, OnceKey, Reason, Run, Step
 from engine.models.effects import METERED
@@ -25,7 +26,6 @@ from engine.models.fields import JsonText
 from engine.planning.gate import SpendLimit
 from engine.store import bulk, rows
 from engine.store.frozen import INSERTED_COLUMNS, Figures, FrozenEffect, original_of
-from engine.store.once_keys import Owner, owners_of
 from engine.store.pins import VerifiedPin
 from engine.store.prices import cost_in
 from engine.store.repeats import senders_of
@@ -61,20 +61,23 @@ class Meter:
         self._rows: list[bulk.Row] = []
         self._attempts: list[bulk.Row] = []
         self._large_results: dict[int, str] = {}
-        self._owners: dict[str, Owner | None] = {}
+        self._keys = KeyClaims(run.id)
         self._repeats: dict[int, bool] = {}
-        self._taken_keys: list[bulk.Row] = []
+        self._lowered: dict[int, int | None] = {}  # by id, the fingerprints of writes as an approver lowered them
         self._freed_keys: list[int] = []
         self._moves: defaultdict[str, list[list[Any]]] = defaultdict(list)
         self._moment = cache(bulk.moment)
 
     def read_ahead(self, effects: Sequence[FrozenEffect]) -> None:
         """Read in bulk what other runs have done that bears on these effects. Rivals take turns at the connection."""
-        if digests := {each.once_key for each in effects if each.once_key and each.once_key not in self._owners}:
-            self._owners |= dict.fromkeys(digests) | owners_of(digests)
-        if unread := {each.fingerprint for each in effects if each.fingerprint and not each.once_key} - {
-            *self._repeats
-        }:
+        self._keys.read_ahead(effects)
+        paying = [each for each in effects if each.fingerprint and not each.once_key]
+        prints = {each.fingerprint for each in paying}
+        if paying and self.pin and (amounts := self.pin.allowance(self.step.node).amounts):
+            lowered = Effect.objects.filter(id__in=[each.id for each in paying if each.index in amounts])
+            self._lowered |= lowered.values_list("id", "lowered_fingerprint")
+            prints.update(self._lowered.values())
+        if unread := {each for each in prints if each and each not in self._repeats}:
             sent = senders_of(self.run, unread, self.now)
             self._repeats |= {digest: digest in sent for digest in unread}
         if self.budgets.locked:
@@ -108,9 +111,8 @@ class Meter:
                 booked = Size(count, effect.price.spend)
         if fresh and effect.cost and self.budgets.locked and (budget := self.budgets.lacking(model_draw(effect.cost))):
             return Refusal("budget", budget)
-        if fresh and effect.once_key and self._owners[effect.once_key] is None:
-            owner = self._owners[effect.once_key] = Owner(effect.id, _args_digest(effect), "sending", self.run.id)
-            self._taken_keys.append((effect.once_key, effect.id, owner.args_digest))
+        if fresh and effect.once_key:
+            self._keys.take(effect)
         self._apply(effect, EffectState.SENDING, result=result, booked=booked)
         return None
 
@@ -133,17 +135,18 @@ class Meter:
     def _is_repeat(self, effect: FrozenEffect) -> bool:
         if effect.once_key or not effect.fingerprint or self.pin is None:
             return False
-        if effect.fingerprint not in self._repeats:
+        allowance = self.pin.allowance(self.step.node)
+        if effect.fingerprint not in self._repeats or effect.index in allowance.amounts:
             self.read_ahead([effect])
-        return self._repeats[effect.fingerprint] and not self.pin.allowance(self.step.node).may_repeat(effect.index)
+        sent = self._repeats[effect.fingerprint] or self._repeats.get(self._lowered.get(effect.id) or 0, False)
+        return sent and not allowance.may_repeat(effect.index)
 
     def _turn_away(self, effect: FrozenEffect) -> bool:
-        self.read_ahead([effect])
-        owner = self._owners[effect.once_key]
-        if owner is None or owner.effect_id == effect.id:
+        self._keys.read_ahead([effect])
+        if not (rival := self._keys.rival(effect)):
             return False
-        if owner.state == EffectState.SUCCEEDED:
-            state, reason, error = _after_its_key_was_sent(effect, owner, self.run)
+        if (owner := rival[1]).state == EffectState.SUCCEEDED:
+            state, reason, error = self._keys.after_it_was_sent(effect, *rival)
             self._apply(effect, state, reason=reason, error=error)
         else:
             wait = timedelta(seconds=0.5 if owner.state == EffectState.SENDING else 5)
@@ -256,8 +259,8 @@ class Meter:
         also += self.budgets.saving()
         if self._attempts:
             also.append(bulk.inserting(Attempt, _ATTEMPT_COLUMNS, self._attempts))
-        if self._taken_keys:
-            also.append(bulk.inserting(OnceKey, ("digest", "effect_id", "args_digest"), self._taken_keys))
+        if self._keys.taken:
+            also.append(bulk.inserting(OnceKey, ("digest", "effect_id", "args_digest"), self._keys.taken))
         if self._moves:
             pin = self.pin.number if self.pin else self.run.pins.count()
             moved = {"node": step.node, "pin": pin, "moves": dict(self._moves)}
@@ -271,17 +274,6 @@ class Meter:
             OnceKey.objects.filter(effect_id__in=self._freed_keys).delete()
 
 
-def _args_digest(effect: FrozenEffect) -> str:
-    return data_digest(json.loads(effect.args))
-
-
-def _after_its_key_was_sent(effect: FrozenEffect, owner: Owner, run: Run) -> tuple[str, str, str]:
-    where = "this run" if owner.run_id == run.id else f"run {owner.run_id}"
-    if _args_digest(effect) in (owner.args_digest, owner.asked_digest):
-        return EffectState.SKIPPED, Reason.ALREADY_SENT, f"Its once_key was already sent by {where}."
-    return EffectState.FAILED, "", f"Its once_key was sent by {where} with other arguments."
-
-
 def _result_text(result: Any) -> str:
     try:
         return dumps(result)
@@ -291,7 +283,8 @@ def _result_text(result: Any) -> str:
 
 def add_effects(run: Run, step: Step, effects: Sequence[FrozenEffect]) -> None:
     """Store new effects: pending, or skipped if they have a reason. A later generation supersedes its forerunner."""
-    change, owners = Counter[str](), owners_of(effect.once_key for effect in effects)
+    change, keys = Counter[str](), KeyClaims(run.id)
+    keys.read_ahead(effects)
     if renewed := [effect.index for effect in effects if effect.generation]:
         earlier = step.effects.filter(index__in=renewed, superseded=False)
         change.subtract(state for (state,) in bulk.select(earlier.filter(writes=True), ["state"]))
@@ -299,8 +292,8 @@ def add_effects(run: Run, step: Step, effects: Sequence[FrozenEffect]) -> None:
     for effect in effects:
         if effect.reason:
             effect.state, effect.error = EffectState.SKIPPED, effect.error or str(Reason(effect.reason).label)
-        elif (owner := owners.get(effect.once_key)) and owner.state == EffectState.SUCCEEDED:
-            effect.state, effect.reason, effect.error = _after_its_key_was_sent(effect, owner, run)
+        elif effect.once_key and (rival := keys.rival(effect)) and rival[1].state == EffectState.SUCCEEDED:
+            effect.state, effect.reason, effect.error = keys.after_it_was_sent(effect, *rival)
         change[effect.state] += effect.writes
     bulk.insert(Effect, INSERTED_COLUMNS, [effect.as_new_row(step) for effect in effects])
     index_recipients(step, effects)

@@ -77,7 +77,7 @@ class Effect(models.Model):
     amount = models.PositiveBigIntegerField(default=0, help_text="Its price in minor units.")
     currency = models.CharField(max_length=3, blank=True)
     recipient = models.CharField(max_length=200, blank=True)
-    once_key = models.CharField(max_length=64, blank=True, help_text="A digest of action, connection and key.")
+    once_key = models.TextField(blank=True, help_text="A digest of action, connection and key, for each of its keys.")
     fingerprint = models.BigIntegerField(
         null=True, blank=True, help_text="Equal writes of all runs share it. Only one that moves money has it."
     )

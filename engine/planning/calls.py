@@ -180,7 +180,7 @@ class CallEstimate:
             item = call.item
             self._tally.add(call)
             self._counted.append(item.position)
-            self._item_warnings.see(item.args, item.money, item.once_key)
+            self._item_warnings.see(item.args, item.money, next(iter(item.once_keys), None))
             if call.priced:
                 self._look_for_money(item.args, item.money)
                 if isinstance(item.args, Partial):  # the names that are written around what is not known yet
@@ -216,7 +216,7 @@ class CallEstimate:
                     continue
                 times = rows.scopes[position].times if isinstance(rows, StageRows) else 1
                 key = None if getattr(subject, "subitem", None) is NOTHING_KNOWN else _known(partial(key_of, subject))
-                yield self._partial_call(Item(position, args_of(subject), 0, None, "", key), times)
+                yield self._partial_call(Item(position, args_of(subject), 0, None, "", key or ()), times)
             except (BadArgument, Invalid) as error:
                 in_list = rows is not None and node.for_each is not None
                 yield bad_row(node, error, rows or (), position) if in_list else item_problem(node, error, "")

@@ -12,7 +12,7 @@ from engine.core.errors import Invalid, Problem
 from engine.core.money import ABOVE_ZERO
 from engine.core.values import at_node, in_node, is_whole, item_place, shown
 from engine.planning.arguments import ArgumentBinder, is_http
-from engine.planning.plan import Item
+from engine.planning.plan import Item, OnceKeys
 from engine.planning.rendered_size import RenderedSize
 from engine.planning.stated_currencies import StatedCurrencies
 from engine.workflow.conditions import holds
@@ -115,16 +115,16 @@ def passes(node: CallNode | EachNode, scope: Scope, subject: Any) -> bool:
     return holds(node.item_cond, subject if node.within else ItemScope(scope.ctx, scope.records, subject))
 
 
-def once_keys(binder: ArgumentBinder) -> Callable[[Any], str | None]:
-    """Compile a call's once_key. That of an `each` gives every write of the item a key of its own."""
-    node = binder.node
-    name = node.stage.key_name if node.stage else None
-    if node.once_key is None or (name is not None and not binder.action.writes):
-        return lambda _subject: None
+def once_keys(binder: ArgumentBinder) -> Callable[[Any], OnceKeys]:
+    """Compile a call's once_key. That of an `each` gives every write of the item keys of its own."""
+    node, stage = binder.node, binder.node.stage
+    names = stage.key_names if stage else ()
+    if node.once_key is None or (names and not binder.action.writes):
+        return lambda _subject: ()
     key_of = binder.bind(node.once_key, "once_key")
-    if name or (name is not None and node.stage and node.stage.subitems is not None):
-        return lambda scope: dumps([_once_key(key_of(scope)), name, scope.subitem_name])
-    return lambda subject: _once_key(key_of(subject))
+    if any(names) or (names and stage and stage.subitems is not None):
+        return lambda scope: tuple(dumps([_once_key(key_of(scope)), name, scope.subitem_name]) for name in names)
+    return lambda subject: (_once_key(key_of(subject)),)
 
 
 def bad_row(node: Node, error: BadArgument | Invalid, rows: Sequence[Any], position: int) -> BadRow:

@@ -25,6 +25,9 @@ class Estimate(Generic[T]):
 UNKNOWN: Estimate[Any] = Estimate("unknown", None)
 
 
+OnceKeys = tuple[str, ...]  # a call is not sent if another has any of them
+
+
 class Item(NamedTuple):
     """One rendered, priced call. `position` is its place in the node's list, from 0."""
 
@@ -33,9 +36,9 @@ class Item(NamedTuple):
     units: int  # what it adds to the node's count
     money: Money | None
     recipient: str
-    once_key: str | None
+    once_keys: OnceKeys = ()
     fault: str = ""  # why its row makes no call, in a list that goes on without such rows
-    stands_in_for: str = ""  # the digest of a refused write's once_key, which a fallback takes in place of its own
+    stands_in_for: str = ""  # the digests of refused writes' once_keys, which a fallback takes beside its own
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,7 +47,7 @@ class StageRows(list[Any]):
             return
         seen = Counter[str]()
         for subitem in (one for one in subitems if one is not None):
-            digest = "" if self._stage.key_name is None else data_digest(subitem)
+            digest = data_digest(subitem) if self._stage.key_names else ""
             seen[digest] += 1
             yield replace(scope, subitem=subitem, subitem_name=f"{digest} {seen[digest]}")
 

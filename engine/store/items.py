@@ -11,10 +11,11 @@ from django.db.models import Q, QuerySet
 
 from engine.core.data import Json
 from engine.core.errors import BrokenSeal
-from engine.models import EachItem, Effect, EffectState, ItemState, OnceKey, Reason, Step
+from engine.models import EachItem, Effect, EffectState, ItemState, Reason, Step
 from engine.sealing.keys import MasterKey
 from engine.store import bulk
 from engine.store.frozen import CHUNK
+from engine.store.once_keys import first_results
 from engine.workflow.nodes import CallNode, Node
 
 _COLUMNS = ("id", "index", "state", "reason", "admitted", "stage", "seal", "row", "notes")
@@ -94,24 +95,14 @@ def calls_of(step: Step, items: Sequence[StoredItem], *, results: bool = False) 
         if (note := item.notes.get(step.node)) is not None:
             step_id, indexes = places[item.index] = effects_of(step, item.index, note)
             wanted[step_id] += indexes
-    columns = [
-        "index",
-        "state",
-        "reason",
-        "error_code",
-        "error",
-        "refusal",
-        "once_key",
-        *(["result"] if results else []),
-    ]
+    columns = ["index", "state", "reason", "error_code", "error", "refusal", "once_key"] + ["result"] * results
     found: dict[tuple[int, int], StageCall] = {}
     for step_id, indexes in wanted.items():
         for start in range(0, len(indexes), CHUNK):
             effects = Effect.objects.filter(among(indexes[start : start + CHUNK]), step=step_id, superseded=False)
             calls = [StageCall(*row) for row in bulk.select(effects, columns)]
             if keys := results and [call.once_key for call in calls if call.reason == Reason.ALREADY_SENT]:
-                owners = bulk.select(OnceKey.objects.filter(pk__in=keys), ["digest", "effect__result"])
-                firsts = {row[0]: row[1] for row in owners}
+                firsts = first_results(keys)
                 calls = [call._replace(result=firsts.get(call.once_key, call.result)) for call in calls]
             found |= {(step_id, call.number): call for call in calls}
     return {

@@ -9,12 +9,13 @@ from django.db.models import QuerySet
 
 from engine.core.data import Json, data_digest
 from engine.core.errors import BrokenSeal
-from engine.models import Effect, EffectState, OnceKey, Reason, Step, StepState
+from engine.models import Effect, EffectState, Reason, Step, StepState
 from engine.planning.items import list_for
 from engine.sealing.keys import MasterKey
 from engine.store import bulk
 from engine.store.frozen import CHUNK
 from engine.store.items import items_output
+from engine.store.once_keys import first_results
 from engine.workflow.nodes import CallNode, EachNode, Node, Workflow
 from engine.workflow.templates import Scope, record_of
 
@@ -49,8 +50,9 @@ def outcomes_of(step: Step, node: CallNode, scope: Scope) -> list[Json]:
     outcomes = [{"item": row} | unreached for row in list_for(node, scope)]
     columns = ["position", "state", "reason", "result", "error_code", "error", "once_key", "index"]
     for effects in listed(step):
-        sent = OnceKey.objects.filter(pk__in=effects.filter(reason=Reason.ALREADY_SENT).values("once_key"))
-        first_results = dict(sent.values_list("digest", "effect__result"))
+        firsts = first_results(
+            [key for (key,) in bulk.select(effects.filter(reason=Reason.ALREADY_SENT), ["once_key"])]
+        )
         failed = step.effects.filter(state=EffectState.FAILED).order_by("generation")
         made_up = failed.filter(index__in=effects.filter(reason=Reason.MADE_UP_FOR).values("index"))
         causes = {index: cause for index, *cause in made_up.values_list("index", "error_code", "error")}
@@ -58,10 +60,11 @@ def outcomes_of(step: Step, node: CallNode, scope: Scope) -> list[Json]:
             reason = reason if state == EffectState.SKIPPED else None
             if index in causes:  # it stays a failure here, or the fallback that made up for it would lose its item
                 state, (code, message) = EffectState.FAILED.value, causes[index]
+            text = firsts.get(once_key) if reason == Reason.ALREADY_SENT else text
             outcomes[position] |= {
                 "state": state,
                 "reason": reason,
-                "result": first_results.get(once_key) if reason == Reason.ALREADY_SENT else text and json.loads(text),
+                "result": text and json.loads(text),
                 "error": {"code": code, "message": message} if state == EffectState.FAILED else None,
             }
     return outcomes

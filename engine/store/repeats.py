@@ -4,7 +4,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
 
@@ -21,6 +21,7 @@ from engine.planning.allowances import Allowance, Ranges, ranges_of
 from engine.store import bulk, rows
 
 _WINDOW = 20_000
+_NEVER = datetime(9000, 1, 1, tzinfo=UTC)
 _FIGURES = ("fingerprint", "lowered_fingerprint", "index", "units", "amount", "currency")
 
 
@@ -42,18 +43,31 @@ def _senders_sql(vendor: str) -> str:
     sender = f"""
         SELECT step.run_id FROM engine_effect AS sent CROSS JOIN engine_step AS step CROSS JOIN engine_run AS run
         WHERE sent.{{}} = given.value AND sent.sent_at >= %s AND sent.state IN ({metered})
-        AND step.id = sent.step_id AND run.id = step.run_id AND run.id <> %s AND run.schedule <> %s LIMIT 1
+        AND step.id = sent.step_id AND run.id = step.run_id AND run.id <> %s
+        AND (run.schedule <> %s OR COALESCE(CASE WHEN sent.state = 'succeeded' THEN run.ended_at END, %s) > %s) LIMIT 1
     """
     either = f"COALESCE(({sender.format('fingerprint')}), ({sender.format('lowered_fingerprint')}))"
     return f"SELECT * FROM (SELECT value, {either} AS run FROM {bulk.integers(vendor)}) AS found WHERE run IS NOT NULL"
 
 
+def _first_read_at(run: Run) -> datetime:
+    """Tell from when a run's data dates, if it has read any. A retry's may be as old as the run."""
+    steps = run.steps.exclude(type__in=["transform", "wait", "each"])
+    reading = [step for step in steps if not step.is_call or (step.list_length and not step.tally)]
+    times = [step.started_at for step in reading if step.started_at]
+    return run.created_at if times and run.round > 1 else min(times, default=_NEVER)
+
+
 def senders_of(run: Run, fingerprints: Iterable[int], now: datetime) -> dict[int, str]:
-    """Find, for each fingerprint that would be a repeat in `run`, the id of a run that has sent it."""
+    """Find, for each fingerprint that would be a repeat in `run`, the id of a run that has sent it.
+
+    Another firing of its schedule counts only if `run` read its data before that one had finished paying.
+    """
     if not settings.PLANPIN_REPEAT_DAYS or not (wanted := sorted(set(fingerprints))):
         return {}
     since = bulk.moment(now - timedelta(days=settings.PLANPIN_REPEAT_DAYS))
-    params = [*[since, run.id.hex, run.schedule or "none"] * 2, dumps(wanted)]
+    read_at = bulk.moment(_first_read_at(run) if run.schedule else _NEVER)
+    params = [*[since, run.id.hex, run.schedule or "none", bulk.moment(_NEVER), read_at] * 2, dumps(wanted)]
     [answer] = rows.run(rows.Statement(_senders_sql(connection.vendor), params))
     return {found: str(sender) for found, sender in answer.found}
 

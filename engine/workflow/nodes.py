@@ -84,7 +84,7 @@ class Stage:
 
     subitems: Any = None  # its own `for_each`
     most_subitems: int | None = None
-    key_name: str | None = None  # where its once_key is that of the `each`: what tells it from the other stages'
+    key_names: tuple[str, ...] = ()  # where its once_key is that of the `each`: what tells it from the other stages'
     tolerated_failures: int | None = None
     model: str | None = None  # it was written as a `model` node
     from_code: frozenset[str] = frozenset()  # the stages that it reads whose results the author's Python makes

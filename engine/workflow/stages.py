@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from engine.core.data import data_digest
 from engine.core.values import shown
 from engine.workflow.fields import Report
 from engine.workflow.nodes import CallNode, EachNode, Node, Stage, TransformNode
+from engine.workflow.paths import rewrite
 
 
 def as_stage(node: Node, each: EachNode, earlier: Mapping[str, Node]) -> Node:
@@ -17,7 +19,7 @@ def as_stage(node: Node, each: EachNode, earlier: Mapping[str, Node]) -> Node:
     stage = Stage(
         subitems=node.for_each,
         most_subitems=per_item,
-        key_name=_key_name(node, each, earlier),
+        key_names=_key_names(node, each, earlier),
         tolerated_failures=each.tolerated_failures,
         model=node.args["model"] if node.type == "model" else None,
         from_code=frozenset(one.id for one in read if isinstance(one, TransformNode) and one.code is not None),
@@ -29,28 +31,32 @@ def as_stage(node: Node, each: EachNode, earlier: Mapping[str, Node]) -> Node:
         show=node.show or each.show,
         for_each=each.for_each,
         for_each_max_size=each.for_each_max_size and per_item and each.for_each_max_size * per_item,
-        once_key=node.once_key if stage.key_name is None else each.once_key,
+        once_key=each.once_key if stage.key_names else node.once_key,
     )
 
 
-def _key_name(node: CallNode, each: EachNode, earlier: Mapping[str, Node]) -> str | None:
-    """Name a stage's key. An action's first stage has a plain fan-out's, so rewriting a workflow resends nothing.
+def _key_names(node: CallNode, each: EachNode, earlier: Mapping[str, Node]) -> tuple[str, ...]:
+    """Name a stage's keys. An action's first stage has a plain fan-out's, so rewriting a workflow resends nothing.
 
-    The first handler to try the refused action again shares its key, so that no later run sends the first way too.
+    The first handler to try the refused action again shares its key. Any other stage has one key by its id and one by
+    its arguments as written, so that it is still known when either changes.
     """
     if node.once_key is not None or each.once_key is None:
-        return None
+        return ()
     verb = node.action.rpartition(".")[2]
     alike = {
-        name: one.stage.key_name
+        name: one.stage.key_names
         for name, one in earlier.items()
         if isinstance(one, CallNode) and one.stage and one.within == each.id and one.action.rpartition(".")[2] == verb
     }
     shared = alike.get(node.handles or "")
-    is_first = not any(earlier[name].handles == node.handles for name in alike)
-    if node.type == "effect" and shared is not None and is_first:
+    if node.type == "effect" and shared and not any(earlier[name].handles == node.handles for name in alike):
         return shared
-    return node.id.removeprefix(f"{each.id}/") if "" in alike.values() else ""
+    if ("",) not in alike.values():
+        return ("",)
+    written = data_digest(rewrite(node.args, lambda path: path if path[0] == "ctx" else (path[0], *path[2:])))
+    twins = {names for names in alike.values() if names and names[-1].startswith(written)}
+    return node.id.removeprefix(f"{each.id}/"), f"{written} {len(twins)}"
 
 
 def check_handler(refused: Node | None, each: EachNode, where: str, report: Report) -> None:

@@ -25,7 +25,7 @@ def add_effect(lease: RunLease, step: Step, action: Action, item: Item) -> Effec
 
 
 def add_chat(lease: RunLease, step: Step, request: Json, label: str) -> Effect:
-    return add_effect(lease, step, lease.action(Chat.id), Item(step.list_length, request, 1, None, label, None))
+    return add_effect(lease, step, lease.action(Chat.id), Item(step.list_length, request, 1, None, label))
 
 
 def finished(lease: RunLease, step: Step, effect: Effect) -> Effect:

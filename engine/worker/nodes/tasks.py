@@ -69,7 +69,7 @@ def is_granted(lease: RunLease, step: Step, node: TaskNode) -> bool:
     """Freeze the task's input and put it to the gate. False if an approver left it out."""
     planned = lease.node_plan(step)
     if not step.list_length:
-        item = Item(0, {"input": input_of(lease, node)}, 1, None, node.runner, None)
+        item = Item(0, {"input": input_of(lease, node)}, 1, None, node.runner)
         add_effect(lease, step, _Start(planned.action, planned.action_class), item)
     waiting = _effect(step).filter(state=EffectState.PENDING, writes=True)
     if waiting.exists() and step.gated_pin != lease.pin.number:

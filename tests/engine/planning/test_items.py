@@ -75,7 +75,7 @@ def test_a_cell_that_looks_like_a_template_stays_text():
 def test_a_once_key_is_text_and_never_empty():
     rows = [{"customer": "c", "id": key} for key in (7, "7", "", None, 1.5)]
     found = priced(charge("{{ctx.rows}}", once_key="{{ctx.item.id}}"), rows)
-    assert [item.once_key for item in found[:2]] == ["7", "7"]
+    assert [item.once_keys for item in found[:2]] == [("7",)] * 2
     assert all(isinstance(each, Problem) and "once_key" in each.place for each in found[2:])
 
 

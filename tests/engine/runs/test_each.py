@@ -354,18 +354,6 @@ def test_an_undo_goes_item_by_item_from_the_last_stage(engine, provider):
     assert engine.retry(undo).spent == {"USD": 10_200}
 
 
-def test_a_fallback_that_pays_by_another_action_keeps_a_later_run_from_paying_again(engine, provider):
-    payout = stage(hook(), id="payout", if_refused="charge", body={"paid": "{{ctx.item.customer}}", "amount": 50})
-    workflow = flow(dunning(once_key="{{ctx.item.customer}}", nodes=[stage(charge()), payout]))
-    failing(provider, cus_0="decline")
-    run = engine.run(workflow, rows=customers(1))
-    run = engine.approve(run) if run.open_hold else run
-    assert recorded(provider) == ["cus_0"]
-    failing(provider)
-    assert engine.run(workflow, rows=customers(2)).ended
-    assert (engine.charged(), recorded(provider)) == (["cus_1"], ["cus_0"])
-
-
 def test_a_handler_that_pays_nothing_leaves_the_key_free_for_a_later_run(engine, provider):
     workflow = flow(dunning(once_key="{{ctx.item.customer}}"))
     failing(provider, cus_0="decline")

@@ -112,6 +112,47 @@ def test_runs_of_one_schedule_do_not_repeat_each_other(engine):
     assert engine.hold(fire("2")).repeats and engine.hold(fire("")).repeats
 
 
+def fire_on_fetched_rows(**options):
+    return api.submit(flow(FETCH, charge(bound=5)), {}, submitter="author", schedule="1", **options)
+
+
+def test_firings_that_read_one_after_the_other_do_not_repeat_each_other(engine, provider):
+    provider.rows = customers(1)
+    runs = [fire_on_fetched_rows(), fire_on_fetched_rows()]
+    assert [engine.approve(run).state for run in runs] == ["succeeded"] * 2
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["the earlier first", "the later first"])
+def test_firings_that_read_the_same_rows_before_either_paid_pay_once(engine, provider, order):
+    provider.rows = customers(2)
+    first, second = [engine.work(fire_on_fetched_rows(look_first=True)) for _ in range(2)][::order]
+    assert engine.approve(first).state == "succeeded"
+    second = engine.approve(second)
+    assert engine.hold(second, "checkpoint").repeats.count == 2
+    assert engine.approve(second, repeats="skip").ended and engine.charged() == names(2)
+
+
+def test_a_firing_repeats_one_that_has_paid_and_not_yet_ended(engine, provider):
+    provider.rows, provider.fault = customers(1), lambda number, params: "pending"
+    engine.approve(fire_on_fetched_rows())
+    assert engine.hold(engine.approve(fire_on_fetched_rows()), "checkpoint").repeats.count == 1
+
+
+def test_the_retry_of_a_firing_repeats_what_a_later_firing_has_paid(engine, provider):
+    provider.rows, provider.fault = customers(1), lambda number, params: "decline"
+    run = engine.approve(fire_on_fetched_rows())
+    provider.fault = lambda number, params: None
+    engine.approve(fire_on_fetched_rows())
+    assert engine.hold(engine.retry(run, recheck=False), "checkpoint").repeats.count == 1
+
+
+def test_an_amount_that_is_lowered_to_a_repeat_is_refused_past_the_gate_too(engine, provider, monkeypatch):
+    monkeypatch.setattr(gate, "ask_about_repeats", lambda lease, step: None)
+    engine.run(flow(charge("{{ctx.rows}}", args={"amount_cents": 100})), rows=customers(1))
+    run = engine.approve(engine.submit(BILLING, rows=customers(1)), amend={"charge": {"0": 100}})
+    assert (engine.hold(run, "checkpoint").repeats.count, len(provider.charges)) == (1, 1)
+
+
 def test_a_retry_repeats_other_runs_and_never_its_own(engine, provider):
     provider.fault = lambda number, params: "decline" if params["customer"] != "cus_0" else None
     run = engine.run(BILLING, rows=[*customers(3), *customers(1)])
