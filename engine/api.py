@@ -2,6 +2,7 @@
 
 from engine.admission.budgets import budget_shares, explain_share, plan_shares
 from engine.admission.changes import changes_by
+from engine.admission.copies import parse_for_budgets
 from engine.admission.doubt import places_to_look
 from engine.admission.holds import SEALS_A_PIN
 from engine.admission.standing import (
@@ -92,6 +93,7 @@ __all__ = [
     "make_statement",
     "name_in",
     "node_output",
+    "parse_for_budgets",
     "part_of",
     "pause",
     "pin_json",

@@ -151,8 +151,10 @@ class Connections(Audited):
         ]
 
     def store(self, row: Connection, form: Any) -> None:
+        team, is_new = form.cleaned_data["team"], row.pk is None
         row.save()
-        set_owner(row.name, form.cleaned_data["team"])
+        if team or not is_new:  # else a removed connection of this name keeps its team, and so do its past runs
+            set_owner(row.name, team)
 
     def response_post_save_add(self, request: HttpRequest, obj: Connection) -> HttpResponseRedirect:
         """Go to the new connection's own page, which has the test that one wants next."""

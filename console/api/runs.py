@@ -116,7 +116,8 @@ class Plans(Endpoint):
         query = self.query(PlanQuery)
         name = name or query.get("name", "")
         plan = commands.plan(self.user, document, submission.inputs, name)
-        return Response(plan.to_json() | ({"review": review_of(plan, self.user, name)} if query["review"] else {}))
+        review = {"review": review_of(document, plan, self.user, name)} if query["review"] else {}
+        return Response(plan.to_json() | review)
 
 
 class Runs(Endpoint):

@@ -43,7 +43,7 @@ _READ_TO_DECIDE = {"read": _always, "decide": _always}
 
 # By the call's name in the OpenAPI document: each scope that opens it, and on what condition.
 SCOPES: dict[str, Mapping[str, Condition]] = {
-    "plan": {"submit": _its_workflow, "save": _always},
+    "plan": {"read": _always, "submit": _its_workflow, "save": _always},
     "submit_run": {"submit": _its_workflow},
     **{call: {"read": _always, "submit": _always} for call in ("list_runs", "search_effects")},  # see `listed_runs`
     **dict.fromkeys(("read_run", "list_effects", "list_events", "list_attempts", "read_receipt"), _READ_A_RUN),
@@ -93,7 +93,8 @@ def listed_versions(request: Request) -> Q:
 
 
 def _own_runs(token: ApiToken) -> Q:
-    return Q(submitter=token.user.username) & (Q(workflow_name__in=token.workflows) if token.workflows else Q())
+    of_its_workflows = Q(saved=True, workflow_name__in=token.workflows) if token.workflows else Q()
+    return Q(submitter=token.user.username) & of_its_workflows
 
 
 def token_of(request: Request) -> ApiToken:

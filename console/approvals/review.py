@@ -3,15 +3,17 @@
 from console.approvals.eligibility import Panel
 from console.models.accounts import User
 from console.teams.access import connections_in, teams_owning
+from console.workflows.saved import latest_document
 from engine import api
 from engine.core.data import Json
 from engine.models import Run
 from engine.planning.plan import Plan
 
 
-def review_of(plan: Plan, submitter: User, name: str) -> Json:
+def review_of(document: Json, plan: Plan, submitter: User, name: str) -> Json:
     """Work out a plan's approvers and budgets, storing nothing. `name` is the workflow's saved name, if any."""
     run = Run(submitter=submitter.username, workflow_name=name or plan.title, saved=bool(name))
+    _, run.counts_as = api.parse_for_budgets(document, latest_document)
     budgets = [
         {
             "name": share.budget.name,

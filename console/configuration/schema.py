@@ -37,7 +37,7 @@ class Connection(Strict):
     provider: str = Field(description="Such as stripe, http, sql, email, openai or mcp.")
     base_url: str
     secret_env: str | None = optional("The variable that holds its secret. Without it, a stored secret is kept.")
-    team: str | None = optional("The team that alone may use it.")
+    team: str | None = optional("The team that alone may use it. null makes a team's connection everybody's.")
     rate: float | None = optional("Calls a second over all workers; 0 for no limit.")
     concurrency: int | None = optional("The most calls in flight.")
     timeout_s: float | None = optional("Seconds that one call may take.")

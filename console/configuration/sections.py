@@ -23,7 +23,7 @@ from console.errors import Forbidden
 from console.models.accounts import User
 from console.models.outbox import Channel
 from console.models.schedules import Schedule
-from console.models.teams import Team
+from console.models.teams import Ownership, Team
 from console.models.validation import check_model
 from console.models.workflows import SavedWorkflow
 from console.operations.catalog import full_command, reasons_to_keep_action
@@ -242,6 +242,9 @@ class Connections(Section):
 
     def store(self, name: str, entry: Json, row: Connection | None, folder: Path) -> Model:
         before, new = trail.facts_of(row) if row else {}, self._checked(name, entry, row)
+        if "team" not in entry and Ownership.objects.filter(connection=name).exists():
+            cause = "It belongs to a team. Name that team, or write `team: null` to open it and its past runs to all."
+            raise refusal("team", cause)
         new.save()
         ownership.set_owner(name, ownership.team_named(entry.get("team") or ""))
         trail.record_change(new, before, trail.facts_of(new), by=COMMAND_LINE)

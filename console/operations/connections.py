@@ -62,7 +62,8 @@ def add_connection(
     check_model(connection)
     try:
         with transaction.atomic():
-            set_owner(name, team_named(team))
+            if team:  # else a removed connection of this name keeps its team, and so do its past runs
+                set_owner(name, team_named(team))
             trail.save(connection, by=by)
     except IntegrityError:
         raise taken from None

@@ -103,8 +103,11 @@ def reasons_to_keep(workflow: SavedWorkflow) -> list[str]:
     live = (StandingApproval.State.REQUESTED, StandingApproval.State.ACTIVE)
     if StandingApproval.objects.filter(workflow_name=workflow.name, state__in=live, expires_at__gt=timezone.now()):
         reasons.append("It has a standing approval. Revoke that first.")
-    others = latest_versions().exclude(workflow=workflow)
-    return reasons + [f'"{other.workflow}" includes it.' for other in others if workflow.name in _included(other)]
+    return reasons + [f'"{other.workflow}" includes it.' for other in _including(workflow.name)]
+
+
+def _including(name: str) -> list[WorkflowVersion]:
+    return [other for other in latest_versions().exclude(workflow__name=name) if name in _included(other)]
 
 
 def _included(version: WorkflowVersion) -> set[str]:
@@ -119,10 +122,11 @@ def _included(version: WorkflowVersion) -> set[str]:
     return names
 
 
-def _require_teams(username: str, documents: list[Json]) -> None:
+def _require_teams(username: str, name: str, documents: list[Json]) -> None:
     """Refuse an outsider's edit: a schedule runs the latest version in a member's name, on the team's connection."""
     user = User.objects.filter(username=username).first()  # the command line is nobody
     if user and hidden_from(user):
+        documents += [other.document for other in _including(name)]
         require_use(username, set().union(*map(connections_used, documents)))
 
 
@@ -145,7 +149,7 @@ def save_workflow(name: str, text: str, *, by: str, based_on: int | None = None)
         latest = saved.versions.order_by("-number").first()
         if latest and latest.text == text:
             return latest
-        _require_teams(by, [document, *([latest.document] if latest else [])])
+        _require_teams(by, name, [document, *([latest.document] if latest else [])])
         if latest and based_on == 0:
             raise Conflict(f'A workflow is already saved as "{name}". Choose another name, or edit that one.')
         if latest and based_on not in (None, latest.number):

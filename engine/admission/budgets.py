@@ -3,16 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
-from engine.core.data import Json, data_digest
 from engine.core.errors import BrokenSeal
 from engine.core.money import format_money
 from engine.core.sizes import PARTS, Size
 from engine.ledger.budgets import UNNAMED, UNPRICED, Budgets, BudgetShare, Draw, budgets_for
-from engine.models import Budget, EffectState, Hold, HoldKind, Run, Step
+from engine.models import EffectState, Hold, HoldKind, Run, Step
 from engine.planning.plan import NodePlan, Plan
 from engine.store.frozen import CHUNK, pending_chunks
 from engine.store.pins import VerifiedPin, verified_pin
-from engine.workflow.parse import Saved
 
 _LISTED_FOR_A_PAGE = 20_000  # a longer list is measured by its size, which says nothing of each recipient
 
@@ -92,23 +90,3 @@ def explain_share(share: BudgetShare) -> str:
     people = "recipient" if share.recipients_over == 1 else "recipients"
     whom = f" for {share.recipients_over:,} {people}" if budget.per else ""
     return f"{name} has too little left {budget.period_text}{whom}. Going on exceeds it by {over}."
-
-
-def budgeted_originals(document: Json, saved: Saved | None) -> list[str]:
-    """Name the workflows with a budget that a document is a copy of, whatever its title and labels."""
-    names = set(Budget.objects.filter(scope=Budget.Scope.WORKFLOW).values_list("target", flat=True))
-
-    def versions(name: str) -> Iterator[Json | None]:
-        yield saved and saved(name)
-        last = Run.objects.filter(workflow_name=name, erased_at=None).order_by("-created_at").first()
-        yield last.stored("workflow") if last else None
-
-    own = _outline(document) if names else ""
-    return [name for name in sorted(names) if any(each and _outline(each) == own for each in versions(name))]
-
-
-def _outline(document: Json) -> str:
-    nodes = document.get("nodes") or ()
-    return data_digest(
-        [{key: value for key, value in node.items() if key not in ("label", "description")} for node in nodes]
-    )

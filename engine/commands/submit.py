@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -9,7 +10,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from engine.admission.budgets import budgeted_originals
+from engine.admission.copies import lookalikes, parse_for_budgets, resembling
 from engine.admission.known import freeze_known
 from engine.admission.plans import (
     discard_draft,
@@ -29,6 +30,7 @@ from engine.ledger.pins import seal_pin
 from engine.ledger.runs import append_event, lock_run, start_run, update_run
 from engine.models import Run, RunSource, RunState, Step
 from engine.planning.plan import Plan
+from engine.planning.planner import Planned
 from engine.store.crash_points import crash_point
 from engine.store.keys import master_key
 from engine.store.registry import Setup, plan_here
@@ -36,17 +38,14 @@ from engine.store.repeats import Repeats
 from engine.store.sources import note_source_files
 from engine.workflow.inputs import resolve_inputs
 from engine.workflow.nodes import Workflow
-from engine.workflow.parse import Saved, parse
+from engine.workflow.parse import Saved
 
 _DRAFT_LIFETIME = timedelta(hours=1)
 
 
 def plan(document: Any, inputs: Json, *, submitter: str = "", name: str = "", saved: Saved | None = None) -> Plan:
     """Work out what `submit` would put to policy. It stores nothing."""
-    workflow = parse(document, saved)
-    inputs = resolve_inputs(workflow, inputs)
-    run = _draft(workflow, inputs, submitter, name)
-    return plan_here(workflow, inputs, submitter=submitter, name=run.saved_name, warnings=_reused(run, inputs)).plan
+    return _planned(*_draft(document, inputs, submitter, name, saved), saved).plan
 
 
 def submit(
@@ -63,24 +62,16 @@ def submit(
     """Plan and store a run, outside any transaction. One submitter's `idempotency_key` always gives one run."""
     if len(idempotency_key) > 255 or not idempotency_key.isprintable():
         raise Invalid("An idempotency key is printable text of at most 255 characters.")
-    included = set[str]()
-
-    def noting(name: str) -> Json | None:
-        included.add(name)
-        return saved(name) if saved else None
-
-    workflow = parse(document, saved and noting)
-    resolved = resolve_inputs(workflow, inputs)
-    run = _draft(workflow, resolved, submitter, name)
-    run.schedule, run.counts_as = schedule, sorted({*included, *budgeted_originals(document, saved)})
+    run, workflow, resolved = _draft(document, inputs, submitter, name, saved)
+    run.schedule = schedule
     if not idempotency_key:
-        return _create(run, workflow, resolved, look_first)
+        return _create(run, workflow, resolved, saved, look_first)
     # A saved workflow goes by its name, so that a repeat still matches after the workflow has been edited.
     run.request_digest = data_digest([name or document, inputs, look_first])
     rivals = Run.objects.filter(submitter=submitter, idempotency_key=idempotency_key)
     if not rivals.exists():
         try:
-            return _create(run, workflow, resolved, look_first, idempotency_key)
+            return _create(run, workflow, resolved, saved, look_first, idempotency_key)
         except IntegrityError:
             if not rivals.exists():
                 raise
@@ -90,16 +81,25 @@ def submit(
     return first
 
 
-def _draft(workflow: Workflow, inputs: Json, submitter: str, name: str) -> Run:
-    return Run(
+def _draft(document: Any, inputs: Json, submitter: str, name: str, saved: Saved | None) -> tuple[Run, Workflow, Json]:
+    workflow, counts_as = parse_for_budgets(document, saved)
+    inputs = resolve_inputs(workflow, inputs)
+    run = Run(
         title=printable(workflow.title, 200),
         workflow_name=printable(name or workflow.title, 200),
         saved=bool(name),
+        counts_as=counts_as,
         workflow_digest=data_digest(workflow.document),
         inputs_digest=data_digest(inputs),
         submitter=submitter,
         due_at=timezone.now() + _DRAFT_LIFETIME,
     )
+    return run, workflow, inputs
+
+
+def _planned(run: Run, workflow: Workflow, inputs: Json, saved: Saved | None) -> Planned:
+    made = plan_here(workflow, inputs, submitter=run.submitter, name=run.saved_name, warnings=_reused(run, inputs))
+    return replace(made, plan=resembling(run, made.plan, lookalikes(run, made.plan, saved)))
 
 
 def _reused(run: Run, inputs: Json) -> list[str]:
@@ -114,8 +114,10 @@ def _reused(run: Run, inputs: Json) -> list[str]:
     ]
 
 
-def _create(run: Run, workflow: Workflow, inputs: Json, look_first: bool, idempotency_key: str = "") -> Run:
-    planned = plan_here(workflow, inputs, submitter=run.submitter, name=run.saved_name, warnings=_reused(run, inputs))
+def _create(
+    run: Run, workflow: Workflow, inputs: Json, saved: Saved | None, look_first: bool, idempotency_key: str = ""
+) -> Run:
+    planned = _planned(run, workflow, inputs, saved)
     made, setup = planned.plan, Setup(planned.plan)
     if unset := setup.unset_secrets():
         raise Invalid(" ".join(unset))

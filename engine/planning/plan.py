@@ -128,6 +128,7 @@ class Plan:
     max_spend: SpendCeiling | None = None  # the author's ceiling on the run
     forbidden: tuple[str, ...] = ()  # what the workflow's own capabilities rule out; it blocks the run
     each: tuple[EachPlan, ...] = ()
+    resembles: tuple[str, ...] = ()  # workflows that make the same writes, under budgets that do not count this run
 
     @property
     def over_max_spend(self) -> bool:
@@ -156,10 +157,8 @@ class Plan:
         return next((one for one in self.each if node_id in (one.id, *(stage["id"] for stage in one.stages))), None)
 
     def to_json(self) -> Json:
-        stated = _fields(self)
-        if not self.each:  # so that a stored plan reads back to the JSON that its pin binds
-            del stated["each"]
-        return stated
+        """Leave out newer fields that are empty, so that a stored plan reads back to the JSON that its pin binds."""
+        return {name: value for name, value in _fields(self).items() if value or name not in ("each", "resembles")}
 
     @classmethod
     def from_json(cls, plan: Json) -> Self:

@@ -93,6 +93,11 @@ def facts_of(
     floors = [floor for node in live for floor in _floors(node)]
     if plan.over_max_spend:
         floors.append("The spend is over the workflow's own ceiling, so it can be approved only in part.")
+    if any(node.writes for node in live):
+        floors += [
+            f'It writes as the saved workflow "{name}" does, whose budget does not count it. Reject it if it is a copy.'
+            for name in plan.resembles
+        ]
     facts = Facts(
         count=plan.count.value,
         spend=plan.spend.value,

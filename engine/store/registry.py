@@ -48,7 +48,7 @@ def rules() -> list[Rule]:
     return [Rule(*row) for row in PolicyRule.objects.filter(enabled=True).values_list(*fields)]
 
 
-def _version_approved(name: str, digest: str) -> bool:
+def version_approved(name: str, digest: str) -> bool:
     """Whether a person has approved the plan of a run of this version of a saved workflow."""
     runs = Run.objects.filter(saved=True, workflow_name=name, workflow_digest=digest)
     return bool(name) and runs.filter(holds__kind=HoldKind.PLAN, holds__state=HoldState.APPROVED).exists()
@@ -56,7 +56,7 @@ def _version_approved(name: str, digest: str) -> bool:
 
 def run_facts(run: Run, plan: Plan, granted: Mapping[str, Allowance] | None = None) -> Facts:
     """Gather what rules see of a run: its plan, or the allowances `granted`."""
-    approved = _version_approved(run.saved_name, run.workflow_digest)
+    approved = version_approved(run.saved_name, run.workflow_digest)
     return facts_of(plan, submitter=run.submitter, workflow=run.saved_name, version_approved=approved, granted=granted)
 
 
@@ -83,7 +83,7 @@ def plan_here(
         catalog(connections),
         submitter=submitter,
         name=name,
-        version_approved=bool(name) and _version_approved(name, data_digest(workflow.document)),
+        version_approved=bool(name) and version_approved(name, data_digest(workflow.document)),
         rules=rules(),
         rates=Installation.exchange_rates(),
         connections={c.name: ConnectionFacts(c.provider, c.base_url, c.options) for c in connections},

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NoReturn
 
+from engine.admission.copies import resembling
 from engine.admission.known import freeze_known
 from engine.admission.plans import estimate_of, planned_findings, planned_repeats, put_to_policy
 from engine.core.errors import Invalid
@@ -20,7 +21,8 @@ def plan_again(lease: RunLease) -> NoReturn:
     if others := {name for node in planned.plan.nodes for name in node.uses.values()} - {"", *lease.setup.connections}:
         raise Invalid(f'Its reads lead it to the connection "{min(others)}", which its first plan did not name.')
     freeze_known(lease.key, lease.workflow, planned, lease.steps, lease.setup.catalog, lambda: lease.commit("freeze"))
-    plan = _asking_once(planned.plan, {step.node for step in lease.steps if step.ended_at})
+    plan = resembling(run, planned.plan, lease.plan.resembles)
+    plan = _asking_once(plan, {step.node for step in lease.steps if step.ended_at})
     repeats = planned_repeats(run, plan, lease.steps)
     findings = planned_findings(run, plan, lease.workflow, lease.steps, lease.setup.catalog, repeats)
     with lease.commit("plan") as run:

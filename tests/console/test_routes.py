@@ -168,7 +168,7 @@ ROUTES = {
 SUBMITTERS = {"submit", "one workflow", "elsewhere", "colleague"}
 OWN_RUN = {"read", "submit", "one workflow"}
 NARROWED = {
-    "POST plans/": {"submit", "colleague", "save"},
+    "POST plans/": {"read", "submit", "colleague", "save"},
     "GET runs/": {"read", *SUBMITTERS},
     "POST runs/": {"submit", "colleague"},
     **{

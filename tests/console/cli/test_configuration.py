@@ -100,6 +100,14 @@ def test_a_change_shows_as_a_diff_and_what_an_entry_leaves_out_goes_back_to_its_
     assert "  - group: finance\n" in said and audited()[-1].data["group"] == {"from": "finance", "to": ""}
 
 
+def test_a_teams_connection_becomes_everybodys_only_if_the_file_says_so(apply):
+    apply(WHOLE)
+    silent = {key: value for key, value in STRIPE.items() if key != "team"}
+    assert "team: null" in apply({"connections": {"stripe": silent}}, status=2).err
+    assert "  - team: billing\n" in apply({"connections": {"stripe": silent | {"team": None}}}).out
+    assert apply({"connections": {"stripe": silent}}).out == "Nothing to change.\n"
+
+
 def test_prune_removes_only_from_the_sections_that_the_file_has(apply, planpin):
     empty = read_document(planpin("export").out.encode(), "export.yaml")
     apply(WHOLE)

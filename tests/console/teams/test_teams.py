@@ -12,6 +12,7 @@ from console.errors import Forbidden
 from console.models.approvals import Deadlines
 from console.models.outbox import Channel, Message
 from console.models.schedules import Schedule
+from console.operations.connections import add_connection
 from console.runs import commands
 from console.schedules import managing
 from console.schedules.firing import fire_due
@@ -185,3 +186,19 @@ def test_a_request_is_not_compared_with_another_teams_run_of_the_same_title(peop
     api.work_until_idle()
     assert commands.start(outsider, flow(hook()), {"rows": customers(1)}).open_hold.findings["last_run"] is None
     assert planned(people.author, 3).hold.findings["last_run"]["id"] == str(first.hold.run_id)
+
+
+def test_an_outsider_cannot_edit_what_a_teams_workflow_includes(billing, outsider):
+    rows = {"id": "rows", "type": "transform", "code": "output = []"}
+    save_workflow("rows", dumps(flow(rows)), by="author")
+    inner = {"id": "inner", "type": "subworkflow", "workflow": "rows"}
+    save_workflow("pay", dumps(flow(inner, charge("{{nodes.inner.output}}"))), by="author")
+    with pytest.raises(Forbidden):
+        save_workflow("rows", dumps(flow(rows | {"code": "output = [{'customer': 'cus_0'}]"})), by="outsider")
+
+
+def test_a_new_connection_does_not_open_the_runs_of_a_removed_one_of_its_name(people, billing):
+    planned(people.author)
+    Connection.objects.filter(name="stripe").delete()
+    add_connection("stripe", "stripe", "https://stripe.example.com", by="admin")
+    assert sees(people.second) == 0

@@ -10,7 +10,7 @@ from console.workflows.saved import save_workflow
 from engine import api
 from engine.core.data import dumps
 from engine.core.sizes import Size
-from engine.models import Budget, Connection, Installation
+from engine.models import Budget, Connection, Installation, PolicyRule
 from engine.worker import gate
 from tests.engine.runs.test_budgets_and_standing import standing
 from tests.support.autonomy import Model, agent, charges, draft, says
@@ -276,3 +276,29 @@ def test_a_lowered_budget_binds_a_run_that_has_an_earmark(engine):
     run, shared.limit = half_done(engine), 15_000
     shared.save()
     assert (engine.hold(engine.work_ahead(run, 90), "budget").details.amount, len(engine.charged())) == (5000, 2)
+
+
+EDITED = flow(FETCH, charge(bound=4, id="bill", args={"amount_cents": 4999}), name="Another title")
+
+
+@pytest.mark.parametrize(("saved", "look_first"), [(True, False), (False, False), (False, True)])
+def test_no_rule_approves_an_edited_copy_of_a_workflow_with_a_budget(engine, provider, saved, look_first):
+    provider.rows, author = customers(4), team().author
+    PolicyRule.objects.create(name="Small", when="count <= 4", decision="auto_approve")
+    for name, document in {"billing": BILLING, "copy": EDITED, "hooks": flow(hook())}.items():
+        save_workflow(name, dumps(document), by="author")
+    budget(scope="workflow", target="billing"), budget(scope="workflow", target="hooks")
+
+    def start():
+        return engine.work(commands.start(author, "copy" if saved else EDITED, {}, look_first=look_first))
+
+    reason = engine.hold(run := start(), "plan").document["reason"]
+    assert 'the saved workflow "billing"' in reason and "hooks" not in reason and not provider.charges
+    assert engine.approve(run).state == "succeeded"
+    assert start().state == ("succeeded" if saved else "awaiting_approval")
+
+
+def test_workflows_with_an_engine_spec_are_not_copies_of_each_other(engine):
+    save_workflow("hooks", dumps({"engine_spec": flow(hook())}), by="author")
+    budget(scope="workflow", target="hooks")
+    assert commands.start(team().author, {"engine_spec": BILLING}, {"rows": customers(1)}).counts_as == []
