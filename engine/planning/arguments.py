@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
 from typing import Any
 from urllib.parse import quote
 
@@ -10,6 +11,7 @@ from engine.actions.http import HttpAction
 from engine.actions.protocol import Action
 from engine.core.errors import Invalid, Problem
 from engine.core.values import shown
+from engine.workflow.markup import openings_in, with_only
 from engine.workflow.nodes import CallNode
 from engine.workflow.paths import INPUTS_NODE, TEMPLATE, Path, as_authored, is_item, is_subitem, paths_in, split
 from engine.workflow.templates import Binder, Bound, Record, Scope, as_text, joined
@@ -60,6 +62,8 @@ class ArgumentBinder(Binder):
             return self._address(value, where)
         if isinstance(value, str) and self._html and where in ("args", *self._html):
             return self._with_html(value, where)
+        if isinstance(value, dict) and where in self._html and value.keys() == {"markup"}:
+            return super().bind(value["markup"], f"{where}.markup")
         if self.node.stage and self.node.stage.model and _MESSAGE.fullmatch(where):
             parts = super().bind(value, where)
             return lambda item: "\n\n".join(map(as_text, parts(item)))
@@ -68,18 +72,28 @@ class ArgumentBinder(Binder):
     def escape_for(self, path: Path, where: str, text: str) -> Escape | None:
         """Choose how to escape the value at `path` when it is put into `text`, which stands at `where`."""
         if where in self._html:
-            return None if TEMPLATE.fullmatch(text) and self._is_authored(path) else html.escape
+            return self._escape_of_page(path) if TEMPLATE.fullmatch(text) else html.escape
         return _percent_encode if where in _ADDRESSES and is_http(self.action) else None
 
-    def _is_authored(self, path: Path) -> bool:
-        """Whether a value is a whole input or comes from the author's code, and so may be a page of markup."""
+    def _escape_of_page(self, path: Path) -> Escape | None:
+        """Choose how to escape a value that is the whole HTML. One from code keeps the tags that the author wrote."""
+        if self._is_from_code(path):
+            return self._with_authors_tags
+        whole_input = len(path) == (2 if path[0] == "ctx" else 4 if path[1].endswith(INPUTS_NODE) else 0)
+        return None if whole_input and not self.varying(path) else html.escape
+
+    @cached_property
+    def _with_authors_tags(self) -> Escape:
+        inputs = () if self.scope.ctx is NOTHING_KNOWN else self.scope.ctx.values()
+        return lru_cache(1)(partial(with_only, self.node.tags | openings_in(inputs)))
+
+    def _is_from_code(self, path: Path) -> bool:
         if self.fan_out and is_item(path):
             return all(map(self._from_code, paths_in(self.node.for_each)))
         if self.node.stage and self.varying(path):
             sources = paths_in(self.node.stage.subitems) if is_subitem(path) else [path]
             return bool(sources) and all(source[1] in self.node.stage.from_code for source in sources)
-        whole_input = len(path) == (2 if path[0] == "ctx" else 4 if path[1].endswith(INPUTS_NODE) else 0)
-        return whole_input or self._from_code(path)
+        return self._from_code(path)
 
     def _from_code(self, path: Path) -> bool:
         record = self.scope.find(path[:2]) if path[0] == "nodes" else None
@@ -89,12 +103,12 @@ class ArgumentBinder(Binder):
         parts = split(text)
         if len(parts) != 1 or isinstance(parts[0], str):
             return joined([self._html_piece(part, where) for part in parts], where)
-        value_of = super().bind(text, where)
-        if self._is_authored(parts[0]):
+        value_of, escape = super().bind(text, where), self._escape_of_page(parts[0])
+        if escape is None:
             return value_of
         if where != "args":
-            return lambda item: _as_html(value_of(item))
-        return lambda item: _with_escaped(value_of(item), self.action.html_arguments)
+            return lambda item: _escaped(value_of(item), escape)
+        return lambda item: _with_escaped(value_of(item), self.action.html_arguments, escape)
 
     def _html_piece(self, part: str | Path, where: str) -> Bound:
         if isinstance(part, str):
@@ -137,9 +151,11 @@ def _percent_encode(text: str) -> str:
     return quote(text, safe="", errors="replace")
 
 
-def _as_html(value: Any) -> Any:
-    return html.escape(value) if isinstance(value, str) else value
+def _escaped(value: Any, escape: Escape) -> Any:
+    return escape(value) if isinstance(value, str) else value
 
 
-def _with_escaped(args: Any, names: tuple[str, ...]) -> Any:
-    return args | {name: _as_html(args[name]) for name in names if name in args} if isinstance(args, dict) else args
+def _with_escaped(args: Any, names: tuple[str, ...], escape: Escape) -> Any:
+    if not isinstance(args, dict):
+        return args
+    return args | {name: _escaped(args[name], escape) for name in names if name in args}

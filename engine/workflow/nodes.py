@@ -105,6 +105,7 @@ class CallNode(Node):
     once_key: str | None = None
     currency: str | None = None  # its own workflow's default, where that names one
     other_keys: tuple[str, ...] = ()  # those that the format does not know
+    tags: frozenset[str] = frozenset()  # how the HTML tags begin that the transforms before it spell out
     item_cond: Any = None  # a fan-out's `cond`, where that reads the item
     stage: Stage | None = None  # inside an `each`, whose list is then its `for_each`
 

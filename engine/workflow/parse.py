@@ -14,6 +14,7 @@ from engine.core.values import check_value, shown
 from engine.workflow.builders import NodeBuilder
 from engine.workflow.fields import Report, read_fields
 from engine.workflow.keys import LONGEST_ID, NAME, NODE, NODE_TYPES, STAGE_TYPES, TYPE, WORKFLOW
+from engine.workflow.markup import openings_in, openings_in_code
 from engine.workflow.nodes import (
     AgentNode,
     CallNode,
@@ -146,6 +147,7 @@ class _Parser:
         self.minimum_versions: list[tuple[str, str]] = []
         self._ids: set[str] = set()  # those of nodes with mistakes too, so that one mistake is reported once
         self._inside: dict[str, str] = {}
+        self._tags = frozenset[str]()
         self._count = 0
         self._bytes = 0
 
@@ -209,6 +211,7 @@ class _Parser:
         kind, specific = builder.specific(node_type)
         if kind is CallNode:
             specific["other_keys"] = tuple(name for name in given if name not in fields and given[name] is not None)
+            specific["tags"] = self._tags
         if kind is CallNode and level.own_currency:
             specific["currency"] = level.currency
         if kind is AgentNode and level.own_currency:
@@ -243,6 +246,10 @@ class _Parser:
             report.add("id", f"with the ids of the nodes around it, it is longer than {LONGEST_ID} characters.")
         self._ids.add(node.id)
         self.nodes[node.id] = node
+        if isinstance(node, TransformNode):
+            given = node.input_from.values() if isinstance(node.input_from, dict) else [node.input_from]
+            if tags := openings_in_code(node.code) | openings_in([*given, *(node.defaults or {}).values()]):
+                self._tags |= tags
 
     def _subworkflow(self, node_id: str, fields: Json, values: Json, outer: _Level, references: References) -> Any:
         """Inline a sub-workflow: a node for its inputs, with its condition, then its nodes, then one for its result."""

@@ -133,7 +133,9 @@ def test_a_fetched_row_in_another_currency_is_a_bad_row():
         ("{{ctx.rows}}", "{{ctx.rows.0.html}}", "&lt;b&gt;&quot;"),
         ("{{ctx.rows}}", None, "&lt;b&gt;&quot;"),
         ("{{nodes.letters.output}}", "<p>{{ctx.item.html}}", "<p>&lt;b&gt;&quot;"),
-        ("{{nodes.letters.output}}", "{{ctx.item.html}}", '<b>"'),
+        ("{{nodes.letters.output}}", "{{ctx.item.html}}", '&lt;b>"'),
+        ("{{nodes.letters.output}}", None, '&lt;b>"'),
+        ("{{ctx.rows}}", {"markup": "<p>{{ctx.item.html}}"}, '<p><b>"'),
         ("{{ctx.rows}}", "{{ctx.page}}", "<hr>"),
     ],
 )
@@ -146,3 +148,23 @@ def test_a_value_in_a_letters_html_is_text_unless_it_is_the_authors_whole_page(o
     call = parse(document).nodes[1]
     (item,) = items(call, load_catalog().get("email.send"), scope, "USD", list_for(call, scope))
     assert (item.args["html"], item.args["text"]) == (sent, "<b>")
+
+
+@pytest.mark.parametrize(
+    ("code", "sent"),
+    [
+        ("output = input['name']", "&lt;a href=&quot;https://x.example/&quot;&gt;A &lt; B"),
+        ("output = f\"<p id='{1}'>{input['name']}</p>\"", """<p id='1'>&lt;a href="https://x.example/">A &lt; B</p>"""),
+        (
+            """output = '<a href="https://shop.example/%s">%s' % (1, input['name'])""",
+            '<a href="https://shop.example/1">&lt;a href="https://x.example/">A &lt; B',
+        ),
+    ],
+)
+def test_html_from_a_transform_keeps_only_the_tags_that_the_author_wrote(code, sent):
+    args = {"to": "a@example.com", "subject": "Hello", "html": "{{nodes.page.output}}"}
+    node = {"id": "mail", "type": "effect", "action_id": "email.send", "args": args}
+    document = flow(transform("page", code, "{{ctx.row}}"), node)
+    assert (
+        planned(document, {"row": {"name": '<a href="https://x.example/">A < B'}}).plan.nodes[0].known["html"] == sent
+    )
