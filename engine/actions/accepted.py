@@ -38,6 +38,13 @@ _WAITING = frozenset(
 _DONE = frozenset({"complete", "completed", "done", "finished", "ok", "succeeded", "success", "successful"})
 _FAILED = frozenset({"declined", "denied", "failed", "failure", "refused", "rejected"})
 _BROKEN_OFF = frozenset({"aborted", "canceled", "cancelled", "error"})
+# For a module's process, which cannot import this file: where a job is, and the text of one that may still be going on.
+HOW_TO_FOLLOW = {
+    "headers": _LOCATION_HEADERS,
+    "waiting": r'(?i)(done|completed?|finished)"\s*:\s*false|stat(us|e)"\s*:\s*"({})"'.format(
+        "|".join(sorted(_WAITING)).replace("_", ".?")
+    ),
+}
 
 
 def is_accepted(status: int) -> bool:
@@ -87,6 +94,22 @@ def follow_location(
         return None
     if judge and (judged := judge(body)):
         return None if isinstance(judged, Settling) else judged
+    # A redirect leads from the job to the record that it made, whose state is the record's own affair.
+    state, moved = _state_in(body), url != result[_LOCATION]
+    is_record = not judge and (not state or (moved and state not in _BROKEN_OFF | _FAILED))
+    return _outcome_of_job(endpoint, result["answer"], body, reply.status, is_record=is_record)
+
+
+def outcome_of_followed(endpoint: Endpoint, first: Any, status: int, body: Any) -> Succeeded | Failed | Unknown:
+    """Judge the last that a Location said, where it cannot be read again. `status` is 0 if it never answered."""
+    answered = status and not is_accepted(status)
+    outcome = _outcome_of_job(endpoint, first, body, status, is_record=not _state_in(body)) if answered else None
+    return outcome or Unknown(f"{endpoint.name} accepted the call, and did not finish it in time.", resend=False)
+
+
+def _outcome_of_job(
+    endpoint: Endpoint, first: Any, body: Any, status: int, *, is_record: bool
+) -> Succeeded | Failed | Unknown | None:
     state = _state_in(body)
     if state in _WAITING:
         return None
@@ -95,15 +118,11 @@ def follow_location(
         failure = fault_of_no(body, BAD_SETUP if state.startswith("fail") else BAD_ITEM)
         cause = f"{endpoint.name} accepted the call, and says that it then failed: {said}"
         return Failed(cause, conclusive=True, code=failure.code or state, refused=failure.meaning.items_fault)
-    if fault := fault_in(body, reply.status, writes=True):
+    if fault := fault_in(body, status, writes=True):
         if fault.meaning.read is Verdict.THROTTLED:
             return None
         return Unknown(f"{endpoint.name} accepted the call, and then reported errors: {said}", resend=False)
-    # A redirect leads from the job to the record that it made, whose state is the record's own affair.
-    if state in _DONE or (
-        not judge and (not state or (url != result[_LOCATION] and state not in _BROKEN_OFF | _FAILED))
-    ):
-        first = result["answer"]
+    if state in _DONE or is_record:
         both = isinstance(first, dict) and isinstance(body, dict)
         return Succeeded(first | body if both else first if body is None else body)
     return Unknown(f"{endpoint.name} accepted the call, and does not say that it is done: {said}", resend=False)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from engine.actions.accepted import is_accepted, only_accepted
+from engine.actions.accepted import only_accepted, outcome_of_followed
 from engine.actions.addresses import parse_base
 from engine.actions.answers import (
     NOT_STARTED,
@@ -100,7 +100,7 @@ class ModuleAction(Action):
 
     def _success(self, endpoint: Endpoint, report: Json) -> Outcome:
         """Check a handler's success against its last write's answer: many handlers look only at the status."""
-        result, answer = report["result"], _last_answer(report, endpoint)
+        result, answer = report["result"], _parsed(report["last_answer"], endpoint)
         if not self.writes:
             if fault := fault_in(result, 200, writes=False):
                 return setback_of_fault(endpoint, fault, result, 200, writes=False)
@@ -113,16 +113,17 @@ class ModuleAction(Action):
         # A handler may take a plain no, such as "already a member", for success.
         if fault and not (says_no(answer) and fault.meaning.write is Verdict.REFUSED):
             return setback_of_fault(endpoint, fault._replace(meaning=UNCLEAR), answer or result, status, writes=True)
-        return (
-            only_accepted(endpoint, result, "its handler did not follow it")
-            if _left_at_202(report)
-            else Succeeded(result)
-        )
+        if job := report.get("job"):
+            return outcome_of_followed(endpoint, result, job["status"], _parsed(job["body"], endpoint))
+        if report["last_status"] == 202:
+            return only_accepted(endpoint, result, "gave no Location at which to follow it")
+        return Succeeded(result)
 
     def _setback(self, endpoint: Endpoint, cause: str, report: Json) -> Outcome:
         """Classify a handler's failure by the requests that it sent, since it cannot say whether it did anything."""
         writes: list[Any] = report["writes"] if self.writes else []
-        status, answer = report["last_status"], _last_answer(report, endpoint) if report["last_wrote"] else None
+        status = report["last_status"]
+        answer = _parsed(report["last_answer"], endpoint) if report["last_wrote"] else None
         code, wait_s = code_in(answer) or code_in(report.get("result")), read_retry_after(report["retry_after"])
         if status in ("unreached", "lost"):
             meaning = NOT_STARTED  # a write that was lost is among `writes`
@@ -140,16 +141,11 @@ class ModuleAction(Action):
         return setback_of(meaning, cause, writes=self.writes and report["last_wrote"], code=code, wait_s=wait_s)
 
 
-def _last_answer(report: Json, endpoint: Endpoint) -> Any:
+def _parsed(answer: str, endpoint: Endpoint) -> Any:
     try:
-        return parse_json(report["last_answer"], endpoint.secret)
+        return parse_json(answer, endpoint.secret)
     except ValueError:
-        return report["last_answer"]
-
-
-def _left_at_202(report: Json) -> bool:
-    status = report["last_status"]
-    return isinstance(status, int) and is_accepted(status)
+        return answer or None
 
 
 class ModuleProvider(Provider):

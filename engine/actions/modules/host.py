@@ -3,9 +3,10 @@
 It reads an order on standard input and writes a report on standard output: `result` or `error`; `writes`, the status
 of each request that could change something (null if it has none); and of the last request of any kind, `last_status`,
 `retry_after` (the header) and `last_wrote`. `last_answer` is the start of the body that the last write got, if a
-helper sent it.
+helper sent it. If the handler stopped at a 202 with a Location, `job` has the last `status` and `body` read there.
 """
 
+import fcntl
 import fnmatch
 import hashlib
 import http.client
@@ -15,6 +16,7 @@ import re
 import signal
 import sys
 import tempfile
+import time
 import types
 import urllib.error
 import urllib.parse
@@ -27,6 +29,7 @@ from typing import Any
 
 Json = dict[str, Any]
 _MOST_BYTES = 100_000
+_TO_REPORT_S = 1
 _OTHER_WAYS_OUT = ("socket.connect", "socket.sendto", "subprocess.Popen", "os.system", "os.posix_spawn", "os.fork")
 
 
@@ -40,6 +43,8 @@ class Watch:
         self.retry_after = ""
         self.last_answer = ""
         self.last_wrote = False
+        self.last_request: tuple[str, Json] = ("", {})  # its address and headers, if urllib made it
+        self.last_headers: Any = {}  # of its answer
         self._connecting = False
         self._awaited: dict[Any, int] = {}  # a connection, and the place of its request in `writes`
         sys.addaudithook(self._audit)
@@ -70,6 +75,8 @@ class Watch:
                 self._awaited[connection] = len(self.writes)
                 self.writes.append(None)
                 self.last_answer = ""
+        elif event == "urllib.Request":
+            self.last_request = args[0], dict(args[2])
         elif event in _OTHER_WAYS_OUT and not self._connecting:
             self.writes.append(None)
 
@@ -79,6 +86,7 @@ class Watch:
         if place is not None:
             self.writes[place] = response.status
         self.last_status, self.retry_after = response.status, response.getheader("Retry-After", "")
+        self.last_headers = response.headers
         return response
 
     def read(self, body: bytes) -> bytes:
@@ -102,8 +110,7 @@ class _SameOrigin(urllib.request.HTTPRedirectHandler):
     """Restricts redirects. urllib would take the credential to any host, and turn a POST into a GET that succeeds."""
 
     def redirect_request(self, req: Any, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Any:
-        stays = urllib.parse.urlsplit(newurl)[:2] == urllib.parse.urlsplit(req.full_url)[:2]
-        if stays and req.get_method() in ("GET", "HEAD"):
+        if _same_origin(newurl, req.full_url) and req.get_method() in ("GET", "HEAD"):
             return super().redirect_request(req, fp, code, msg, headers, newurl)
         return None
 
@@ -139,18 +146,45 @@ class Helpers:
         form = {
             name: credential[name] for name in ("refresh_token", "client_id", "client_secret") if name in credential
         }
-        self._watch.harmless = True
-        try:
-            granted = json.loads(
-                self.http_post_form(credential["token_url"], form | {"grant_type": "refresh_token"})[1]
-            )
-        finally:
-            self._watch.harmless = False
+        granted = self._refreshed(credential["token_url"], form)
         self.tokens.append(granted["access_token"])
         address = granted.get("instance_url") or credential.get("instance_url") or credential["base_url"]
         if self._watch.hosts is not None:
             self._watch.hosts.append(_host_of(address))
         return {"access_token": granted["access_token"], "instance_url": address}
+
+    def _refreshed(self, url: str, form: Json) -> Any:
+        """Get an access token, and keep any new refresh token. Calls take turns, as the old one then stops working."""
+        kept = f".refresh-{hashlib.sha256(json.dumps([url, form]).encode()).hexdigest()}"
+        with Path(self._order["folder"], f"{kept}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            token, self._watch.harmless = self.jload(kept, form["refresh_token"]), True
+            self.tokens.append(token)
+            try:
+                asked = form | {"refresh_token": token, "grant_type": "refresh_token"}
+                granted = json.loads(self.http_post_form(url, asked)[1])
+            finally:
+                self._watch.harmless = False
+            if (granted.get("refresh_token") or token) != token:
+                self.jsave(kept, granted["refresh_token"])
+        return granted
+
+    def follow(self) -> Json | None:
+        """Read the Location of a 202 that the handler left, with its request's headers, while time allows."""
+        how, watch, (url, headers) = self._order["follow"], self._watch, self._watch.last_request
+        named = how and watch.last_status == 202 and next(filter(None, map(watch.last_headers.get, how["headers"])), "")
+        if not named or not _same_origin(location := urllib.parse.urljoin(url, named), url):
+            return None
+        status, body, wait_s = 0, "", 0.05
+        while (left_s := signal.getitimer(signal.ITIMER_REAL)[0] - _TO_REPORT_S) > 0:
+            with suppress(RuntimeError):
+                status, read = self._request("GET", None, location, left_s, headers)
+                body = read[:_MOST_BYTES].decode(errors="replace")
+                if status != 202 and not re.search(how["waiting"], body):
+                    break
+            time.sleep(max(min(wait_s, signal.getitimer(signal.ITIMER_REAL)[0] - _TO_REPORT_S), 0))
+            wait_s = min(wait_s * 2, 2)
+        return {"status": status, "body": body}
 
     def _request(self, method: str, data: bytes | None, url: str, timeout: Any = 30, headers: Any = None) -> Any:
         if urllib.parse.urlsplit(url).scheme not in ("http", "https"):
@@ -197,6 +231,10 @@ def _plain(name: str) -> str:
     return re.sub(r"[.-]", "_", str(name))
 
 
+def _same_origin(one: str, other: str) -> bool:
+    return urllib.parse.urlsplit(one)[:2] == urllib.parse.urlsplit(other)[:2]
+
+
 def _host_of(address: str) -> str:
     with suppress(ValueError):
         return urllib.parse.urlsplit(address if "//" in address else f"//{address}").hostname or ""
@@ -232,12 +270,14 @@ def main() -> None:
     helpers = Helpers(order, watch)
     urllib.request.install_opener(urllib.request.build_opener(_SameOrigin, urllib.request.ProxyHandler({})))
     try:
-        outcome = json.dumps({"result": _call(order, helpers), "last_answer": watch.last_answer}, default=str)
+        report = json.loads(json.dumps({"result": _call(order, helpers)}, default=str))
     except BaseException as error:
-        outcome = json.dumps({"error": f"{type(error).__name__}: {error}", "last_answer": watch.last_answer})
+        report = {"error": f"{type(error).__name__}: {error}"}
+    seen = {name: getattr(watch, name) for name in ("writes", "last_status", "retry_after", "last_wrote")}
+    report["last_answer"] = watch.last_answer
+    outcome = json.dumps(report | {"job": None if "error" in report else helpers.follow()})
     for token in helpers.tokens:
         outcome = outcome.replace(json.dumps(token)[1:-1], "[secret]") if len(token) > 5 else outcome
-    seen = {name: getattr(watch, name) for name in ("writes", "last_status", "retry_after", "last_wrote")}
     json.dump(json.loads(outcome) | seen, output)
     output.flush()
     os._exit(0)  # threads that the handler left running end here

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
+from engine.actions.accepted import HOW_TO_FOLLOW
 from engine.actions.addresses import parse_base
 from engine.actions.answers import Stop
 from engine.actions.bodies import parse_json
@@ -42,6 +43,7 @@ def run_handler(module: Module, command: Command, folder: Path, endpoint: Endpoi
         "hosts": [*module.hosts, parse_base(endpoint.base_url).host] if module.hosts else None,
         "folder": str(folder.resolve()),
         "timeout_s": endpoint.timeout_s,
+        "follow": None if command.action_class == "read" else HOW_TO_FOLLOW,
     }
     # A file and not a pipe, so that neither a large report nor a process left behind can hold us up.
     with tempfile.TemporaryFile() as output:

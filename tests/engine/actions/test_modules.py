@@ -241,6 +241,31 @@ def test_a_handlers_outcome_carries_what_the_provider_said(run, server):
     assert "accepted the call (202)" in run(POST).result["planpin_note"]
 
 
+@pytest.mark.parametrize(
+    ("job", "outcome"),
+    [
+        ([(202, {}), (200, {"status": "In progress"}), (200, {"status": "done"})], Succeeded),
+        ([(200, {"status": "declined"})], Failed),
+        ([(200, {"status": "odd"})], Unknown),
+        ([(200, {"status": "queued"})] * 99, Unknown),
+    ],
+)
+def test_a_202_that_a_handler_leaves_is_followed_with_its_headers(run, server, job, outcome):
+    server.script = [(202, {}, {"Location": "/jobs/1"}), *job]
+    post = "return H['http_post_json'](BASE + '/orders', {}, headers={'X-Key': 'k'})[0]"
+    assert type(run(post, timeout_s=1.5 if len(job) > 9 else 30)) is outcome
+    assert {(seen.method, seen.target, seen.headers["X-Key"]) for seen in server.seen[1:]} <= {("GET", "/jobs/1", "k")}
+
+
+def test_a_rotated_refresh_token_is_used_by_the_next_call(run, server):
+    server.script = lambda seen: (200, {"access_token": "a", "refresh_token": f"rotated-{len(server.seen)}"})
+    assert [type(run("H['oauth_refresh']('shop')")) for _ in range(2)] == [Succeeded] * 2
+    assert [seen.body.split(b"&")[0] for seen in server.seen] == [
+        b"refresh_token=refresh-me",
+        b"refresh_token=rotated-1",
+    ]
+
+
 @pytest.mark.parametrize(("override", "outcome"), [({}, Failed), ({"paging": False}, Succeeded)])
 def test_a_handlers_first_page_does_not_pass_for_the_list(server, tmp_path, override, outcome):
     handler = "def shop_order_add(inputs, stamp): return {'rows': [1], 'has_more': True}"
