@@ -23,6 +23,10 @@ class Gateway(Shape):
 
 class FinishBody(Shape):
     output = serializers.JSONField(required=False, help_text="The node's output, for the nodes after it.")
+    key = serializers.CharField(required=False, help_text="Finish only the start that was given this key.")
+    unless_refused = serializers.BooleanField(
+        required=False, help_text="Answer 409 if a write was refused and is still unsent, and go on waiting."
+    )
 
 
 class _OwnProgram(Endpoint):

@@ -85,7 +85,7 @@ class _Supervisor:
 
     def __init__(self, client: "Client", run: Json, command: list[str]) -> None:
         self._client, self._run, self._command = client, run, command
-        self._path, self._said, self._signalled = f"runs/{run['id']}/", "", False
+        self._path, self._said, self._signalled, self._outages = f"runs/{run['id']}/", "", False, 0
 
     def see_through(self) -> int:
         _say(f"The run is at {self._run['url']}")
@@ -96,15 +96,25 @@ class _Supervisor:
                 if self._signalled:
                     break
                 if not self._was_stopped(pins, status):
+                    status = status or self._finish(gateway["key"], pins)
                     if status:
                         break
-                    with suppress(Conflict):  # its answer was lost, or the run has just stopped
-                        self._call("POST", f"{self._path}finish/", {})
         except KeyboardInterrupt:
             status = 128 + signal.SIGINT
         finally:
             self._sum_up()
         return status or int(self._run["state"] == "cancelled" or bool(self._run["error"]))
+
+    def _finish(self, key: str, pins: int) -> int:
+        """Say that the program is done. Return 1 if it is not: it ignored a refusal, or another has taken over."""
+        outages = self._outages
+        try:
+            self._call("POST", f"{self._path}finish/", {"key": key, "unless_refused": True})
+        except Conflict as conflict:
+            if self._outages == outages and not self._was_stopped(pins, 0):  # else an answer was lost, or it stopped
+                _say(str(conflict))
+                return 1
+        return 0
 
     def _call(self, method: str, path: str, body: Json | None = None) -> Json:
         from console.cli.client import NoAnswer
@@ -116,6 +126,7 @@ class _Supervisor:
             except NoAnswer as error:
                 if time.monotonic() > give_up_at:
                     raise
+                self._outages += 1
                 self._tell(f"{error} Waiting for it.")
                 time.sleep(1)
 

@@ -9,7 +9,8 @@ from django.utils import timezone
 from engine.core.errors import Conflict, Invalid
 from engine.core.values import check_value
 from engine.ledger.runs import append_event, lock_run, wake
-from engine.models import Program, Run, RunState, Step, StepState
+from engine.models import EffectState, Program, Run, RunState, Step, StepState
+from engine.models.programs import refused_words
 from engine.store.keys import master_key
 from engine.store.pins import refusing_a_broken_seal, verified_pin
 from engine.store.program_keys import hash_of, new_key
@@ -46,12 +47,24 @@ def start_program(run_id: uuid.UUID, *, by: str, token: int | None = None) -> st
 
 
 @transaction.atomic
-def finish_program(run_id: uuid.UUID, *, by: str, output: Any = None) -> Run:
-    """Take the key away. A worker waits for the calls that are still open, and goes on with `output`."""
+def finish_program(
+    run_id: uuid.UUID, *, by: str, output: Any = None, key: str | None = None, unless_refused: bool = False
+) -> Run:
+    """Take the key away. A worker waits for the calls that are still open, and goes on with `output`.
+
+    With `key`, only the start that has this key is finished. With `unless_refused`, only one that has no write left.
+    """
     if problems := check_value(output, "output"):
         raise Invalid(problems)
     run = lock_run(run_id)
     program = _program_of(run)
+    if not program.key_hash and (program.start or Program.objects.filter(step__run=run, finished=True).exists()):
+        # This may be the finish of a rehearsal or of an earlier program again, whose answer was lost.
+        raise Conflict("The program that this run now waits for has not been started.")
+    if key is not None and hash_of(key) != program.key_hash:
+        raise Conflict("The program has been started again since this key was given out.")
+    if unless_refused and (refused := program.writes_asked_for().filter(state=EffectState.PENDING).count()):
+        raise Conflict(refused_words(refused))
     program.finished, program.key_hash = True, ""
     program.save()
     if not run.looking:

@@ -1,7 +1,7 @@
 """What a program is answered."""
 
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from engine.actions.replies import json_reply
@@ -45,6 +45,15 @@ def refusal(code: str, message: str, status: int = 403) -> Answered:
 
 def bad_key() -> Answered:
     return refusal("bad_key", "This key is not valid: its program was started again, or its run has moved on.", 401)
+
+
+def still_open() -> Answered:
+    return refusal("unknown_outcome", "An equal call is still open, and may or may not have happened.")
+
+
+def at_its_limit(connection: str, wait_s: float) -> Answered:
+    busy = refusal("rate_limit", f'"{connection}" is at its limit of calls.', 429).answer
+    return Answered(replace(busy, headers={**busy.headers, "retry-after": str(int(wait_s) + 1)}))
 
 
 def in_doubt(cause: str) -> Answer:

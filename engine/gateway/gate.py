@@ -8,10 +8,9 @@ from engine.admission.holds import describe
 from engine.core.data import Json
 from engine.core.sizes import PARTS, Size, max_spend
 from engine.gateway.answers import refusal
-from engine.gateway.matching import may_be_reworded
 from engine.gateway.routing import Wanted
-from engine.gateway.session import Session
-from engine.ledger.effects import skip_pending
+from engine.gateway.session import Session, Stale
+from engine.ledger.effects import Meter, skip_pending
 from engine.models import EffectState, Reason, Step
 from engine.models.effects import METERED
 from engine.models.holds import CheckpointDetails, Details, OverrunDetails
@@ -20,20 +19,22 @@ from engine.planning.gate import Demand, Excess, gate
 from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.store.frozen import FrozenEffect, load
 from engine.store.repeats import Repeats
-from engine.worker.budgets import check_budgets
+from engine.worker.budgets import check_budgets, claim_budgets
 from engine.worker.gate import ask_for_what_waits, explain
+from engine.worker.lease import Suspend
 
 LEFT_OUT = "An approver left this call out."
 _REWORDED = "Before its restart the program sent this action to this recipient with other arguments."
 
 
-def pass_gate(session: Session, step: Step, effect: FrozenEffect, wanted: Wanted, target: str) -> None:
-    """Return only if the pin leaves room for this write."""
+def pass_gate(session: Session, meter: Meter, effect: FrozenEffect, wanted: Wanted, *, reworded: bool) -> None:
+    """Return only if the pin leaves room for this write, beside all that `meter` has reserved."""
+    step, used = meter.step, Size(meter.count, dict(+meter.spend))
     allowance, planned = session.pin.allowance(step.node), session.node_plan(step)
     named, demand = allowance.names(effect.index), demand_for(effect, wanted)
     if planned.listed is not None and not named and effect.index < step.output_length:
         _outside_the_part(session, step, effect, allowance)
-    taken = step.used + _kept_for_others(step, allowance, effect.index)
+    taken = used + _kept_for_others(step, allowance, effect.index)
     bounds = Allowance(size=allowance.size, largest=allowance.largest, items=() if named else None)
     excess = gate(demand, bounds, taken, session.spend_limit(step))
     needed = taken + demand.size
@@ -43,15 +44,12 @@ def pass_gate(session: Session, step: Step, effect: FrozenEffect, wanted: Wanted
         _ask(session, step, effect, reason, OverrunDetails(), demand, excess, allowance.size + demand.size)
     if excess:
         _ask(session, step, effect, explain(excess, allowance), OverrunDetails(), demand, excess, total)
-    has_later_steps = not session.steps[-1].is_entry
-    if not step.used and (planned.listed is not None or has_later_steps):  # half a job is worse than none
-        ask_about_budgets(session, step)
     if named:
         return
     if planned.asks:
         reason = "The workflow asks for a person at each of this program's writes."
         _ask(session, step, effect, reason, CheckpointDetails(), demand, (), total)
-    if session.start > 1 and may_be_reworded(step, target, session.start, moves_money=bool(effect.amount)):
+    if reworded:
         reason = f"{_REWORDED} This call may be the same thing in other words."
         _ask(session, step, effect, reason, CheckpointDetails(), demand, (), total)
 
@@ -59,6 +57,16 @@ def pass_gate(session: Session, step: Step, effect: FrozenEffect, wanted: Wanted
 def ask_about_repeat(session: Session, step: Step, effect: FrozenEffect, wanted: Wanted) -> NoReturn:
     total, demand = session.pin.allowance(step.node).size, demand_for(effect, wanted)
     _ask(session, step, effect, "Only a person can send a repeat.", CheckpointDetails(), demand, (), total)
+
+
+def claim_room(session: Session, step: Step) -> None:
+    """Before an entry's first write, earmark what the run is known to need: half a job is worse than none."""
+    if not step.used and (session.node_plan(step).listed is not None or not session.steps[-1].is_entry):
+        session.steps = list(session.run.steps.all())
+        try:
+            claim_budgets(session, step)
+        except Suspend:  # a rival has just taken the room
+            raise Stale from None
 
 
 def ask_about_budgets(session: Session, step: Step) -> None:

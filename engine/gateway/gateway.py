@@ -1,6 +1,7 @@
 """Take a program's request from its key to its answer."""
 
 import json
+import threading
 import time
 import uuid
 from collections.abc import Callable, Generator
@@ -25,13 +26,16 @@ from engine.actions.transport import Reply, deadline_of
 from engine.core.data import Json
 from engine.core.errors import BrokenSeal, Invalid
 from engine.gateway import chat
+from engine.gateway.admission import admit
 from engine.gateway.answers import Answer, Answered, bad_key, error, in_doubt, refusal
 from engine.gateway.calls import Call, Ticket
-from engine.gateway.database import Database, Group
+from engine.gateway.database import Database
 from engine.gateway.headers import idempotency_key
 from engine.gateway.matching import MADE_UP_ID
 from engine.gateway.mcp import McpEdge
 from engine.gateway.rate_limit import Slots, Wait
+from engine.gateway.reads import Read, begin_reads, end_reads
+from engine.gateway.recording import Returned, follow, record
 from engine.gateway.routing import Router, Wanted
 from engine.gateway.session import MayRun, Session, Stale
 from engine.models import ProgramCall
@@ -57,7 +61,7 @@ class Gateway:
         self._database = Database(threads)
         self._sessions: dict[str, Session] = {}
         self._attended: set[tuple[int, int]] = set()
-        self._slots = Slots()
+        self._slots, self._reading = Slots(), threading.Lock()
 
     def answer(self, key: str, name: str, request: Incoming, url: str) -> Answer:
         """Answer a request to the connection `name`. `url` is the gateway's own address."""
@@ -102,11 +106,12 @@ class Gateway:
             raise bad_key()
 
         def read() -> Session:
-            if (session := self._sessions.get(key)) is None or not session.is_fresh:
-                if len(self._sessions) >= _SESSIONS:
-                    self._sessions.clear()
-                session = self._sessions[key] = Session(uuid.UUID(found[1]), key, self._may_run)
-            return session
+            with self._reading:  # calls that come together get one session, and so can share a batch
+                if (session := self._sessions.get(key)) is None or not session.is_fresh:
+                    if len(self._sessions) >= _SESSIONS:
+                        self._sessions.clear()
+                    session = self._sessions[key] = Session(uuid.UUID(found[1]), key, self._may_run)
+                return session
 
         known = self._sessions.get(key)
         return known if known and known.is_fresh else self._database.run(read)
@@ -130,47 +135,53 @@ class Gateway:
         wanted = Wanted(step_id, action, endpoint, router.priced(action, args), idempotency_key(request.headers))
         return self.write(session, wanted)
 
-    def read(self, session: Session, endpoint: Endpoint, make: Callable[[], Reply], requests: int = 1) -> Answer:
+    def read(
+        self,
+        session: Session,
+        endpoint: Endpoint,
+        make: Callable[[], Reply],
+        requests: int = 1,
+        *,
+        prices: bool = False,
+    ) -> Answer:
         """Make a read within the connection's rate and concurrency. Reads are always fresh, and are not recorded."""
-
-        def begin() -> float | Wait:
-            with session.transaction("read", self._slots.locking(session, endpoint)) as [locked]:
-                limiter = self._slots.limiter(session, endpoint, locked)
-                session.check_current(limiter.changed)
-                session.check_may_call(writes=False)
-                return self._slots.must_wait(session, endpoint, limiter) or self._slots.take(
-                    session, endpoint, limiter, requests
-                )
-
-        def end(pause_s: float) -> None:
-            with session.transaction("read", self._slots.locking(session, endpoint)) as [locked]:
-                (limiter := self._slots.limiter(session, endpoint, locked)).pause(pause_s)
-                self._slots.give_back(session, endpoint, limiter)
-
-        not_before, pause_s = self._in_turn(session, endpoint, begin), 0.0
+        read, group = Read(session, endpoint, requests, prices, time.monotonic() + PATIENCE_S), (session, endpoint.name)
+        not_before = self._in_turn(
+            session, partial(self._database.run_batched, session.run.id, self._begin_reads, read, group)
+        )
+        if isinstance(not_before, Answer):
+            raise Answered(not_before)
         try:
             time.sleep(max(not_before - time.time(), 0))
             reply = make()
-            pause_s = min(retry_after_s(reply) or 1, 3600) if reply.status == 429 else 0
+            read.pause_s = (retry_after_s(reply) or 1) if reply.status == 429 else 0
         except Stop as stop:
             return error("refused", 502, "no_answer", str(stop))
         finally:
             self._slots.count(session, endpoint, -1)
             with suppress(DatabaseError):  # the slot lapses by itself
-                self._database.run(partial(end, pause_s))
+                self._database.run_batched(session.run.id, self._end_reads, read, group)
         return Answer.of("sent", without_secret(reply, endpoint.secret))
 
-    def _get(self, session: Session, endpoint: Endpoint, method: str, target: str, headers: dict[str, str]) -> Answer:
+    def _begin_reads(self, reads: list[Read]) -> list[float | Answer | Wait]:
+        return begin_reads(reads, self._slots)
+
+    def _end_reads(self, reads: list[Read]) -> list[None]:
+        return end_reads(reads, self._slots)
+
+    def _get(
+        self, session: Session, endpoint: Endpoint, method: str, target: str, headers: Json, *, prices: bool = False
+    ) -> Answer:
         if session.rehearsing and (made_up := MADE_UP_ID.fullmatch(target.rpartition("/")[2])):
             listed = ProgramCall.objects.filter(step__run=session.run.id, step__position=made_up[1], index=made_up[2])
             if row := self._database.run(listed.first):
                 return Answer("rehearsed", 200, {"content-type": "application/json"}, bytes(row.body))
         request = Request(method, join_path(endpoint.base_url, target), headers)
-        return self.read(session, endpoint, lambda: send_once(endpoint, request, deadline_of(endpoint)))
+        return self.read(session, endpoint, lambda: send_once(endpoint, request, deadline_of(endpoint)), prices=prices)
 
     def _object_at(self, session: Session, endpoint: Endpoint, path: str) -> Json:
         """Read what an action needs in order to price a call. If that fails, the failure is the program's answer."""
-        answer = self._get(session, endpoint, "GET", path, {})
+        answer = self._get(session, endpoint, "GET", path, {}, prices=True)
         if answer.status != 200:
             raise Answered(answer)
         with suppress(ValueError):
@@ -215,15 +226,14 @@ class Gateway:
 
     def write(self, session: Session, wanted: Wanted) -> Answer:
         """Take a priced write through the ledger. Any protocol that has worked out a `Wanted` ends here."""
-        call = Call(session, wanted, self._slots)
-        ticket = self._admit(call)
+        ticket = self._admit(session, wanted)
         if isinstance(ticket, Answer):
             return ticket
         try:
             if _may_leave(ticket.dispatch):
                 ticket.dispatch.outcome = Senders(wanted.action, wanted.endpoint, ticket.step).run(ticket.dispatch)
         finally:
-            answer = self._settle(call, ticket)
+            answer = self._settle(ticket)
         return answer
 
     def _ask_model(self, session: Session, router: Router, request: Incoming) -> Answer:
@@ -236,10 +246,7 @@ class Gateway:
         model = chat.ModelCall(router.endpoint, request.data)
         item = Item(0, request.data, 1, None, request.data["model"])
         key = idempotency_key(request.headers)
-        call = Call(
-            session, Wanted(step_id, action, router.endpoint, item, key, model.cost, model.currency), self._slots
-        )
-        ticket = self._admit(call)
+        ticket = self._admit(session, Wanted(step_id, action, router.endpoint, item, key, model.cost, model.currency))
         if isinstance(ticket, Answer):
             return ticket
         answers: list[Answer] = []
@@ -254,7 +261,7 @@ class Gateway:
                 dispatch.outcome, dispatch.reply = dispatch.outcome or model.outcome, model.reply
                 if model.cost and isinstance(dispatch.outcome, Failed):  # it may have been billed, so budgets keep it
                     dispatch.effect.cost = None
-                answers.append(self._settle(call, ticket, 0 if isinstance(dispatch.outcome, Unreached) else model.cost))
+                answers.append(self._settle(ticket, 0 if isinstance(dispatch.outcome, Unreached) else model.cost))
 
         stream = relay()
         if head := next(stream, None):
@@ -263,45 +270,46 @@ class Gateway:
             return answers[0]
         return error("unknown", 502, "no_answer", "The model's answer was lost. It counts at the most it could cost.")
 
-    def _in_turn(self, session: Session, endpoint: Endpoint, job: Callable[[], T | Wait]) -> T:
-        """Repeat a job until it need not wait. A result that is no answer has taken one of the connection's slots."""
+    def _in_turn(self, session: Session, attempt: Callable[[], T | Wait]) -> T:
+        """Repeat an attempt until it need not wait. The key and the catalog may change meanwhile, as the run may."""
+        while True:
+            if not session.is_fresh and self._session(session.program_key).drift != session.drift:
+                raise Stale
+            if not isinstance(found := attempt(), Wait):
+                return found
+            self._slots.sleep(found.seconds)
 
-        def count(found: T | Wait, change: int) -> T | Wait:
-            if not isinstance(found, Wait | Answer):
-                self._slots.count(session, endpoint, change)
-            if isinstance(found, Ticket):
-                mark = self._attended.add if change > 0 else self._attended.discard
-                mark((found.step.id, found.dispatch.effect.index))
-            return found
+    def _admit(self, session: Session, wanted: Wanted) -> Ticket | Answer:
+        call = Call(session, wanted, PATIENCE_S)
+        attempt = partial(
+            self._database.run_batched, session.run.id, self._admit_all, call, call.group, claims=call.claims
+        )
+        return self._in_turn(session, attempt)
 
-        def attempt() -> T | Wait:  # the count must be made before the run's next job
-            return self._database.run(lambda: count(job(), 1), group, undo=lambda found: count(found, -1))
+    def _admit_all(self, calls: list[Call]) -> list[Ticket | Answer | Wait]:
+        results = admit(calls, self._slots, self._attended)
+        for ticket in results:  # before the run's next batch
+            if isinstance(ticket, Ticket):
+                self._slots.count(ticket.call.session, ticket.call.wanted.endpoint, 1)
+                self._attended.add((ticket.step.id, ticket.dispatch.effect.index))
+        return results
 
-        group, give_up_at = Group(session.run.id, endpoint.name), time.monotonic() + PATIENCE_S
-        while isinstance(found := attempt(), Wait):
-            if time.monotonic() + found.seconds < give_up_at:
-                self._slots.sleep(found.seconds)
-            elif found.on is None:
-                busy = refusal("rate_limit", f'"{endpoint.name}" is at its limit of calls.', 429).answer
-                raise Answered(replace(busy, headers={**busy.headers, "retry-after": str(int(found.seconds) + 1)}))
-            else:
-                raise refusal("unknown_outcome", "An equal call is still open, and may or may not have happened.")
-        return found
+    def _record_all(self, returned: list[Returned]) -> list[Answer | Wait]:
+        return record(returned, self._slots)
 
-    def _admit(self, call: Call) -> Ticket | Answer:
-        return self._in_turn(call.session, call.wanted.endpoint, partial(call.admit, self._attended))
-
-    def _settle(self, call: Call, ticket: Ticket, cost: int | None = None) -> Answer:
+    def _settle(self, ticket: Ticket, cost: int | None = None) -> Answer:
         """Record a call's first try, and wait a while for a worker to settle any doubt."""
-        dispatch, give_up_at = ticket.dispatch, time.monotonic() + PATIENCE_S
+        call, dispatch, give_up_at = ticket.call, ticket.dispatch, time.monotonic() + PATIENCE_S
         dispatch.outcome = dispatch.outcome or Unknown("The gateway was interrupted.")
         self._slots.count(call.session, call.wanted.endpoint, -1)
         try:
-            group, patience_s = Group(call.session.run.id, call.wanted.endpoint.name), lease_length().total_seconds()
-            found = self._database.run(partial(call.record, ticket, cost), group, patience_s=patience_s)
+            back, patience_s = Returned(ticket, cost), lease_length().total_seconds()
+            found = self._database.run_batched(
+                call.session.run.id, self._record_all, back, call.group, patience_s=patience_s
+            )
             while isinstance(found, Wait) and time.monotonic() < give_up_at:
                 time.sleep(found.seconds)
-                found = self._database.run(partial(call.follow, dispatch.effect.index))
+                found = self._database.run(partial(follow, call, dispatch.effect.index))
         finally:
             self._attended.discard((ticket.step.id, dispatch.effect.index))
         return in_doubt(getattr(dispatch.outcome, "cause", "")) if isinstance(found, Wait) else found

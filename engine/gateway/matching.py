@@ -1,13 +1,13 @@
 """Tell whether a program has made a call before: in this start, in an earlier one, or in its rehearsal."""
 
 import re
-from collections.abc import Collection
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from engine.core.data import Json, sorted_dumps
 from engine.core.money_fields import money_fields
-from engine.gateway.answers import refusal
-from engine.gateway.queries import calls_like
+from engine.gateway.calls import Call
 from engine.models import EffectState, Reason, Step
 from engine.models.effects import LEFT_UNSENT, METERED
 
@@ -27,37 +27,57 @@ class Earlier(NamedTuple):
     same_key: bool = False
 
 
+class Match(NamedTuple):
+    """The call that a new one is again, if any, and how many equal ones there have been."""
+
+    earlier: Earlier | None
+    equal: int
+    key_is_taken: bool = False  # by a call with other content
+
+
 def made_up_id(step: Step, index: int) -> str:
     return f"rehearsed_{step.position}_{index}"
 
 
 def standing_of(step: Step, indexes: list[int]) -> list[Earlier]:
+    if not indexes:
+        return []
     current = step.effects.filter(index__in=indexes, superseded=False).order_by("index")
     return [Earlier(*row) for row in current.values_list("index", "state", "reason", "error", "error_code")]
 
 
 def find_earlier(
-    step: Step, content: str, key: str, start: int, attended: Collection[tuple[int, int]]
-) -> tuple[Earlier | None, int]:
-    """Find the call that this one is again, if any, and count the calls that are equal to it.
+    step: Step, calls: Sequence[Call], like: Sequence[tuple[Any, ...]], attended: Collection[tuple[int, int]]
+) -> list[Match]:
+    """Find, for each of a batch's calls, the call that it is again. `like` is what `calls_like` found for them.
 
     Equal calls are a multiset: each stands for one call of each start. So one that this start has been answered for
     is not found, nor is one that another thread of this process is `attended` by and will answer for.
     """
-    rows = calls_like(step, content, key)
-    for index, its_content, its_key, *_ in rows:
-        if key and its_key == key:
-            if its_content != content:
-                raise refusal("idempotency_key", "This Idempotency-Key was used for another call.")
-            return standing_of(step, [index])[0]._replace(same_key=True), len(rows)
-    unanswered = [
-        index
-        for index, _, _, answered_in, sent_in in rows
-        if answered_in < start and not (sent_in == start and (step.id, index) in attended)
-    ]
-    earlier = standing_of(step, unanswered[:_AT_ONCE]) if unanswered else []
-    usable = [each for each in earlier if _rank(each) is not None]
-    return min(usable, key=lambda each: _rank(each) or 0, default=None), len(rows)
+    start, equal, unanswered = calls[0].session.start, Counter[str](), defaultdict[str, list[int]](list)
+    by_key: dict[str, tuple[int, str]] = {}
+    for index, content, key, answered_in, sent_in in sorted(like):
+        equal[content] += 1
+        if key:
+            by_key.setdefault(key, (index, content))
+        if answered_in < start and not (sent_in == start and (step.id, index) in attended):
+            unanswered[content].append(index)
+    candidates = [[by_key[c.key][0]] if c.key in by_key else unanswered[c.content][:_AT_ONCE] for c in calls]
+    standing = {each.number: each for each in standing_of(step, [index for some in candidates for index in some])}
+
+    def match(call: Call, indexes: list[int]) -> Match:
+        if call.key not in by_key:
+            usable = [standing[index] for index in indexes if _rank(standing[index]) is not None]
+            earlier = min(usable, key=lambda each: _rank(each) or 0, default=None)
+        elif by_key[call.key][1] == call.content:
+            earlier = standing[indexes[0]]._replace(same_key=True)
+        else:
+            return Match(None, 0, key_is_taken=True)
+        # A model can be asked twice, and a stream whose server died stays open for long.
+        asks_again = earlier and earlier.state == EffectState.SENDING and not call.wanted.action.writes
+        return Match(None if asks_again else earlier, equal[call.content])
+
+    return list(map(match, calls, candidates))
 
 
 def _rank(earlier: Earlier) -> int | None:
@@ -71,9 +91,9 @@ def _rank(earlier: Earlier) -> int | None:
     return 2 if earlier.state == EffectState.PENDING else 3
 
 
-def find_listed(step: Step, action_id: str, args: Json) -> int | None:
-    """Find a rehearsed write that differs from this one only where it carried a made-up id."""
-    calls, text = step.calls.filter(made_up=True).values("index"), sorted_dumps(args)
+def find_listed(step: Step, action_id: str, args: Json, taken: Collection[int]) -> int | None:
+    """Find a rehearsed write that differs from this one only where it carried a made-up id, and is not `taken`."""
+    calls, text = step.calls.filter(made_up=True).exclude(index__in=taken).values("index"), sorted_dumps(args)
     waiting = step.effects.filter(state=EffectState.PENDING, action=action_id, index__in=calls).order_by("index")
     for index, listed in waiting.values_list("index", "args").iterator(20):
         pattern = re.escape(sorted_dumps(listed))
@@ -82,13 +102,3 @@ def find_listed(step: Step, action_id: str, args: Json) -> int | None:
         if fits and {*money_fields(args)} <= {*money_fields(listed)}:  # a field's name can be an id, but not money
             return index
     return None
-
-
-def may_be_reworded(step: Step, target: str, start: int, *, moves_money: bool) -> bool:
-    """Whether an earlier start sent the same action to the same recipient, so a new call may be that one again.
-
-    One that this start has had replayed is accounted for, unless money moves.
-    """
-    earlier = step.calls.filter(target=target, sent_in__gt=0, sent_in__lt=start)
-    earlier = earlier if moves_money else earlier.filter(answered_in__lt=start)
-    return step.effects.filter(index__in=earlier.values("index"), state__in=METERED).exists()

@@ -13,13 +13,43 @@ from engine.worker.dispatch.rate_limit import RateLimiter
 from engine.worker.lease import lease_length
 
 _WHILE_FULL_S = 0.2
+_LONGEST_PAUSE_S = 3600
 
 
 class Wait(NamedTuple):
-    """Try again after so many seconds, or as soon as a call of this process ends. `on` is a call that is still open."""
+    """Try again after so many seconds, or as soon as a call of this process ends."""
 
     seconds: float
-    on: int | None = None
+
+
+class Lane:
+    """One run's use of one connection from this process, for one transaction. It had `out` calls in flight before."""
+
+    def __init__(self, limiter: RateLimiter, out: int) -> None:
+        self.limiter, self._out, self._is_wanted = limiter, out, False
+
+    def must_wait(self) -> Wait | None:
+        self._is_wanted = True
+        if self.limiter.is_open() and self._out < self.limiter.share():
+            return None
+        return Wait(max(self.limiter.opens_at - time.time(), 0) or _WHILE_FULL_S)
+
+    def take(self, requests: int) -> float:
+        """Take a slot and a turn. Return the earliest time to send."""
+        self._out += 1
+        return self.limiter.take_turn(requests)
+
+    def pause(self, seconds: float) -> None:
+        self.limiter.pause(min(seconds, _LONGEST_PAUSE_S))
+
+    def save(self) -> None:
+        """Store the slots that were taken. A lane that waits with none is stored too, so that other runs make room."""
+        if self._is_wanted:
+            self.limiter.save(self._out, lease_length().total_seconds())
+
+    def release(self) -> None:
+        """Give back the slots of the calls that have returned."""
+        self.limiter.save(self._out or None, lease_length().total_seconds())
 
 
 class Slots:
@@ -32,33 +62,19 @@ class Slots:
     def locking(self, session: Session, endpoint: Endpoint) -> rows.Statement:
         return RateLimiter.locking(session.setup.connections[endpoint.name])
 
-    def limiter(self, session: Session, endpoint: Endpoint, locked: rows.Answer) -> RateLimiter:
-        return RateLimiter(session.setup.connections[endpoint.name], f"{session.run.id.hex}/{self._name}", locked)
-
-    def must_wait(self, session: Session, endpoint: Endpoint, limiter: RateLimiter) -> Wait | None:
-        out = self._out[session.run.id.hex, endpoint.name]
-        if limiter.is_open() and out < limiter.share():
-            return None
-        limiter.save(out, lease_length().total_seconds())  # even with none out, so that other runs make room
-        return Wait(max(limiter.opens_at - time.time(), 0) or _WHILE_FULL_S)
-
-    def take(self, session: Session, endpoint: Endpoint, limiter: RateLimiter, requests: int) -> float:
-        """Take a slot and a turn, as the last thing in a transaction. Return the earliest time to send."""
-        not_before, place = limiter.take_turn(requests), (session.run.id.hex, endpoint.name)
-        limiter.save(self._out[place] + 1, lease_length().total_seconds())
-        return not_before
+    def lane(self, session: Session, endpoint: Endpoint, locked: rows.Answer) -> Lane:
+        run = session.run.id.hex
+        limiter = RateLimiter(session.setup.connections[endpoint.name], f"{run}/{self._name}", locked)
+        return Lane(limiter, self._out[run, endpoint.name])
 
     def count(self, session: Session, endpoint: Endpoint, change: int) -> None:
-        """Count a call as out, or as back. This is memory, so it is done once, whatever became of a transaction."""
+        """Count a call as out, once its transaction has committed, or as back."""
         with self._freed:
             self._out[place := (session.run.id.hex, endpoint.name)] += change
             if not self._out[place]:
                 del self._out[place]
             if change < 0:
                 self._freed.notify()
-
-    def give_back(self, session: Session, endpoint: Endpoint, limiter: RateLimiter) -> None:
-        limiter.save(self._out[session.run.id.hex, endpoint.name] or None, lease_length().total_seconds())
 
     def sleep(self, seconds: float) -> None:
         with self._freed:

@@ -51,6 +51,7 @@ class Session(RunLease):
         if program.token is not None and not may_run(run, program.token):
             raise refusal("bad_key", "The token or the person that asked for this key may no longer use it.", 401)
         super().__init__(run, False, lambda: False)
+        self.program_key = key
         self.start, self.rehearsing, self._read_at = program.start, run.looking, time.monotonic()
         self.node = next(step.node for step in self.steps if step.id == program.pk)
         pairs = zip(self.workflow.nodes, self.steps, strict=True)
@@ -69,13 +70,17 @@ class Session(RunLease):
     def transaction(self, name: str, *locks: rows.Statement) -> Iterator[list[rows.Answer]]:
         """Lock the run, and then `locks`. An early answer commits, and any other exception rolls back."""
         early = None
-        with transaction.atomic():
-            self.run, locked = lock_again(self.run, *locks)
-            try:
-                yield locked
-            except Answered as answered:
-                early = answered
-            crash_point("before", name)
+        try:
+            with transaction.atomic():
+                self.run, locked = lock_again(self.run, *locks)
+                try:
+                    yield locked
+                except Answered as answered:
+                    early = answered
+                crash_point("before", name)
+        except BaseException:
+            self.run.fence = -1  # what was rolled back may linger in memory, so the next lock reads the run again
+            raise
         crash_point("after", name)
         if early:
             raise early
@@ -108,7 +113,7 @@ class Session(RunLease):
         self.ask(step, describe(self.run, self.plan, self.pin, step, reason, details, demand, **facts))
 
     def ask(self, step: Step | None, document: Json) -> NoReturn:
-        # Flags are about all that waits, so a request about one call beside a rehearsed list has none.
+        # One call says nothing of how a rehearsed list has grown or changed, so its request has no flags.
         if step and document["kind"] in GRANTS_ITEMS and not ("call" in document and step.frozen):
             document["findings"] = findings_of(self.run, self.plan, self.workflow, [step], self.setup.catalog, document)
         open_hold(self.run, step, document)
@@ -128,14 +133,17 @@ class Session(RunLease):
         if self.run.ending:
             raise bad_key()
 
-    def check_may_call(self, *, writes: bool) -> None:
-        """Refuse a new call unless the run stands as its pin says. A run that waits for people may still read."""
+    def check_may_call(self, *, writes: bool, for_a_price: bool = False) -> None:
+        """Refuse a new call unless the run stands as its pin says. A run that waits for people may still read.
+
+        A paused one may still read what prices a write, so that the write's refusal is recorded.
+        """
         run, expired = self.run, timezone.now() >= self.pin.expires_at
         if self.drift or expired:
             if run.state == RunState.RUNNING:
                 self.wake()  # a worker opens the request
             raise refusal("drift", f"{' '.join(self.drift) or 'The approval has expired.'} People are asked.")
-        if run.stop or run.state == RunState.PAUSED:
+        if (run.stop or run.state == RunState.PAUSED) and not for_a_price:
             raise refusal("paused", "The run is paused.")
         if writes and self.pin.is_early(timezone.now()):
             raise refusal("too_early", f"It was approved to start on {self.pin.not_before:%Y-%m-%d at %H:%M} UTC.")

@@ -58,7 +58,7 @@ class Migration(migrations.Migration):
                         default=False, help_text="It was rehearsed, with a made-up id among its arguments."
                     ),
                 ),
-                ("sent_in", models.PositiveIntegerField(default=0, help_text="The start that last sent it.")),
+                ("sent_in", models.PositiveIntegerField(default=0, help_text="The start that last asked to send it.")),
                 (
                     "answered_in",
                     models.PositiveIntegerField(default=0, help_text="The start that last got its answer."),

@@ -1,9 +1,14 @@
 """A program that runs under a pin: its key, and what the gateway must know of each of its calls."""
 
 from django.db import models
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from engine.models.effects import Effect
 from engine.models.fields import JsonText
+
+
+def refused_words(count: int) -> str:
+    return f"{count:,} of the program's writes {'was' if count == 1 else 'were'} refused, and not asked for again."
 
 
 class Program(models.Model):
@@ -18,6 +23,12 @@ class Program(models.Model):
     def __str__(self) -> str:
         return f"Start {self.start}"
 
+    def writes_asked_for(self) -> QuerySet[Effect]:
+        """Find the writes that its latest start has asked to send. One that is still pending was refused."""
+        call = ProgramCall.objects.filter(step=OuterRef("step"), index=OuterRef("index"), sent_in=self.start)
+        entries = self.step.run.steps.filter(type="entry", node__startswith=f"{self.step.node}/")
+        return Effect.objects.filter(Exists(call), step__in=entries, writes=True, superseded=False)
+
 
 class ProgramCall(models.Model):
     """A program's call, beside the effects of one index: how to tell it when it comes again, and what to answer."""
@@ -28,7 +39,7 @@ class ProgramCall(models.Model):
     target = models.CharField(max_length=32, blank=True, help_text="The same of its action and recipient.")
     key = models.CharField(max_length=32, blank=True, help_text="The same of the program's Idempotency-Key.")
     made_up = models.BooleanField(default=False, help_text="It was rehearsed, with a made-up id among its arguments.")
-    sent_in = models.PositiveIntegerField(default=0, help_text="The start that last sent it.")
+    sent_in = models.PositiveIntegerField(default=0, help_text="The start that last asked to send it.")
     answered_in = models.PositiveIntegerField(default=0, help_text="The start that last got its answer.")
     cost = models.PositiveBigIntegerField(default=0, help_text="A model's, in millionths of a minor unit.")
     currency = models.CharField(max_length=3, blank=True)

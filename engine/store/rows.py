@@ -88,8 +88,10 @@ class Prepared(Generic[Found]):
         return Statement(sql, [each.among(arguments) if isinstance(each, _Argument) else each for each in params])
 
     def __call__(self, *arguments: Any) -> list[Found]:
+        return self.found_in(*run(self.statement(*arguments)))
+
+    def found_in(self, answer: Answer) -> list[Found]:
         compiler, _, converters, make = self._compiled
-        [answer] = run(self.statement(*arguments))
         return list(map(make, compiler.apply_converters(answer.found, converters)))
 
 

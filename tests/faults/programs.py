@@ -93,8 +93,7 @@ class Programs:
         if request_id is None:
             return
         request, outcomes = self._api("GET", f"approvals/{request_id}/")[1], {}
-        # After a restart, one thread's new hook can come before another's earlier one has been replayed.
-        if request["kind"] not in ("plan", "unknown_outcome", "checkpoint"):
+        if request["kind"] not in ("plan", "unknown_outcome"):
             self.wrong.append(f"run {run_id} asked without need: {request['reason']}")
         for effect in self._api("GET", f"runs/{run_id}/effects/?state=unknown")[1]["results"]:
             if effect["id"] in request["document"]["details"].get("effects", ()):

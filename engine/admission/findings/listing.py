@@ -119,9 +119,17 @@ def _is_watched(path: Path) -> bool:
 
 
 class Listing:
-    """The writes of one step in one state. A *place* counts them from 0, in the order of their indexes."""
+    """The writes of one step in one state, or `only` that of one index. A *place* counts them in order, from 0."""
 
-    def __init__(self, step: Step, state: str, actions: Catalog, noun: Sequence[str], show: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        step: Step,
+        state: str,
+        actions: Catalog,
+        noun: Sequence[str],
+        show: Sequence[str] = (),
+        only: int | None = None,
+    ) -> None:
         self.step, self.noun, self._show, self._actions = step, noun, show, actions
         self.indexes, self.amounts, self.contents = array("q"), array("q"), array("q")
         self.currencies: list[str] = []
@@ -130,8 +138,9 @@ class Listing:
         self.columns: list[Column] = []
         self.hazards: dict[str, tuple[str, list[int]]] = {}  # by kind: what the first one does, and their places
         effects = step.effects.filter(state=state, writes=True, superseded=False)
-        for start in range(0, step.list_length, CHUNK):
-            if rows := bulk.select(effects.filter(index__range=(start, start + CHUNK - 1)), _READ):
+        chunks = [(start, start + CHUNK - 1) for start in range(0, step.list_length, CHUNK)]
+        for span in chunks if only is None else [(only, only)]:
+            if rows := bulk.select(effects.filter(index__range=span), _READ):
                 self._read(sorted(map(tuple, rows)))
 
     def __len__(self) -> int:

@@ -39,13 +39,14 @@ def findings_of(run: Run, plan: Plan, workflow: Workflow, steps: Sequence[Step],
     last = last_run_before(run, plan)
     before = {step.node: step for step in last.steps.all()} if last else {}
     shows = {node.id: getattr(node, "show", ()) for node in workflow.nodes}
+    call = asked.get("call", {}).get("index")  # a program's request is about one call, whatever else waits
     lists, paying = dict[str, Json](), list[Listing]()
     for step in steps:
         if (node := plan.node(step.node)) is None or not node.writes or not node.may_run:
             continue
         noun = ("statement", "statements") if (action := actions.get(node.action)) and action.measured else node.noun
         unpriced = node.unpriced or asked.get("unpriced", ())
-        listing = Listing(step, EffectState.PENDING, actions, noun, shows.get(step.node, ()))
+        listing = Listing(step, EffectState.PENDING, actions, noun, shows.get(step.node, ()), call)
         if not listing:
             flags += _planned_flags(node, actions, unpriced)
             continue

@@ -10,6 +10,7 @@ from engine.ledger.effects import skip_pending
 from engine.ledger.runs import move_step
 from engine.models import Effect, EffectState, Program, Reason, Step, StepState
 from engine.models.holds import FailuresDetails
+from engine.models.programs import refused_words
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.dispatcher import Dispatcher
 from engine.worker.gate import demand_of
@@ -23,12 +24,16 @@ _WHILE_CALLS_END = timedelta(seconds=0.25)
 
 def run_program(lease: RunLease, step: Step) -> None:
     """Return once the program has finished and every call of it is final."""
-    entries = _await_finish(lease, step)
+    entries, asked = _await_finish(lease, step), Program.objects.get(step=step).writes_asked_for()
     for entry in entries:
+        why = "It was refused, and the program finished without it."
+        _skip(lease, entry, asked.filter(step=entry), Reason.NOT_REACHED, why)
         _skip(lease, entry, entry.effects.all())
+    refused = asked.filter(state=EffectState.SKIPPED, reason=Reason.NOT_REACHED).count()
     with lease.commit("node") as run:
-        for each in [*entries, step]:
-            move_step(run, each, StepState.DONE, round=run.round)
+        for entry in entries:
+            move_step(run, entry, StepState.DONE, round=run.round)
+        move_step(run, step, StepState.DONE, round=run.round, error=refused_words(refused) if refused else "")
 
 
 def rehearse(lease: RunLease, step: Step) -> None:
@@ -89,8 +94,14 @@ def _follow(lease: RunLease, entry: Step) -> None:
         ask_about_unknowns(lease, entry, may_resend=True)
 
 
-def _skip(lease: RunLease, entry: Step, effects: QuerySet[Effect]) -> None:
+def _skip(
+    lease: RunLease,
+    entry: Step,
+    effects: QuerySet[Effect],
+    reason: Reason = Reason.NO_LONGER_WANTED,
+    why: str = "The program did not ask for it again.",
+) -> None:
     while effects.filter(state=EffectState.PENDING).exists():
         with lease.commit("skip") as run:
             entry.read_meter()
-            skip_pending(run, entry, effects, Reason.NO_LONGER_WANTED, "The program did not ask for it again.")
+            skip_pending(run, entry, effects, reason, why)

@@ -133,6 +133,17 @@ def test_a_signal_reaches_the_command_and_a_failed_command_can_be_resumed(engine
     assert engine.charged() == names(3) and Run.objects.get().state == "succeeded"
 
 
+def test_a_command_that_ignores_a_refusal_leaves_its_run_to_be_resumed(engine, provider, start):
+    api.set_halted(True)
+    command = ["--", "sh", "-c", "python charging.py 1; true"]
+    process = start("--allow", THREE, *command)
+    approve(engine, "plan")
+    assert "1 of the program's writes was refused" in ending(process, 1)[1]
+    api.set_halted(False)
+    ending(start("--resume", str(Run.objects.get().id), *command))
+    assert engine.charged() == names(1) and Run.objects.get().state == "succeeded"
+
+
 def test_a_rejected_program_never_starts(engine, start):
     process = start("--allow", THREE, "--", "echo", "started")
     api.refuse(wait_for(Hold.objects.first), by="approver", comment="Not today.")

@@ -1,14 +1,19 @@
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 
 import pytest
+import time_machine
 from django.utils import timezone
 
 from engine import api
 from engine.core.errors import Conflict, Invalid
-from engine.models import Budget, CustomAction, PolicyRule, ProgramCall
+from engine.gateway import admission, session
+from engine.models import Budget, Connection, CustomAction, Pace, PolicyRule, ProgramCall
 from engine.store import crash_points
+from engine.store.pins import verified_pin
 from tests.support.engine import at_rest, names, worker_pool
 from tests.support.flows import customers, dunning, flow, usd
 from tests.support.programs import HOOKS, Started, charges, fresh, program
@@ -94,6 +99,16 @@ def test_the_same_thing_in_other_words_after_a_restart_needs_a_person(engine, pr
     Started(run := engine.run(program(charges(9, 45_000)))).charge("cus_0", description="at 09:00")
     assert Started(run).charge("cus_0", description="at 09:01").code == "checkpoint" and provider.calls == 1
     assert Started(engine.approve(run, "checkpoint")).charge("cus_0", description="at 09:01").outcome == "sent"
+
+
+def test_a_new_write_after_a_restart_waits_for_other_threads_to_have_their_replays(engine, provider, monkeypatch):
+    first = Started(run := engine.run(program(HOOKS | {"count": 9})))
+    [first.post("/crm/hook", {"n": n}) for n in range(2)]
+    second, behind = Started(run), [0, 1]
+    second.gateway._slots.sleep = lambda seconds: second.post("/crm/hook", {"n": behind.pop()})
+    assert second.post("/crm/hook", {"n": 2}).outcome == "sent" and not behind
+    monkeypatch.setattr(admission, "_FOR_A_REPLAY_S", 0.3)
+    assert Started(run).post("/crm/hook", {"n": 3}).code == "checkpoint" and provider.calls == 3
 
 
 def test_an_idempotency_key_names_one_call(engine, provider):
@@ -210,6 +225,68 @@ def test_what_stops_a_run_stops_its_programs_very_next_call(engine, provider, ch
     change(engine, run)
     assert script.charge("cus_1").code == code and provider.calls == 1
     assert code != "drift" or engine.hold(engine.work(run), "drift")
+
+
+@pytest.mark.parametrize("change", ["token", "catalog"])
+def test_a_call_that_has_waited_is_checked_again(engine, provider, monkeypatch, change):
+    monkeypatch.setattr(session, "_FRESH_S", 0.05)
+    engine.connect("bank", "bank")
+    definition = {"method": "POST", "path": "/hook", "arguments": {"type": "object"}}
+    CustomAction.objects.create(action_id="bank.tell", definition=definition)
+    run, revoked = engine.run(program({"action": "bank.tell", "count": 1})), []
+    script = Started(run, api.start_program(run.id, by="author", token=1))
+    script.gateway._may_run = lambda run, token: not revoked
+    Pace.objects.create(connection=Connection.objects.get(name="bank"), paused_until=time.time() + 20)
+
+    def sleep(seconds):
+        wider = definition | {"arguments": {"type": "object", "properties": {"to": {"type": "string"}}}}
+        revoked.append(True) if change == "token" else CustomAction.objects.update(definition=wider)
+        Pace.objects.update(paused_until=0)
+        time.sleep(0.05)
+
+    script.gateway._slots.sleep = sleep
+    assert script.post("/bank/hook", {}).code == {"token": "bad_key", "catalog": "drift"}[change] and not provider.calls
+
+
+def test_a_pin_that_expires_stops_the_program_until_it_is_approved_again(engine, provider):
+    script = Started(run := engine.run(program(charges(2, 10_000))))
+    script.charge("cus_0")
+    with time_machine.travel(verified_pin(run).expires_at):
+        assert (script.charge("cus_1").code, provider.calls) == ("drift", 1)
+        assert engine.hold(engine.work(run), "drift").document["requested"] == usd(1, 5000)
+        engine.approve(run)
+        assert [script.charge(name).code for name in names(3)[1:]] == ["", "overrun"]
+
+
+@pytest.mark.parametrize("asks_again", [False, True])
+@pytest.mark.parametrize("obstacle", ["halted", "paused", "rate_limit"])
+def test_a_run_succeeds_only_if_the_writes_that_were_refused_are_sent_after_all(engine, provider, obstacle, asks_again):
+    provider.add_payment("pi_1", 700)
+    script = Started(run := engine.run(program(REFUNDS, HOOKS)))
+    if obstacle == "rate_limit":
+        Pace.objects.create(connection=Connection.objects.get(name="crm"), paused_until=time.time() + 900)
+        write, lift = partial(script.post, "/crm/hook", {}), partial(Pace.objects.update, paused_until=0)
+    else:
+        api.set_halted(True) if obstacle == "halted" else engine.work(api.pause(run.id, by="author"))
+        write = partial(script.form, "/stripe/v1/refunds", {"payment_intent": "pi_1"})
+        lift = partial(api.set_halted, False) if obstacle == "halted" else partial(api.resume, run.id, by="author")
+    assert [write().code, write().code] == [obstacle] * 2
+    lift()
+    with pytest.raises(Conflict, match="1 of the program's writes was refused"):
+        script.finish(unless_refused=True)
+    assert not asks_again or write().outcome == "sent"
+    run = engine.work(script.finish())
+    assert (run.state, "was refused" in run.error) == (("succeeded", False) if asks_again else ("partial", True))
+    assert [effect.generation for effect in run.effects] == [0]  # so that its key is what it would have been
+    engine.verify(run)
+
+
+def test_a_request_about_one_call_neither_flags_nor_grants_those_refused_behind_it(engine, provider):
+    script = Started(run := engine.run(program(charges(1, 5000))))
+    assert [script.charge(name).code for name in names(4)] == ["", "overrun", "held", "held"]
+    engine.approve(run)
+    assert script.charge("cus_2").code == "overrun"
+    assert engine.hold(run).document["findings"]["lists"]["script/1"]["first"] == ["cus_2"]
 
 
 def test_a_budget_holds_a_program(engine, provider):
@@ -329,6 +406,38 @@ def test_a_rehearsal_sends_nothing_and_binds_the_real_start(engine, provider):
     assert [real.charge(name).code for name in ("cus_2", "cus_0")] == ["", ""]
     assert engine.charged() == ["cus_0", "cus_2", "cus_2"]
     engine.verify(engine.work(real.finish()))
+
+
+def test_a_finish_that_comes_again_or_late_does_not_end_a_later_start(engine):
+    script = rehearsal(engine)
+    script.charge("cus_0")
+    run = engine.approve(engine.work(script.finish()), "plan")
+    with pytest.raises(Conflict, match="has not been started"):
+        script.finish()
+    real = Started(run)
+    with pytest.raises(Conflict, match="started again"):
+        script.finish(key=script.key)
+    api.set_halted(True)
+    assert real.charge("cus_0").code == "halted"
+    assert engine.work(real.finish(key=real.key)).state == "partial"
+
+
+def test_one_programs_finish_does_not_end_the_next(engine):
+    [node] = program(HOOKS)["nodes"]
+    script = Started(engine.run(flow(node, node | {"id": "next"})))
+    engine.work(script.finish())
+    with pytest.raises(Conflict, match="has not been started"):
+        script.finish()
+
+
+def test_a_rehearsed_list_keeps_its_room_in_a_budget_from_its_first_write(engine, provider):
+    Budget.objects.create(name="Cap", scope="connection", target="stripe", period="day", currency="USD", limit=10_000)
+    script = rehearsal(engine)
+    [script.charge(name) for name in names(2)]
+    real = Started(engine.approve(engine.work(script.finish()), "plan"))
+    assert real.charge("cus_0").outcome == "sent"
+    assert Started(engine.run(program(charges(1, 5000)))).charge("cus_rival").code == "budget"
+    assert real.charge("cus_1").outcome == "sent"
 
 
 def test_a_write_with_a_made_up_id_is_held_to_all_but_that_id(engine, provider):
