@@ -26,7 +26,7 @@ from engine.planning.items import BadRow, items, list_for
 from engine.planning.plan import Item, OnceKeys
 from engine.planning.unpriced import may_move_money, unpriced_fields
 from engine.sealing.keys import MasterKey
-from engine.store import bulk, rows
+from engine.store import bulk
 from engine.store.frozen import CHUNK, FrozenEffect, original_of, seal_prefix
 from engine.store.once_keys import once_digests, own_keys
 from engine.store.repeats import fingerprint
@@ -195,8 +195,7 @@ class Freezer:
         step.gated_pin, step.list_length = 0, max(step.list_length, *(effect.index + 1 for effect in effects))
         step.argument_bytes += sum(len(effect.args) for effect in effects if not effect.generation)
         with self._commit() as run:
-            add_effects(run, step, effects)
-            rows.run(rows.saving(step, *_ABOUT_THE_LIST))
+            add_effects(run, step, effects, _ABOUT_THE_LIST)
 
     def finish(self, length: int) -> None:
         step = self._step

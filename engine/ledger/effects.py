@@ -29,7 +29,7 @@ from engine.store.frozen import INSERTED_COLUMNS, Figures, FrozenEffect, origina
 from engine.store.pins import VerifiedPin
 from engine.store.prices import cost_in
 from engine.store.repeats import senders_of
-from engine.store.search import index_recipients, provider_id_in
+from engine.store.search import indexing_recipients, provider_id_in
 
 SKIP_CHUNK = 20_000
 FIRST_BOUNCE_CHECK = timedelta(days=1)
@@ -281,8 +281,11 @@ def _result_text(result: Any) -> str:
         return dumps({"unreadable": printable(repr(result))})
 
 
-def add_effects(run: Run, step: Step, effects: Sequence[FrozenEffect]) -> None:
-    """Store new effects: pending, or skipped if they have a reason. A later generation supersedes its forerunner."""
+def add_effects(run: Run, step: Step, effects: Sequence[FrozenEffect], saving: Sequence[str] = ()) -> None:
+    """Store new effects: pending, or skipped if they have a reason. A later generation supersedes its forerunner.
+
+    The step's fields in `saving` are stored with its tally.
+    """
     change, keys = Counter[str](), KeyClaims(run.id)
     keys.read_ahead(effects)
     if renewed := [effect.index for effect in effects if effect.generation]:
@@ -295,9 +298,8 @@ def add_effects(run: Run, step: Step, effects: Sequence[FrozenEffect]) -> None:
         elif effect.once_key and (rival := keys.rival(effect)) and rival[1].state == EffectState.SUCCEEDED:
             effect.state, effect.reason, effect.error = keys.after_it_was_sent(effect, *rival)
         change[effect.state] += effect.writes
-    bulk.insert(Effect, INSERTED_COLUMNS, [effect.as_new_row(step) for effect in effects])
-    index_recipients(step, effects)
-    _retally(step, change)
+    inserting = bulk.inserting(Effect, INSERTED_COLUMNS, [effect.as_new_row(step) for effect in effects])
+    rows.run(inserting, *indexing_recipients(step, effects), _retallying(step, change, *saving))
 
 
 def skip_pending(run: Run, step: Step, effects: QuerySet[Effect], reason: Reason, why: str = "") -> int:
@@ -308,7 +310,7 @@ def skip_pending(run: Run, step: Step, effects: QuerySet[Effect], reason: Reason
         chunk.update(state=EffectState.SKIPPED, reason=reason, due_at=None, error=why, error_code="")
     if writes := sum(bool(writes) for (writes,) in found):
         step.left_out += writes if reason == Reason.LEFT_OUT else 0
-        _retally(step, Counter({EffectState.PENDING: -writes, EffectState.SKIPPED: writes}))
+        rows.run(_retallying(step, Counter({EffectState.PENDING: -writes, EffectState.SKIPPED: writes})))
         append_event(run, "effects.skipped", node=step.node, count=writes, reason=str(reason), why=why)
     return len(found)
 
@@ -346,7 +348,7 @@ def discard_steps(run: Run, commit: Callable[[], AbstractContextManager[object]]
                 return
 
 
-def _retally(step: Step, change: Counter[str]) -> None:
+def _retallying(step: Step, change: Counter[str], *also: str) -> rows.Statement:
     change.update(step.tally)
     step.tally = dict(+change)
-    rows.run(rows.saving(step, "tally", "left_out"))
+    return rows.saving(step, "tally", "left_out", *also)

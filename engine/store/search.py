@@ -9,6 +9,7 @@ from engine.core.data import printable
 from engine.models import Effect, Recipient, Step
 from engine.store import bulk
 from engine.store.frozen import FrozenEffect
+from engine.store.rows import Statement
 
 _LONGEST = 200
 _ID_FIELDS = ("id", "message_id", "sid", "uuid")
@@ -33,7 +34,7 @@ def provider_id_in(result: Any) -> str | None:
     return None
 
 
-def index_recipients(step: Step, effects: Iterable[FrozenEffect]) -> None:
+def indexing_recipients(step: Step, effects: Iterable[FrozenEffect]) -> list[Statement]:
     rows = [
         (name, step.id, effect.index, effect.generation)
         for effect in effects
@@ -41,7 +42,7 @@ def index_recipients(step: Step, effects: Iterable[FrozenEffect]) -> None:
         for name in {folded(each) for each in (effect.recipient, *effect.recipients)}
         if name
     ]
-    bulk.insert(Recipient, ("name", "step_id", "index", "generation"), rows)
+    return [bulk.inserting(Recipient, ("name", "step_id", "index", "generation"), rows)] if rows else []
 
 
 def find_writes(*texts: str) -> QuerySet[Effect]:
