@@ -9,6 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from engine.admission.budgets import plan_shares
+from engine.admission.copies import lookalikes, parse_for_budgets
 from engine.admission.holds import require_quorum, verdict_at
 from engine.admission.plans import frozen_lists, pin_subject, plan_allowances
 from engine.core.data import Json, data_digest, printable
@@ -28,7 +29,7 @@ from engine.sealing.canonical import digest, timestamp
 from engine.sealing.signatures import Signed
 from engine.store import keys
 from engine.store.registry import Setup, changes, plan_here
-from engine.workflow.parse import Saved, parse
+from engine.workflow.parse import Saved
 
 State = StandingApproval.State
 
@@ -46,8 +47,10 @@ def request_standing(
     expires_at: datetime,
 ) -> StandingApproval:
     """Store a request. `ceilings` are for each writing node in one run; `budget` is for all runs in a period."""
-    workflow = parse(document, saved)
+    workflow, counts_as = parse_for_budgets(document, saved)
+    run = Run(workflow_name=name, saved=True, counts_as=counts_as, workflow_digest=data_digest(workflow.document))
     plan = plan_here(workflow, None, submitter=requester, name=name).plan
+    plan = replace(plan, resembles=tuple(lookalikes(run, plan, saved)))
     writing = [node.id for node in plan.nodes if node.writes]
     mistakes = [("ceilings", f'"{node}" is not a node that writes.') for node in ceilings if node not in writing]
     mistakes += [("ceilings", f'node "{node}" needs one.') for node in writing if node not in ceilings]
@@ -67,7 +70,7 @@ def request_standing(
     if mistakes := mistakes + [(place, cause) for fine, place, cause in checks if not fine]:
         raise Invalid(Problem(*mistake) for mistake in mistakes)
     standing = StandingApproval(
-        workflow_name=name, workflow_digest=data_digest(workflow.document), requester=requester, expires_at=expires_at
+        workflow_name=name, workflow_digest=run.workflow_digest, requester=requester, expires_at=expires_at
     )
     # Signed JSON has no room for every value that an author may write, so the plan goes without known arguments.
     outline = replace(plan, nodes=tuple(replace(node, known={}) for node in plan.nodes))

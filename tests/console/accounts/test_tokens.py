@@ -87,6 +87,7 @@ def test_a_token_for_one_workflow_starts_and_lists_that_alone(client, author, br
     assert [start({"workflow": part, "inputs": dumps(inputs)}) for part in parts] == [201, 403, 400, 403]
     own = {str(run.pk) for run in Run.objects.all()}
     commands.start(author, "other", inputs)
+    commands.start(author, PAY | {"name": "pay"}, inputs)
     commands.start(person("colleague", "author"), "pay", inputs)
     assert {run["id"] for run in client.get("/api/v1/runs/", headers=headers).json()["results"]} == own
     assert [each["name"] for each in client.get("/api/v1/workflows/", headers=headers).json()["results"]] == ["pay"]

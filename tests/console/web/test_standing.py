@@ -6,7 +6,7 @@ from console.models.workflows import WorkflowVersion
 from console.runs import commands
 from console.workflows.saved import save_workflow
 from engine.core.data import dumps
-from engine.models import StandingApproval
+from engine.models import Budget, StandingApproval
 from tests.support.deciding import charged, rule
 from tests.support.flows import FETCH, charge, customers, flow
 from tests.support.scriptless import Page
@@ -34,6 +34,12 @@ def test_it_is_asked_for_signed_used_and_revoked(engine, visit, people, provider
 
     page.press("Revoke this standing approval")
     assert commands.start(people.author, "monthly", {}).state == "awaiting_approval"
+
+
+def test_its_signers_are_told_of_a_budget_that_it_may_escape(engine, visit, people):
+    save_workflow("capped", dumps(flow(charge("{{ctx.rows}}"))), by="author")
+    Budget.objects.create(name="Cap", scope="workflow", target="capped", period="day", limit=1)
+    assert 'the saved workflow "capped"' in form(visit, people).fill(BOUNDS).press("Ask the approvers").text
 
 
 def test_its_page_leads_to_the_very_text_that_is_signed_and_to_its_sub_workflows(engine, visit, people):

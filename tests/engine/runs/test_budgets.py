@@ -5,6 +5,7 @@ import time_machine
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
+from console.approvals.review import review_of
 from console.runs import commands
 from console.workflows.saved import save_workflow
 from engine import api
@@ -224,7 +225,9 @@ def test_an_agent_whose_model_has_no_price_asks_once(engine, model):
 def test_a_workflows_budget_binds_its_copies(engine, escape):
     save_workflow("billing", dumps(BILLING), by="author")
     budget(scope="workflow", target="billing")
-    assert engine.hold(engine.approve(commands.start(team().author, escape, {"rows": customers(4)}))).kind == "budget"
+    author, inputs = team().author, {"rows": customers(4)}
+    assert review_of(escape, commands.plan(author, escape, inputs), author, "")["budgets"][0]["name"] == "Cap"
+    assert engine.hold(engine.approve(commands.start(author, escape, inputs))).kind == "budget"
 
 
 @pytest.mark.parametrize(
