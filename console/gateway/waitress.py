@@ -1,27 +1,37 @@
 """Fit Waitress to the gateway: its own threads, so that slow calls never starve the pages, and its own size limit."""
 
 import copy
+from http import HTTPStatus
 from typing import Any
 
 from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser
 from waitress.task import ThreadedTaskDispatcher
-from waitress.utilities import RequestEntityTooLarge
+from waitress.utilities import Error, RequestEntityTooLarge
 
-from console.gateway.wsgi import PREFIX, too_large
+from console.gateway.wsgi import PREFIX, too_large, too_many
+from engine.api import Answer
 from engine.core.limits import GATEWAY_BYTES
 
 THREADS = 128
+# The pages need some of the server's 500 connections, so these two together stay below that.
+OPEN_CALLS = 320  # being served, or waiting for a thread
+KEPT_ALIVE = 150  # beyond so many connections, a program's is closed after its answer
 
 
 def _is_for_gateway(request: HTTPRequestParser) -> bool:
     return str(getattr(request, "path", "")).startswith(PREFIX)
 
 
-class _TooLarge(RequestEntityTooLarge):
+class _Refusal(Error):
+    """The gateway's own answer, given in place of the application's. Waitress then closes the connection."""
+
+    def __init__(self, answer: Answer) -> None:
+        self.answer = answer
+
     def to_response(self, ident: str | None = None) -> Any:
-        answer = too_large()
-        return f"{self.code} {self.reason}", [*answer.headers.items(), ("Planpin-Outcome", answer.outcome)], answer.body
+        answer, status = self.answer, HTTPStatus(self.answer.status)
+        return f"{status.value} {status.phrase}", [*answer.headers.items(), ("Planpin-Outcome", "refused")], answer.body
 
 
 class _Parser(HTTPRequestParser):
@@ -36,7 +46,7 @@ class _Parser(HTTPRequestParser):
     def received(self, data: bytes) -> int:
         consumed = super().received(data)
         if isinstance(self.error, RequestEntityTooLarge) and _is_for_gateway(self):
-            self.error, self.expect_continue = _TooLarge(""), False
+            self.error, self.expect_continue = _Refusal(too_large()), False
         return consumed
 
 
@@ -53,10 +63,15 @@ class Dispatcher(ThreadedTaskDispatcher):
         self._gateway = ThreadedTaskDispatcher()
 
     def add_task(self, task: Any) -> None:
-        if not _is_for_gateway(task.requests[0]):
+        request, gateway = task.requests[0], self._gateway
+        if not _is_for_gateway(request):
             return super().add_task(task)
-        gateway = self._gateway
-        if gateway.active_count + len(gateway.queue) >= len(gateway.threads):
+        if (calls := gateway.active_count + len(gateway.queue)) >= OPEN_CALLS or request.error:
+            request.error = request.error or _Refusal(too_many())
+            return super().add_task(task)
+        if len(task.server.active_channels) > KEPT_ALIVE:
+            request.headers["CONNECTION"] = "close"
+        if calls >= len(gateway.threads):
             gateway.set_thread_count(min(len(gateway.threads) + 4, THREADS))
         return gateway.add_task(task)
 

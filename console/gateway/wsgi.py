@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from http import HTTPStatus
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -69,6 +70,11 @@ def _phrase(status: int) -> str:
 def too_large() -> api.Answer:
     limit = f"The request is larger than the limit of {GATEWAY_BYTES >> 20} MB."
     return api.gateway_error("refused", 413, "too_large", f"{limit} Nothing was sent.")
+
+
+def too_many() -> api.Answer:
+    busy = api.gateway_error("refused", 429, "busy", "The gateway has too many calls open. Nothing was sent.")
+    return replace(busy, headers={**busy.headers, "retry-after": "1"})
 
 
 def _answer(gateway: api.Gateway, environ: WSGIEnvironment) -> api.Answer:

@@ -9,6 +9,9 @@ import contextlib
 import itertools
 import json
 import os
+import re
+import select
+import socket
 import subprocess
 import sys
 import tempfile
@@ -61,6 +64,24 @@ def cpu_ms(process):
     return 1000 * (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def peak_mb(process):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.child.pid}/status").read_text())[1]) / 1024
+
+
+def too_large(port, server, chunked):
+    """Offers a body of 1 GB, and sends for as long as the server takes it."""
+    peak, piece, sent, started = peak_mb(server), bytes(1 << 16), 0, time.perf_counter()
+    head = "Transfer-Encoding: chunked\r\n\r\n40000000\r\n" if chunked else f"Content-Length: {1 << 30}\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", port)) as client:
+        client.sendall(f"POST /gateway/quick/v1/refunds HTTP/1.1\r\nHost: 127.0.0.1\r\n{head}".encode())
+        with contextlib.suppress(ConnectionError):
+            while sent < 1 << 30 and not select.select([client], [], [], 0)[0]:
+                sent += client.send(piece)
+        assert client.recv(12) == b"HTTP/1.1 413"
+    took_ms = round(1000 * (time.perf_counter() - started))
+    return {"ms": took_ms, "MB sent": sent >> 20, "MB added to the server's peak": round(peak_mb(server) - peak, 1)}
+
+
 def sink(stack, delay_ms):
     command = [sys.executable, "-m", "tests.benchmarks.sink", str(delay_ms)]
     process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
@@ -94,6 +115,8 @@ def measure(stack):
         "shares of the direct rate": [
             round(rate(f"{url}/slow", headers) / rate(slow, headers), 2) for _ in range(ROUNDS)
         ],
+        "413 for a stated length": too_large(planpin.port, server, chunked=False),
+        "413 for a chunked body": too_large(planpin.port, server, chunked=True),
         "load average": round(os.getloadavg()[0], 1),
     }
 

@@ -6,12 +6,16 @@ import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from urllib.parse import urlencode
 
 import pytest
 import redis
+import urllib3
 
 from tests.support.flows import charge, customers, flow
-from tests.support.services import Planpin, Postgres, Redis, eventually
+from tests.support.programs import charge_form, charges, program
+from tests.support.services import Planpin, Postgres, Redis, eventually, free_port
 
 pytestmark = pytest.mark.processes
 
@@ -135,6 +139,35 @@ def test_scaled_out_outlives_the_broker_and_a_database_restart(tmp_path, provide
         assert provider.calls == len(provider.charges) == 9
         assert (worker.stop(), server.stop(signal.SIGINT)) == (0, 0)
         assert "unregistered" not in worker.output and "raised unexpected" not in worker.output
+
+
+@pytest.mark.postgres
+def test_two_web_processes_send_exactly_a_programs_allowance(tmp_path, provider):
+    provider.latency = 0.02
+    with Postgres() as database, Planpin(tmp_path, DATABASE_URL=database.url) as planpin:
+        ports = [planpin.port, free_port()]
+        author, approver = start_together(planpin, provider)
+        second = planpin.spawn("serve", "--port", ports[1], "--no-worker")
+        planpin.serve()
+        run_id = planpin.api("POST", "runs/", author, {"workflow": program(charges(100, 200_000))})[1]["id"]
+        planpin.approve(run_id, approver)
+        key = eventually(lambda: planpin.api("POST", f"runs/{run_id}/gateway/", author, {})[1].get("key"), "a key")
+        headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/x-www-form-urlencoded"}
+
+        def call(number):
+            url = f"http://127.0.0.1:{ports[number % 2]}/gateway/stripe/v1/payment_intents"
+            with suppress(urllib3.exceptions.NewConnectionError):
+                body = urlencode(charge_form(f"cus_{number}"))
+                return urllib3.request("POST", url, body=body, headers=headers, retries=False).headers[
+                    "Planpin-Outcome"
+                ]
+
+        assert call(0) == second.wait_until(lambda: call(1), "it answers") == "sent"
+        with ThreadPoolExecutor(16) as pool:
+            outcomes = list(pool.map(call, range(2, 80)))
+        assert "sent" in outcomes[::2] and "sent" in outcomes[1::2]
+        assert (outcomes.count("sent"), outcomes.count("refused"), len(provider.charges)) == (38, 40, 40)
+        assert len(planpin.api("GET", "approvals/?state=open", approver)[1]["results"]) == 1
 
 
 @pytest.mark.postgres
