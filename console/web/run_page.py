@@ -86,6 +86,7 @@ def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
     context = {
         "run": run,
         "steps": steps,
+        "with_output": [step for step in steps if step.is_call or step.is_each or step.output_seal],
         "plan": plan,
         "hold": hold,
         "noun": noun_of(plan),

@@ -9,7 +9,7 @@ from django.utils import timezone
 from engine.core.errors import Conflict, Invalid
 from engine.core.values import check_value
 from engine.ledger.runs import append_event, lock_run, wake
-from engine.models import EffectState, Program, Run, RunState, Step, StepState
+from engine.models import Program, Run, RunState, Step, StepState
 from engine.models.programs import refused_words
 from engine.store.keys import master_key
 from engine.store.pins import refusing_a_broken_seal, verified_pin
@@ -63,7 +63,7 @@ def finish_program(
         raise Conflict("The program that this run now waits for has not been started.")
     if key is not None and hash_of(key) != program.key_hash:
         raise Conflict("The program has been started again since this key was given out.")
-    if unless_refused and (refused := program.writes_asked_for().filter(state=EffectState.PENDING).count()):
+    if unless_refused and (refused := program.count_refused()):
         raise Conflict(refused_words(refused))
     program.finished, program.key_hash = True, ""
     program.save()

@@ -3,7 +3,7 @@
 from django.db import models
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from engine.models.effects import Effect
+from engine.models.effects import Effect, EffectState
 from engine.models.fields import JsonText
 
 
@@ -28,6 +28,9 @@ class Program(models.Model):
         call = ProgramCall.objects.filter(step=OuterRef("step"), index=OuterRef("index"), sent_in=self.start)
         entries = self.step.run.steps.filter(type="entry", node__startswith=f"{self.step.node}/")
         return Effect.objects.filter(Exists(call), step__in=entries, writes=True, superseded=False)
+
+    def count_refused(self) -> int:
+        return self.writes_asked_for().filter(state=EffectState.PENDING).count()
 
 
 class ProgramCall(models.Model):

@@ -105,15 +105,19 @@ def test_a_stop_records_the_calls_in_flight_so_that_none_is_even_resent(single, 
     assert provider.calls == len(provider.charges) == 200
 
 
+@pytest.fixture(scope="module")
+def on_postgres(tmp_path_factory, running_provider):
+    with Postgres() as database, Planpin(tmp_path_factory.mktemp("scaled"), DATABASE_URL=database.url) as planpin:
+        planpin.database, planpin.tokens = database, start_together(planpin, running_provider)
+        yield planpin
+
+
 @pytest.mark.postgres
 @pytest.mark.redis
-def test_scaled_out_outlives_the_broker_and_a_database_restart(tmp_path, provider):
-    with (
-        Postgres() as database,
-        Redis() as broker,
-        Planpin(tmp_path, DATABASE_URL=database.url, CELERY_BROKER_URL=broker.url) as planpin,
-    ):
-        author, approver = start_together(planpin, provider)
+def test_scaled_out_outlives_the_broker_and_a_database_restart(on_postgres, provider, monkeypatch):
+    with Redis() as broker, on_postgres as planpin:
+        monkeypatch.setitem(planpin.env, "CELERY_BROKER_URL", broker.url)
+        database, (author, approver) = planpin.database, planpin.tokens
         server, queue = planpin.serve("--no-worker"), redis.Redis.from_url(broker.url)
 
         def finish(run_id):
@@ -142,11 +146,10 @@ def test_scaled_out_outlives_the_broker_and_a_database_restart(tmp_path, provide
 
 
 @pytest.mark.postgres
-def test_two_web_processes_send_exactly_a_programs_allowance(tmp_path, provider):
+def test_two_web_processes_send_exactly_a_programs_allowance(on_postgres, provider):
     provider.latency = 0.02
-    with Postgres() as database, Planpin(tmp_path, DATABASE_URL=database.url) as planpin:
-        ports = [planpin.port, free_port()]
-        author, approver = start_together(planpin, provider)
+    with on_postgres as planpin:
+        ports, (author, approver) = [planpin.port, free_port()], planpin.tokens
         second = planpin.spawn("serve", "--port", ports[1], "--no-worker")
         planpin.serve()
         run_id = planpin.api("POST", "runs/", author, {"workflow": program(charges(100, 200_000))})[1]["id"]

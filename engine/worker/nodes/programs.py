@@ -26,7 +26,7 @@ def run_program(lease: RunLease, step: Step) -> None:
     """Return once the program has finished and every call of it is final."""
     entries, asked = _await_finish(lease, step), Program.objects.get(step=step).writes_asked_for()
     for entry in entries:
-        why = "It was refused, and the program finished without it."
+        why = "The program was refused, and did not ask again."
         _skip(lease, entry, asked.filter(step=entry), Reason.NOT_REACHED, why)
         _skip(lease, entry, entry.effects.all())
     refused = asked.filter(state=EffectState.SKIPPED, reason=Reason.NOT_REACHED).count()

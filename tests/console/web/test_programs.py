@@ -10,7 +10,8 @@ def test_the_pages_show_a_programs_calls_and_offer_room_for_more(engine, client)
     client.force_login(person("approver", "approver"))
     script = Started(run := engine.run(program(charges(1, 5000))))
     [script.charge(name) for name in names(2)]
-    assert "cus_0" in client.get(reverse("run", args=[run.pk])).text
+    page = client.get(reverse("run", args=[run.pk])).text
+    assert "cus_0" in page and "1 of the program's writes was refused" in page and "Output of" not in page
     page = client.get(reverse("request", args=[engine.hold(run).pk])).text
     assert "cus_1" in page and 'name="amount-1-USD"' in page and "Approve 1 charge, $50.00" in page
 
