@@ -78,13 +78,9 @@ class _Admission:
         except Answered as refused:
             if len(calls) > 1:
                 raise _NotTogether from None
-            results = [refused.answer]
-        else:
-            if cleared:
-                self._batch.meter.save()
-            self._batch.lane.save()
-        if self._to_save:
             rows.run(*map(saving_call, self._to_save))
+            return [refused.answer]
+        self._batch.meter.save(*map(saving_call, self._to_save), *self._batch.lane.saving())
         return results
 
     def _read(self, earlier: Sequence[Earlier]) -> None:

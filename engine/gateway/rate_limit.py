@@ -42,14 +42,13 @@ class Lane:
     def pause(self, seconds: float) -> None:
         self.limiter.pause(min(seconds, _LONGEST_PAUSE_S))
 
-    def save(self) -> None:
+    def saving(self) -> list[rows.Statement]:
         """Store the slots that were taken. A lane that waits with none is stored too, so that other runs make room."""
-        if self._is_wanted:
-            self.limiter.save(self._out, lease_length().total_seconds())
+        return self.limiter.saving(self._out, lease_length().total_seconds()) if self._is_wanted else []
 
-    def release(self) -> None:
+    def releasing(self) -> list[rows.Statement]:
         """Give back the slots of the calls that have returned."""
-        self.limiter.save(self._out or None, lease_length().total_seconds())
+        return self.limiter.saving(self._out or None, lease_length().total_seconds())
 
 
 class Slots:

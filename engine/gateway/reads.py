@@ -8,6 +8,7 @@ from engine.actions.protocol import Endpoint
 from engine.gateway.answers import Answer, Answered, at_its_limit
 from engine.gateway.rate_limit import Lane, Slots, Wait
 from engine.gateway.session import Session
+from engine.store import rows
 
 
 @dataclass
@@ -29,7 +30,7 @@ def begin_reads(reads: Sequence[Read], slots: Slots) -> list[float | Answer | Wa
         lane = slots.lane(session, endpoint, locked)
         session.check_current(lane.limiter.changed)
         turns = [_turn_of(read, lane) for read in reads]
-        lane.save()
+        rows.run(*lane.saving())
     slots.count(session, endpoint, sum(not isinstance(turn, Answer | Wait) for turn in turns))
     return turns
 
@@ -49,5 +50,5 @@ def end_reads(reads: Sequence[Read], slots: Slots) -> list[None]:
     with session.transaction("read", slots.locking(session, endpoint)) as [locked]:
         lane = slots.lane(session, endpoint, locked)
         lane.pause(max(read.pause_s for read in reads))
-        lane.release()
+        rows.run(*lane.releasing())
     return [None] * len(reads)

@@ -42,10 +42,7 @@ def record(returned: Sequence[Returned], slots: Slots) -> list[Answer | Wait]:
                     changes.append(rows.updating(ProgramCall, where, **kept))
                 if cost is not None:
                     ProgramCall.objects.filter(**where).update(cost=F("cost") - ticket.call.wanted.cost + cost)
-        batch.meter.save()
-        if changes:
-            rows.run(*changes)
-        batch.lane.release()
+        batch.meter.save(*changes, *batch.lane.releasing())
         followed = any(each.effect.state in (EffectState.UNKNOWN, EffectState.SETTLING) for each in moved.values())
         if followed or (moved and batch.step.bounce_check_at and batch.session.run.ended):
             batch.session.wake()

@@ -249,14 +249,16 @@ class Meter:
         row = (self.step.id, effect.id, outcome, budget, self._moment(self.now), error and printable(error))
         self._attempts.append(row)
 
-    def save(self) -> None:
+    def save(self, *others: rows.Statement) -> None:
+        """Write the moves. The caller's `others` go in the same round trip."""
         if not self._rows:
+            rows.run(*others)
             return
         step = self.step
         step.tally, step.spent = dict(+self._tally), add_spend(step.spent, self._spent)
         step.metered = Size(self.count, dict(+self.spend)).to_json()
         also = [rows.saving(step, "tally", "spent", "metered", "recent", "bounce_check_at")]
-        also += self.budgets.saving()
+        also += [*self.budgets.saving(), *others]
         if self._attempts:
             also.append(bulk.inserting(Attempt, _ATTEMPT_COLUMNS, self._attempts))
         if self._keys.taken:

@@ -29,16 +29,20 @@ class Answer(NamedTuple):
 
 def run(*statements: Statement) -> list[Answer]:
     """Run statements in order, and return an answer for each. PostgreSQL gets them all in one round trip."""
+    if not statements:
+        return []
     connection, answers = connections["default"], list[Answer]()
-    if connection.vendor == "postgresql" and len(statements) > 1:
-        sql, params = zip(*statements, strict=True)
-        statements = (Statement("; ".join(sql), [param for some in params for param in some]),)
-    with connection.cursor() as cursor:
+    with connection.cursor() as cursor, connection.wrap_database_errors:
+        if connection.vendor == "postgresql" and len(statements) > 1:
+            # Each is filled in by itself, since psycopg keeps only short statements parsed.
+            cursor.execute("; ".join(cursor.mogrify(*statement) for statement in statements))
+            answers.append(_answer(cursor))
+            while cursor.nextset():
+                answers.append(_answer(cursor))
+            return answers
         for statement in statements:
             cursor.execute(*statement)
             answers.append(_answer(cursor))
-            while connection.vendor == "postgresql" and cursor.nextset():
-                answers.append(_answer(cursor))
     return answers
 
 

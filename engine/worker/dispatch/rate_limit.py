@@ -90,6 +90,9 @@ class RateLimiter:
         return turn
 
     def save(self, slots: int | None, lease_s: float) -> None:
+        rows.run(*self.saving(slots, lease_s))
+
+    def saving(self, slots: int | None, lease_s: float) -> list[rows.Statement]:
         """Hold `slots` for a lease; 0 asks the others to make room, and None leaves."""
         held = self._lanes.get(self._lane)
         if slots is None:
@@ -98,4 +101,5 @@ class RateLimiter:
             self._lanes[self._lane] = [slots, self._now + lease_s]
         if (self._paused_until, self._next_call_at, self._lanes) != self._stored:
             times = {"paused_until": self._paused_until, "next_call_at": self._next_call_at}
-            rows.run(rows.updating(Pace, {"connection": self._id}, lanes=self._lanes, **times))
+            return [rows.updating(Pace, {"connection": self._id}, lanes=self._lanes, **times)]
+        return []
