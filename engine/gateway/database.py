@@ -74,8 +74,8 @@ class Database:
                 elif run_id in self._waiting:
                     self._waiting[run_id].append(job)
                 else:
-                    self._waiting[run_id] = [job]
                     self._threads.submit(self._serve, run_id)
+                    self._waiting[run_id] = [job]
             return job.future
 
         return _patiently(submit, patience_s)

@@ -90,10 +90,11 @@ class RateLimiter:
         return turn
 
     def save(self, slots: int | None, lease_s: float) -> None:
+        """Hold `slots` for a lease; 0 asks the others to make room, and None leaves."""
         rows.run(*self.saving(slots, lease_s))
 
     def saving(self, slots: int | None, lease_s: float) -> list[rows.Statement]:
-        """Hold `slots` for a lease; 0 asks the others to make room, and None leaves."""
+        """Build the statement that `save` runs, if anything has changed."""
         held = self._lanes.get(self._lane)
         if slots is None:
             self._lanes.pop(self._lane, None)
