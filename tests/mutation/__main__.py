@@ -1,20 +1,30 @@
 """The mutation run: breaks the ledger, the gate and the dispatcher in small ways, and lists what no test notices.
 
-    python -m tests.mutation --sample 300 --seed 1
+    python -m tests.mutation [--sample 400] [--only budgets.py] [--seconds 60]
 
-The tests first run once, to learn which of them each mutant would disturb. Each mutant then gets a fork of that warm
-process, and the likeliest of those tests, until one fails or their `--seconds` of CPU time are used up.
+Each trial is one test in a fork of this warm process. There are three rounds:
+
+1. Each test runs once, to learn which mutants would change a value or skip a statement in it.
+2. Each mutant faces, alone, the likeliest few of those tests.
+3. Each test faces all the mutants left that it reaches, many at once, and in halves if it fails. One mutant can hide
+   another there, which can make a false survivor but not a false kill.
+
+What it has learnt is kept in .pytest_cache, so it goes on where it stopped, and tries a new test only on survivors.
+After changing the source or a test, pass --afresh.
 """
 
 import argparse
+import contextlib
 import gc
+import json
+import math
 import os
-import random
 import re
 import signal
 import sys
 import time
 from collections import Counter, defaultdict
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -23,126 +33,163 @@ from _pytest.runner import runtestprotocol
 from tests.mutation import mutants
 
 TARGETS = ["engine/ledger/*.py", "engine/planning/gate.py", "engine/worker/gate.py", "engine/worker/dispatch/*.py"]
-TESTS = [
-    "tests/engine/runs",
-    "tests/engine/actions/test_in_runs.py",
-    "tests/faults",
-    "-m",
-    "not processes and not slow",
-]
+TESTS = ["tests/engine/runs", "tests/engine/gateway", "tests/engine/actions/test_in_runs.py", "tests/faults"]
+TESTS += ["tests/engine/planning/test_gate.py", "-m", "not (processes or slow or soak or postgres)"]
+WARM_UP = "tests/engine/runs/test_grants.py"
+KEPT = Path(".pytest_cache/mutation.json")
+ALONE_S = 1.0  # of tests for each mutant in the second round
+FORK_S = 0.1
 
 
-def passes(test, following):
-    return not any(report.failed for report in runtestprotocol(test, log=False, nextitem=following))
+class OutOfTime(Exception):
+    pass
 
 
 class MutationRun:
     def __init__(self, options):
-        self.options = options
-        self.all = [each for name in TARGETS for path in sorted(Path().glob(name)) for each in mutants.mutants_of(path)]
-        wanted = [mutant for mutant in self.all if re.search(options.only, str(mutant))]
-        self.chosen = random.Random(options.seed).sample(wanted, min(options.sample or len(wanted), len(wanted)))
-        self.disturbs, self.cpu_s, self.wall_s = defaultdict(list), {}, {}
-        self.kills = Counter()  # by function and test
-        self.verdicts = {}
+        self.options, self.stop_at = options, time.monotonic() + options.seconds
+        kept = json.loads(KEPT.read_text()) if KEPT.exists() else {}
+        self.hints = kept.get("hints", {}) | kept.get("killers", {})
+        kept = {} if options.afresh else kept
+        self.learnt = kept.get("learnt", {})  # by test: its seconds, and the mutants that it reaches
+        self.killers = kept.get("killers", {})  # by mutant
+        self.passed = defaultdict(list, kept.get("passed", {}))  # by mutant: the tests that did not notice it
+        self.answer = None  # in a fork: the file for its result
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session):
-        self.learn(session.items)
-        forks = {}
-        for mutant in self.chosen:
-            if len(forks) == self.options.jobs:
-                self.collect(forks)
-            self.start(mutant, forks)
-        while forks:
-            self.collect(forks)
+        self.tests = {test.nodeid: test for test in session.items}
+        self.all = mutants.install(path for pattern in TARGETS for path in sorted(Path().glob(pattern)))
+        wanted = [name for name in self.all if re.search(self.options.only, name)]
+        self.chosen = sorted(wanted, key=lambda name: sha256(name.encode()).digest())[: self.options.sample]
+        warming = [test for test in session.items if test.nodeid.startswith(WARM_UP)][:3]
+        for test, following in zip(warming, [*warming[1:], None], strict=False):
+            runtestprotocol(test, log=False, nextitem=following)
+        gc.freeze()
+        try:
+            self.learn()
+            self.try_alone()
+            self.try_together()
+            self.report()
+        except OutOfTime:
+            print(f"\nOut of time, with {len(self.learnt)} tests learnt and {len(self.killers)} mutants killed.")
+        finally:
+            KEPT.parent.mkdir(exist_ok=True)
+            KEPT.write_text(json.dumps({key: vars(self)[key] for key in ("hints", "learnt", "killers", "passed")}))
         return True
 
-    def learn(self, tests):
-        disturbed = set()
-        mutants.watch(self.all, disturbed)
-        for test, following in zip(tests, [*tests[1:], None], strict=True):
-            cpu, wall = time.process_time(), time.monotonic()
-            if passes(test, following):
-                self.cpu_s[test], self.wall_s[test] = time.process_time() - cpu, time.monotonic() - wall
-                for mutant in disturbed:
-                    self.disturbs[mutant].append(test)
-            else:
-                print(f"\nleft out, since it fails as the code stands: {test.nodeid}")
-            disturbed.clear()
-        for path in {mutant.path for mutant in self.all}:
-            mutants.restore(path)
-        gc.freeze()
+    def learn(self):
+        for test in self.tests:
+            if test not in self.learnt:
+                self.learnt[test] = self.trial(test, ()) or {"reaches": []}
+                if "cpu_s" not in self.learnt[test]:
+                    print(f"\nLeft out, since it fails as the code stands: {test}")
+        self.reached_by = defaultdict(list)
+        for test in self.tests:
+            for name in self.learnt[test]["reaches"]:
+                self.reached_by[name].append(test)
 
-    def likeliest(self, mutant):
+    def cost_s(self, test):
+        return self.learnt[test].get("wall_s", 0) + FORK_S
+
+    def try_alone(self):
         """A likely test is quick, and has killed in this function or goes where few others go in this file."""
-        rarity = Counter()
-        for other, tests in self.disturbs.items():
-            if other.path == mutant.path:
-                for test in tests:
-                    rarity[test] += (3 if other.function == mutant.function else 1) / len(tests)
+        rarity = defaultdict(Counter)
+        for name, mutant in self.all.items():
+            for test in self.reached_by[name]:
+                rarity[mutant.path][test] += 1 / len(self.reached_by[name])
+                rarity[mutant.path, mutant.function][test] += 2 / len(self.reached_by[name])
+        for name in self.chosen:
+            if name in self.killers or self.passed[name]:
+                continue
+            _, path, function, _ = self.all[name]
+            kills = Counter(test for dead, test in self.killers.items() if dead.startswith(f"{path} {function}:"))
+            promise = {
+                test: (rarity[path][test] + rarity[path, function][test] + kills[test] + 0.1) / self.cost_s(test)
+                for test in self.reached_by[name]
+            }
+            if self.hints.get(name) in promise:
+                promise[self.hints[name]] = math.inf
+            left_s = ALONE_S
+            for test in sorted(promise, key=promise.get, reverse=True):
+                self.face(test, [name])
+                if name in self.killers or (left_s := left_s - self.cost_s(test)) < 0:
+                    break
 
-        def promise(test):
-            return (rarity[test] + self.kills[mutant.function, test]) / (self.cpu_s[test] + 0.1)
+    def try_together(self):
+        chosen = set(self.chosen)
+        for test in sorted(self.tests, key=self.cost_s):
+            left = [name for name in self.learnt[test]["reaches"] if name in chosen and name not in self.killers]
+            groups, on_its_line = defaultdict(list), Counter()
+            for name in (name for name in left if test not in self.passed[name]):
+                line = self.all[name].path, self.all[name].line
+                groups[on_its_line[line]].append(name)
+                on_its_line[line] += 1
+            for group in groups.values():
+                self.face(test, group)
 
-        chosen, left_s = [], self.options.seconds
-        for test in sorted(self.disturbs.get(mutant, ()), key=promise, reverse=True):
-            if self.cpu_s[test] <= left_s or not chosen:
-                chosen.append(test)
-                left_s -= self.cpu_s[test]
-        return chosen
-
-    def start(self, mutant, forks):
-        tests = self.likeliest(mutant)
-        reader, writer = os.pipe()
-        sys.stdout.flush()
-        if pid := os.fork():
-            os.close(writer)
-            forks[pid] = mutant, tests, reader
-            return
-        try:
-            os._exit(self.try_on(mutant, tests, writer))
-        finally:
-            os._exit(2)
-
-    def try_on(self, mutant, tests, progress):
-        """In the fork. Returns its exit status: 1 if a test fails. One that hangs is ended by a timer's signal."""
-        from django.db import connection
-
-        connection.settings_dict["TEST"]["NAME"] += f".{os.getpid()}"
-        mutants.apply(mutant)
-        for test, following in zip(tests, [*tests[1:], tests[0]] if tests else [], strict=True):
-            os.write(progress, b".")
-            signal.setitimer(signal.ITIMER_PROF, 3 * self.cpu_s[test] + 2)
-            signal.setitimer(signal.ITIMER_REAL, 5 * self.wall_s[test] + 15)
-            if not passes(test, following if following is not test else None):
-                return 1
-        return 0
-
-    def collect(self, forks):
-        pid, status = os.wait()
-        if pid not in forks:
-            return
-        mutant, tests, reader = forks.pop(pid)
-        tried, status = len(os.read(reader, 65536)) if tests else 0, os.waitstatus_to_exitcode(status)
-        os.close(reader)
-        assert status != 2, f"the run itself failed on {mutant}"
-        if status:
-            self.kills[mutant.function, tests[tried - 1]] += 1
-            self.verdicts[mutant] = "killed" if status == 1 else "killed by a hang"
+    def face(self, test, names):
+        if self.trial(test, names):
+            for name in names:
+                self.passed[name].append(test)
+        elif len(names) == 1:
+            self.killers[names[0]] = test
         else:
-            self.verdicts[mutant] = "survived"
-            print(f"\nsurvived {tried} of {len(self.disturbs.get(mutant, ()))} tests: {mutant}", end="")
+            self.face(test, names[: len(names) // 2])
+            self.face(test, names[len(names) // 2 :])
+
+    def trial(self, test, names):
+        """Run a test with these mutants on. Returns what it took and reached, or None if it fails or hangs."""
+        from django.conf import settings
+
+        if time.monotonic() > self.stop_at:
+            raise OutOfTime
+        answer = settings.PLANPIN_HOME / "trial.json"
+        answer.write_text("null")
+        sys.stdout.flush()
+        if fork := os.fork():
+            os.waitpid(fork, 0)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(fork, signal.SIGKILL)  # whatever its test had started
+            for log in settings.PLANPIN_HOME.glob("test.sqlite3-*"):
+                log.unlink()
+            return json.loads(answer.read_text())
+        try:
+            os.setsid()
+            usual = self.learnt.get(test, {"cpu_s": 60, "wall_s": 60})
+            signal.setitimer(signal.ITIMER_PROF, 3 * usual["cpu_s"] + 1)
+            signal.setitimer(signal.ITIMER_REAL, 5 * usual["wall_s"] + 5)
+            mutants.switch_on(names)
+            self.answer, self.started_at = answer, time.monotonic()
+            runtestprotocol(self.tests[test], log=False)
+        finally:
+            os._exit(1)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call):
+        """A fork ends as soon as its test has an outcome, with no report and no teardown."""
+        if self.answer and call.excinfo:
+            os._exit(1)
+        if self.answer and call.when == "call":
+            took = {"cpu_s": time.process_time(), "wall_s": time.monotonic() - self.started_at}
+            self.answer.write_text(json.dumps(took | {"reaches": sorted(mutants.disturbed)}))
+            os._exit(0)
+
+    def report(self):
+        alive = [self.all[name] for name in self.chosen if name not in self.killers]
+        for name, path, _, line in sorted(alive, key=lambda mutant: (mutant.path, mutant.line)):
+            print(f"\n{name.replace(str(path), f'{path}:{line}')} [{len(self.passed[name])} tests]", end="")
+        unreached = sum(not self.reached_by[mutant.name] for mutant in alive)
+        print(f"\nOf {len(self.all)} mutants {len(self.chosen)} were tried and {len(alive)} survive.", end=" ")
+        print(f"In {unreached} of those, no test meets a difference.")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--sample", type=int, help="how many mutants to try; by default all")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--only", default="", help="a regular expression that a mutant's description must match")
-    parser.add_argument("--seconds", type=float, default=3, help="CPU time for the tests of one mutant")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--sample", type=int, help="try only so many, the first by the hashes of their names")
+    parser.add_argument("--only", default="", help="a regular expression that a mutant's name must match")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="stop after this long")
+    parser.add_argument("--afresh", action="store_true", help="keep only which test to try first on each mutant")
     parser.add_argument("tests", nargs="*", default=TESTS, help="arguments for pytest")
     run = MutationRun(parser.parse_args())
-    status = pytest.main(["-q", "--tb=no", *run.options.tests], [run])
-    print(f"{len(run.verdicts)} of {len(run.all)} mutants: {dict(Counter(run.verdicts.values()))}")
-    sys.exit(status)
+    sys.exit(pytest.main(["-q", "--tb=no", *run.options.tests], [run]))
