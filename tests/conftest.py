@@ -2,6 +2,7 @@ import gc
 import os
 
 import pytest
+from _pytest import runner
 from django.db import connection
 from django.test import TransactionTestCase
 from django.test.utils import setup_databases, teardown_databases
@@ -79,6 +80,16 @@ def pytest_collection():
         gc.freeze()
         gc.set_threshold(20_000)
         gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    return runner.pytest_runtest_protocol(item, nextitem)
+
+
+# CPython keeps frames in 16 kB chunks, and maps and unmaps one each time that a deep call crosses an edge. One outsize
+# frame gets a chunk with room for all that a test calls, which saves more than half of the page faults.
+pytest_runtest_protocol.__code__ = pytest_runtest_protocol.__code__.replace(co_stacksize=70_000)
 
 
 @pytest.hookimpl(wrapper=True)

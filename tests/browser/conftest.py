@@ -15,6 +15,9 @@ from playwright.sync_api import sync_playwright
 
 PHONE = {"width": 360, "height": 740}
 DESK = {"width": 1280, "height": 860}
+# Chromium would otherwise emulate a graphics card, and start several processes for its own toolbar in each window.
+UNUSED = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI,SpareRendererForSitePerProcess,RenderDocument"
+LEAN = ["--disable-gpu", f"--disable-features={UNUSED},HttpsUpgrades,PaintHolding,OptimizationHints,MediaRouter"]
 # Without preloading, axe fetches no style sheets of its own, which the policy would refuse.
 VIOLATIONS = """async () => {
     const { violations } = await axe.run({ resultTypes: ["violations"], preload: false });
@@ -31,7 +34,7 @@ def chromium():
         pytest.skip("needs Chromium on the PATH")
     with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
         patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
-        browser = playwright.chromium.launch(executable_path=path)
+        browser = playwright.chromium.launch(executable_path=path, args=LEAN)
         yield browser
         browser.close()
 

@@ -13,6 +13,7 @@ def run(engine):
     return engine.submit(flow(charge("{{ctx.rows}}")), rows=customers(3))
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("look", [{}, {"phone": True, "dark": True}])
 def test_each_kind_of_page_in_the_panel_is_accessible(run, open_page, check_page, look):
     admin = person("admin", "admin", "approver", groups=["finance"])

@@ -46,6 +46,7 @@ def test_a_run_starts_with_no_script(author, saved, open_page):
     assert Run.objects.get().estimate["spend"]["value"] == {"USD": 122_049}
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("look", [{"phone": True}, {"dark": True}], ids=["phone", "dark"])
 def test_every_page_is_accessible_and_fits(author, saved, open_page, check_page, look):
     page = open_page(author, **look)

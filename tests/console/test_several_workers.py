@@ -10,7 +10,7 @@ import pytest
 import redis
 from celery import Celery
 
-from tests.console.test_two_ways_to_run import start_run, start_together
+from tests.console.test_two_ways_to_run import start_run
 from tests.support.services import Planpin, Postgres, Redis, eventually
 
 pytestmark = [pytest.mark.processes, pytest.mark.postgres, pytest.mark.redis]
@@ -22,7 +22,8 @@ def site(tmp_path_factory, running_provider):
     with Postgres() as database, Redis() as broker:
         variables = {"DATABASE_URL": database.url, "CELERY_BROKER_URL": broker.url, "PLANPIN_LEASE_SECONDS": "600"}
         with Planpin(tmp_path_factory.mktemp("several"), **variables) as planpin:
-            planpin.author, planpin.approver = start_together(planpin, running_provider)
+            planpin.add_connection("stripe", "stripe", running_provider.url)
+            planpin.author, planpin.approver = (planpin.add_user(role, role) for role in ("author", "approver"))
             planpin.broker, planpin.workers = broker, []
             for number in range(2):
                 home = shutil.copytree(planpin.home, planpin.folder / f"home-{number}")

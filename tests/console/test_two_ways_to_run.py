@@ -24,12 +24,14 @@ EACH_ROW = flow(charge("{{ctx.rows}}"))
 
 def start_together(planpin, provider):
     """Three first commands at once, on a database with no tables. Returns the author's and the approver's tokens."""
+    commands = [f"user add {role} --email={role}@example.com --role={role} --token" for role in ("author", "approver")]
+    commands += [
+        f"connection add stripe --provider=stripe --base-url={provider.url} --secret-env=PRACTICE_KEY --rate=0"
+    ]
     with ThreadPoolExecutor() as pool:
-        connected = pool.submit(planpin.add_connection, "stripe", "stripe", provider.url)
-        tokens = list(pool.map(lambda role: planpin.add_user(role, role), ["author", "approver"]))
-        connected.result()
+        author, approver, _ = pool.map(lambda command: planpin.run(*command.split()).stdout.strip(), commands)
     assert len(list(planpin.home.glob("keys/*"))) == 3
-    return tokens
+    return author, approver
 
 
 def start_run(planpin, author, approver, rows):
@@ -41,7 +43,7 @@ def start_run(planpin, author, approver, rows):
 
 @pytest.fixture(scope="module")
 def single(tmp_path_factory, running_provider):
-    with Planpin(tmp_path_factory.mktemp("single"), empty=True) as planpin:
+    with Planpin(tmp_path_factory.mktemp("single")) as planpin:
         planpin.author, planpin.approver = start_together(planpin, running_provider)
         planpin.server = planpin.serve(PLANPIN_URL="")
         yield planpin

@@ -29,7 +29,7 @@ def judge(planpin, database_url, provider, crowd):
         received[run][subject] = amount
     wrong += [f"sent twice: {write}" for write, times in Counter(write[1:3] for write in writes).items() if times > 1]
 
-    keys, states = read_public_keys(planpin.run("key", "show").stdout.encode()), Counter()
+    keys, states = read_public_keys(planpin.set_up("key", "show").encode()), Counter()
     with psycopg.connect(database_url) as database:
         for run_id, submitted in crowd.runs.items():
             run = planpin.api("GET", f"runs/{run_id}/", crowd.author)[1]

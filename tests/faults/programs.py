@@ -120,4 +120,4 @@ class Programs:
         self.wrong += [f"run {run['id']}: {fault}" for fault, fine in checks.items() if not fine]
         headers = {"Authorization": f"Bearer {self._author}"}
         receipt = self._planpin.request("GET", f"/api/v1/runs/{run['id']}/receipt/", headers=headers)
-        verify(receipt.data.splitlines(), read_public_keys(self._planpin.run("key", "show").stdout.encode()))
+        verify(receipt.data.splitlines(), read_public_keys(self._planpin.set_up("key", "show").encode()))

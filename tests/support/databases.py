@@ -3,9 +3,11 @@
 import hashlib
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
@@ -21,8 +23,11 @@ def _migrated_sqlite():
     sources = [*sorted(ROOT.glob("*/migrations/*.py")), ROOT / "tests/requirements.txt", Path(__file__)]
     digest = hashlib.sha256(b"".join(path.name.encode() + path.read_bytes() for path in sources)).hexdigest()
     kept = ROOT / ".pytest_cache" / f"migrated-{digest[:16]}.sqlite3"
-    if not kept.exists():
-        kept.parent.mkdir(exist_ok=True)
+    kept.parent.mkdir(exist_ok=True)
+    with closing(sqlite3.connect(kept.with_name("migrating.lock"), timeout=600)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")  # so that one process migrates, and the others wait for it
+        if kept.exists():
+            return kept
         with tempfile.TemporaryDirectory(dir=kept.parent) as home:
             ours = {"PLANPIN_HOME": home, "DATABASE_URL": "", "DJANGO_SETTINGS_MODULE": "console.config.settings"}
             subprocess.run([sys.executable, "-m", __name__], env=os.environ | ours, cwd=ROOT, check=True)

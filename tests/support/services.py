@@ -13,6 +13,7 @@ A server whose program is not installed skips the test.
 
 import contextlib
 import glob
+import json
 import os
 import shutil
 import signal
@@ -169,10 +170,10 @@ class Redis(contextlib.AbstractContextManager):
 class Planpin(contextlib.AbstractContextManager):
     """One installation in `folder`, reached only as its users reach it. Keywords are environment variables.
 
-    To save seconds, adding a user or a connection or starting a server finds SQLite migrated already, unless `empty`.
+    To save seconds, `set_up` and `serve` find SQLite migrated already.
     """
 
-    def __init__(self, folder, *, empty=False, **variables):
+    def __init__(self, folder, **variables):
         self.folder, self.home, self.port = Path(folder), Path(folder) / "home", free_port()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.url = f"http://127.0.0.1:{self.port}"
@@ -181,10 +182,10 @@ class Planpin(contextlib.AbstractContextManager):
         self.env |= {"PYTHONPATH": str(ROOT), "PLANPIN_HOME": str(self.home), "PLANPIN_URL": self.url}
         self.env |= {"PLANPIN_LEASE_SECONDS": "3", "PLANPIN_REPEAT_DAYS": "0", "PRACTICE_KEY": "sk_test_practice"}
         self.env |= variables
-        self.processes, self._empty = [], empty
+        self.processes, self._shell = [], None
 
     def _migrate_by_copying(self):
-        if not (self._empty or self.env.get("DATABASE_URL") or self.home.exists()):
+        if not (self.env.get("DATABASE_URL") or self.home.exists()):
             self.home.mkdir(mode=0o700)
             copy_migrated_sqlite(self.home / SQLITE_FILE)
 
@@ -203,16 +204,26 @@ class Planpin(contextlib.AbstractContextManager):
         assert status in (None, done.returncode), f"exit status {done.returncode}:\n{done.stdout}{done.stderr}"
         return done
 
+    def set_up(self, *arguments):
+        """Runs a command that is not under test, and returns its output. All share one process, which starts once."""
+        self._migrate_by_copying()
+        if self._shell is None:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            command = [sys.executable, "-m", "tests.support.shell"]
+            self._shell = subprocess.Popen(command, env=self.env, cwd=self.folder, **pipes)
+        print(json.dumps(arguments, default=str), file=self._shell.stdin, flush=True)
+        answer = self._shell.stdout.readline()
+        assert answer, f"planpin {arguments} failed"
+        return json.loads(answer)
+
     def add_user(self, name, *roles):
         """Returns an API token."""
-        self._migrate_by_copying()
         flags = [f"--role={role}" for role in roles]
-        return self.run("user", "add", name, f"--email={name}@example.com", *flags, "--token").stdout.strip()
+        return self.set_up("user", "add", name, f"--email={name}@example.com", *flags, "--token").strip()
 
     def add_connection(self, name, provider, base_url, *flags):
-        self._migrate_by_copying()
         details = [f"--provider={provider}", f"--base-url={base_url}", "--secret-env=PRACTICE_KEY", "--rate=0"]
-        self.run("connection", "add", name, *details, *flags)
+        self.set_up("connection", "add", name, *details, *flags)
 
     def spawn(self, *arguments, **variables):
         log = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
@@ -262,3 +273,6 @@ class Planpin(contextlib.AbstractContextManager):
     def __exit__(self, *_):
         for process in self.processes:
             process.kill()
+        if self._shell:
+            self._shell.kill()
+            self._shell.communicate()

@@ -5,7 +5,7 @@ import os
 import pytest
 
 # `fast` is what is decided with no database and no other process: parsing, planning, sealing, and the actions.
-HEAVY = ("browser", "processes", "postgres", "redis", "slow")
+HEAVY = ("browser", "processes", "postgres", "redis", "slow", "soak")
 
 # `database` is what CI runs again on PostgreSQL: the ledger, locks, constraints, raw SQL, migrations, search, budgets,
 # races and the gateway. A test that uses the database is taken to be one, unless it is of pages, forms or wording.
@@ -61,6 +61,6 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """One more than the cores, since a test often waits for a server or a lease."""
-    return min((os.cpu_count() or 1) + 1, 8)
+def pytest_xdist_auto_num_workers(config):
+    """Two more than the cores, since a test often waits for a server or a lease. A fast one never does."""
+    return min((os.cpu_count() or 1) + (0 if config.option.markexpr == "fast" else 2), 8)

@@ -105,9 +105,10 @@ def test_the_comparison_tells_a_break_from_an_addition(change, breaking):
     assert bool(breaks(old, new)) == breaking
 
 
-@pytest.fixture
-def schema():
-    return schemathesis.openapi.from_wsgi("/api/v1/schema/", get_wsgi_application())
+@pytest.fixture(scope="module")
+def schema(django_db_setup, django_db_blocker):
+    with django_db_blocker.unblock():
+        return schemathesis.openapi.from_wsgi("/api/v1/schema/", get_wsgi_application())
 
 
 @pytest.mark.parametrize("kind", [*HoldKind.values, "unknown_plan"])

@@ -93,7 +93,7 @@ def test_a_small_refund_runs_unattended_and_a_large_one_waits_for_a_person(provi
         planpin.add_connection("crm", "http", provider.url)
         planpin.serve()
         sign_ahead(planpin, agent, approver)
-        narrowed = planpin.run("user", "token", "agent", "--scope", "submit", "--expires", "1").stdout.strip()
+        narrowed = planpin.set_up("user", "token", "agent", "--scope", "submit", "--expires", "1").strip()
         assert planpin.api("POST", "workflows/", narrowed, {})[0] == 403
 
         async def session():

@@ -57,7 +57,8 @@ def test_a_backup_from_the_middle_of_a_run_restores_with_its_keys_and_charges_no
 @pytest.mark.processes
 def test_a_backup_of_nothing_leaves_nothing_in_the_way_of_a_restore(tmp_path):
     old, new, archive = Planpin(tmp_path / "old"), Planpin(tmp_path / "new"), tmp_path / "backup.tar.gz"
-    keys = old.run("key", "show").stdout
+    with old:
+        keys = old.set_up("key", "show")
     old.run("backup", archive)
     assert "no installation" in new.run("backup", tmp_path / "other.tar.gz", status=1).stderr
     assert "All writes are stopped" in new.run("restore", archive).stdout

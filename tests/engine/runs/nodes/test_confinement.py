@@ -138,8 +138,8 @@ def test_a_backup_and_keys_that_lie_outside_the_data_folder_are_closed_too(tmp_p
         author, approver = planpin.add_user("author", "author"), planpin.add_user("approver", "approver")
         (planpin.home / "keys").rename(tmp_path / "mounted")
         (planpin.home / "keys").symlink_to(tmp_path / "mounted")
-        planpin.run("runner", "add", "coder", "--", *COMMAND)
-        planpin.run("backup", "backup.tar.gz")
+        planpin.set_up("runner", "add", "coder", "--", *COMMAND)
+        planpin.set_up("backup", "backup.tar.gz")
         (tmp_path / "answer").touch()
         tries = {name: read(tmp_path / name) for name in ("backup.tar.gz", "mounted/django-secret", "answer")}
         planpin.serve()

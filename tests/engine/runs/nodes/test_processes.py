@@ -93,7 +93,7 @@ def test_a_dead_or_frozen_workers_task_is_reaped_before_the_next_attempt(tmp_pat
     job = Job(tmp_path, "hang", "hang", "report_and_hang", "done")
     with Planpin(tmp_path) as planpin:
         author, approver = planpin.add_user("author", "author"), planpin.add_user("approver", "approver")
-        planpin.run("runner", "add", "coder", "--", *COMMAND)
+        planpin.set_up("runner", "add", "coder", "--", *COMMAND)
         server = planpin.serve()
         run = planpin.api("POST", "runs/", author, {"workflow": flow(task()), "inputs": {"job": job.input}})[1]
         planpin.approve(run["id"], approver)
