@@ -22,6 +22,7 @@ from engine.store.repeats import waiting_repeats
 from engine.worker.budgets import claim_budgets
 from engine.worker.known_demand import later_demand, later_writers, unlisted_demand
 from engine.worker.lease import RunLease, Suspend
+from engine.worker.old_amounts import unseen_old_amounts
 
 NO_REPEAT = "Only a person can send a repeat."
 
@@ -79,6 +80,8 @@ def pass_gate(lease: RunLease, step: Step, *, trial: bool = False) -> None:
     ask_about_repeats(lease, step)
     ask_about_bad_rows(lease, step)
     if demand.size or trial:
+        if unseen_old_amounts(lease, step):
+            _checkpoint(lease, step, "")
         claim_budgets(lease, step)
         _check_later_lists(lease, step)
     step.gated_pin = lease.pin.number
@@ -111,6 +114,7 @@ def lets_a_repeat_go(lease: RunLease, step: Step, allowance: Allowance) -> bool:
 def _checkpoint(lease: RunLease, step: Step, reason: str) -> None:
     demand = demand_of(lease, step)
     excess = gate(demand, lease.pin.allowance(step.node), step.used, lease.spend_limit(step))
+    reason = f"{reason} {unseen_old_amounts(lease, step)}".strip()
     lease.hold(step, reason, CheckpointDetails(), demand, excess=[one for one in excess if one.measure == "limit"])
 
 
@@ -139,13 +143,14 @@ def ask_for_what_waits(lease: RunLease, step: Step, *, overrun: bool = False) ->
     review = str(Review(step.review).label) if step.review and allowance.list_digest != step.list_digest else ""
     if review:
         excess, overrun = tuple(entry for entry in excess if entry.measure != "items"), False
+    old_amounts = unseen_old_amounts(lease, step)
     if overrun or (excess and not after_canary):
         later = later_demand(lease, step, unlisted_demand(lease, step, freeze=False))
-        reason = f"{review} {explain(excess, allowance)}".strip()
+        reason = " ".join(filter(None, [review, explain(excess, allowance), old_amounts]))
         lease.hold(step, reason, OverrunDetails(), demand, excess=excess, later=later)
     reason = "The part that was approved has run." if after_canary else "The workflow asks for a person at this step."
     limits = [entry for entry in excess if entry.measure == "limit"]
-    lease.hold(step, review or reason, CheckpointDetails(), demand, excess=limits)
+    lease.hold(step, f"{review or reason} {old_amounts}".strip(), CheckpointDetails(), demand, excess=limits)
 
 
 def explain(excess: tuple[Excess, ...], allowance: Allowance) -> str:

@@ -19,7 +19,7 @@ from engine.planning.gate import SpendLimit
 from engine.sealing.replay import Unsound
 from engine.store.frozen import load
 from engine.store.pins import VerifiedPin, verified_pin
-from tests.support.flows import FETCH, charge, customers, flow, hook, usd
+from tests.support.flows import FETCH, charge, customers, dunning, flow, hook, stage, usd
 
 KNOWN = flow(charge("{{ctx.rows}}"))
 LESS = {"charge": {"1": 1250}}
@@ -165,3 +165,63 @@ def test_no_write_is_reserved_early_and_a_receipt_would_show_one(engine, monkeyp
     monkeypatch.setattr(VerifiedPin, "is_early", lambda *given: False)
     with pytest.raises(Unsound, match="before the start time"):
         engine.verify(engine.work(run))
+
+
+PER_ROW = charge("{{ctx.rows}}", args={"amount_cents": "{{ctx.item.cents}}"})
+QUOTE = hook(body={"text": "We took {{ctx.item.cents}}."})
+TOTAL = {"id": "total", "type": "transform", "input_from": "{{ctx.rows}}"}
+TOTAL["code"] = 'output = [sum([row["cents"] for row in input])]'
+
+
+def lowering(engine, *nodes):
+    rows = [row | {"cents": 5000 + n} for n, row in enumerate(customers(3))]
+    run = engine.submit(flow(*nodes), rows=rows, others=customers(1, cents=7))
+    return engine.approve(run, amend={"dun/charge" if nodes[0]["id"] == "dun" else "charge": {"1": 1250}})
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [PER_ROW, QUOTE],
+        [dunning(nodes=[stage(PER_ROW), stage(QUOTE)])],
+        [
+            PER_ROW,
+            hook("{{nodes.charge.outcomes}}", for_each_max_size=3, body={"text": "We took {{ctx.item.item.cents}}."}),
+        ],
+    ],
+    ids=["fan-out", "each", "outcomes"],
+)
+def test_a_write_that_would_tell_the_amount_from_before_it_was_lowered_is_asked_about(engine, provider, nodes):
+    run = lowering(engine, *nodes)
+    assert "lowered" in engine.hold(run, "checkpoint").document["reason"] and provider.hooks == []
+    assert engine.approve(run, exclude=[1]).ended
+    assert sorted(body["text"] for body in provider.hooks) == ["We took 5000.", "We took 5002."]
+
+
+def test_a_total_of_the_amounts_from_before_they_were_lowered_is_asked_about_once(engine, provider):
+    run = lowering(engine, PER_ROW, TOTAL, hook("{{nodes.total.output}}", body={"sum": "{{ctx.item}}"}))
+    assert (engine.approve(run, "checkpoint").state, provider.hooks) == ("succeeded", [{"sum": 15_003}])
+
+
+@pytest.mark.parametrize("declined", ["cus_0", "cus_1"])
+def test_a_fallback_takes_no_more_than_the_lowered_amount_unasked(engine, provider, declined):
+    backup = stage(PER_ROW, id="backup", if_refused="charge", args=PER_ROW["args"] | {"payment_method": "pm_backup"})
+    refused = {"customer": declined, "payment_method": "pm_card_visa"}.items()
+    provider.fault = lambda number, params: "decline" if refused <= params.items() else None
+    run = lowering(engine, dunning(nodes=[stage(PER_ROW), backup]))
+    if declined == "cus_1":
+        run = engine.approve(run, "checkpoint", amend={"dun/backup": {"1": 1250}})
+    assert (run.state, run.spent) == ("succeeded", {"USD": 11_252})
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        hook(),
+        QUOTE | {"for_each": "{{ctx.others}}"},
+        hook("{{nodes.charge.items}}", for_each_max_size=3, body={"n": "{{ctx.item.amount_cents}}"}),
+    ],
+    ids=["another field", "another list", "the results"],
+)
+def test_a_write_that_does_not_quote_a_lowered_amount_goes_unasked(engine, later):
+    assert lowering(engine, PER_ROW, later).state == "succeeded"
