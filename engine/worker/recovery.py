@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from engine.core.limits import MODEL_CALL_S
 from engine.ledger.effects import Meter
+from engine.ledger.ending import end_run
 from engine.ledger.runs import append_event
 from engine.models import Attempt, AttemptOutcome, Effect, EffectState, Reason, RunState, Step
 from engine.models.effects import Kind
@@ -18,6 +19,7 @@ from engine.worker.lease import RunLease, lease_length
 
 WORKER_CRASHES = "worker"
 _CRASHES_WITHOUT_PROGRESS = 5
+_DEATHS_OF_AN_UNDO = 25  # its planning starts afresh after each, so none counts as progress
 _TO_RECORD = timedelta(seconds=2)
 _NO_GATEWAY = "The gateway went silent while it was being sent."
 # A task's process can be found and ended, so `recover_tasks` sees to those.
@@ -37,7 +39,7 @@ def recover(lease: RunLease) -> None:
         if step.id in stranded:
             _put_in_doubt(lease, step)
     if lease.lapsed and not stranded and lease.run.state == RunState.RUNNING:
-        _count_crash(lease)
+        (_count_undo_crash if lease.run.looking and lease.run.undoes else _count_crash)(lease)
 
 
 def _recover_entry(lease: RunLease, step: Step) -> None:
@@ -104,6 +106,14 @@ def _count_crash(lease: RunLease) -> None:
     crashes = step.attempts.filter(effect=None, budget=WORKER_CRASHES).values_list("data", flat=True)
     if list(crashes).count(progress) >= _CRASHES_WITHOUT_PROGRESS:
         _hold(lease, step, _CRASHES_WITHOUT_PROGRESS)
+
+
+def _count_undo_crash(lease: RunLease) -> None:
+    """Count a death while an undo is being planned. It has no pin yet to hold under, so it fails."""
+    with lease.commit("recover") as run:
+        append_event(run, "run.recovered", node=None, effects=0)
+        if run.events.filter(kind="run.recovered").count() >= _DEATHS_OF_AN_UNDO:
+            end_run(run, RunState.FAILED, "Workers keep dying while they plan this undo. Nothing was sent.")
 
 
 def _hold(lease: RunLease, step: Step, crashes: int) -> None:

@@ -13,7 +13,7 @@ from engine.core.errors import Invalid
 from engine.core.money import format_money
 from engine.ledger.effects import discard_steps
 from engine.ledger.ending import end_run
-from engine.ledger.runs import append_event, update_run
+from engine.ledger.runs import update_run
 from engine.models import Effect, EffectState, HoldKind, ItemState, Run, RunSource, RunState, Step
 from engine.store.frozen import CHUNK, check_seals, load
 from engine.store.keys import master_key
@@ -22,18 +22,11 @@ from engine.store.sources import cells_of, chosen, name_in
 from engine.worker.lease import RunLease
 from engine.workflow.parse import parse
 
-_DEATHS = 25
-
 
 def plan_undo(lease: RunLease, original: Run) -> None:
     """Give an undo its workflow, lists and plan. Nothing has been sent, so a try that was cut off starts afresh."""
     run = lease.run
     try:
-        if lease.lapsed:
-            with lease.commit("recover") as run:
-                append_event(run, "run.recovered", node=None, effects=0)
-            if run.events.filter(kind="run.recovered").count() >= _DEATHS:
-                raise Invalid("Workers keep dying while they plan this undo.")
         discard_steps(run, lambda: lease.commit("plan"))
         document, inputs, warnings = _compensation(original)
         workflow = parse(document)

@@ -176,7 +176,13 @@ def test_a_definite_failure_frees_its_key_and_doubt_does_not(engine, provider):
 
 @pytest.mark.parametrize(("deaths", "state"), [(2, "awaiting_approval"), (1, "failed")])
 def test_only_workers_deaths_count_against_the_planning_of_an_undo(engine, monkeypatch, deaths, state):
-    monkeypatch.setattr("engine.worker.undo._DEATHS", deaths)
+    monkeypatch.setattr("engine.worker.recovery._DEATHS_OF_AN_UNDO", deaths)
     undo = api.undo(engine.run(flow(CHARGE), rows=customers(1)).id, by="author")
     Run.objects.filter(pk=undo.pk).update(fence=50, leased=True)  # many slices, as after pauses, and then one death
     assert engine.work(undo).state == state
+
+
+def test_an_undo_is_offered_though_the_first_writes_cannot_be_undone(engine, provider):
+    run = engine.run(flow(charge("{{ctx.rows}}")), rows=customers(30))
+    run.effects.filter(index__lt=29).update(result={})
+    assert engine.approve(engine.undo(run)).spent == {"USD": 5000}
