@@ -28,6 +28,7 @@ from engine import api
 from engine.core.data import Json
 from engine.core.errors import Conflict, Invalid
 from engine.models import Effect, EffectState, Run, RunState
+from engine.models.effects import STILL_FAILED
 from engine.planning.wording import noun_of
 
 PINS_SHOWN = 10
@@ -133,7 +134,7 @@ def run_action(request: HttpRequest, run_id: UUID, verb: str) -> HttpResponse:
 
 def _failures(run: Run) -> list[Effect]:
     calls = [step for step in run.steps.all() if step.is_call]
-    failed = Effect.objects.filter(step__in=calls, state=EffectState.FAILED, superseded=False).select_related("step")
+    failed = Effect.objects.filter(STILL_FAILED, step__in=calls).select_related("step")
     return list(failed.defer("args", "result", "step__output").order_by("step__position", "index")[:FAILURES_SHOWN])
 
 

@@ -14,7 +14,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from engine.actions.catalog import Catalog
 from engine.actions.completions import value_of, why_no_answer
 from engine.actions.protocol import Action
-from engine.admission.fallback_keys import RefusedKeys
+from engine.admission.fallback_keys import Refusals
 from engine.admission.freezing import Commit, Freezer
 from engine.admission.holds import is_frozen_ahead
 from engine.admission.stage_calls import StageCalls
@@ -125,14 +125,14 @@ class Each:
             self._enter(stage, items, scope, calls)
             between()
 
-    def _refused_keys(self, handler: Node, scope: Scope, items: Sequence[StoredItem]) -> Iterator[RefusedKeys]:
-        """Read the keys of the writes that a handler stands in for, along its chain of refusals."""
+    def _refusals(self, handler: Node, scope: Scope, items: Sequence[StoredItem]) -> Iterator[Refusals]:
+        """Find the writes that a handler stands in for, along its chain of refusals."""
         by_id = {stage.node.id: stage for stage in self.calls}
         while handler.handles:
             stage = by_id[handler.handles]
             handler = stage.node
-            if items and stage.action.writes and stage.node.once_key is not None:
-                yield RefusedKeys(stage.node, self.freezer(stage), scope, items)
+            if items and stage.action.writes:
+                yield Refusals(stage.node, self.freezer(stage), scope, items)
 
     def _enter(self, stage: Stage, items: list[StoredItem], scope: Scope, calls: StageCalls | None) -> None:
         node = stage.node
@@ -147,7 +147,7 @@ class Each:
             item.stage += 1
         self._moves = [(item, ItemState.WAITING) for item in items]
         if calls and rows is not None:
-            calls.store(open_items, rows, list(self._refused_keys(node, scope, coming)))
+            calls.store(open_items, rows, list(self._refusals(node, scope, coming)))
         self.save([])
 
     def _scopes(self, node: Node, items: list[StoredItem], scope: Scope) -> Iterator[ItemScope]:

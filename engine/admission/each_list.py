@@ -8,7 +8,8 @@ from itertools import count
 from typing import Any
 
 from engine.admission.each import CallStage, Each
-from engine.admission.freezing import digest_after
+from engine.admission.freezing import digest_after, row_digest
+from engine.admission.matching import Asked, Earlier, cannot_tell, match
 from engine.core import limits
 from engine.core.data import Json, data_digest, dumps, printable
 from engine.core.errors import Invalid
@@ -16,7 +17,7 @@ from engine.core.sizes import add_spend, max_spend
 from engine.core.values import at_node
 from engine.ledger.items import NewItem, add_items
 from engine.ledger.runs import append_event
-from engine.models import EachItem, ItemState, Reason
+from engine.models import EachItem, EffectState, ItemState, Reason
 from engine.models.runs import Review
 from engine.planning.calls import CallEstimate, PlannedCall
 from engine.planning.item_flow import failure
@@ -33,7 +34,7 @@ from engine.workflow.templates import Scope
 _UNSENT = (Reason.NOT_REACHED, Reason.NO_LONGER_WANTED)
 
 
-def store_list(each: Each, scope: Scope) -> None:
+def store_list(each: Each, scope: Scope, between: Callable[[], None] = lambda: None) -> None:
     """Store the items that the list has and the step lacks. In a later round, those that it has keep their numbers."""
     step, whole = each.step, list_for(each.node, scope)
     if step.round == 1:
@@ -50,6 +51,8 @@ def store_list(each: Each, scope: Scope) -> None:
             step.list_digest, step.list_length, step.gated_pin = digest_after(step, digest), items[-1].number + 1, 0
             step.bad_rows += sum(bool(item.fault) for item in items)
             step.save(update_fields=["list_digest", "list_length", "gated_pin", "bad_rows"])
+        if step.round == 1 and start + CHUNK < len(new):  # a later round would match the whole list again
+            between()
     with each.commit() as run:
         step.frozen, step.output_length = True, len(whole)
         step.save(update_fields=["frozen", "output_length"])
@@ -117,23 +120,24 @@ def content_reader(each: Each) -> Callable[[Any], str]:
     return lambda row: data_digest([None if (value := follow(row, path)) is MISSING else value for path in paths])
 
 
-def places_in(each: Each, whole: Iterable[Any]) -> dict[int, int | None]:
-    """Find each stored item in a list, as a multiset. Those that ended well go first, so that none is paid again."""
-    content_of, free = content_reader(each), defaultdict[str, list[int]](list)
-    for position, row in reversed(list(enumerate(whole))):
-        if row is not None:
-            free[content_of(row)].append(position)
-    stored = [
-        (item.state == ItemState.FAILED or item.reason in _UNSENT, item.index, content_of(item.row))
-        for items in item_chunks(each.key, each.step, each.step.items.all())
-        for item in items
-    ]
-    return {number: free[content].pop() if free[content] else None for _, number, content in sorted(stored)}
+def places_in(each: Each, whole: Iterable[Any]) -> tuple[dict[int, int | None], set[int]]:
+    """Find each stored item in a list, as calls are matched. Also return those without a place that may have one."""
+    content_of = content_reader(each)
+    rows = [Asked(n, content_of(row), row_digest(row), "") for n, row in enumerate(whole) if row is not None]
+    stored = []
+    for items in item_chunks(each.key, each.step, each.step.items.all()):
+        for item in items:
+            row, unsent = item.row, item.state == ItemState.FAILED or item.reason in _UNSENT
+            state = EffectState.FAILED if unsent else EffectState.SUCCEEDED
+            stored.append(Earlier(item.index, item.index, state=state, item=row_digest(row), content=content_of(row)))
+    pairs = match(stored, rows)
+    places: dict[int, int | None] = dict.fromkeys(one.number for one in stored)
+    return places | {one.number: position for position, one in pairs.items()}, cannot_tell(stored, rows, pairs)
 
 
 def _match_with_stored(each: Each, whole: Sequence[Any]) -> list[tuple[int, int]]:
     """Move the stored items to their places in this round's list, and number the rows that are new to it."""
-    step, places = each.step, places_in(each, whole)
+    step, places = each.step, places_in(each, whole)[0]
     taken = set(places.values())
     new = [position for position, row in enumerate(whole) if row is not None and position not in taken]
     stored = bulk.select(step.items.all(), ["id", "state", "index", "position", "reason", "admitted"])

@@ -120,7 +120,9 @@ class Freezer:
         if amount > limits.SIGNED_INTEGER or index >= limits.NODE_ITEMS:
             cause = "the amount is too large." if index < limits.NODE_ITEMS else "its rounds have had too many items."
             raise Invalid([Problem(f'node "{node}", item {index}', cause, node)])
-        once, args = self.key_digests(item.once_keys) + item.stands_in_for, dumps(item.args)
+        once, args = self.key_digests(item.once_keys), dumps(item.args)
+        if item.stands_in_for:
+            once += "+" + " ".join(item.stands_in_for)
         effect = FrozenEffect(
             0, index, generation, identity, action.id, action.writes, item.units, amount, currency, once, args
         )
@@ -133,6 +135,7 @@ class Freezer:
         effect.recipients = action.recipients(item.args)
         if self.moves_money(item):
             effect.fingerprint = fingerprint(self._connection, action.id, amount, currency, item.args)
+            effect.lowered_fingerprint = item.counts_as
         return effect
 
     def earlier(self, effects: QuerySet[Effect]) -> Iterator[Earlier]:
@@ -204,6 +207,12 @@ class Freezer:
             step.save(update_fields=["frozen", "output_length", "list_length"])
             if not step.recheck:
                 append_event(run, "node.frozen", node=step.node, length=length, list=step.list_digest)
+
+
+def ask_for_review(step: Step, review: str) -> None:
+    """Change a list's digest, so that no approval from before covers it."""
+    step.review, step.list_digest = review, digest_after(step, f"round {step.round}")
+    step.save(update_fields=["review", "list_digest"])
 
 
 def digest_after(step: Step, change: str) -> str:

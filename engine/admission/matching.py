@@ -21,15 +21,15 @@ class Earlier(NamedTuple):
 
     id: int
     number: int  # its index
-    generation: int
-    identity: str
-    round: int
-    state: str
-    reason: str
-    position: int | None
-    item: str
-    recipient: str
-    content: str
+    generation: int = 0
+    identity: str = ""
+    round: int = 0
+    state: str = EffectState.PENDING
+    reason: str = ""
+    position: int | None = None
+    item: str = ""
+    recipient: str = ""
+    content: str = ""
 
     @property
     def is_unsent(self) -> bool:
@@ -73,3 +73,10 @@ def match(earlier: Iterable[Earlier], asked: Iterable[Asked]) -> dict[int, Earli
         effects = [effect for effect in effects if effect.id not in paired]
         calls = [call for call in calls if call.position not in pairs]
     return pairs
+
+
+def cannot_tell(earlier: Iterable[Earlier], asked: Iterable[Asked], pairs: dict[int, Earlier]) -> set[int]:
+    """Find the numbers of the effects that have no pair, though an equal call whose row has changed may be theirs."""
+    guessed = {call.content for call in asked if call.position in pairs and pairs[call.position].item != call.item}
+    paired = {effect.id for effect in pairs.values()}
+    return {effect.number for effect in earlier if effect.content in guessed and effect.id not in paired}

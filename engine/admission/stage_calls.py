@@ -8,7 +8,7 @@ from itertools import count
 
 from django.db import transaction
 
-from engine.admission.fallback_keys import RefusedKeys
+from engine.admission.fallback_keys import Refusals
 from engine.admission.freezing import Freezer, digest_after
 from engine.admission.matching import Asked, Earlier, match
 from engine.core.data import Json, printable
@@ -50,7 +50,7 @@ class StageCalls:
         assert self._fresh
         return self._fresh()
 
-    def store(self, items: Sequence[StoredItem], rows: StageRows, refused: Sequence[RefusedKeys]) -> None:
+    def store(self, items: Sequence[StoredItem], rows: StageRows, refused: Sequence[Refusals]) -> None:
         """Freeze the calls of these items, of which `rows` has those that ask for any, and note their indexes."""
         name, asked, earlier = self._node.id, self._render(items, rows, refused), self._earlier(items)
         self._effects, self._new, self._spare = list[FrozenEffect](), list[Item](), count(self._step.list_length)
@@ -74,16 +74,15 @@ class StageCalls:
                 self._freezer.store(self._effects, self._new)
 
     def _render(
-        self, items: Sequence[StoredItem], rows: StageRows, refused: Sequence[RefusedKeys]
+        self, items: Sequence[StoredItem], rows: StageRows, refused: Sequence[Refusals]
     ) -> dict[int, list[tuple[Item, object]]]:
         """Render each item's calls, with the row that they are for. An item with one that is wrong fails here."""
         asked, faults = defaultdict[int, list[tuple[Item, object]]](list), dict[int | None, Problem]()
         for call in self._freezer.render(self._node, self._scope, self._currency, rows):
             if isinstance(call, Item):
                 scope = rows.scopes[call.position]
-                if refused and self._freezer.moves_money(call):
-                    keys = " ".join(key for stage in refused for key in stage.of(scope) if key)
-                    call = call._replace(stands_in_for=keys and f"+{keys}")
+                for stage in refused if refused and self._freezer.moves_money(call) else ():
+                    call = stage.stand_in(call, scope)
                 asked[scope.number].append((call._replace(position=scope.number), scope.item))
             else:
                 faults.setdefault(rows.scopes[call.position].number if isinstance(call, BadRow) else None, call)

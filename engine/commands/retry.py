@@ -9,7 +9,7 @@ from engine.admission.holds import refusals
 from engine.core.data import printable
 from engine.core.errors import Conflict, Invalid
 from engine.ledger.runs import append_event, lock_run, start_run
-from engine.models import EffectState, ItemState, Run, RunState, StepState
+from engine.models import ItemState, Run, RunState, StepState
 from engine.store.frozen import CHUNK
 
 
@@ -55,7 +55,7 @@ def _failed_items(run: Run, node: str, indexes: Collection[int]) -> list[int]:
     if step is None or not (step.is_call or step.is_each):
         raise Invalid(f'only: the run has no node "{printable(node, 100)}" that makes calls.')
     items = step.items.filter(state__in=[ItemState.FAILED, ItemState.HANDLED])
-    failed = items if step.is_each else step.effects.filter(state=EffectState.FAILED, superseded=False)
+    failed = items if step.is_each else step.failures
     for start in range(0, len(wanted), CHUNK):
         chunk = wanted[start : start + CHUNK]
         if others := set(chunk) - set(failed.filter(index__in=chunk).values_list("index", flat=True)):

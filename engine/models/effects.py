@@ -24,6 +24,7 @@ class EffectState(models.TextChoices):
 # The states in which a write counts against its allowance and its budgets.
 METERED = (EffectState.SENDING, EffectState.SETTLING, EffectState.UNKNOWN, EffectState.SUCCEEDED)
 UNFINISHED = (EffectState.PENDING, EffectState.SENDING, EffectState.SETTLING, EffectState.UNKNOWN)
+STILL_FAILED = Q(state=EffectState.FAILED, superseded=False)  # no retry has replaced it
 
 
 class Reason(models.TextChoices):
@@ -82,7 +83,7 @@ class Effect(models.Model):
         null=True, blank=True, help_text="Equal writes of all runs share it. Only one that moves money has it."
     )
     lowered_fingerprint = models.BigIntegerField(
-        null=True, blank=True, help_text="That of the write as an approver lowered it. The other is as its list asked."
+        null=True, blank=True, help_text="Its second: as an approver lowered it, or that of the write it stands in for."
     )
     seal = models.CharField(max_length=32)
 

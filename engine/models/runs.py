@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from engine.core.data import Json
 from engine.core.sizes import Size, add_spend
-from engine.models.effects import METERED, Effect, EffectState
+from engine.models.effects import METERED, STILL_FAILED, Effect, EffectState
 from engine.models.fields import JsonText
 from engine.models.holds import Hold, HoldState
 from engine.models.items import ItemState
@@ -148,7 +148,7 @@ class Run(models.Model):
         if any(step.items.filter(state=ItemState.FAILED).exists() for step in steps if step.is_each):
             return True
         calls = [step for step in steps if step.is_call and not step.within]
-        return Effect.objects.filter(step__in=calls, state=EffectState.FAILED, superseded=False).exists()
+        return Effect.objects.filter(STILL_FAILED, step__in=calls).exists()
 
     @property
     def has_written(self) -> bool:
@@ -212,7 +212,7 @@ class Review(models.TextChoices):
     )
     UNMATCHED = (
         "unmatched",
-        "Fresh data no longer lists some items of an earlier step, and Planpin cannot tell which of these are theirs.",
+        "Fresh data has changed, and Planpin cannot tell which of these items it still asks for.",
     )
     OVERLAP = (
         "overlap",
@@ -299,6 +299,10 @@ class Step(models.Model):
     def is_entry(self) -> bool:
         """Whether it is an entry of a program. The gateway moves its effects too, and holds no lease."""
         return self.type == "entry"
+
+    @property
+    def failures(self) -> models.QuerySet[Effect]:
+        return self.effects.filter(STILL_FAILED)
 
     def read_meter(self) -> None:
         self.refresh_from_db(fields=["tally", "metered", "spent", "recent", "bounce_check_at"])

@@ -38,7 +38,9 @@ class Item(NamedTuple):
     recipient: str
     once_keys: OnceKeys = ()
     fault: str = ""  # why its row makes no call, in a list that goes on without such rows
-    stands_in_for: str = ""  # the digests of refused writes' once_keys, which a fallback takes beside its own
+    # Only a fallback has these: the digests of the refused writes' once_keys, and the fingerprint of one of its price.
+    stands_in_for: tuple[str, ...] = ()
+    counts_as: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,20 +1,23 @@
 """The items of an `each` between rounds: closing those that a run did not finish, and reopening them for a retry."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from django.db.models import Q, QuerySet
 
 from engine.admission.each import CallStage, Each, answer_of
 from engine.admission.each_list import places_in, wrong_rows
-from engine.admission.freezing import row_digest
+from engine.admission.freezing import ask_for_review, row_digest
 from engine.ledger.effects import skip_pending
 from engine.models import EachItem, Effect, EffectState, ItemState, Reason, Step
 from engine.models.effects import METERED
+from engine.models.runs import Review
 from engine.planning.item_flow import outcome
 from engine.planning.items import list_for
 from engine.store import bulk
 from engine.store.items import StoredItem, calls_of, item_chunks, waiting
 from engine.worker.lease import RunLease
+from engine.worker.other_payments import OtherPayments, moves_money
 from engine.worker.recheck import FreshReads, RunNode
 from engine.workflow.nodes import EachNode
 
@@ -61,7 +64,7 @@ def _closed(item: StoredItem, is_through: bool) -> str:
 
 def _note_bounces(each: Each, stage: CallStage) -> None:
     """Fail the items whose writes failed after they had succeeded. No handler runs for those."""
-    failed = stage.step.effects.filter(state=EffectState.FAILED, superseded=False).values("position")
+    failed = stage.step.failures.values("position")
     ended_well = each.step.items.filter(state__in=[ItemState.DONE, ItemState.HANDLED], index__in=failed)
     for items in item_chunks(each.key, each.step, ended_well):
         items = [item for item in items if item.notes.get(stage.node.id, {}).get("state") == "succeeded"]
@@ -81,10 +84,12 @@ def reopen_items(lease: RunLease, each: Each, run_node: RunNode) -> None:
     named = _named(each, only or {})
     due = Q(reason=Reason.NOT_REACHED) | Q(state=ItemState.FAILED)
     items = step.items.filter((due | Q(state=ItemState.HANDLED)) if only else due).exclude(state=ItemState.WAITING)
-    if not items.exists():
-        return
-    reads = FreshReads(lease, step, run_node)
-    gone, made_up = _no_longer_listed(lease, each, reads, items), _paid_by_fallbacks(each, reads)
+    paying = [stage for stage in each.calls if moves_money(lease, stage.step)]
+    gone, unsure = _no_longer_listed(lease, each, run_node, items) if items.exists() else (set(), False)
+    made_up, overtaken, overlap = _paid_by_others(lease, each, items) if paying else (set(), set(), False)
+    for stage in paying if overlap or unsure else ():
+        with lease.commit("freeze"):
+            ask_for_review(stage.step, Review.OVERLAP if overlap else Review.UNMATCHED)
     unlisted = {index for (index,) in bulk.select(items.filter(position=None), ["index"])}
     for chunk in item_chunks(each.key, step, items):
         chunk = [item for item in chunk if not only or item.index in named or item.reason]
@@ -92,12 +97,13 @@ def reopen_items(lease: RunLease, each: Each, run_node: RunNode) -> None:
         for item in chunk:
             back_to = named.get(item.index)
             back_to = _stopped_at(each, item, first=item.index in named) if back_to is None else back_to
-            pays_again = any(stage.number >= back_to and reads.moves_money(stage.step) for stage in each.calls)
+            pays_again = any(stage.number >= back_to for stage in paying)
             handlers_paid = any(number > back_to and each.stages[number].node.handles for number in paid[item.index])
-            if handlers_paid or (pays_again and (item.index in made_up or row_digest(item.row) in made_up)):
+            if handlers_paid or (pays_again and item.index in made_up):
                 continue
             # A source drops what this run has paid too, so the rest of a paid item's work goes on.
-            is_gone = item.index in gone and not any(number <= back_to for number in paid[item.index])
+            is_paid = any(number <= back_to for number in paid[item.index])
+            is_gone = not is_paid and (item.index in gone or (pays_again and item.index in overtaken))
             item.reason = Reason.NO_LONGER_WANTED if is_gone or item.index in unlisted else ""
             _rewind(each, item, back_to, fresh=bool(each.recheck_of))
             reopened.append((item, ItemState.WAITING.value))
@@ -109,8 +115,7 @@ def _named(each: Each, only: dict[str, list[int]]) -> dict[int, int | None]:
     named: dict[int, int | None] = dict.fromkeys(only.get(each.node.id, ()))
     for stage in reversed(each.calls):
         chosen = set(only.get(stage.node.id, ()))
-        failed = stage.step.effects.filter(state=EffectState.FAILED, superseded=False)
-        found = bulk.select(failed, ["index", "position"]) if chosen else ()
+        found = bulk.select(stage.step.failures, ["index", "position"]) if chosen else ()
         named |= {position: stage.number for index, position in found if index in chosen}
     return named
 
@@ -144,32 +149,54 @@ def _rewind(each: Each, item: StoredItem, back_to: int, *, fresh: bool) -> None:
 def _stages_paid(each: Each, items: list[StoredItem]) -> dict[int, list[int]]:
     paid: dict[int, list[int]] = {item.index: [] for item in items}
     for stage in each.calls:
-        effects = stage.step.effects.filter(state__in=METERED, writes=True, position__in=list(paid))
+        sent = Q(state__in=METERED) | Q(reason=Reason.ALREADY_SENT)
+        effects = stage.step.effects.filter(sent, writes=True, position__in=list(paid))
         money = effects if stage.planned.unpriced else effects.filter(amount__gt=0)
         for (index,) in bulk.select(money, ["position"]) if paid else ():
             paid[index].append(stage.number)
     return paid
 
 
-def _no_longer_listed(lease: RunLease, each: Each, reads: FreshReads, due: QuerySet[EachItem]) -> set[int]:
-    """Make again the reads that the list comes from, and find the items that they no longer give."""
-    if not each.recheck_of or not reads.reads_any(each.step, reads.read_again()[0]):
-        return set()
+def _no_longer_listed(lease: RunLease, each: Each, run_node: RunNode, due: QuerySet[EachItem]) -> tuple[set[int], bool]:
+    """Make again the reads that the list comes from. Find the items that they no longer give, and if more may be."""
+    if not each.recheck_of:
+        return set(), False
+    reads = FreshReads(lease, each.step, run_node)
+    fresh, pays = reads.read_again()[0], moves_money(lease, each.step)
+    unchecked = pays and reads.has_unchecked_change(fresh)
+    if not reads.reads_any(each.step, fresh):
+        return set(), unchecked
     scope = lease.scope(fresh=True)
     rows: Sequence[object] = list_for(each.node, scope) if lease.is_wanted(each.step, fresh=True) else ()
-    places = places_in(each, rows)
-    gone, taken = {index for index, place in places.items() if place is None}, set(places.values())
-    if any(index in gone for (index,) in bulk.select(due, ["index"])):
+    (places, unsure), numbers = places_in(each, rows), {index for (index,) in bulk.select(due, ["index"])}
+    gone, taken = {index for index in numbers if places[index] is None}, set(places.values())
+    if gone:
         changed = [position for position, row in enumerate(rows) if row is not None and position not in taken]
-        reads.refuse_wrong_rows(wrong_rows(each, scope, rows, changed))
-    return gone
+        reads.refuse_wrong_rows(chain(reads.lost_fields(each.node, rows), wrong_rows(each, scope, rows, changed)))
+    unsure = unsure & gone if pays else set()
+    return gone - unsure, unchecked or bool(unsure)
 
 
-def _paid_by_fallbacks(each: Each, reads: FreshReads) -> set[int | str]:
-    """Find the rows, and the items by recipient, for which a step after the `each` has moved money."""
-    later = [step for step in reads.fallbacks() if step.within != each.node.id]
-    paid = bulk.select(Effect.objects.filter(step__in=later, writes=True, state__in=METERED), ["item", "recipient"])
-    recipients = {recipient for _, recipient in paid} - {""}
-    failed = Effect.objects.filter(step__in=[stage.step for stage in each.calls], state=EffectState.FAILED)
-    found = bulk.select(failed, ["position", "recipient"]) if recipients else ()
-    return {row for row, _ in paid} | {position for position, recipient in found if recipient in recipients}
+def _paid_by_others(lease: RunLease, each: Each, due: QuerySet[EachItem]) -> tuple[set[int], set[int], bool]:
+    """Find the items that a later step has paid, those that an earlier one has since settled, and if more may be."""
+    stored = (item for items in item_chunks(each.key, each.step, due) for item in items)
+    subjects, rounds = {item.index: {row_digest(item.row)} for item in stored}, dict[int, int]()
+    rows, recipients = set[str]().union(*subjects.values()), set[str]()
+    effects = Effect.objects.filter(step__in=[stage.step for stage in each.calls], writes=True, superseded=False)
+    columns = ["position", "item", "recipient", "state", "round"]
+    for index, row, recipient, state, round in bulk.select(effects, columns):
+        rows.add(row)
+        recipients.add(recipient)
+        if state not in METERED and index in subjects:
+            subjects[index].add(recipient)
+            rounds[index] = round
+    others = OtherPayments(lease, each.step, rows, recipients)
+    settled = {round: others.overtaken_after(round, has_failures=bool(rounds)) for round in {1, *rounds.values()}}
+    paid = others.made_up | others.may_be_made_up
+    # Where an item has had no call yet, a fallback looks like its next payment.
+    untried = subjects.keys() - rounds.keys() or not recipients
+    return (
+        {index for index, its in subjects.items() if its & paid},
+        {index for index, round in rounds.items() if subjects[index] & settled[round].keys()},
+        others.has_strays or (bool(untried) and Reason.MADE_UP_FOR in settled[1].values()),
+    )

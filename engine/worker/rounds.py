@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from engine.admission.freezing import digest_after, in_chunks, row_digest
+from engine.admission.freezing import ask_for_review, in_chunks, row_digest
 from engine.admission.matching import Asked, Earlier, match
 from engine.core.data import printable
 from engine.core.errors import Invalid, Problem
@@ -77,8 +77,7 @@ class RoundList:
             review = Review.CHANGED
         if review:
             with lease.commit("freeze"):
-                step.review, step.list_digest = review, digest_after(step, f"round {step.round}")
-                step.save(update_fields=["review", "list_digest"])
+                ask_for_review(step, review)
         moved = [
             (each.id, each.state, places.get(each.id)) for each in self.earlier if each.position != places.get(each.id)
         ]

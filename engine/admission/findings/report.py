@@ -114,7 +114,7 @@ def _failures(step: Step, node: NodePlan) -> Iterator[Flag]:
     """Flag what went wrong in the part of the list that was sent before this request, as in a canary."""
     if not step.tally.get(EffectState.FAILED):
         return
-    failed = step.effects.filter(state=EffectState.FAILED, writes=True, superseded=False)
+    failed = step.failures.filter(writes=True)
     causes = failed.values_list("error").annotate(times=Count("id")).order_by("-times", "error")
     count = step.tally[EffectState.FAILED]
     tried = sum(times for state, times in step.tally.items() if state not in (EffectState.PENDING, EffectState.SKIPPED))

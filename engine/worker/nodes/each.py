@@ -1,5 +1,6 @@
 """Run an `each`: stage by stage, every item that is ready enters, and its calls are sent as any list's are."""
 
+from collections.abc import Callable
 from datetime import timedelta
 
 from django.utils import timezone
@@ -26,7 +27,7 @@ def run_each(lease: RunLease, step: Step, run_node: RunNode) -> None:
             raise Suspend(timezone.now())
 
     if step.state != StepState.ACTIVE:
-        _begin(lease, each, run_node)
+        _begin(lease, each, run_node, between)
     gate, times = EachGate(lease, each), []
     if each.ahead and gate.may_ask_about(each.ahead):
         for stage in each.stages[: each.ahead.number + 1]:
@@ -61,7 +62,7 @@ def _steps_of(lease: RunLease, step: Step) -> list[Step]:
     return [step, *filter(None, [lease.rechecks.get(step.position)])]
 
 
-def _begin(lease: RunLease, each: Each, run_node: RunNode) -> None:
+def _begin(lease: RunLease, each: Each, run_node: RunNode, between: Callable[[], None]) -> None:
     step = each.step
     for stage in each.stages:
         lease.enter(stage.step)
@@ -69,7 +70,7 @@ def _begin(lease: RunLease, each: Each, run_node: RunNode) -> None:
         lease.move(step, StepState.FREEZING)
         if step.round > 1:
             close_items(lease, each)
-        store_list(each, lease.scope())
+        store_list(each, lease.scope(), between)
     if step.round > 1:
         reopen_items(lease, each, run_node)
     lease.move(step, StepState.ACTIVE)

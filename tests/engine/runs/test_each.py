@@ -3,9 +3,12 @@
 import pytest
 
 from engine import api
+from engine.admission import each_list
 from engine.core.errors import Invalid
 from engine.core.sizes import Size
 from engine.models import Budget, EachItem, Run
+from engine.worker.lease import RunLease
+from engine.worker.walk import advance
 from tests.support.engine import names
 from tests.support.flows import FETCH, RECORD, TELL, charge, customers, dunning, flow, hook, stage, usd
 
@@ -421,3 +424,13 @@ def test_a_budget_holds_before_the_first_write_for_an_each_whose_list_is_yet_to_
     run = engine.run(flow(FETCH, stage(hook(), body={"n": 1}), dunning(FETCHED, for_each_max_size=5)))
     assert (engine.hold(run).kind, provider.hooks, provider.charges) == ("budget", [], [])
     assert engine.approve(run).state == "succeeded" and engine.charged() == recorded(provider) == names(2)
+
+
+def test_a_worker_gives_way_while_it_stores_a_long_list(engine, provider, monkeypatch):
+    monkeypatch.setattr(each_list, "CHUNK", 2)
+    provider.rows = customers(5)
+    run = engine.grant(engine.submit(flow(FETCH, dunning(FETCHED, for_each_max_size=5))))
+    for stored in (2, 4):
+        advance(RunLease.take(run.id, should_yield=EachItem.objects.exists))
+        assert EachItem.objects.count() == stored
+    assert engine.work(run).state == "succeeded" and engine.charged() == names(5)

@@ -12,7 +12,7 @@ from engine.worker import gate
 from tests.engine.runs.test_budgets_and_standing import standing
 from tests.support.autonomy import Model, agent, charges, says
 from tests.support.engine import at_rest, names, worker_pool
-from tests.support.flows import FETCH, charge, customers, flow, hook, usd
+from tests.support.flows import FETCH, charge, customers, dunning, flow, hook, stage, usd
 
 BILLING = flow(charge("{{ctx.rows}}"))
 PAYOUT = flow(hook(body={"to": "{{ctx.item.customer}}", "amount": "5.00"}))
@@ -151,6 +151,15 @@ def test_an_amount_that_is_lowered_to_a_repeat_is_refused_past_the_gate_too(engi
     engine.run(flow(charge("{{ctx.rows}}", args={"amount_cents": 100})), rows=customers(1))
     run = engine.approve(engine.submit(BILLING, rows=customers(1)), amend={"charge": {"0": 100}})
     assert (engine.hold(run, "checkpoint").repeats.count, len(provider.charges)) == (1, 1)
+
+
+@pytest.mark.parametrize(("cents", "count"), [(5000, 1), (100, 0)], ids=["the same amount", "a fee"])
+def test_a_write_repeats_one_that_was_refused_and_that_a_fallback_then_paid(engine, provider, cents, count):
+    backup = stage(charge(args={"amount_cents": cents, "payment_method": "pm_backup"}), id="b", if_refused="charge")
+    workflow = flow(dunning(nodes=[stage(charge()), backup]))
+    provider.fault = lambda number, params: "decline" if params["payment_method"] == "pm_card_visa" else None
+    assert engine.run(workflow, rows=customers(1)).spent == {"USD": cents}
+    assert engine.hold(engine.submit(workflow, rows=customers(1))).repeats.count == count
 
 
 def test_a_retry_repeats_other_runs_and_never_its_own(engine, provider):

@@ -4,7 +4,8 @@ import pytest
 
 from engine.models import Effect
 from tests.engine.runs.test_retry import CHARGE, backup, declining, reasons, split, transform
-from tests.support.flows import FETCH, charge, customers, flow, hook
+from tests.support.autonomy import Model, draft, says
+from tests.support.flows import FETCH, charge, customers, flow, hook, stage
 
 NOTICE = {"id": "notice", "type": "http", "connection": "crm", "method": "POST", "path": "/hook", "body": {"to": "all"}}
 ONCE = {"once_key": "first {{ctx.item.customer}}"}
@@ -122,3 +123,96 @@ def test_an_invoice_paid_overnight_is_told_from_an_equal_one_by_its_once_key(eng
     provider.rows, provider.fault = customers(1, invoice=still_open, tries=1), declining()
     assert reasons(engine.retry(run)) == [("charge", index, "no_longer_wanted") for index in dropped]
     assert len(provider.charges) == 2 - len(dropped)
+
+
+def as_each(node):
+    each = {"id": "all", "type": "each", "for_each": node["for_each"], "nodes": [stage(node)]}
+    return each | {name: node[name] for name in ("for_each_max_size",) if name in node}
+
+
+SHAPES = pytest.mark.parametrize("shape", [dict, as_each], ids=["fan-out", "each"])
+
+
+@pytest.mark.parametrize("recheck", [True, False])
+def test_an_each_that_falls_back_over_a_read_is_dropped_once_the_first_choice_succeeds(engine, provider, recheck):
+    provider.rows, provider.fault = customers(1), declining("cus_0")
+    run = engine.run(flow(CHARGE, FETCH, as_each(backup("{{nodes.fetch.rows}}"))), rows=customers(1))
+    provider.fault = declining()
+    assert (engine.retry(run, recheck=recheck).state, engine.charged()) == ("succeeded", ["cus_0"])
+
+
+def test_an_each_that_first_lists_an_old_read_asks_about_what_was_paid_since(engine, provider):
+    provider.rows, provider.fault = customers(1), lambda number, params: "decline" if params else None
+    run = engine.run(flow(CHARGE, FETCH, NOTICE, as_each(backup("{{nodes.fetch.rows}}"))), rows=customers(1))
+    provider.fault = declining()
+    run = engine.retry(run, recheck=False)
+    assert engine.charged() == ["cus_0"] and "same items" in engine.hold(run, "checkpoint").document["reason"]
+
+
+def test_an_each_that_falls_back_is_dropped_when_another_run_has_since_sent_the_first_choice(engine, provider):
+    provider.fault = declining_all
+    run = engine.run(flow(CHARGE | ONCE, split("unpaid", "not made"), as_each(backup())), rows=customers(1))
+    provider.fault = declining()
+    engine.run(flow(CHARGE | ONCE), rows=customers(1))
+    assert (engine.retry(run).state, engine.charged()) == ("succeeded", ["cus_0"])
+
+
+def after_an_each(row='each["item"]'):
+    code = f'output = [{row} for each in input["all"] if each["state"] == "failed"]'
+    return as_each(CHARGE), transform("unpaid", code, all="{{nodes.all.items}}")
+
+
+def test_a_fallback_that_another_run_has_sent_makes_up_for_an_item_of_an_each(engine, provider):
+    workflow = flow(*after_an_each(), backup(once_key="backup {{ctx.item.customer}}"))
+    provider.fault = declining_first_cards
+    engine.run(workflow, rows=customers(1))
+    run = engine.run(workflow, rows=customers(1))
+    provider.fault = declining()
+    assert engine.retry(run).ended and engine.charged() == ["cus_0"]
+
+
+def test_the_retry_of_an_each_asks_when_it_cannot_tell_whose_item_a_fallback_paid(engine, provider):
+    provider.fault = declining_first_cards
+    run = engine.run(flow(*after_an_each('{"customer": "guarantor"}'), backup()), rows=customers(1))
+    provider.fault = declining()
+    run = engine.retry(run)
+    assert engine.charged() == ["guarantor"] and "same items" in engine.hold(run, "checkpoint").document["reason"]
+
+
+@SHAPES
+@pytest.mark.parametrize(("still_open", "state"), [(0, "held"), (1, "succeeded")])
+def test_a_retry_asks_when_what_a_model_made_its_list_from_has_changed(engine, provider, shape, still_open, state):
+    engine.connect("llm", "openai", "/v1")
+    Model(provider).replies = [says('{"rows": [{"customer": "cus_0"}]}')]
+    provider.rows, provider.fault = customers(1), declining_all
+    pick = draft(input_from={"rows": "{{nodes.fetch.rows}}"})
+    run = engine.run(flow(FETCH, pick, shape(charge("{{nodes.draft.rows}}", 1))))
+    provider.rows, provider.fault = customers(still_open), declining()
+    run = engine.retry(run)
+    assert (run.state, len(provider.charges)) == (state, still_open)
+    if run.open_hold:
+        assert engine.approve(run, "checkpoint").spent == {"USD": 5000}
+
+
+@SHAPES
+@pytest.mark.parametrize(("changes", "state"), [({}, "succeeded"), ({"tries": 1}, "held")])
+def test_of_two_equal_charges_the_open_one_is_known_by_its_row_or_asked_about(engine, provider, shape, changes, state):
+    engine.connect("stripe", "stripe", concurrency=1)
+    provider.rows = customers(1, invoice=1) + customers(1, invoice=2)
+    provider.fault = lambda number, params: "decline" if number == 2 else None
+    run = engine.run(flow(FETCH, shape(charge(bound=2))))
+    provider.rows = customers(1, invoice=2, **changes)
+    run = engine.retry(run)
+    assert run.state == state
+    assert (engine.approve(run) if run.open_hold else run).spent == {"USD": 10_000}
+
+
+@SHAPES
+def test_a_retry_stops_when_fresh_data_has_lost_the_field_that_its_condition_reads(engine, provider, shape):
+    provider.rows, provider.fault = customers(1, status="open"), declining_all
+    run = engine.run(flow(FETCH, shape(charge(bound=1, cond="{{ctx.item.status}} == open"))))
+    provider.rows, provider.fault = customers(1, state="open"), declining()
+    run = engine.retry(run)
+    assert (run.state, "{{ctx.item.status}}" in run.error, provider.charges) == ("failed", True, [])
+    provider.rows = customers(1, status="paid")
+    assert (engine.retry(run).state, provider.charges) == ("succeeded", [])
