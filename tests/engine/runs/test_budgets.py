@@ -11,6 +11,7 @@ from console.workflows.saved import save_workflow
 from engine import api
 from engine.core.data import dumps
 from engine.core.sizes import Size
+from engine.ledger.budgets import PARTS, Budgets, Draw
 from engine.models import Budget, Connection, Installation, PolicyRule
 from engine.worker import gate
 from tests.engine.runs.test_budgets_and_standing import standing
@@ -85,6 +86,16 @@ def test_a_later_list_beyond_a_standing_approval_holds_before_the_first_write(en
     run = engine.work(engine.submit(TWICE))
     assert (engine.hold(run, "overrun").document["node"], provider.charges) == ("again", [])
     assert (engine.approve(run).state, len(provider.charges)) == ("succeeded", 4)
+
+
+def test_a_budget_lets_its_limit_through_and_no_fraction_more_and_a_lowered_one_nothing(engine):
+    def fits(parts):
+        return not Budgets(run, [cap]).lacking(Draw(1, parts, "USD"))
+
+    cap, run = budget(5100), engine.run(BILLING, rows=customers(1))
+    assert [fits(100 * PARTS), fits(100 * PARTS + 1)] == [True, False]
+    cap.limit = 4000
+    assert [fits(0), fits(1)] == [True, False]
 
 
 def test_each_reservation_checks_again(engine, monkeypatch):

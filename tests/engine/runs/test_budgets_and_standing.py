@@ -8,6 +8,7 @@ from engine import api
 from engine.core.errors import Invalid
 from engine.core.sizes import Size
 from engine.models import Budget, Connection, StandingApproval
+from tests.support.engine import in_another_thread
 from tests.support.flows import FETCH, charge, customers, flow
 
 BILLING = flow(charge("{{ctx.rows}}"))
@@ -113,6 +114,19 @@ def test_revoking_holds_a_run_that_is_under_way(engine, provider):
     run = engine.submit(BILLING, rows=customers(1))
     api.close_standing(made, by="approver")
     assert (engine.hold(engine.work(run)).kind, provider.calls) == ("drift", 0)
+
+
+def test_revoking_stops_a_list_that_is_being_sent(engine, provider):
+    engine.connect("stripe", "stripe", concurrency=1)
+    made = standing(ceilings={"charge": Size(5, {"USD": 25_000})})
+
+    def revoke_during_the_first_call(number, params):
+        if number == 1:
+            in_another_thread(lambda: api.close_standing(made, by="approver"))
+
+    provider.fault = revoke_during_the_first_call
+    run = engine.work(engine.submit(BILLING, rows=customers(5)))
+    assert engine.hold(run, "drift") and run.tally["succeeded"] == len(provider.charges) < 5
 
 
 def test_a_standing_approval_needs_every_bound(engine):

@@ -65,6 +65,12 @@ def test_a_fetched_list_holds_before_its_first_write(engine, provider, bound, ki
     assert (engine.approve(run, repeats="send").state, len(provider.charges)) == ("succeeded", 4)
 
 
+def test_a_repeat_in_a_later_list_holds_before_the_first_write(engine, provider):
+    engine.run(BILLING, rows=customers(1))
+    run = engine.run(flow(hook(), charge("{{ctx.rows}}")), rows=customers(2))
+    assert (engine.hold(run, "checkpoint").repeated, provider.hooks) == ({"charge": [0]}, [])
+
+
 def test_looking_first_shows_the_repeats_on_the_plan(engine, provider):
     engine.run(BILLING, rows=customers(1))
     provider.rows = customers(2)

@@ -437,5 +437,6 @@ def test_a_refund_that_bounces_fails_frees_its_budget_and_can_be_retried(engine,
     provider.bounce(provider.refunds[0]["id"])
     undo = engine.work_ahead(undo, 40 * 86_400)
     assert (undo.state, undo.spent, undo.tally["failed"], undo.due_at) == ("partial", {"USD": 5000}, 1, None)
+    assert undo.events.filter(kind="run.bounced").count() == 1 and "has since failed" in undo.error
     undo = engine.retry(undo)
     assert (undo.state, undo.spent, engine.verify(undo).spent) == ("succeeded", {"USD": 10_000}, {"USD": 10_000})
