@@ -2,7 +2,7 @@
 """Run Planpin from this checkout. It needs only Python 3.11 or later, and installs into .venv beside this file.
 
 python3 launch.py demo       start the demo; any other planpin command works the same way
-python3 launch.py test       run all but the soak tests; further arguments go to pytest, such as -m fast or -m soak
+python3 launch.py test       run all but the slow tests; further arguments go to pytest, such as -m fast or -m slow
 python3 launch.py install    install everything, development tools too, and stop
 """
 
@@ -80,7 +80,7 @@ def main(arguments: "list[str]") -> None:
         os.chdir(ROOT)
         names_files = any(Path(argument.partition("::")[0]).is_file() for argument in arguments[1:])
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that a test starts would compile everything
-        become("pytest", arguments[1:] if names_files else ["--numprocesses=auto", "-m", "not soak", *arguments[1:]])
+        become("pytest", arguments[1:] if names_files else ["--numprocesses=auto", "-m", "not slow", *arguments[1:]])
     else:
         install(RUNTIME_LOCK)
         become("console.cli", arguments)

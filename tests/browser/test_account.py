@@ -7,7 +7,7 @@ from engine.models import Installation
 from tests.support.accounts import PASSWORD, code_of
 from tests.support.people import person
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ from engine.models import PolicyRule
 from tests.support.flows import charge, customers, flow
 from tests.support.people import person
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 @pytest.fixture
@@ -13,7 +13,6 @@ def run(engine):
     return engine.submit(flow(charge("{{ctx.rows}}")), rows=customers(3))
 
 
-@pytest.mark.soak
 @pytest.mark.parametrize("look", [{}, {"phone": True, "dark": True}])
 def test_each_kind_of_page_in_the_panel_is_accessible(run, open_page, check_page, look):
     admin = person("admin", "admin", "approver", groups=["finance"])

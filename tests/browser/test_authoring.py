@@ -6,7 +6,7 @@ from console.workflows.saved import save_workflow
 from engine.models import Run
 from tests.support.people import team
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 TABLE = {"name": "may.csv", "mimeType": "text/csv", "buffer": b"Payment;Amount\npi_1;19,99\npi_2;1.200,50\n"}
 
@@ -46,7 +46,6 @@ def test_a_run_starts_with_no_script(author, saved, open_page):
     assert Run.objects.get().estimate["spend"]["value"] == {"USD": 122_049}
 
 
-@pytest.mark.soak
 @pytest.mark.parametrize("look", [{"phone": True}, {"dark": True}], ids=["phone", "dark"])
 def test_every_page_is_accessible_and_fits(author, saved, open_page, check_page, look):
     page = open_page(author, **look)

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.services import Planpin
 
-pytestmark = [pytest.mark.browser, pytest.mark.processes, pytest.mark.soak]
+pytestmark = [pytest.mark.browser, pytest.mark.processes, pytest.mark.slow]
 
 
 def test_from_the_demos_first_page_to_ten_thousand_of_ten_thousand(tmp_path, new_page):

@@ -13,7 +13,7 @@ from tests.support.deciding import approve, rule
 from tests.support.holds import Holds, invoices
 from tests.support.people import people  # noqa: F401
 
-pytestmark = [pytest.mark.browser, pytest.mark.soak]
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 KINDS = ("unknown_plan", "checkpoint", "budget", "drift", "failures", "unknown_outcome", "judge", "blocked_task")
 DOWNLOADS = {"runs_export", "run_results", "node_results", "run_receipt", "audit_export"}

@@ -10,7 +10,7 @@ from tests.support.flows import charge, customers, flow
 from tests.support.people import links_in, people, smtp  # noqa: F401
 from tests.support.slack import slack  # noqa: F401
 
-pytestmark = [pytest.mark.browser, pytest.mark.usefixtures("engine")]
+pytestmark = [pytest.mark.browser, pytest.mark.slow, pytest.mark.usefixtures("engine")]
 expect.set_options(timeout=30_000)
 at_both_widths = pytest.mark.parametrize("phone", [True, False], ids=["phone", "desktop"])
 

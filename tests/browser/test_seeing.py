@@ -13,7 +13,7 @@ from tests.support.deciding import charged
 from tests.support.holds import Holds
 from tests.support.people import people  # noqa: F401
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 WIDTHS = pytest.mark.parametrize("phone", [True, False], ids=["phone", "desk"])
 PLANTED = {41: {"amount": "7250.00", "due": "7250.00"}, 9: {"currency": "eur"}}
 

@@ -13,7 +13,7 @@ from celery import Celery
 from tests.console.test_two_ways_to_run import start_run
 from tests.support.services import Planpin, Postgres, Redis, eventually
 
-pytestmark = [pytest.mark.processes, pytest.mark.postgres, pytest.mark.redis]
+pytestmark = [pytest.mark.processes, pytest.mark.postgres, pytest.mark.redis, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

@@ -329,7 +329,7 @@ def test_no_budget_is_passed_through_races_retries_and_undo(engine, dying, monke
     explore(lambda clock, seen: BudgetedBilling(engine, dying, clock, seen), moves, examples=10)
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize("in_each", [False, True], ids=["fan-outs", "each"])
 def test_the_promise_holds_through_any_order_of_commands(engine, dying, monkeypatch, in_each):

@@ -3,7 +3,7 @@ import pytest
 from tests.faults.storm import storm
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 @pytest.mark.postgres
 @pytest.mark.redis
 @pytest.mark.processes

@@ -34,7 +34,7 @@ from tests.mutation import mutants
 
 TARGETS = ["engine/ledger/*.py", "engine/planning/gate.py", "engine/worker/gate.py", "engine/worker/dispatch/*.py"]
 TESTS = ["tests/engine/runs", "tests/engine/gateway", "tests/engine/actions/test_in_runs.py", "tests/faults"]
-TESTS += ["tests/engine/planning/test_gate.py", "-m", "not (processes or slow or soak or postgres)"]
+TESTS += ["tests/engine/planning/test_gate.py", "-m", "not (processes or slow or postgres)"]
 WARM_UP = "tests/engine/runs/test_grants.py"
 KEPT = Path(".pytest_cache/mutation.json")
 ALONE_S = 1.0  # of tests for each mutant in the second round

@@ -1,11 +1,11 @@
-"""Gives each test the markers `fast` and `database` by where it is and what it uses, and starts slow files first."""
+"""Gives each test the markers `fast` and `database` by where it is and what it uses, and starts heavy files first."""
 
 import os
 
 import pytest
 
 # `fast` is what is decided with no database and no other process: parsing, planning, sealing, and the actions.
-HEAVY = ("browser", "processes", "postgres", "redis", "slow", "soak")
+HEAVY = ("browser", "processes", "postgres", "redis", "slow")
 
 # `database` is what CI runs again on PostgreSQL: the ledger, locks, constraints, raw SQL, migrations, search, budgets,
 # races and the gateway. A test that uses the database is taken to be one, unless it is of pages, forms or wording.

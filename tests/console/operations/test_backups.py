@@ -17,7 +17,7 @@ LET_WRITES_GO_ON = "from engine import api; api.set_halted(False)"
 
 
 @pytest.mark.processes
-@pytest.mark.parametrize("kind", ["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
+@pytest.mark.parametrize("kind", ["sqlite", pytest.param("postgres", marks=[pytest.mark.postgres, pytest.mark.slow])])
 def test_a_backup_from_the_middle_of_a_run_restores_with_its_keys_and_charges_nobody_twice(kind, tmp_path, provider):
     with ExitStack() as stack:
         server = stack.enter_context(Postgres()) if kind == "postgres" else None

@@ -149,6 +149,7 @@ def test_a_workbook_that_unpacks_past_the_limit_is_refused(refusal, monkeypatch)
 
 
 @pytest.mark.processes
+@pytest.mark.slow
 def test_a_small_workbook_that_asks_for_gigabytes_is_refused(refusal):
     rows = '<row r="1"><c r="A1"><v>1</v></c></row><row r="1000000"><c r="CU1000000"><v>1</v></c></row>'
     for far in (rows, rows.replace("CU", "XFD")):
