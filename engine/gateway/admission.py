@@ -12,7 +12,7 @@ from engine.gateway.answers import Answer, Answered, at_its_limit, refusal, stil
 from engine.gateway.calls import WHILE_OPEN_S, Batch, Call, Ticket, batch_of
 from engine.gateway.gate import LEFT_OUT, ask_about_budgets, ask_about_repeat, claim_room, pass_gate, pass_model_gate
 from engine.gateway.matching import MADE_UP_ID, Earlier, Match, find_earlier, find_listed, made_up_id
-from engine.gateway.queries import calls_like, count_sent_before, read_ids, saving_call
+from engine.gateway.queries import calls_like, read_ids, saving_call, sent_before
 from engine.gateway.rate_limit import Slots, Wait
 from engine.ledger.effects import skip_pending
 from engine.models import EffectState, ProgramCall, Reason
@@ -170,17 +170,20 @@ class _Admission:
         """Whether an earlier start sent the same action to the same recipient, so this call may be that one again.
 
         One that this start has had replayed is accounted for, unless money moves. Another thread of the program may
-        be about to ask for it, so the call waits for as long as replays keep coming.
+        be about to ask for it, so the call waits while one is still open, and while replays keep coming.
         """
         session, item = self._session, call.wanted.item
         granted = match.earlier and session.pin.allowance(self._step.node).names(match.earlier.number)
         if session.start == 1 or self._listed or granted or not call.wanted.action.writes:
             return False
         moves_money, now = bool(item.money and item.money.minor), time.monotonic()
-        count = count_sent_before(self._step, call.target, session.start, replayed_too=moves_money)
-        if moves_money or not count:
-            return bool(count)
-        if call.unreplayed is None or count < call.unreplayed[0]:
+        earlier = sent_before(self._step, call.target, session.start, replayed_too=moves_money)
+        if moves_money or not (count := earlier.total()):
+            return bool(earlier)
+        is_open = earlier[EffectState.SENDING] or earlier[EffectState.UNKNOWN]
+        if is_open and now + 2 * WHILE_OPEN_S >= call.give_up_at:
+            raise refusal("unknown_outcome", "An earlier call to this recipient is still open, and may be this one.")
+        if is_open or call.unreplayed is None or count < call.unreplayed[0]:
             call.unreplayed = count, now
         is_over = now + 2 * WHILE_OPEN_S >= min(call.unreplayed[1] + _FOR_A_REPLAY_S, call.give_up_at)
         return is_over or Wait(WHILE_OPEN_S)

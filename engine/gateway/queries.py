@@ -1,5 +1,6 @@
 """The statements that every batch of a program's calls runs. The ORM would compile each of them again each time."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -56,14 +57,15 @@ def still_sending(effects: Sequence[FrozenEffect]) -> rows.Statement:
     return rows.Statement(sql, [EffectState.SENDING.value, *pairs])
 
 
-def count_sent_before(step: Step, target: str, start: int, *, replayed_too: bool) -> int:
-    """Count the calls to a target that earlier starts have sent, or may have."""
-    metered = f"""
-        SELECT 1 FROM {_EFFECTS} AS effect WHERE effect.step_id = made.step_id AND effect."index" = made."index"
-        AND effect.state || '' IN ({_marks(METERED)}) LIMIT 1
-    """  # as an expression, the state cannot draw the planner to its own index
-    sql = f"""
-        SELECT COUNT(({metered})) FROM {_CALLS} AS made
-        WHERE step_id = %s AND target = %s AND sent_in > 0 AND sent_in < %s AND answered_in < %s
+def sent_before(step: Step, target: str, start: int, *, replayed_too: bool) -> Counter[str]:
+    """Count by state the calls to a target that earlier starts have sent, or may have."""
+    state = f"""
+        SELECT state FROM {_EFFECTS} AS effect
+        WHERE effect.step_id = made.step_id AND effect."index" = made."index" ORDER BY generation DESC LIMIT 1
     """
-    return int(_found(sql, *map(str, METERED), step.id, target, start, start + replayed_too)[0][0])
+    sql = f"""
+        SELECT ({state}), COUNT(*) FROM {_CALLS} AS made
+        WHERE step_id = %s AND target = %s AND sent_in > 0 AND sent_in < %s AND answered_in < %s GROUP BY 1
+    """
+    found = _found(sql, step.id, target, start, start + replayed_too)
+    return Counter({state: count for state, count in found if state in METERED})

@@ -93,7 +93,8 @@ class Programs:
         if request_id is None:
             return
         request, outcomes = self._api("GET", f"approvals/{request_id}/")[1], {}
-        if request["kind"] not in ("plan", "unknown_outcome"):
+        # A start that fails early leaves earlier hooks unreplayed, so one of its new hooks may be put to people.
+        if request["kind"] not in ("plan", "unknown_outcome", "checkpoint"):
             self.wrong.append(f"run {run_id} asked without need: {request['reason']}")
         for effect in self._api("GET", f"runs/{run_id}/effects/?state=unknown")[1]["results"]:
             if effect["id"] in request["document"]["details"].get("effects", ()):

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from engine import api
 from engine.core.errors import Conflict, Invalid
-from engine.gateway import admission, session
+from engine.gateway import admission, gateway, session
 from engine.models import Budget, Connection, CustomAction, Pace, PolicyRule, ProgramCall
 from engine.store import crash_points
 from engine.store.pins import verified_pin
@@ -109,6 +109,13 @@ def test_a_new_write_after_a_restart_waits_for_other_threads_to_have_their_repla
     assert second.post("/crm/hook", {"n": 2}).outcome == "sent" and not behind
     monkeypatch.setattr(admission, "_FOR_A_REPLAY_S", 0.3)
     assert Started(run).post("/crm/hook", {"n": 3}).code == "checkpoint" and provider.calls == 3
+
+
+def test_nobody_is_asked_about_a_new_write_while_an_earlier_one_is_still_open(engine, provider, monkeypatch):
+    monkeypatch.setattr(gateway, "PATIENCE_S", 0)
+    provider.fault = lambda number, params: "drop"
+    assert Started(run := engine.run(program(HOOKS))).post("/crm/hook", {"n": 0}).outcome == "unknown"
+    assert Started(run).post("/crm/hook", {"n": 1}).code == "unknown_outcome" and not fresh(run).open_hold
 
 
 def test_an_idempotency_key_names_one_call(engine, provider):
