@@ -98,6 +98,15 @@ def test_a_budget_lets_its_limit_through_and_no_fraction_more_and_a_lowered_one_
     assert [fits(0), fits(1)] == [True, False]
 
 
+def test_a_budget_is_given_back_only_what_it_was_charged(engine, provider):
+    provider.fault = lambda number, params: "pending" if number == 1 else None
+    settling = engine.run(BILLING, rows=customers(1))
+    cap = budget()
+    engine.run(BILLING, rows=customers(2))
+    provider.settle(provider.payments[0]["id"], "canceled")
+    assert (engine.work_ahead(settling, 10).tally["failed"], api.budget_used(cap)) == (1, 10_000)
+
+
 def test_each_reservation_checks_again(engine, monkeypatch):
     budget()
     monkeypatch.setattr(gate, "claim_budgets", lambda lease, step: None)

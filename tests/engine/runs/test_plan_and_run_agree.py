@@ -193,6 +193,19 @@ def test_a_broken_seal_sends_nothing(engine, provider, what):
     assert "seal is broken" in run.error
 
 
+def test_an_effect_that_is_altered_after_the_gate_is_not_sent_and_fails_the_run(engine, provider):
+    engine.connect("stripe", "stripe", concurrency=1)
+    provider.retry_after = "0"
+
+    def alter_it_before_its_second_try(number, params):
+        in_another_thread(lambda: Effect.objects.update(amount=1))
+        return "429"
+
+    provider.fault = alter_it_before_its_second_try
+    run = engine.run(flow(charge("{{ctx.rows}}")), rows=customers(1))
+    assert (run.state, provider.calls) == ("failed", 1) and "seal is broken" in run.error
+
+
 def test_the_meter_stops_what_is_slipped_past_the_gate(engine, provider):
     run = overrun(engine, provider, customers(9))
     run.holds.filter(state="open").update(state="cancelled")

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from engine.core.sizes import Size
-from engine.ledger.effects import Meter, Refusal
+from engine.ledger.effects import Meter, Refusal, lower_effects
 from engine.planning.allowances import Allowance
 from engine.planning.gate import SpendLimit
 from engine.store.frozen import load
@@ -50,6 +50,12 @@ def test_what_fits_exactly_is_reserved_and_one_more_by_any_measure_is_not(reserv
 
 def test_nothing_is_reserved_without_a_pin_or_from_the_moment_that_it_expires(reserve):
     assert reserve(pinned=False) == reserve(before_expiry=timedelta()) == [OVER, OVER]
+
+
+def test_an_effect_that_has_left_cannot_be_lowered(engine):
+    run = engine.run(flow(charge("{{ctx.rows}}")), rows=customers(1))
+    [sent] = load(run.effects)
+    assert not lower_effects(run, run.steps.get(), [(sent, sent)])
 
 
 def test_a_charge_schedules_no_check_for_a_bounce_and_leaves_no_sender_behind(engine):

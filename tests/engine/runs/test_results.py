@@ -5,8 +5,10 @@ from datetime import timedelta
 import pytest
 
 from engine import api
-from engine.actions.protocol import Failed, RateLimited, Settling, Unknown
+from engine.actions.protocol import Failed, RateLimited, Settling, Succeeded, Unknown
+from engine.core.sizes import Money
 from engine.ledger.effects import Meter
+from engine.ledger.states import IllegalTransition
 from engine.models.effects import Kind
 from engine.planning.gate import SpendLimit
 from engine.store.frozen import load
@@ -83,6 +85,27 @@ def test_with_no_lookup_a_person_is_asked_at_once_unless_a_frozen_worker_could_s
     write = Write(engine, hook())
     write.answer(Unknown("lost"), in_doubt=True)
     assert write.answer(None, Operation.LOOK_UP, history=History.of([(cause, write.meter.now)])) == then
+
+
+@pytest.mark.parametrize("found", [Failed("not there"), None])
+def test_a_doubt_that_ends_badly_counts_once_toward_the_breaker(write, found):
+    write.answer(Unknown("lost"))
+    assert write.meter.step.recent == ""
+    history = History.of([(Kind.LOST_ANSWER, write.meter.now)])
+    write.answer(found, Operation.LOOK_UP, at=write.send_by + TIMEOUT, history=history)
+    assert write.meter.step.recent == "x"
+
+
+def test_a_final_state_is_never_left(write):
+    assert write.answer(Failed("declined")) == ("failed", "", 0)
+    with pytest.raises(IllegalTransition):
+        write.answer(Succeeded({}))
+
+
+@pytest.mark.parametrize(("booked", "metered"), [(9000, 9000), (1, 1), (0, 0), (-9000, 0)])
+def test_the_providers_figure_is_metered_but_never_makes_room_beyond_the_price(write, booked, metered):
+    write.answer(Succeeded({}, Money(booked, "USD")))
+    assert (write.meter.count, write.meter.spend["USD"]) == (1, metered)
 
 
 def test_a_write_that_never_settles_is_put_to_a_person(write):
