@@ -131,3 +131,20 @@ def test_a_stage_that_is_added_is_all_that_a_later_run_sends(engine, provider, s
     send(engine, keyed(WHOLE, FEE))
     assert send(engine, keyed(WHOLE, *stages)).state == "succeeded"
     assert [made["amount"] for made in provider.charges[2:]] == amounts
+
+
+def test_a_fallback_that_a_retry_sends_holds_the_refused_key_too(engine, provider):
+    provider.fault = lambda _, params: "401" if "paid" in params else "decline"
+    run = send(engine, keyed(LINES, PAYOUT))
+    failing(provider)
+    assert states(finish(engine, engine.retry(run))) == ["handled"]
+    send(engine, keyed(LINES, PAYOUT))
+    assert (recorded(provider), provider.charges) == (["cus_0"], [])
+
+
+def test_a_renamed_subworkflow_is_not_sent_again(engine, provider):
+    inner = flow(stage(charge(args={"customer": "{{ctx.who}}", "amount_cents": 100})))
+    for name in ("fee", "extra"):
+        sub = {"id": name, "type": "subworkflow", "workflow": inner, "inputs": {"who": KEY}}
+        assert send(engine, keyed(WHOLE, sub)).state == "succeeded"
+    assert len(provider.charges) == 2
