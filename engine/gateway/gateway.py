@@ -107,14 +107,14 @@ class Gateway:
 
         def read() -> Session:
             with self._reading:  # calls that come together get one session, and so can share a batch
-                if (session := self._sessions.get(key)) is None or not session.is_fresh:
+                if (session := self._sessions.get(key)) is None or session is known or not session.is_fresh:
                     if len(self._sessions) >= _SESSIONS:
                         self._sessions.clear()
                     session = self._sessions[key] = Session(uuid.UUID(found[1]), key, self._may_run)
                 return session
 
         known = self._sessions.get(key)
-        return known if known and known.is_fresh else self._database.run(read)
+        return known if known and known.is_fresh and not known.claim_renewal() else self._database.run(read)
 
     def _route(self, session: Session, router: Router, request: Incoming) -> Answer:
         if session.setup.catalog.has_tools(router.endpoint.provider):

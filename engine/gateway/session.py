@@ -1,6 +1,7 @@
 """One start of a program, as a web process knows it: its pin, plan and connections, and its transactions."""
 
 import hmac
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -51,7 +52,7 @@ class Session(RunLease):
         if program.token is not None and not may_run(run, program.token):
             raise refusal("bad_key", "The token or the person that asked for this key may no longer use it.", 401)
         super().__init__(run, False, lambda: False)
-        self.program_key = key
+        self.program_key, self._renewal = key, threading.Lock()
         self.start, self.rehearsing, self._read_at = program.start, run.looking, time.monotonic()
         self.node = next(step.node for step in self.steps if step.id == program.pk)
         pairs = zip(self.workflow.nodes, self.steps, strict=True)
@@ -65,6 +66,10 @@ class Session(RunLease):
     @property
     def is_fresh(self) -> bool:
         return not (self.woken or self._outdated) and time.monotonic() - self._read_at < _FRESH_S
+
+    def claim_renewal(self) -> bool:
+        """Tell one caller that it is nearly time to read the session again, so that the others need not wait then."""
+        return time.monotonic() - self._read_at > 0.8 * _FRESH_S and self._renewal.acquire(blocking=False)
 
     @contextmanager
     def transaction(self, name: str, *locks: rows.Statement) -> Iterator[list[rows.Answer]]:

@@ -1,3 +1,5 @@
+import re
+
 from django.urls import reverse
 
 from tests.support.engine import names
@@ -23,7 +25,9 @@ def test_a_rehearsed_list_has_flags_like_any_other(engine, client):
     [script.charge(name) for name in (*names(3), "cus_0")]
     hold = engine.hold(engine.work(script.finish()), "plan")
     assert "same_recipient" in [flag["kind"] for flag in hold.findings["flags"]]
-    assert "cus_2" in client.get(reverse("request", args=[hold.pk])).text
+    page = client.get(reverse("request", args=[hold.pk])).text
+    rows = b"".join(client.get(re.search(r'href="([^"]+)"[^>]*>Download as CSV', page)[1])).splitlines()
+    assert "cus_2" in page and len(rows) == 5 and b"cus_2" in rows[3]
 
 
 def test_a_rehearsals_request_names_its_connection_once(engine, client):
