@@ -15,6 +15,11 @@ Job = Callable[[], None]
 _CLAIMED_PER_SLOT = 3  # while every run's action is safe to resend
 _TURN_S = 2
 REST_S = 0.2
+# A call that mostly computes has a provider that answers at once. More senders would then only compete for the
+# interpreter's lock, and keep the dispatcher from it, so calls go one at a time for as long as that lasts.
+_MOSTLY = 2 / 3
+_ALONE_S = 0.02  # after such a call
+_TRIAL_S = 0.002  # for the first call of an idle lane
 
 
 @dataclass(eq=False)
@@ -36,7 +41,8 @@ class Lane:
         self._line: dict[Seat, int] = {}  # who waits for room, in order, and for how many calls
         self._jobs: deque[tuple[Seat, Job]] = deque()
         self._slots = self._threads = self._busy = 0
-        self._has_slots_since = self._last_out_at = 0.0
+        self._has_slots_since = self._last_out_at = self._alone_until = 0.0
+        self._watched = False  # an idle sender waits for the end of `_alone_until`
 
     def join(self, seat: Seat, wanted: int) -> bool:
         """Take a seat. False if it must wait in line, and it is then woken when there is room."""
@@ -121,9 +127,10 @@ class Lane:
     def send(self, seat: Seat, jobs: Iterable[Job]) -> None:
         with self._changed:
             self._jobs.extend((seat, job) for job in jobs)
-            busy = min(max(self._slots, 1), self._busy + len(self._jobs))
-            self._changed.notify(max(busy - self._busy, 0))
-            missing = max(busy - self._threads, 0)
+            if not self._busy:
+                self._alone_until = max(self._alone_until, time.monotonic() + _TRIAL_S)
+            self._changed.notify()
+            missing = max(min(max(self._slots, 1), self._busy + len(self._jobs)) - self._threads, 0)
             self._threads += missing
         for _ in range(missing):
             threading.Thread(target=self._serve, name="planpin-sender", daemon=True).start()
@@ -146,21 +153,37 @@ class Lane:
         with self._changed:
             try:
                 while self._seats:
-                    if self._jobs and self._busy < max(self._slots, 1):
-                        self._run_unlocked(self._jobs.popleft()[1])
-                    else:
+                    alone_s = self._alone_until - time.monotonic() if self._busy else 0
+                    if not self._could_send() or (alone_s > 0 and self._watched):
                         self._changed.wait()
+                    elif alone_s > 0:
+                        self._watched = True
+                        self._changed.wait(alone_s)
+                        self._watched = False
+                    else:
+                        self._send_next()
             finally:
                 self._threads -= 1
 
-    def _run_unlocked(self, job: Job) -> None:
+    def _could_send(self) -> bool:
+        return bool(self._jobs) and self._busy < max(self._slots, 1)
+
+    def _send_next(self) -> None:
+        """Make one call with the lock released. Each sender that starts one wakes the next."""
+        _, job = self._jobs.popleft()
         self._busy += 1
+        if self._could_send() and not self._watched:
+            self._changed.notify()
         self._changed.release()
+        started, computed = time.monotonic(), time.thread_time()
         try:
             job()
         finally:
+            now, computed = time.monotonic(), time.thread_time() - computed
             self._changed.acquire()
             self._busy -= 1
+        if computed > _MOSTLY * (now - started):
+            self._alone_until = now + _ALONE_S
 
 
 class Lanes:
