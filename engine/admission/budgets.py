@@ -30,7 +30,7 @@ def waiting_draws(
     """Measure a step's pending writes: all of them, or those whose index is `wanted`."""
     for chunk in pending_chunks(step, CHUNK, writes=True, **which) if step.tally.get(EffectState.PENDING) else ():
         effects = [effect for effect in chunk if wanted is None or wanted(effect.index)]
-        budgets.read_ahead(step, effects)
+        budgets.identify(step, effects)
         yield from (budgets.draw_of(step, effect, effect.figures) for effect in effects)
 
 

@@ -161,13 +161,19 @@ class Budgets:
 
     # Measuring
 
+    def identify(self, step: Step, effects: Sequence[FrozenEffect]) -> list[tuple[int, ...]]:
+        """Find in bulk the recipients of those of these effects that it does not know yet, if a budget needs them."""
+        if not (self._for_each and (unread := [each for each in effects if each.id not in self._recipients])):
+            return []
+        found = recipients_of(step, unread)
+        self._recipients.update(zip((each.id for each in unread), found, strict=True))
+        return found
+
     def read_ahead(self, step: Step, effects: Sequence[FrozenEffect]) -> None:
         """Read in bulk what these effects' recipients have used."""
-        if self._for_each and (unread := [each for each in effects if each.id not in self._recipients]):
-            found = recipients_of(step, unread)
-            self._recipients.update(zip((each.id for each in unread), found, strict=True))
-            for budget in self._for_each:
-                self._read(budget, [digest for digests in found for digest in digests])
+        found = self.identify(step, effects)
+        for budget in self._for_each:
+            self._read(budget, [digest for digests in found for digest in digests])
 
     def draw_of(self, step: Step, effect: FrozenEffect, figures: Figures) -> Draw:
         if self._for_each and effect.id not in self._recipients:
@@ -355,5 +361,5 @@ def _uses_sql(vendor: str) -> str:
 
 def _read_uses(budget: Budget, recipients: Sequence[int], now: datetime) -> dict[int, int]:
     params = [budget.id, budget.first_hour(now), dumps(recipients)]
-    [answer] = rows.run(rows.Statement(_uses_sql(database.vendor), params))
-    return {recipient: max(int(used) * PARTS + int(parts), 0) for recipient, used, parts in answer.found}
+    found = bulk.fetch(rows.Statement(_uses_sql(database.vendor), params), 3)
+    return {recipient: max(int(used) * PARTS + int(parts), 0) for recipient, used, parts in found}

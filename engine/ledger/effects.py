@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
+from django.db import connection
 from django.db.models import QuerySet, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
@@ -33,8 +34,9 @@ from engine.store.search import indexing_recipients, provider_id_in
 
 SKIP_CHUNK = 20_000
 FIRST_BOUNCE_CHECK = timedelta(days=1)
-_COLUMNS = ("state", "reason", "due_at", "sent_at", "send_by", "booked", "error", "error_code", "refusal", "result")
 _KEPT = ("provider_id",)  # a refund that has bounced is still found by its id
+_COLUMNS = ("state", "reason", "booked", "error", "error_code", "refusal", "result", *_KEPT, "due_at", "send_by")
+_STAMPED = (*_COLUMNS, "sent_at")
 _ATTEMPT_COLUMNS = ("step_id", "effect_id", "outcome", "budget", "at", "error")
 _INLINE_RESULT = 1_000_000
 
@@ -58,7 +60,9 @@ class Meter:
         self.count, self.spend = step.used.count, Counter(step.used.spend)
         self._spent: Counter[str] = Counter()
         self._tally: Counter[str] = Counter(step.tally)
-        self._rows: list[bulk.Row] = []
+        self._rows: defaultdict[tuple[str, ...], list[bulk.Row]] = defaultdict(list)  # by their columns
+        # SQLite rewrites an index whose column is set, even to the value that it has. PostgreSQL always does.
+        self._once_sent = _COLUMNS if connection.vendor == "sqlite" else _STAMPED
         self._attempts: list[bulk.Row] = []
         self._large_results: dict[int, str] = {}
         self._keys = KeyClaims(run.id)
@@ -203,12 +207,13 @@ class Meter:
         text = None if result is None else _result_text(result)
         if text and len(text) > _INLINE_RESULT:
             self._large_results[effect.id], text = text, None
-        times = self._moment(due_at), self._moment(effect.sent_at), self._moment(effect.send_by)
+        times = self._moment(due_at), self._moment(effect.send_by), self._moment(effect.sent_at)
         size = None if effect.booked is None else dumps(effect.booked.to_json())
         error, code = error and printable(error), code and printable(code, 100)
         provider_id = provider_id_in(result) if result and effect.writes else None
         refusal = printable(message) if message and reason == Reason.REFUSED else None
-        self._rows.append((effect.id, was, state, reason, *times, size, error, code, refusal, text, provider_id))
+        columns = _STAMPED if EffectState.PENDING in (was, state) else self._once_sent
+        self._rows[columns].append((effect.id, was, state, reason, size, error, code, refusal, text, provider_id, *times))
 
     def _account(self, effect: FrozenEffect, was: str, before: Figures, state: str) -> None:
         after = _, amount, currency = effect.figures
@@ -267,8 +272,9 @@ class Meter:
             pin = self.pin.number if self.pin else self.run.pins.count()
             moved = {"node": step.node, "pin": pin, "moves": dict(self._moves)}
             also += appending_event(self.run, "effects.moved", self.now, moved)
-        effects, *_ = rows.run(bulk.transition(Effect, (*_COLUMNS, *_KEPT), self._rows, _KEPT), *also)
-        if effects.changed != len(self._rows):
+        moves = [bulk.transition(Effect, columns, some, _KEPT) for columns, some in self._rows.items()]
+        changed = sum(answer.changed for answer in rows.run(*moves, *also)[: len(moves)])
+        if changed != sum(map(len, self._rows.values())):
             raise BrokenSeal(f'effects of node "{step.node}" were changed from outside the engine')
         for effect_id, text in self._large_results.items():
             Effect.objects.filter(id=effect_id).update(result=Value(text))

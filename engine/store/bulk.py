@@ -33,17 +33,11 @@ def _source(vendor: str, model: type[models.Model], columns: Sequence[str]) -> s
     return f"SELECT {', '.join(cells)} FROM jsonb_array_elements(%s::jsonb)"
 
 
-def integers(vendor: str) -> str:
-    """Write SQL for the table `given`, whose `value` is each integer of a JSON list."""
-    if vendor == "sqlite":
-        return "json_each(%s) AS given"
-    return "(SELECT value::bigint FROM jsonb_array_elements_text(%s::jsonb)) AS given"
-
-
 def among_integers(vendor: str) -> str:
     """Write SQL that tests whether a column is among the integers of a JSON list, by looking each one up."""
-    values = f"SELECT value FROM {integers(vendor)}"
-    return f"IN ({values})" if vendor == "sqlite" else f"= ANY(ARRAY({values}))"
+    if vendor == "sqlite":
+        return "IN (SELECT value FROM json_each(%s))"
+    return "= ANY(ARRAY(SELECT value::bigint FROM jsonb_array_elements_text(%s::jsonb)))"
 
 
 @cache

@@ -37,17 +37,14 @@ def fingerprint(connection_name: str, action: str, amount: int, currency: str, a
 
 
 @cache
-def _senders_sql(vendor: str) -> str:
-    """Write the query. Its limit makes PostgreSQL look each fingerprint up, and never hash the whole ledger."""
+def _sent_sql(vendor: str) -> str:
+    """Write the query. It has no join, which PostgreSQL would take longer to plan than to run."""
     metered = ", ".join(f"'{state}'" for state in METERED)
-    sender = f"""
-        SELECT step.run_id FROM engine_effect AS sent CROSS JOIN engine_step AS step CROSS JOIN engine_run AS run
-        WHERE sent.{{}} = given.value AND sent.sent_at >= %s AND sent.state IN ({metered})
-        AND step.id = sent.step_id AND run.id = step.run_id AND run.id <> %s
-        AND (run.schedule <> %s OR COALESCE(CASE WHEN sent.state = 'succeeded' THEN run.ended_at END, %s) > %s) LIMIT 1
-    """
-    either = f"COALESCE(({sender.format('fingerprint')}), ({sender.format('lowered_fingerprint')}))"
-    return f"SELECT * FROM (SELECT value, {either} AS run FROM {bulk.integers(vendor)}) AS found WHERE run IS NOT NULL"
+    return " UNION ".join(
+        f"SELECT {column}, step_id, state = 'succeeded' FROM engine_effect WHERE {column} {bulk.among_integers(vendor)}"
+        f" AND sent_at >= %s AND state IN ({metered})"
+        for column in ("fingerprint", "lowered_fingerprint")
+    )
 
 
 def _first_read_at(run: Run) -> datetime:
@@ -66,10 +63,17 @@ def senders_of(run: Run, fingerprints: Iterable[int], now: datetime) -> dict[int
     if not settings.PLANPIN_REPEAT_DAYS or not (wanted := sorted(set(fingerprints))):
         return {}
     since = bulk.moment(now - timedelta(days=settings.PLANPIN_REPEAT_DAYS))
-    read_at = bulk.moment(_first_read_at(run) if run.schedule else _NEVER)
-    params = [*[since, run.id.hex, run.schedule or "none", bulk.moment(_NEVER), read_at] * 2, dumps(wanted)]
-    [answer] = rows.run(rows.Statement(_senders_sql(connection.vendor), params))
-    return {found: str(sender) for found, sender in answer.found}
+    sent = bulk.fetch(rows.Statement(_sent_sql(connection.vendor), [dumps(wanted), since] * 2), 3)
+    if not sent:
+        return {}
+    others = Step.objects.filter(id__in={step for _, step, _ in sent}).exclude(run=run)
+    runs = {step: rest for step, *rest in others.values_list("id", "run", "run__schedule", "run__ended_at")}
+    read_at, senders = _first_read_at(run) if run.schedule and runs else _NEVER, {}
+    for found, step, succeeded in (row for row in sent if row[1] in runs):
+        sender, schedule, ended_at = runs[step]
+        if not run.schedule or schedule != run.schedule or ((succeeded and ended_at) or _NEVER) > read_at:
+            senders[found] = str(sender)
+    return senders
 
 
 @dataclass(frozen=True)

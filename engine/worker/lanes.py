@@ -77,6 +77,11 @@ class Lane:
         with self._changed:
             return all(seat.ahead for seat in self._seats)
 
+    def batch(self) -> int:
+        """Count the answers that a commit can wait for, and still claim more before the senders run out."""
+        with self._changed:
+            return max(self._slots * (1 + (time.monotonic() < self._alone_until)), 1) if self.is_ahead() else 1
+
     def _room(self, seat: Seat) -> int:
         """Give whole batches in turn to runs that claim ahead, and to others an even share, which each refills."""
         ahead = self.is_ahead()

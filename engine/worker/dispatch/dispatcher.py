@@ -191,7 +191,7 @@ class Dispatcher:
         staying = out > 0 or (self._idle_s is not None and self._idle_s <= _NAP_S)
         limiter.save(self._lane.hold(self._seat, out, wanted=left * lacks_room, staying=staying), self._lease_s)
         ahead = self._lane.is_ahead()
-        self._batch = max(slots, 1) if ahead else 1
+        self._batch = self._lane.batch()
         self._linger_s = _LAST_LINGER_S if ahead and not left else _LINGER_S
 
     def _next_chance(self, limiter: RateLimiter, room_in_s: float | None) -> float | None:
