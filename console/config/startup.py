@@ -34,6 +34,7 @@ def start_django(settings_module: str = "console.config.settings") -> None:
         finally:
             gc.freeze()
             gc.enable()
+        gc.set_threshold(50_000)  # at the default of 700 it walks each chunk of a long list again and again
         atexit.register(connections.close_all)  # the collector no longer will, and SQLite then empties its log
 
 

@@ -213,7 +213,9 @@ class Meter:
         provider_id = provider_id_in(result) if result and effect.writes else None
         refusal = printable(message) if message and reason == Reason.REFUSED else None
         columns = _STAMPED if EffectState.PENDING in (was, state) else self._once_sent
-        self._rows[columns].append((effect.id, was, state, reason, size, error, code, refusal, text, provider_id, *times))
+        self._rows[columns].append(
+            (effect.id, was, state, reason, size, error, code, refusal, text, provider_id, *times)
+        )
 
     def _account(self, effect: FrozenEffect, was: str, before: Figures, state: str) -> None:
         after = _, amount, currency = effect.figures

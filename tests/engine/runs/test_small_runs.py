@@ -1,6 +1,7 @@
 """What a small run may cost, and how the runs of one worker share a connection."""
 
 import threading
+import time
 
 import pytest
 from django.db import connection
@@ -8,6 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from engine.models import Effect, Pace
 from engine.store import crash_points
+from engine.worker import lanes
 from engine.worker.dispatch import dispatcher
 from engine.worker.lanes import Lane, Seat
 from tests.support.engine import at_rest, wait_for, worker_pool
@@ -56,6 +58,24 @@ def test_runs_together_claim_no_more_than_one_run_may(engine, provider, monkeypa
         assert {at_rest(run).state for run in runs} == {"succeeded"}
     assert in_doubt_after_a_crash == claimed
     assert not any(Pace.objects.values_list("lanes", flat=True))
+
+
+def test_calls_go_one_at_a_time_only_while_the_provider_answers_at_once(monkeypatch):
+    monkeypatch.setattr(lanes, "_MOSTLY", -1)  # so that every call counts as one that mostly computes
+    monkeypatch.setattr(lanes, "_TRIAL_S", 60)
+    monkeypatch.setattr(lanes, "_ALONE_S", 60)
+    lane, seat, at_once = Lane(), Seat(lambda: None, lambda: None), []
+    lane.join(seat, 1)
+    lane.room(seat, 4, 0)
+    lane.send(seat, [lambda: at_once.append(time.sleep(0.002) or lane._busy)] * 8)
+    wait_for(lambda: len(at_once) == 8 and not lane._busy)
+    assert set(at_once) == {1}
+    monkeypatch.setattr(lanes, "_TRIAL_S", 0.002)
+    monkeypatch.setattr(lanes, "_ALONE_S", 0.02)
+    lane._alone_until, all_out = 0, threading.Barrier(5, timeout=30)
+    lane.send(seat, [lambda: None, *[all_out.wait] * 4])
+    all_out.wait()
+    lane.leave(seat)
 
 
 def test_a_run_that_has_claimed_goes_to_the_back_of_the_line():
