@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import os
 import time
+from datetime import datetime
 from pathlib import Path
 from statistics import median
 
@@ -42,12 +43,12 @@ def measure(bench, shape, items, tag, action):
     """Returns the milliseconds for each item by the clock and of the worker's CPU, and its memory while it sends."""
     _, run = bench.planpin.api("POST", "runs/", bench.author, {"workflow": workflow(shape, items, tag, action)})
     memory = []
-    started = time.perf_counter(), cpu_s(bench.worker)
+    started = time.time(), cpu_s(bench.worker)
     bench.planpin.approve(run["id"], bench.approver)
     while (run := bench.read(run["id"]))["state"] == "running":
         memory += [status_of(bench.worker, "VmRSS")] if run["effects"]["succeeded"] else []
         time.sleep(0.5)
-    spent = time.perf_counter() - started[0], cpu_s(bench.worker) - started[1]
+    spent = datetime.fromisoformat(run["ended_at"]).timestamp() - started[0], cpu_s(bench.worker) - started[1]
     assert (run["state"], run["effects"]["succeeded"]) == ("succeeded", 3 * items), run
     assert_each_came_once(bench.sink, 3 * items)
     return *(1000 * seconds / items for seconds in spent), memory
@@ -73,6 +74,8 @@ def main():
             for shape in sorted(found, reverse=number % 2):
                 found[shape].append(measure(bench, shape, options.items, f"{shape}{number}", options.action)[:2])
                 print(shape, "ms for each item, clock and CPU: {:.2f}, {:.2f}".format(*found[shape][-1]), flush=True)
+        shares = sorted(plain[0] / each[0] for plain, each in zip(found["plain"], found["each"], strict=True))
+        print("each against plain in each round:", ", ".join(f"{share:.0%}" for share in shares))
         plain, each = ([median(column) for column in zip(*found[shape], strict=True)] for shape in ("plain", "each"))
         print(f"each against plain: {plain[0] / each[0]:.0%} by the clock, {plain[1] / each[1]:.0%} by CPU", flush=True)
         if options.huge:
