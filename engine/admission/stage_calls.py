@@ -83,7 +83,7 @@ class StageCalls:
                 scope = rows.scopes[call.position]
                 for stage in refused if refused and self._freezer.moves_money(call) else ():
                     call = stage.stand_in(call, scope)
-                asked[scope.number].append((call._replace(position=scope.number), scope.item))
+                asked[scope.number].append((Item(scope.number, *call[1:]), scope.item))
             else:
                 faults.setdefault(rows.scopes[call.position].number if isinstance(call, BadRow) else None, call)
         for item in items if faults else ():

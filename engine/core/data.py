@@ -8,6 +8,12 @@ Json = dict[str, Any]
 
 dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 sorted_dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=True).encode
+_decode = json.JSONDecoder().raw_decode
+
+
+def loads(text: str) -> Any:
+    """Read what `dumps` wrote. It has no spaces to skip, which is half of what `json.loads` spends on a short text."""
+    return _decode(text)[0]
 
 
 def data_digest(value: object) -> str:

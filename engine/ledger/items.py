@@ -13,7 +13,7 @@ from engine.ledger.runs import append_event
 from engine.models import EachItem, ItemState, Reason, Run, Step
 from engine.sealing.keys import MasterKey
 from engine.store import bulk, rows
-from engine.store.items import StoredItem, item_seal
+from engine.store.items import StoredItem, item_sealer
 
 _INSERTED = ("step_id", "index", "position", "state", "reason", "admitted", "stage", "seal", "most", "notes", "row")
 
@@ -28,24 +28,24 @@ class NewItem(NamedTuple):
 
 
 def add_items(key: MasterKey, step: Step, items: Iterable[NewItem]) -> None:
-    new = []
+    new, seal_of = [], item_sealer(key, step)
     for index, position, row, most, wanted, fault in items:
         state = ItemState.WAITING if wanted and not fault else ItemState.SKIPPED
         notes, reason = dumps(fault), Reason.BAD_ROW if fault else ""
-        seal = item_seal(key, step, index, row, notes)
+        seal = seal_of(index, row, notes)
         new.append((step.id, index, position, state, reason, False, 0, seal, dumps(most), notes, row))
     bulk.insert(EachItem, _INSERTED, new)
 
 
 def move_items(key: MasterKey, step: Step, moves: Iterable[tuple[StoredItem, str]]) -> None:
     """Save each item's stage and notes, together with its next state."""
-    moved = []
+    moved, seal_of = [], item_sealer(key, step)
     for item, state in moves:
         states.check(states.ITEM, item.state, state)
         notes = dumps(item.notes)
-        seal = item_seal(key, step, item.index, item.row_text, notes)
-        moved.append((item.id, item.state, state, item.reason, item.stage, seal, notes))
-    columns = ("state", "reason", "stage", "seal", "notes")
+        seal = seal_of(item.index, item.row_text, notes)
+        moved.append((item.id, item.state, item.stage, seal, notes, item.reason, state))
+    columns = ("stage", "seal", "notes", "reason", *["state"] * any(row[1] != row[-1] for row in moved))
     if moved and rows.run(bulk.transition(EachItem, columns, moved))[0].changed != len(moved):
         raise BrokenSeal(f'items of node "{step.node}" were changed from outside the engine')
 

@@ -31,7 +31,7 @@ class EachItem(models.Model):
     row = JsonText()
 
     class Meta:
-        indexes = [models.Index(fields=["step", "state", "stage", "index"], name="item_by_state")]
+        indexes = [models.Index(fields=["step", "state", "index"], name="item_by_state")]
         constraints = [
             models.UniqueConstraint(fields=["step", "index"], name="one_item_for_a_number"),
             models.CheckConstraint(condition=Q(state__in=ItemState.values), name="an_item_has_a_known_state"),

@@ -25,7 +25,7 @@ class MasterKey:
         self.id = derive("id").hex()[:16]
         self._cipher = Fernet(base64.urlsafe_b64encode(derive("encryption")))
         self._fingerprint_key = derive("fingerprint")
-        self._seal_key = derive("seal")
+        self._sealer = hashlib.blake2b(key=derive("seal"), digest_size=16)
 
     def encrypt(self, text: str) -> str:
         return self._cipher.encrypt(text.encode()).decode()
@@ -42,7 +42,8 @@ class MasterKey:
         ).hexdigest()
 
     def seal(self, text: str) -> str:
-        return hashlib.blake2b(text.encode(), key=self._seal_key, digest_size=16).hexdigest()
+        (sealer := self._sealer.copy()).update(text.encode())
+        return sealer.hexdigest()
 
 
 class KeyFolder:

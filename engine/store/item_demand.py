@@ -1,10 +1,9 @@
 """Add up the most that items of an `each` could do."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from engine.core.data import Json
+from engine.core.data import Json, loads
 from engine.core.sizes import Size
 from engine.models import Step
 from engine.planning.allowances import Allowance
@@ -28,7 +27,7 @@ def at_the_gate(step: Step, allowances: Mapping[str, Allowance]) -> Iterator[tup
     lowered = {name: allowance.amounts for name, allowance in allowances.items() if allowance.amounts}
     for window in windows(step, waiting(step).filter(admitted=False)):
         for index, text in sorted(map(tuple, bulk.select(window, ["index", "most"]))):
-            most = json.loads(text)
+            most = loads(text)
             for name in (name for name in lowered if index in lowered[name] and most.get(name)):
                 most[name][1] = dict.fromkeys(most[name][1], lowered[name][index])
             yield index, most
@@ -38,7 +37,7 @@ def yet_to_enter(step: Step, stage: Step, own: Allowance) -> Size:
     """Sum the most that a stage could do for the granted items that have not come to it."""
     before = waiting(step).filter(stage__lt=stage.position - step.position)
     found = (row for window in windows(step, before) for row in bulk.select(window, ["index", "admitted", "most"]))
-    mosts = (json.loads(most) for index, admitted, most in found if admitted or own.covers(index))
+    mosts = (loads(most) for index, admitted, most in found if admitted or own.covers(index))
     return demand_by_stage(mosts).get(stage.node, StageDemand()).size
 
 

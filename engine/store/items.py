@@ -2,14 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django.db.models import Q, QuerySet
 
-from engine.core.data import Json
+from engine.core.data import Json, loads
 from engine.core.errors import BrokenSeal
 from engine.models import EachItem, Effect, EffectState, ItemState, Reason, Step
 from engine.sealing.keys import MasterKey
@@ -41,12 +41,13 @@ class StoredItem:
 
     @property
     def row(self) -> Any:
-        return json.loads(self.row_text)
+        return loads(self.row_text)
 
 
-def item_seal(key: MasterKey, step: Step, index: int, row_text: str, notes_text: str) -> str:
-    """Seal what an item's later calls are rendered from."""
-    return key.seal(f"item {step.run_id.hex} {step.position} {index} {row_text} {notes_text}")
+def item_sealer(key: MasterKey, step: Step) -> Callable[[int, str, str], str]:
+    """Make a function that seals what an item's later calls are rendered from: its index, its row and its notes."""
+    prefix = f"item {step.run_id.hex} {step.position}"
+    return lambda index, row_text, notes_text: key.seal(f"{prefix} {index} {row_text} {notes_text}")
 
 
 def windows(step: Step, items: QuerySet[EachItem]) -> Iterator[QuerySet[EachItem]]:
@@ -61,12 +62,13 @@ def windows(step: Step, items: QuerySet[EachItem]) -> Iterator[QuerySet[EachItem
 
 
 def item_chunks(key: MasterKey, step: Step, items: QuerySet[EachItem]) -> Iterator[list[StoredItem]]:
+    seal_of = item_sealer(key, step)
     for window in windows(step, items):
         found = []
         for pk, index, state, reason, admitted, stage, seal, row, notes in bulk.select(window, _COLUMNS):
-            if seal != item_seal(key, step, index, row, notes):
+            if seal != seal_of(index, row, notes):
                 raise BrokenSeal(f'item {index} of node "{step.node}" is not as it was stored')
-            found.append(StoredItem(pk, index, state, reason, bool(admitted), stage, row, json.loads(notes)))
+            found.append(StoredItem(pk, index, state, reason, bool(admitted), stage, row, loads(notes)))
         yield sorted(found, key=attrgetter("index"))
 
 

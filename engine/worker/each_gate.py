@@ -1,6 +1,7 @@
 """The gate of an `each`: its items go through only when all that they could do, in every stage, fits the pin."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NoReturn
 
 from engine.admission.each import CallStage, Each
@@ -36,15 +37,15 @@ class EachGate:
             return
         is_approved_list = own.list_digest == step.list_digest
         if self._outside.exists() or step.bad_rows:
-            named = demand_by_stage(
-                most for index, most in at_the_gate(step, lease.pin.allowances) if own.covers(index)
-            )
+            mosts = (most for index, most in at_the_gate(step, lease.pin.allowances) if own.covers(index))
+            named = self._demands if own.items is None else demand_by_stage(mosts)
             if self._reasons(named) or (not is_approved_list and (own.list_digest or step.review)):
                 self._ask(overrun=True)
             if unseen_bad_rows(lease, step) or self._repeats():
                 self._ask(overrun=False)
         for window in windows(step, self._outside):
-            others = [index for (index,) in bulk.select(window, ["index"]) if not own.covers(index)]
+            indexes = () if own.items is None else bulk.select(window, ["index"])
+            others = [index for (index,) in indexes if not own.covers(index)]
             with lease.commit("gate") as run:
                 window.exclude(index__in=others).update(admitted=True)
                 if others and own.rest == "skip":
@@ -52,16 +53,22 @@ class EachGate:
             if others and own.rest == "skip":
                 for stage in self._each.calls:
                     stage.step.refresh_from_db(fields=["tally", "left_out"])
+        vars(self).pop("_demands", None)
         with lease.commit("gate"):
             step.gated_pin = lease.pin.number
             step.save(update_fields=["gated_pin"])
+
+    @cached_property
+    def _demands(self) -> dict[str, StageDemand]:
+        """Sum, by stage, the most that all the items outside the gate could do."""
+        return demand_by_stage(most for _, most in at_the_gate(self._step, self._lease.pin.allowances))
 
     def may_ask_about(self, stage: CallStage) -> bool:
         """Whether a request about the list may yet come, and would cover this stage."""
         step, pin = self._step, self._lease.pin
         if step.gated_pin == pin.number or self._own.list_digest == step.list_digest:
             return False
-        return stage.node.id in demand_by_stage(most for _, most in at_the_gate(step, pin.allowances))
+        return stage.node.id in self._demands
 
     def ask_for_the_rest(self) -> None:
         if self._outside.exists():
@@ -102,8 +109,7 @@ class EachGate:
         return []
 
     def _ask(self, *, overrun: bool) -> NoReturn:
-        lease, step, own = self._lease, self._step, self._own
-        demands = demand_by_stage(most for _, most in at_the_gate(step, lease.pin.allowances))
+        lease, step, own, demands = self._lease, self._step, self._own, self._demands
         is_approved_list = own.list_digest == step.list_digest
         if own.items and is_approved_list and not overrun:
             reasons = [unseen_bad_rows(lease, step) or "The part that was approved has run."]
