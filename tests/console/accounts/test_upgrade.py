@@ -1,12 +1,10 @@
 """What the first release stored about people, once it has been migrated."""
 
 from importlib import import_module
-from pathlib import Path
 
 from allauth.socialaccount.models import SocialAccount
 from django.apps import apps
 
-import console.migrations
 from console.accounts.identities import identity_key
 from console.accounts.people import password_link
 from console.accounts.tokens import issue_token
@@ -14,8 +12,7 @@ from console.models.accounts import ApiToken, User
 from tests.support.accounts import who
 from tests.support.people import person
 
-[_file] = Path(console.migrations.__file__).parent.glob("*_access_epochs.py")
-migration = import_module(f"console.migrations.{_file.stem}")
+migration = import_module("console.migrations.0003_format_2_data")
 
 
 def test_only_those_who_were_already_inactive_lose_what_they_held(client, browser_of):

@@ -85,7 +85,7 @@ def test_every_address_of_a_mail_is_found_also_in_what_was_stored_before_the_ind
     Recipient.objects.all().delete()
     Effect.objects.update(provider_id=None)
     with connection.schema_editor() as editor:
-        import_module("engine.migrations.0006_search").index_stored_writes(apps, editor)
+        import_module("engine.migrations.0003_format_2_data").index_stored_writes(apps, editor)
     assert [len(search(text)) for text in texts] == [1, 1, 1]
 
 
