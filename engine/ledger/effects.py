@@ -67,7 +67,6 @@ class Meter:
         self._large_results: dict[int, str] = {}
         self._keys = KeyClaims(run.id)
         self._repeats: dict[int, bool] = {}
-        self._lowered: dict[int, int | None] = {}  # by id, the fingerprints of writes as an approver lowered them
         self._freed_keys: list[int] = []
         self._moves: defaultdict[str, list[list[Any]]] = defaultdict(list)
         self._moment = cache(bulk.moment)
@@ -76,11 +75,7 @@ class Meter:
         """Read in bulk what other runs have done that bears on these effects. Rivals take turns at the connection."""
         self._keys.read_ahead(effects)
         paying = [each for each in effects if each.fingerprint and not each.once_key]
-        prints = {each.fingerprint for each in paying}
-        if paying and self.pin and (amounts := self.pin.allowance(self.step.node).amounts):
-            lowered = Effect.objects.filter(id__in=[each.id for each in paying if each.index in amounts])
-            self._lowered |= lowered.values_list("id", "lowered_fingerprint")
-            prints.update(self._lowered.values())
+        prints = (one for each in paying for one in (each.fingerprint, each.lowered_fingerprint))
         if unread := {each for each in prints if each and each not in self._repeats}:
             sent = senders_of(self.run, unread, self.now)
             self._repeats |= {digest: digest in sent for digest in unread}
@@ -139,11 +134,11 @@ class Meter:
     def _is_repeat(self, effect: FrozenEffect) -> bool:
         if effect.once_key or not effect.fingerprint or self.pin is None:
             return False
-        allowance = self.pin.allowance(self.step.node)
-        if effect.fingerprint not in self._repeats or effect.index in allowance.amounts:
+        asked, also = effect.fingerprint, effect.lowered_fingerprint or effect.fingerprint
+        if asked not in self._repeats or also not in self._repeats:
             self.read_ahead([effect])
-        sent = self._repeats[effect.fingerprint] or self._repeats.get(self._lowered.get(effect.id) or 0, False)
-        return sent and not allowance.may_repeat(effect.index)
+        sent = self._repeats[asked] or self._repeats[also]
+        return sent and not self.pin.allowance(self.step.node).may_repeat(effect.index)
 
     def _turn_away(self, effect: FrozenEffect) -> bool:
         self._keys.read_ahead([effect])

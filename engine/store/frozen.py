@@ -25,11 +25,10 @@ Figures = tuple[int, int, str]  # count, amount, currency
 
 CHUNK = 2_000
 _SEALED = ("index", "generation", "identity", "action", "writes", "units", "amount", "currency", "once_key", "args")
-_UNSEALED = ("seal", "fingerprint", "recipient")
+_UNSEALED = ("seal", "fingerprint", "lowered_fingerprint", "recipient")
 _COLUMNS = ("id", *_SEALED, *_UNSEALED)
 _PROGRESS = ("state", "reason", "sent_at", "send_by")
-_LOWERED = ("original", "lowered_fingerprint")
-_INSERTED = (*_SEALED, *_UNSEALED, "position", "item", "source", *_LOWERED, "state", "reason", "error")
+_INSERTED = (*_SEALED, *_UNSEALED, "position", "item", "source", "original", "state", "reason", "error")
 INSERTED_COLUMNS = ("step_id", "round", "superseded", "error_code", *_INSERTED)
 _inserted_values = attrgetter(*_INSERTED)
 
@@ -51,6 +50,7 @@ class FrozenEffect:
     args: str
     seal: str = ""
     fingerprint: int | None = None
+    lowered_fingerprint: int | None = None
     recipient: str = ""
     state: str = EffectState.PENDING
     reason: str = ""
@@ -63,7 +63,6 @@ class FrozenEffect:
     item: str = ""
     source: str | None = None
     original: str | None = None
-    lowered_fingerprint: int | None = None
     recipients: Sequence[str] = ()  # if it has several
     error: str = ""
 

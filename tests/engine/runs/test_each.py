@@ -409,6 +409,18 @@ def test_an_amount_that_is_lowered_to_a_repeat_is_asked_about(engine, provider, 
     assert engine.approve(run, repeats="send").spent == {"USD": 100}
 
 
+def test_a_fallback_that_has_passed_its_gate_is_held_if_another_run_pays_first(engine, provider, settings):
+    settings.PLANPIN_REPEAT_DAYS, provider.retry_after = 7, "30"
+    provider.fault = lambda number, params: {1: "decline", 2: "429"}.get(number)
+    backup = charge(args={"amount_cents": 5000, "payment_method": "pm_backup"})
+    stages = [stage(charge()), stage(backup, id="backup", if_refused="charge")]
+    workflow = flow({"id": "bill", "type": "each", "for_each": "{{ctx.rows}}", "nodes": stages})
+    first = api.pause(engine.run(workflow, rows=customers(1)).id, by="author")
+    assert engine.work_ahead(engine.run(workflow, rows=customers(1)), 90).state == "succeeded"
+    first = engine.work_ahead(api.resume(first.id, by="author"), 90)
+    assert engine.charged() == names(1) and engine.hold(first, "checkpoint").repeats.count == 1
+
+
 def test_a_handler_reads_the_providers_own_message(engine, provider):
     tell = TELL | {"body": {"told": "{{errors.charge.message}}"}}
     failing(provider, cus_0="decline")
