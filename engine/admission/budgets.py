@@ -16,7 +16,7 @@ _LISTED_FOR_A_PAGE = 20_000  # a longer list is measured by its size, which says
 
 
 def budgets_of(run: Run, plan: Plan, pin: VerifiedPin | None) -> Budgets:
-    return Budgets(run, budgets_for(run, {name for node in plan.nodes for name in node.uses.values()}), pin)
+    return Budgets(run, budgets_for(run, plan.connections), pin)
 
 
 def sized_draws(size: Size, *, unpriced: bool = False) -> list[Draw]:

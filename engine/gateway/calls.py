@@ -69,22 +69,23 @@ class Ticket:
 class Batch:
     """What the calls of one transaction share. `found` are the answers to the statements that it was opened with."""
 
-    def __init__(self, session: Session, step: Step, lane: Lane, budgets: rows.Answer, found: list[rows.Answer]):
-        self.session, self.step, self.lane, self._budgets, self.found = session, step, lane, budgets, found
+    def __init__(self, call: Call, step: Step, lane: Lane, budgets: rows.Answer, found: list[rows.Answer]):
+        self.session, self.step, self.lane, self._budgets, self.found = call.session, step, lane, budgets, found
+        self._connection = call.wanted.endpoint.name
 
     @cached_property
     def meter(self) -> Meter:
         """The step's meter, which starts from its tally at first use."""
         run, pin = self.session.run, self.session.pin
-        return Meter(run, self.step, pin, Budgets.of(run, pin, self._budgets))
+        return Meter(run, self.step, pin, Budgets.of(run, pin, self._connection, self._budgets))
 
 
 @contextmanager
 def batch_of(call: Call, slots: Slots, name: str, *reads: rows.Statement) -> Iterator[Batch]:
     """Open a transaction for a call's group. Its locks, its step and `reads` take one round trip."""
     session, endpoint = call.session, call.wanted.endpoint
-    locks = session.budget_lock(endpoint.name), slots.locking(session, endpoint)
+    locks = session.budget_lock, slots.locking(session, endpoint)
     with session.transaction(name, *locks, step_by_id.statement(call.wanted.step_id), *reads) as answers:
         budgets, pace, steps, *found = answers
         [step] = step_by_id.found_in(steps)
-        yield Batch(session, step, slots.lane(session, endpoint, pace), budgets, found)
+        yield Batch(call, step, slots.lane(session, endpoint, pace), budgets, found)

@@ -60,7 +60,8 @@ class Session(RunLease):
             step.id: node for node, step in pairs if isinstance(node, EntryNode) and node.parent == self.node
         }
         self.drift, self._outdated = drift_of(self)[0], False
-        self._budget_locks: dict[str, rows.Statement] = {}
+        # All of the run's, at once and so in order: a first write earmarks in those of its later steps too.
+        self.budget_lock = Budgets.locking(run, *sorted(self.plan.connections))
         self.key = master_key()  # read here, since the threads that call outside have no database
 
     @property
@@ -94,11 +95,6 @@ class Session(RunLease):
     def commit(self, name: str, *locks: rows.Statement, even_if_woken: bool = False) -> Iterator[Run]:
         """Let code that is shared with workers join the transaction that is open."""
         yield self.run
-
-    def budget_lock(self, connection: str) -> rows.Statement:
-        if connection not in self._budget_locks:
-            self._budget_locks[connection] = Budgets.locking(self.run, connection)
-        return self._budget_locks[connection]
 
     def is_disturbed(self) -> bool:
         return False

@@ -147,17 +147,18 @@ class Budgets:
 
     @classmethod
     def lock(cls, run: Run, connection: str, pin: VerifiedPin) -> "Budgets":
-        return cls.of(run, pin, *rows.run(cls.locking(run, connection)))
+        return cls.of(run, pin, connection, *rows.run(cls.locking(run, connection)))
 
     @staticmethod
-    def locking(run: Run, connection: str) -> rows.Statement:
-        query = _budgets_on((connection,), (run.workflow_name, *run.counts_as))
+    def locking(run: Run, *connections: str) -> rows.Statement:
+        query = _budgets_on(connections, (run.workflow_name, *run.counts_as))
         return rows.for_update(query.statement(run.submitter, str(run.standing_id)), Budget._meta.db_table)
 
     @classmethod
-    def of(cls, run: Run, pin: VerifiedPin, locked: rows.Answer | None = None) -> "Budgets":
-        """Build them from the answer to `locking`."""
-        return cls(run, [_budget_in(row) for row in locked.found] if locked else [], pin)
+    def of(cls, run: Run, pin: VerifiedPin, connection: str, locked: rows.Answer | None = None) -> "Budgets":
+        """Build those that bear on one connection from the answer to `locking`."""
+        found = map(_budget_in, locked.found if locked else ())
+        return cls(run, _bearing_on([connection], found), pin)
 
     # Measuring
 
@@ -248,9 +249,7 @@ class Budgets:
         """Say which budgets a demand draws on, and what is left of each. Draws come with their connections."""
         wanted, groups = defaultdict[Account, int](int), defaultdict[tuple[int, str], list[Account]](list)
         for connections, draws in demand if self.locked else ():
-            budgets = [
-                each for each in self.locked if each.scope != Budget.Scope.CONNECTION or each.target in connections
-            ]
+            budgets = _bearing_on(connections, self.locked)
             for draw in draws if budgets else ():
                 for account, parts in self._entries(draw, budgets, self._now):
                     wanted[account] += parts
@@ -324,7 +323,10 @@ class Budgets:
                 self._earmark(budget_id, mark._replace(parts=max(mark.parts - drawn, 0)))
         run, statements = self._run, []
         marks = {key: mark for key, mark in run.earmarks.items() if int(key) not in self._by_id}
-        marks |= {str(budget_id): list(mark) for budget_id, mark in self._earmarks.items() if mark.parts}
+        for budget_id, mark in self._earmarks.items():
+            # One that is used up stays, to take back a write that must be sent again. Beyond a limit, leave does that.
+            if mark.parts or not self._over[Account(budget_id).key]:
+                marks[str(budget_id)] = list(mark)
         if (dict(+self._over), marks) != (run.over_budgets, run.earmarks):
             run.over_budgets, run.earmarks = dict(+self._over), marks
             statements.append(rows.saving(run, "over_budgets", "earmarks"))
@@ -333,6 +335,10 @@ class Budgets:
             statements.append(rows.Statement(f"{sql} {_OR_ADD}", params))
         self._changes.clear()
         return statements
+
+
+def _bearing_on(connections: Collection[str], budgets: Iterable[Budget]) -> list[Budget]:
+    return [each for each in budgets if each.scope != Budget.Scope.CONNECTION or each.target in connections]
 
 
 def _whole(parts: int) -> int:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from django.db import transaction
 
-from engine.ledger.budgets import Budgets, BudgetShare
-from engine.ledger.runs import lock_run, wake
+from engine.ledger.budgets import Budgets, BudgetShare, Earmark
+from engine.ledger.runs import lock_run, update_run, wake
 from engine.models import Budget, Hold, HoldKind, HoldState, Run
 from engine.store import rows
 from engine.store.pins import VerifiedPin
@@ -25,9 +25,11 @@ def earmark(run: Run, pin: VerifiedPin | None, shares: Sequence[BudgetShare]) ->
 
 
 def release_earmarks(run: Run) -> None:
-    if run.earmarks:
+    if any(Earmark(*mark).parts for mark in run.earmarks.values()):
         earmark(run, None, [])
         transaction.on_commit(wake_budget_holds, robust=True)
+    if run.earmarks:
+        update_run(run, earmarks={})
 
 
 def wake_budget_holds() -> None:

@@ -133,6 +133,10 @@ class Plan:
     resembles: tuple[str, ...] = ()  # workflows that make the same writes, under budgets that do not count this run
 
     @property
+    def connections(self) -> set[str]:
+        return {name for node in self.nodes for name in node.uses.values()}
+
+    @property
     def over_max_spend(self) -> bool:
         """Whether what is certain to be spent is already past the author's ceiling."""
         certain: Spend = {}

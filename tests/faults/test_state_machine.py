@@ -12,6 +12,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from engine import api
 from engine.core.errors import Conflict, Invalid
+from engine.core.sizes import PARTS, Size
+from engine.ledger.budgets import Earmark
 from engine.models import Budget, Effect, Hold, Installation, Run
 from engine.sealing.verifier import read_public_keys, verify
 from engine.worker.dispatch import dispatcher
@@ -280,6 +282,7 @@ class BudgetedBilling(Billing):
             "count": {"scope": "submitter", "target": "author", "limit": 12},
         }
         self.budgets = {name: Budget.objects.create(name=name, period="30d", **kind) for name, kind in kinds.items()}
+        self.rivals = []
         Installation.objects.update(rates={"EUR": "2"})
 
     def live_payments(self):
@@ -289,6 +292,7 @@ class BudgetedBilling(Billing):
     def race(self, currency, count):
         rival = flow(charge("{{ctx.rows}}", args={"amount_cents": 100, "currency": currency, "payment_method": RIVAL}))
         rivals = [self.engine.grant(self.engine.submit(rival, rows=customers(count))).id for _ in range(2)]
+        self.rivals += rivals
         if hold := self.open_hold():
             self.grant(hold)
         with worker_pool():
@@ -316,16 +320,36 @@ class BudgetedBilling(Billing):
             leave = sum(pin.document["budgets"].get(str(budget.id), 0) for pin in pins if pin)
             assert sum(max(each - budget.limit, 0) for each in used[name]) <= leave, name
 
+    @invariant()
+    def a_budget_counts_only_writes_and_the_earmarks_of_runs_that_have_not_ended(self):
+        runs = Run.objects.filter(pk__in=self.runs + self.rivals)
+        assert not any(run.earmarks for run in runs if run.ended)
+        used = sum((step.used for run in runs for step in run.steps.all()), Size())
+        cents = used.spend.get("USD", 0) + 2 * used.spend.get("EUR", 0)
+        for name, taken in {"total": cents, "count": used.count}.items():
+            marks = [Earmark(*mark) for run in runs if (mark := run.earmarks.get(str(self.budgets[name].id)))]
+            set_aside = sum(mark.parts for mark in marks) // PARTS
+            assert api.budget_used(self.budgets[name]) == taken + set_aside, name
+            self.seen["earmark"] += bool(set_aside)
+
     def teardown(self):
+        runs = Run.objects.filter(pk__in=self.runs + self.rivals, ended_at=None)
+        for _ in range(8):  # a run in doubt asks before it ends, and a second cancel closes the question
+            for run in runs.all():
+                api.cancel(run.id, by="author")
+            if runs.exists():
+                self.work()
+        assert not runs.exists()
+        self.a_budget_counts_only_writes_and_the_earmarks_of_runs_that_have_not_ended()
+        self.no_budget_is_passed_without_leave()
         super().teardown()
-        Hold.objects.filter(state="open").update(state="cancelled")  # or the next example's budgets would lift them
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_no_budget_is_passed_through_races_retries_and_undo(engine, dying, monkeypatch):
     monkeypatch.setattr(dispatcher, "_NAP_S", 0.01)
-    moves = ("retry", "undo", "race", "rival held", "budget")
+    moves = ("retry", "undo", "race", "rival held", "budget", "earmark")
     explore(lambda clock, seen: BudgetedBilling(engine, dying, clock, seen), moves, examples=10)
 
 

@@ -127,7 +127,7 @@ class Dispatcher:
             if lease.woken or step.is_entry:
                 step.read_meter()
             *budgets, pace = lease.locked
-            meter = Meter(run, step, lease.pin, Budgets.of(run, lease.pin, *budgets))
+            meter = Meter(run, step, lease.pin, Budgets.of(run, lease.pin, self._connection.name, *budgets))
             limiter = RateLimiter(self._connection, lease.lanes.name, pace)
             results = Results(meter, lease.key, self._action, self._retry, self._connection.timeout_s, self._tolerated)
             for dispatch in back:

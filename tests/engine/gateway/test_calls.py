@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 import time_machine
+from django.db import transaction
 from django.utils import timezone
 
 from engine import api
@@ -14,8 +15,8 @@ from engine.gateway import admission, gateway, session
 from engine.models import Budget, Connection, CustomAction, Pace, PolicyRule, ProgramCall
 from engine.store import crash_points
 from engine.store.pins import verified_pin
-from tests.support.engine import at_rest, names, worker_pool
-from tests.support.flows import customers, dunning, flow, usd
+from tests.support.engine import at_rest, in_another_thread, names, worker_pool
+from tests.support.flows import customers, dunning, flow, hook, usd
 from tests.support.programs import HOOKS, Started, charges, fresh, program
 
 REFUNDS = {"action": "stripe.refund_create", "count": 2, "spend": {"USD": 9000}}
@@ -445,6 +446,25 @@ def test_a_rehearsed_list_keeps_its_room_in_a_budget_from_its_first_write(engine
     assert real.charge("cus_0").outcome == "sent"
     assert Started(engine.run(program(charges(1, 5000)))).charge("cus_rival").code == "budget"
     assert real.charge("cus_1").outcome == "sent"
+
+
+def test_a_call_that_earmarks_locks_budgets_in_the_order_that_workers_do(engine):
+    def lock_as_a_worker():
+        with transaction.atomic():
+            Budget.objects.select_for_update().get(target="crm")
+            has_the_first.set()
+            time.sleep(0.3)
+            Budget.objects.select_for_update(nowait=True).get(target="stripe")
+
+    for name in ("crm", "stripe"):
+        Budget.objects.create(name=name, scope="connection", target=name, period="day", limit=9)
+    script = Started(engine.run(flow(*program(charges(1, 5000))["nodes"], hook()), rows=customers(1)))
+    has_the_first = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        worker = pool.submit(in_another_thread, lock_as_a_worker)
+        assert has_the_first.wait(30) and script.charge("cus_0").outcome == "sent"
+        worker.result()
+    assert [api.budget_used(budget) for budget in Budget.objects.all()] == [1, 1]
 
 
 def test_a_write_with_a_made_up_id_is_held_to_all_but_that_id(engine, provider):

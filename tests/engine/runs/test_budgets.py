@@ -294,6 +294,35 @@ def test_a_run_that_ends_early_frees_its_earmark_for_those_that_wait(engine):
     assert (engine.work(rival).state, api.budget_used(shared)) == ("succeeded", 20_000)
 
 
+def test_a_write_that_is_told_to_wait_keeps_its_room(engine, provider):
+    budget(10_000, period="7d")
+    provider.retry_after, provider.fault = "30", lambda number, params: "429" if number == 2 else None
+    first, rival = engine.run(BILLING, rows=customers(2)), engine.run(BILLING, rows=[{"customer": "cus_rival"}])
+    assert (rival.state, engine.work_ahead(first, 90).state, engine.charged()) == ("held", "succeeded", names(2))
+
+
+def test_what_a_runs_last_write_fails_to_use_goes_to_those_that_wait(engine, provider):
+    budget(20_000, period="7d")
+    first, rival = half_done(engine), engine.run(BILLING, rows=[{"customer": "cus_rival"}])
+    provider.fault = lambda number, params: "decline" if params["customer"] == "cus_1" else None
+    assert (engine.work_ahead(first, 90).state, engine.work(rival).state) == ("partial", "succeeded")
+
+
+def test_a_write_that_failed_beyond_a_budget_is_retried_under_the_same_leave(engine, provider):
+    budget(5000)
+    provider.fault = lambda number, params: "decline" if number == 2 else None
+    run = engine.approve(engine.run(BILLING, rows=customers(2)), "budget")
+    assert (run.state, engine.retry(run).state) == ("partial", "succeeded")
+
+
+def test_a_run_outlives_the_budget_that_it_has_an_earmark_in(engine):
+    shared = budget(20_000)
+    run = half_done(engine)
+    shared.delete()
+    run = engine.work_ahead(run, 90)
+    assert (run.state, run.earmarks) == ("succeeded", {})
+
+
 def test_a_lowered_budget_binds_a_run_that_has_an_earmark(engine):
     shared = budget(20_000, period="7d")
     run, shared.limit = half_done(engine), 15_000
