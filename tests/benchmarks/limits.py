@@ -1,15 +1,13 @@
 """What the repeat check and a budget for each recipient add to a large run, with a long history behind it.
 
-python -m tests.benchmarks.limits [--postgres] [--items N] [--past N]
+python -m tests.benchmarks.limits [--postgres] [--items N] [--past N] [--delay-ms N] [--rounds N]
 
-The run is made with them and without them at the same time, each on a database of its own, so both meet the same load.
+Runs with them and without them take turns on one database. Each is timed from its submission to its end.
 """
 
 import argparse
-import json
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -18,7 +16,7 @@ from pathlib import Path
 
 from tests.benchmarks.bench import scratch, sink
 from tests.benchmarks.calls import AT_A_TIME, assert_each_came_once, seen
-from tests.support.services import ROOT, Postgres
+from tests.support.services import Postgres
 
 PAST_RUNS = 10
 
@@ -62,15 +60,14 @@ def load_history(budget, past):
             f"(SELECT 1 UNION ALL SELECT n + 1 FROM series WHERE n < {past // PAST_RUNS}) "
             f"SELECT {', '.join(columns.values())} FROM engine_effect CROSS JOIN series"
         )
-        if budget:
-            hour = budget.hour_of(timezone.now())
-            uses = sorted((budget.id, integer_digest(f"cus_{n}"), hour - 1, 500, 0) for n in range(past // PAST_RUNS))
-            bulk.insert(BudgetUse, ("budget_id", "recipient", "hour", "used", "parts"), uses)
-            days = " UNION ALL ".join(f"SELECT {day} AS n" for day in range(1, PAST_RUNS))
-            cursor.execute(
-                "INSERT INTO engine_budgetuse (budget_id, recipient, hour, used, parts) SELECT budget_id, recipient, "
-                f"hour - 24 * n, used, parts FROM engine_budgetuse CROSS JOIN ({days}) AS days WHERE hour = {hour - 1}"
-            )
+        hour = budget.hour_of(timezone.now())
+        uses = sorted((budget.id, integer_digest(f"cus_{n}"), hour - 1, 500, 0) for n in range(past // PAST_RUNS))
+        bulk.insert(BudgetUse, ("budget_id", "recipient", "hour", "used", "parts"), uses)
+        days = " UNION ALL ".join(f"SELECT {day} AS n" for day in range(1, PAST_RUNS))
+        cursor.execute(
+            "INSERT INTO engine_budgetuse (budget_id, recipient, hour, used, parts) SELECT budget_id, recipient, "
+            f"hour - 24 * n, used, parts FROM engine_budgetuse CROSS JOIN ({days}) AS days WHERE hour = {hour - 1}"
+        )
         if connection.vendor == "postgresql":
             cursor.execute("VACUUM ANALYZE")
             cursor.execute("CHECKPOINT")
@@ -105,24 +102,27 @@ def measure(url, options):
     Connection.objects.create(
         name="sink", provider="sink", base_url=url, concurrency=AT_A_TIME, encrypted_secret=api.encrypt_secret("key")
     )
-    budget, customers = None, [f"cus_{number}" for number in range(options.items)]
-    if options.side == "with":
-        each = {"per": "recipient", "period": "30d", "currency": "USD", "limit": 10_000}
-        budget = Budget.objects.create(name="Each", scope="connection", target="sink", **each)
-    else:
-        settings.PLANPIN_REPEAT_DAYS, freezing.fingerprint = 0, lambda *call: None
+    each = {"per": "recipient", "period": "30d", "currency": "USD", "limit": 100_000}
+    budget = Budget.objects.create(name="Each", scope="connection", target="sink", **each)
+    sides = {"with": (7, freezing.fingerprint, "sink"), "without": (0, lambda *call: None, "another")}
     with worker_pool(api.SLOTS):
         for month in range(PAST_RUNS):
             pay(["somebody"], month)
     load_history(budget, options.past)
-    seen(url)
-    print("ready", flush=True)
-    input()
-    with worker_pool(api.SLOTS):
-        started, cpu = time.perf_counter(), cpu_s()
-        pay(customers, PAST_RUNS)
-        print(json.dumps({"wall": time.perf_counter() - started, "CPU": cpu_s() - cpu}), flush=True)
-    assert_each_came_once(url, options.items)
+    for number in range(options.rounds):
+        spent = {}
+        for side in sorted(sides, reverse=number % 2):
+            settings.PLANPIN_REPEAT_DAYS, freezing.fingerprint, target = sides[side]
+            Budget.objects.update(target=target)
+            seen(url)
+            with worker_pool(api.SLOTS):
+                started, cpu = time.perf_counter(), cpu_s()
+                pay([f"cus_{n}" for n in range(options.items)], f"{side} {number}")
+                spent[side] = {"time": time.perf_counter() - started, "CPU": cpu_s() - cpu}
+            assert_each_came_once(url, options.items)
+        for kind, seconds in spent["with"].items():
+            plain = spent["without"][kind]
+            print(f"{kind}: {seconds:.1f} s with, {plain:.1f} s without: {1 - plain / seconds:.1%}", flush=True)
 
 
 def main():
@@ -131,30 +131,15 @@ def main():
     parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--items", type=int, default=100_000)
     parser.add_argument("--past", type=int, default=1_000_000)
-    parser.add_argument("--side", help=argparse.SUPPRESS)
+    parser.add_argument("--delay-ms", type=int, default=0, help="How long the sink takes to answer.")
+    parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
-    if options.side:
-        return measure(os.environ["SINK"], options)
     with ExitStack() as stack:
-        sides = []
-        for side in ("with", "without"):
-            folder, path = stack.enter_context(scratch())
-            env = {name: value for name, value in os.environ.items() if not name.startswith(("DATABASE_", "PLANPIN_"))}
-            env |= {"PYTHONPATH": path, "PLANPIN_HOME": str(folder), "SINK": stack.enter_context(sink(0))}
-            if options.postgres:
-                env["DATABASE_URL"] = stack.enter_context(Postgres()).new_database()
-            command = [sys.executable, "-m", "tests.benchmarks.limits", *sys.argv[1:], "--side", side]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            sides.append(stack.enter_context(subprocess.Popen(command, env=env, cwd=ROOT, **pipes)))
-            stack.callback(sides[-1].kill)
-        assert all(side.stdout.readline() == "ready\n" for side in sides)
-        for side in sides:
-            print(file=side.stdin, flush=True)
-        limited, plain = (json.loads(side.stdout.readline()) for side in sides)
-        assert not any(side.wait() for side in sides)
-    for kind, seconds in limited.items():
-        print(f"{kind}: {seconds:.1f} s with, {plain[kind]:.1f} s without: {1 - plain[kind] / seconds:.1%} of the run")
-    return None
+        folder, _ = stack.enter_context(scratch())
+        sys.path.append(str(folder))
+        os.environ["PLANPIN_HOME"] = str(folder)
+        os.environ["DATABASE_URL"] = stack.enter_context(Postgres()).new_database() if options.postgres else ""
+        measure(stack.enter_context(sink(options.delay_ms)), options)
 
 
 if __name__ == "__main__":

@@ -47,13 +47,14 @@ RIVALS = {
     "Nothing recorded": Contender("nothing_recorded"),
     "Stripe SDK, nothing recorded": Contender("nothing_recorded", "stripe.charge_create"),
     "DBOS": Contender("dbos_steps", postgres=True, peer=True),
+    "DBOS, queue": Contender("dbos_steps", "queue", postgres=True, peer=True, share_of_calls=0.2),
     "Celery": Contender("celery_tasks", postgres=True, share_of_calls=0.5),
     "Temporal, local activities": Contender("temporal_activities", "local", peer=True),
     "Temporal, activities": Contender("temporal_activities", peer=True, share_of_calls=0.25),
 }
-PEERS = ("DBOS", "Celery", "Temporal, local activities", "Temporal, activities")
+PEERS = ("DBOS", "DBOS, queue", "Celery", "Temporal, local activities", "Temporal, activities")
 CASES = {
-    "small": Case("200 runs of 20 calls, 50 ms", 50, 4000, ("Nothing recorded", "DBOS", "Celery"), per_run=20),
+    "small": Case("200 runs of 20 calls, 50 ms", 50, 4000, ("Nothing recorded", *PEERS[:3]), per_run=20),
     "big": Case("One run, 0 ms", 0, 3000),
     "once": Case("One run, not idempotent, 50 ms", 50, 2400, action="sink.pay_once"),
     "big-50": Case("One run, 50 ms", 50, 3000),
