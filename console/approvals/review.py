@@ -2,7 +2,7 @@
 
 from console.approvals.eligibility import Panel
 from console.models.accounts import User
-from console.teams.access import connections_in, teams_owning
+from console.teams.access import teams_owning
 from console.workflows.saved import latest_document
 from engine import api
 from engine.core.data import Json
@@ -32,7 +32,7 @@ def review_of(document: Json, plan: Plan, submitter: User, name: str) -> Json:
 
 def _approval(plan: Plan, run: Run) -> Json:
     verdict = api.verdict_here(run, plan)
-    panel = Panel.of(verdict.to_json(), [run.submitter], teams_owning(connections_in(plan)))
+    panel = Panel.of(verdict.to_json(), [run.submitter], teams_owning(plan.connections))
     return {
         "quorum": panel.quorum,
         "groups": list(panel.groups),

@@ -5,7 +5,7 @@ from typing import Any
 
 from console.errors import Forbidden
 from console.models.accounts import User
-from console.teams.access import connections_in, connections_of, require_use, why_not_use
+from console.teams.access import connections_of, require_use, why_not_use
 from console.workflows.saved import latest_document
 from engine import api
 from engine.core.data import Json, printable
@@ -50,7 +50,7 @@ def start(
 def plan(user: User, document: Json, inputs: Json, name: str = "") -> Plan:
     """Return the plan that `start` would put to policy. It stores nothing."""
     made = api.plan(document, inputs, submitter=user.username, name=name, saved=latest_document)
-    require_use(user.username, connections_in(made))
+    require_use(user.username, made.connections)
     return made
 
 

@@ -16,7 +16,6 @@ from console.models.teams import Ownership, RunConnection, StandingConnection, T
 from engine import api
 from engine.actions.protocol import Action
 from engine.models import Effect, Hold, Run, StandingApproval
-from engine.planning.plan import Plan
 
 M = TypeVar("M", bound=Model)
 Teams = frozenset[Team | None]  # None is a team that has been removed, so nobody is in it
@@ -71,10 +70,6 @@ def visible_actions(user: User) -> list[Action]:
 
 def connections_of(thing: Run | StandingApproval) -> set[str]:
     return set(thing.connections.values_list("connection", flat=True))
-
-
-def connections_in(plan: Plan) -> set[str]:
-    return {name for node in plan.nodes for name in node.uses.values() if name}
 
 
 def teams_of(thing: Run | StandingApproval) -> Teams:

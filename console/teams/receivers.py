@@ -4,7 +4,7 @@ from django.db.models.signals import post_save
 from django.dispatch import receiver
 
 from console.models.teams import RunConnection, StandingConnection
-from console.teams.access import connections_in, connections_of, require_use
+from console.teams.access import connections_of, require_use
 from engine.models import RunSource, StandingApproval
 from engine.planning.plan import Plan
 
@@ -14,7 +14,7 @@ def admit_run(instance: RunSource, created: bool, **_: object) -> None:
     """Refuse a run on another team's connection, by whatever route it was submitted. It is still a draft."""
     if not created:
         return
-    run, names = instance.run, connections_in(Plan.from_json(instance.plan))
+    run, names = instance.run, Plan.from_json(instance.plan).connections
     if run.undoes:  # The engine also asks for these by itself, and that must not fail because a member has left.
         names |= connections_of(run.undoes)
     else:

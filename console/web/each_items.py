@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from django.db.models import Count, QuerySet
 
-from console.web.items import PAGE, whole_number
+from console.web.items import PAGE, neighbours, whole_number
 from engine import api
 from engine.core.data import dumps
 from engine.models import EachItem, ItemState, Step
@@ -35,9 +35,5 @@ def each_page(step: Step, items: QuerySet[EachItem], search: str, start: str) ->
     else:
         found = list(items.filter(index__gt=-1 if anchor is None else anchor).order_by("index")[: PAGE + 1])
     more, rows = len(found) > PAGE, sorted(found[:PAGE], key=lambda item: item.index)
-    has_earlier, has_later = (more, True) if backwards else (anchor is not None, more)
-    return EachPage(
-        api.item_reports(step, rows, with_data=True),
-        earlier=f"before:{rows[0].index}" if rows and has_earlier else "",
-        later=f"after:{rows[-1].index}" if rows and has_later else "",
-    )
+    earlier, later = neighbours(rows, more=more, backwards=backwards, is_first=anchor is None)
+    return EachPage(api.item_reports(step, rows, with_data=True), earlier, later)

@@ -1,7 +1,7 @@
 """One page of a node's frozen list. A page starts from a row, never an offset, and nothing counts the list."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from django.db.models.functions import Cast, Substr
 
 from engine.core.data import dumps, printable
 from engine.core.money import currency_code, format_money
-from engine.models import Effect, EffectState, HoldState, Step
+from engine.models import EachItem, Effect, EffectState, HoldState, Step
 from engine.workflow.templates import as_text
 
 PAGE = 25
@@ -98,13 +98,13 @@ def page_of(items: QuerySet[Effect], query: ItemQuery) -> ItemPage:
     more, rows = len(rows) > PAGE, rows[:PAGE]
     if backwards:
         rows.reverse()
-    has_earlier, has_later = (more, True) if backwards else (anchor is not None, more)
-    return ItemPage(
-        query,
-        rows,
-        earlier=f"before:{rows[0].index}" if rows and has_earlier else "",
-        later=f"after:{rows[-1].index}" if rows and has_later else "",
-    )
+    return ItemPage(query, rows, *neighbours(rows, more=more, backwards=backwards, is_first=anchor is None))
+
+
+def neighbours(rows: Sequence[Effect | EachItem], *, more: bool, backwards: bool, is_first: bool) -> tuple[str, str]:
+    """Say where the pages before and after these rows start. `more` rows lie in the direction of reading."""
+    has_earlier, has_later = (more, True) if backwards else (not is_first, more)
+    return (f"before:{rows[0].index}" * has_earlier, f"after:{rows[-1].index}" * has_later) if rows else ("", "")
 
 
 def _beyond(anchor: Mapping[str, Any] | None, columns: tuple[str, ...], descending: bool) -> list[Q]:

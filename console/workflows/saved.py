@@ -13,7 +13,7 @@ from django.utils import timezone
 from console.audit import trail
 from console.models.accounts import User
 from console.models.workflows import SavedWorkflow, WorkflowVersion
-from console.teams.access import connections_in, hidden_from, require_use
+from console.teams.access import hidden_from, require_use
 from engine import api
 from engine.core.data import Json, data_digest, printable
 from engine.core.errors import Conflict, Invalid, Problem
@@ -94,7 +94,7 @@ def connections_used(document: Json | None) -> set[str]:
     for connections in (known, None):
         with suppress(Invalid):
             workflow = parse(document, latest_document)
-            return connections_in(make_plan(workflow, None, api.catalog(), connections=connections).plan)
+            return make_plan(workflow, None, api.catalog(), connections=connections).plan.connections
     return set()
 
 

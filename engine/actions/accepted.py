@@ -12,7 +12,6 @@ from engine.actions.answers import (
     fault_in,
     fault_of_no,
     meaning_of_status,
-    snake_case,
 )
 from engine.actions.bodies import value_at
 from engine.actions.protocol import Call, Endpoint, Failed, Settling, Succeeded, Unknown
@@ -20,6 +19,7 @@ from engine.actions.requests import Request, perform, resolve_url, successful_bo
 from engine.actions.secrets import hide, safe_cause
 from engine.actions.transport import Reply
 from engine.core.data import dumps
+from engine.core.values import snake_case
 
 _NOTE = "planpin_note"
 _LOCATION = "planpin_location"

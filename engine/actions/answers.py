@@ -17,6 +17,7 @@ from engine.actions.protocol import Endpoint, Failed, RateLimited, Unknown, Unre
 from engine.actions.secrets import safe_cause
 from engine.actions.transport import NotSent, Reply, TooLarge, TransportError
 from engine.core.data import dumps
+from engine.core.values import snake_case
 
 Setback = Failed | Unreached | RateLimited | Unknown
 
@@ -211,10 +212,6 @@ def meaning_of_smtp(code: int, text: str, *, to_recipient: bool) -> Meaning:
     keys: list[int | str] = [*(enhanced.group(0, 1) if enhanced else ()), code, f"{code // 100}xx"]
     meaning = next((SMTP_REPLIES[key] for key in keys if key in SMTP_REPLIES), UNCLEAR)
     return meaning if to_recipient else meaning._replace(items_fault=False)
-
-
-def snake_case(text: str) -> str:
-    return "_".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", text).lower()))
 
 
 def code_in(body: Any) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from engine.core.values import plain_name, shown
+from engine.core.values import plain_name, shown, snake_case
 
 # By a flag's kind, what the call does, as the end of a sentence that begins with the calls' names.
 Hazards = dict[str, str]
@@ -39,7 +39,7 @@ _leftovers, _leftovers_in_prose, _secrets = (
 @lru_cache(maxsize=256)
 def says_delete(name: str) -> bool:
     """Whether an action's id, or the last part of a path, has a word for deleting."""
-    return bool(_DELETING.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+    return bool(_DELETING.search(snake_case(name)))
 
 
 def named_payee(args: Any) -> list[str]:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 from urllib.parse import parse_qsl, unquote_plus
 
-from engine.actions.answers import Stop, snake_case
+from engine.actions.answers import Stop
 from engine.actions.arguments import optional_text, refuse_others, whole_number
 from engine.actions.bodies import value_at
 from engine.actions.page_signs import Field, Signs, is_sum_of
@@ -18,6 +18,7 @@ from engine.actions.requests import Request, accepted_body, perform, resolve_url
 from engine.actions.transport import response_cap
 from engine.core import limits
 from engine.core.data import dumps, printable
+from engine.core.values import snake_case
 
 T = TypeVar("T")
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from engine.core.data import printable
+from engine.core.values import snake_case
 
 _MONEY = re.compile("amount|cents|price|currenc(?:y|ies)")
 _LOOK_ALIKES = re.compile("(?<![a-z])(?:concurrenc|paramount|(?:ac|des|per|re)cents)")
@@ -18,8 +19,7 @@ def money_fields(value: Any) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def is_named_like_money(name: str) -> bool:
-    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return bool(_MONEY.search(_LOOK_ALIKES.sub("", words)))
+    return bool(_MONEY.search(_LOOK_ALIKES.sub("", snake_case(name))))
 
 
 def _names(value: Any) -> Iterator[str]:

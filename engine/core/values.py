@@ -96,6 +96,10 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.lower())
 
 
+def snake_case(text: str) -> str:
+    return "_".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", text).lower()))
+
+
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_lower = {each.lower(): each for each in known}
     found = difflib.get_close_matches(name[:200].lower(), by_lower, n=1, cutoff=cutoff)

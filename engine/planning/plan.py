@@ -134,7 +134,7 @@ class Plan:
 
     @property
     def connections(self) -> set[str]:
-        return {name for node in self.nodes for name in node.uses.values()}
+        return {name for node in self.nodes for name in node.uses.values() if name}
 
     @property
     def over_max_spend(self) -> bool:

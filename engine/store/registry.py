@@ -115,8 +115,7 @@ class Setup:
     """One reading of the actions and connections that a plan uses. What is checked against a pin is what is called."""
 
     def __init__(self, plan: Plan, key: MasterKey | None = None) -> None:
-        names = {name for node in plan.nodes for name in node.uses.values() if name}
-        self.connections = {name: found for name in sorted(names) for found in _connection(name)}
+        self.connections = {name: found for name in sorted(plan.connections) for found in _connection(name)}
         self.catalog, self._key = catalog(self.connections.values()), key or master_key()
         self.endpoints = {name: endpoint(connection, self._key) for name, connection in self.connections.items()}
         self.without_secret = [n for n, c in self.connections.items() if c.secret_env and not self.endpoints[n].secret]

@@ -18,7 +18,7 @@ from engine.worker.lease import RunLease, Suspend
 
 def plan_again(lease: RunLease) -> NoReturn:
     run, planned = lease.run, plan_with_outputs(lease)
-    if others := planned.plan.connections - {"", *lease.setup.connections}:
+    if others := planned.plan.connections - lease.setup.connections.keys():
         raise Invalid(f'Its reads lead it to the connection "{min(others)}", which its first plan did not name.')
     freeze_known(lease.key, lease.workflow, planned, lease.steps, lease.setup.catalog, lambda: lease.commit("freeze"))
     plan = resembling(run, planned.plan, lease.plan.resembles)

@@ -7,12 +7,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from engine.actions.answers import snake_case
 from engine.actions.custom.definition import ACTION_ID, NEEDS_A_PRICE, read_definition
 from engine.actions.custom.openapi_schemas import Flattener, Undraftable, listed, resolve
 from engine.actions.pricing import declared_money, names_a_currency
 from engine.core.data import Json
 from engine.core.errors import Invalid
+from engine.core.values import snake_case
 
 _METHODS = ("get", "post", "put", "patch", "delete")
 _MINOR_UNITS = re.compile(r"(?:cents|minor|minor_?units)$", re.IGNORECASE)

@@ -18,16 +18,12 @@ LATELY = timedelta(days=3)
 _RUNS_TRIED = 5
 
 
-def _connections(plan: Plan) -> set[str]:
-    return {name for node in plan.nodes for name in node.uses.values()}
-
-
 def last_run_before(run: Run, plan: Plan) -> Run | None:
     """Find the workflow's latest run that did its work. It used no other connection, so its readers include ours."""
     earlier = Run.objects.filter(workflow_name=run.workflow_name, created_at__lt=run.created_at, undoes=None)
     done = earlier.filter(state__in=[RunState.SUCCEEDED, RunState.PARTIAL]).order_by("-created_at")
     for other in () if run.undoes_id else done[:_RUNS_TRIED]:
-        if _connections(other.stored_plan()) <= _connections(plan):
+        if other.stored_plan().connections <= plan.connections:
             return other
     return None
 

@@ -18,6 +18,7 @@ from engine.actions.protocol import BadArgument
 from engine.core.data import Json, printable
 from engine.core.money import format_money
 from engine.core.money_fields import is_named_like_money
+from engine.core.values import snake_case
 from engine.models import Effect, Step
 from engine.store import bulk
 from engine.store.frozen import CHUNK
@@ -103,7 +104,7 @@ def looks_like_test_data(text: str) -> bool:
 
 
 def _plain(name: str) -> str:
-    return " ".join(re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return snake_case(name).replace("_", " ")
 
 
 def _paths(value: Any, above: Path = ()) -> Iterator[Path]:
