@@ -67,11 +67,12 @@ def senders_of(run: Run, fingerprints: Iterable[int], now: datetime) -> dict[int
     if not sent:
         return {}
     others = Step.objects.filter(id__in={step for _, step, _ in sent}).exclude(run=run)
-    runs = {step: rest for step, *rest in others.values_list("id", "run", "run__schedule", "run__ended_at")}
+    runs = {row[0]: row[1:] for row in others.values_list("id", "run", "run__schedule", "run__ended_at")}
     read_at, senders = _first_read_at(run) if run.schedule and runs else _NEVER, {}
     for found, step, succeeded in (row for row in sent if row[1] in runs):
         sender, schedule, ended_at = runs[step]
-        if not run.schedule or schedule != run.schedule or ((succeeded and ended_at) or _NEVER) > read_at:
+        paid_by = ended_at if succeeded and ended_at else _NEVER
+        if not run.schedule or schedule != run.schedule or paid_by > read_at:
             senders[found] = str(sender)
     return senders
 
