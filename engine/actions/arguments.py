@@ -1,15 +1,24 @@
 """Read and check single arguments of an action. Each function raises `BadArgument`."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from engine.actions.protocol import Arguments, BadArgument
 from engine.core.data import Json, dumps, printable
-from engine.core.values import is_whole, nearest
+from engine.core.values import is_whole, nearest, shown
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
+
+_SCHEMA_KINDS = {
+    "string": "text",
+    "number": "a number",
+    "integer": "a whole number",
+    "boolean": "true or false",
+    "array": "a list",
+    "object": "an object",
+}
 
 
 def kind_of(value: Any) -> str:
@@ -85,12 +94,29 @@ def refuse_others(args: Arguments, known: Collection[str], prefix: str = "") -> 
             raise BadArgument(prefix + name, f"there is no such key; {hint}")
 
 
-def check_against(schema: Json, validator: "Validator", args: Arguments) -> None:
-    """Check arguments against a JSON Schema. A missing one is named even while the others are not known."""
+def schema_types(schema: Json) -> list[str]:
+    types = schema.get("type", [])
+    return types if isinstance(types, list) else [types]
+
+
+def check_against(schema: Json, validator: "Validator", args: Arguments, as_sent: Callable[[Json], Json]) -> None:
+    """Check arguments, as they are sent, against a JSON Schema. A missing one is named while others are not known."""
     from jsonschema.exceptions import best_match  # it is slow to import, and most runs need none
 
     for name in schema.get("required", ()):
         if name not in args:
             raise BadArgument(name, "it is required")
-    if mistake := best_match(validator.iter_errors(dict(args))):
-        raise BadArgument(".".join(map(str, mistake.absolute_path)) or "args", printable(mistake.message, 300))
+    if mistake := best_match(validator.iter_errors(as_sent(dict(args)))):
+        cause = mistake.message
+        if mistake.validator == "type" and isinstance(mistake.schema, dict):
+            cause = _wrong_type(mistake.instance, schema_types(mistake.schema))
+        raise BadArgument(".".join(map(str, mistake.absolute_path)) or "args", printable(cause, 300))
+
+
+def _wrong_type(value: Any, types: list[str]) -> str:
+    wanted = f"it must be {' or '.join(_SCHEMA_KINDS.get(name, str(name)) for name in types)}"
+    if value is None:
+        return f"{wanted}, not null, which a template gives for a missing field"
+    if isinstance(value, str):
+        return f"{wanted}, not the text {shown(value)}. A transform can convert it"
+    return f"{wanted}, not {shown(value)}"

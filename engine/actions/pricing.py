@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from engine.actions.arguments import schema_types
 from engine.actions.protocol import Arguments, BadArgument
 from engine.actions.strict import Strict
 from engine.core import limits
 from engine.core.data import Json
-from engine.core.money import currency_code, parse_amount, parse_minor
+from engine.core.money import amount_as_number, bare_amount, currency_code, parse_amount, parse_minor
 from engine.core.money_fields import is_named_like_money
 from engine.core.sizes import Money
 from engine.core.values import plain_name, shown
@@ -104,9 +105,33 @@ class Price(Strict):
             _refuse_other_currency(args, total.currency)
         return total
 
-    def stated_in(self, args: Json, money: Money | None) -> Json:
-        """Add the currency that was priced to the arguments, so that the service's own default cannot differ."""
-        return {self.currency_argument: money.currency} | args if self.currency_argument and money else args
+    def stated_in(self, args: Json, schema: Json, money: Money | None) -> Json:
+        """Return the arguments as they are sent.
+
+        Amounts lose their currency's sign, which a service would not read, and are numbers where the schema wants them.
+        The currency that was priced is added, so that the service's own default cannot differ.
+        """
+        plain: Json = _with_plain_amounts(args, self.argument.split("."), schema)
+        return {self.currency_argument: money.currency} | plain if self.currency_argument and money else plain
+
+
+def _with_plain_amounts(value: Any, steps: list[str], schema: Any) -> Any:
+    schema = schema if isinstance(schema, dict) else {}
+    if not steps:
+        if not isinstance(value, str):
+            return value
+        text, types = bare_amount(value), schema_types(schema)
+        if not re.search(schema.get("pattern", ""), text):  # the service wants the sign
+            return value
+        wants_a_number = "string" not in types and ("number" in types or "integer" in types)
+        number = amount_as_number(text) if wants_a_number else None
+        return text if number is None else number
+    step, rest = steps[0], steps[1:]
+    if step == "*" and isinstance(value, list):
+        return [_with_plain_amounts(item, rest, schema.get("items")) for item in value]
+    if isinstance(value, dict) and step in value:
+        return value | {step: _with_plain_amounts(value[step], rest, schema.get("properties", {}).get(step))}
+    return value
 
 
 def _refuse_other_currency(args: Arguments, priced: str) -> None:

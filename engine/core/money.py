@@ -65,7 +65,25 @@ def _without_sign(text: str, currency: str) -> str:
         return text
     if currency_code(currency) not in meant:
         raise ValueError(f"{shown(text)} is not in {currency_code(currency)}, the currency of this call.")
-    return found[1] + found[3]
+    return bare_amount(text)
+
+
+def bare_amount(text: str) -> str:
+    """Strip an amount's spaces and its currency's sign or code, whichever currency that is."""
+    found = _SIGNED.fullmatch(text.strip())
+    return found[1] + found[3] if found and currencies_of(found[2]) else text.strip()
+
+
+def amount_as_number(text: str) -> int | float | None:
+    """Return the JSON number that is exactly this amount, or None if there is none."""
+    try:
+        whole, fraction = _digits(text, example="19.99")
+    except ValueError:
+        return None
+    fraction = fraction.rstrip("0")
+    if len(whole + fraction) > 16 or (fraction and int(whole + fraction) >= _EXACT_FLOAT):
+        return None
+    return float(f"{whole}.{fraction}") if fraction else int(whole or "0")
 
 
 def parse_minor(value: Any) -> int:

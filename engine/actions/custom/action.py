@@ -69,7 +69,7 @@ class CustomHttpAction(Routed):
     def check(self, args: Arguments) -> None:
         if not self.schema.get("additionalProperties"):  # an argument that nobody declared could move money unpriced
             refuse_others(args, self._spec.declared)
-        check_against(self.schema, self._validator, args)
+        check_against(self.schema, self._validator, args, self._as_sent)
         self._request("", Call("key", dict(args)))
 
     def count(self, args: Arguments) -> int:
@@ -107,11 +107,11 @@ class CustomHttpAction(Routed):
             said = {name: said}
         return result | said
 
-    def _values(self, call: Call) -> Json:
-        return self._spec.price.stated_in(call.args, call.money) if self._spec.price else call.args
+    def _as_sent(self, args: Json, money: Money | None = None) -> Json:
+        return self._spec.price.stated_in(args, self.schema, money) if self._spec.price else args
 
     def _request(self, base_url: str, call: Call) -> Request:
-        spec, given = self._spec, self._values(call)
+        spec, given = self._spec, self._as_sent(call.args, call.money)
         values = given | {EFFECT_KEY: call.key}
         given = given | {name: _joined(given[name], by, name) for name, by in spec.joined.items() if name in given}
         path = fill_path(spec.path, values | given)
@@ -178,7 +178,7 @@ class CustomHttpAction(Routed):
         return Succeeded(body) if test is None or _among(state, test.succeeded) else None
 
     def look_up(self, endpoint: Endpoint, call: Call) -> Succeeded | Settling | Failed | None:
-        lookup, values = self._spec.lookup, self._values(call) | {EFFECT_KEY: call.key}
+        lookup, values = self._spec.lookup, self._as_sent(call.args, call.money) | {EFFECT_KEY: call.key}
         if lookup is None:
             return None
         try:
@@ -201,7 +201,7 @@ class CustomHttpAction(Routed):
     def undo(self, call: Call, result: Any) -> tuple[str, Json] | None:
         if self._spec.undo is None:
             return None
-        values = self._values(call) | {EFFECT_KEY: call.key, "result": result}
+        values = self._as_sent(call.args, call.money) | {EFFECT_KEY: call.key, "result": result}
         try:
             return self._spec.undo.action, fill(self._spec.undo.args, values)
         except BadArgument:  # the answer lacks what the undo needs

@@ -21,6 +21,7 @@ from engine.core.values import check_value
 
 ACTION_ID = re.compile(r"[a-z][a-z0-9_-]{0,49}\.[a-z][a-z0-9_]{0,99}")
 NEEDS_A_PRICE = "It may move money"
+_UNDECLARED = "is not an argument. Declare it under arguments.properties"
 EXAMPLE: Json = {
     "summary": "Credit a customer's account.",
     "noun": ["credit", "credits"],
@@ -170,7 +171,7 @@ def _name_mistakes(read: Definition) -> Iterator[tuple[str, str]]:
         "price.currency_argument": [price and price.currency_argument],
     }
     for place, names in named.items():
-        yield from ((place, f'"{name}" is not an argument') for name in names if name and name not in read.declared)
+        yield from ((place, f'"{name}" {_UNDECLARED}') for name in names if name and name not in read.declared)
     templates = {
         "path": read.path,
         "fixed": read.fixed,
@@ -180,7 +181,7 @@ def _name_mistakes(read: Definition) -> Iterator[tuple[str, str]]:
     for place, template in templates.items():
         for name in sorted(names_in(template) - {EFFECT_KEY, *read.declared}):
             if not (place == "undo.args" and name.startswith("result.")):
-                yield place, f"{{{name}}} is not an argument"
+                yield place, f"{{{name}}} {_UNDECLARED}"
     for name in sorted(read.fixed.keys() & read.declared.keys()):
         yield "fixed", f'"{name}" is an argument too, and can be only one of the two'
 

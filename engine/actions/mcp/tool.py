@@ -51,9 +51,12 @@ class ToolAction(Served):
         if not is_open:  # a server drops an argument that it does not know, and a mistyped filter would widen the call
             refuse_others(args, self.declared)
         try:
-            check_against(self.schema, self._validator, args)
+            check_against(self.schema, self._validator, args, self._as_sent)
         except RecursionError:
             raise BadArgument("args", "the tool's schema refers to itself without end") from None
+
+    def _as_sent(self, args: Json, money: Money | None = None) -> Json:
+        return self.settings.price.stated_in(args, self.schema, money) if self.settings.price else args
 
     def count(self, args: Arguments) -> int:
         return list_length(args, self.settings.count) if self.settings.count else 1
@@ -96,8 +99,7 @@ class ToolAction(Served):
 
     def result_of(self, endpoint: Endpoint, call: Call) -> Json:
         """Call the tool if the server still defines it as it was pinned, and give the result as MCP words it."""
-        price = self.settings.price
-        args = price.stated_in(call.args, call.money) if price else call.args
+        args = self._as_sent(call.args, call.money)
         self.check(args)
         client = Client(endpoint)
         listed = client.list_tools()

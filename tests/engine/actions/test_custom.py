@@ -56,6 +56,47 @@ def test_bad_arguments_are_named(args, name):
     assert raised.value.name == name
 
 
+@pytest.mark.parametrize(
+    ("declared", "given", "sent"),
+    [
+        ({"type": "string"}, "€10.50", "10.50"),
+        ({}, " EUR 10.50", "10.50"),
+        ({"type": "number"}, "€10.50", 10.5),
+        ({"type": ["integer", "null"]}, "10.00", 10),
+        ({"type": "string", "pattern": "^EUR "}, "EUR 10.50", "EUR 10.50"),
+    ],
+)
+def test_a_spreadsheets_amount_is_sent_as_the_schema_wants_it(server, declared, given, sent):
+    lines = {"type": "array", "items": {"properties": {"sum": declared}}}
+    price = {"argument": "lines.*.sum", "unit": "major", "currency": "EUR"}
+    action = CustomHttpAction(
+        "bank.pay",
+        {
+            "method": "POST",
+            "path": "/",
+            "arguments": {"type": "object", "properties": {"lines": lines}},
+            "price": price,
+        },
+    )
+    args = {"lines": [{"sum": given, "note": "€5"}]}
+    action.check(args)
+    action.send(server.endpoint(), Call("key", args, action.price(args, "EUR")))
+    assert repr(server.seen[0].json) == repr({"lines": [{"sum": sent, "note": "€5"}]})
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ({"customer": None}, "it must be text, not null, which a template gives for a missing field"),
+        ({"cents": "2.5"}, "it must be a whole number, not 2.5"),
+        ({"cents": "90071992547409.93"}, 'not the text "90071992547409.93"'),  # a float would change it
+    ],
+)
+def test_a_wrong_type_is_said_in_the_workflows_words(args, cause):
+    with pytest.raises(BadArgument, match=re.escape(cause)):
+        credit().check(ARGS | args)
+
+
 def test_a_batch_is_priced_and_counted_by_its_items():
     action = CustomHttpAction(
         "bank.pay",
@@ -156,7 +197,7 @@ def test_a_change_of_behaviour_changes_what_a_pin_binds():
         ({"prize": 1}, "prize: there is no such key."),
         ({"method": "SEND"}, "method: Input should be"),
         ({"path": "https://other.example/x"}, "path: it must be a path under"),
-        ({"path": "/x/{custmer}"}, "path: {custmer} is not an argument."),
+        ({"path": "/x/{custmer}"}, "path: {custmer} is not an argument. Declare it under arguments.properties."),
         ({"arguments": {"type": "object", "properties": []}}, "arguments.properties: it is not JSON Schema"),
         ({"arguments": {"type": "object", "$ref": "other.json"}}, "$ref is not followed"),
         ({"class": "read"}, "price: a read has none"),
