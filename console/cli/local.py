@@ -9,12 +9,12 @@ from typing import Any
 
 from console.cli.inputs import read_document_at, read_file, split_inputs, values_of
 from console.cli.plan_compare import read_plan
-from engine.actions.catalog import load_catalog
+from engine.actions.catalog import NO_ACTION, load_catalog
 from engine.actions.modules import ModuleSource
 from engine.actions.modules.manifest import read_module
 from engine.core import limits
 from engine.core.data import Json
-from engine.core.errors import Invalid
+from engine.core.errors import Invalid, Problem
 from engine.planning.plan import Plan
 from engine.planning.planner import make_plan
 from engine.tables.input_files import read_input
@@ -95,4 +95,12 @@ class LocalPlanner(FilePlanner):
     def _plan(self, path: Path, document: Any) -> Plan:
         workflow = parse(document, lambda name: beside(path, name))
         inputs = resolve_inputs(workflow, values_of(self._texts, document) | self._read)
-        return make_plan(workflow, inputs, self._catalog).plan
+        try:
+            return make_plan(workflow, inputs, self._catalog).plan
+        except Invalid as error:
+            raise Invalid(map(_with_server_advice, error.problems)) from None
+
+
+def _with_server_advice(problem: Problem) -> Problem:
+    advice = "Custom actions, uploaded modules and MCP tools are known only with --server."
+    return replace(problem, cause=f"{problem.cause} {advice}") if problem.cause.startswith(NO_ACTION) else problem

@@ -110,8 +110,12 @@ class RequestPage:
         return graph_of(self.outline, self.plan, self.steps, self.hold)
 
     @cached_property
-    def budgets(self) -> list[tuple[api.BudgetShare, str]]:
-        return [(share, api.explain_share(share)) for share in api.budget_shares(self.hold)]
+    def budgets(self) -> list[tuple[api.BudgetShare, str, str]]:
+        """List each budget's share, why it does not fit, and the recipient who ends highest."""
+        shares = api.budget_shares(self.hold)
+        effects = Effect.objects.filter(pk__in=[share.effect_id for share in shares if share.effect_id])
+        names: dict[int | None, str] = dict(effects.values_list("pk", "recipient"))
+        return [(share, api.explain_share(share), names.get(share.effect_id, "")) for share in shares]
 
     @cached_property
     def causes(self) -> list[Cause]:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from console.approvals.decision_words import decision_text
 from console.approvals.request_summary import KIND_TITLES
-from console.approvals.wording import headline
+from console.approvals.wording import count_text, headline
 from console.models.approvals import Decision
 from engine.core.data import printable
 from engine.models import Event, Hold, HoldState, Run
+from engine.planning.wording import ITEMS
 
 LATEST = 60
 ASKED = {"cancel": "cancelled", "pause": "paused", "resume": "resumed", "retry": "retried the failures of"}
@@ -85,6 +86,8 @@ def _entry(
             return entry(f"A write of {node} that had succeeded has since failed", tone="bad")
         case ["effects", "skipped"]:
             return entry(f"{data['count']:,} of {node} will not be sent. {data['why']}")
+        case ["items", "left_out"]:
+            return entry(f"An approver left out {count_text(data['count'], ITEMS)} of {node}")
         case ["run", "recovered"]:
             return entry("A worker stopped, and the run was taken over")
         case ["run", "ended"]:

@@ -17,6 +17,8 @@ from engine.core.errors import Invalid
 
 logger = logging.getLogger(__name__)
 
+NO_ACTION = "There is no action"
+
 
 class UnknownAction(LookupError):
     """No single action has this name. The message is for the workflow's author, and lists near matches."""
@@ -80,8 +82,8 @@ class Catalog:
         if found:
             raise UnknownAction(f'{shown} belongs to the provider "{found[0].provider}", not to "{provider}".')
         if module and module not in self._modules:
-            raise UnknownAction(f'There is no action {shown}, and the module "{module}" is not installed.')
-        raise UnknownAction(f"There is no action {shown}.{self._near_matches(spellings)}")
+            raise UnknownAction(f'{NO_ACTION} {shown}, and the module "{module}" is not installed.')
+        raise UnknownAction(f"{NO_ACTION} {shown}.{self._near_matches(spellings)}")
 
     def _near_matches(self, spellings: list[str]) -> str:
         near = [match for name in spellings[:2] for match in difflib.get_close_matches(name[:200], self._spelled, 6)]

@@ -41,7 +41,8 @@ class Router:
             if (planned := session.plan.node(node.id)) and connection in planned.uses.values()
         }
         if not self.entries or connection not in session.setup.endpoints:
-            raise refusal("not_allowed", f'The pin does not name the connection "{connection[:100]}".')
+            advice = "A new run can name it, with --read, --rehearse or --allow of `planpin exec`, or in its node."
+            raise refusal("not_allowed", f'The pin does not name the connection "{connection[:100]}". {advice}')
         self.endpoint = session.setup.endpoints[connection]
 
     def actions_at(self, request: Incoming) -> list[Routed]:

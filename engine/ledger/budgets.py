@@ -79,6 +79,7 @@ class BudgetShare(NamedTuple):
     recipients_over: int = 0
     fits: bool = True  # within the limit, or within the run's leave to exceed it
     parts: int = 0  # `wanted`, not rounded
+    effect_id: int | None = None  # a write whose only recipient is that highest one
 
     @property
     def key(self) -> str:
@@ -263,7 +264,9 @@ class Budgets:
             over = [beyond for account in accounts if (beyond := self._beyond(account, wanted[account]))]
             sizes = 0 if unmeasured else _whole(self._used_of(top)), _whole(wanted[top])
             fits = sum(over) <= self._leave_left(top.key)
-            shares.append(BudgetShare(budget, *sizes, unmeasured, sum(over), len(over), fits, wanted[top]))
+            theirs = (pk for pk, named in self._recipients.items() if named == (top.recipient,))
+            effect = next(theirs, None) if budget.per else None
+            shares.append(BudgetShare(budget, *sizes, unmeasured, sum(over), len(over), fits, wanted[top], effect))
         return shares
 
     # Reserving

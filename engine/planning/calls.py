@@ -185,9 +185,11 @@ class CallEstimate:
                 self._look_for_money(item.args, item.money)
                 if isinstance(item.args, Partial):  # the names that are written around what is not known yet
                     self._look_for_money(self.node.args, item.money)
-        if sent := self._sent:
-            self.warnings.append(f"{sent:,} of its items had their once_key sent before, and are not counted or sent.")
         return True
+
+    def sent_warnings(self) -> Iterator[str]:
+        if self._sent:
+            yield f"{self._sent:,} of its items had their once_key sent before, and are not counted or sent."
 
     def _unsent(self, calls: Iterator[PlannedCall | Problem]) -> Iterable[PlannedCall | Problem]:
         if self.node.once_key is None:

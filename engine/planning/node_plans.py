@@ -162,6 +162,7 @@ class NodePlanner:
         if planned.may_run:
             self.systems.use(node, action, connection, url)
             self._warn(node, *estimate.warnings)
+        self._warn(node, *estimate.sent_warnings())  # also when that leaves the node nothing to do
         if node.stage:
             planned = self.each.stage(node, planned, action, self.systems.options(connection))
         return replace(planned, frozen=planned.frozen and self.evaluator.is_certain(node))

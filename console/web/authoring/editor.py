@@ -115,7 +115,7 @@ def _outcome(request: HttpRequest, draft: Draft) -> dict[str, Any]:
         else:
             plan = api.plan(document, inputs, submitter=submitter, name=name, saved=latest_document)
     except Invalid as error:
-        return {"problems": with_lines(error, draft.text.encode()).problems}
+        return {"problems": with_lines(error, draft.text.encode()).problems, "sampled": bool(inputs and not needed)}
     return {"preview": PlanPreview.of(plan), "needed": needed}
 
 

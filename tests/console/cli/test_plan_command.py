@@ -34,6 +34,11 @@ def test_it_starts_no_django_and_makes_no_data_folder(arguments, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_an_unknown_action_may_be_one_that_only_the_server_knows(planpin):
+    done = planpin("plan", write("w.json", flow({"id": "a", "type": "effect", "action_id": "shop.gift"})), status=2)
+    assert "known only with --server" in done.err
+
+
 def test_mistakes_exit_2_with_their_file_line_and_node(planpin):
     text = "nodes:\n  - id: fine\n    type: transform\n    code: output = 1\n  - id: odd\n    type: efect\n"
     done = planpin("plan", write("w.yaml", text), status=2)

@@ -98,3 +98,9 @@ def test_a_requests_file_lists_the_items_of_an_each_that_begins_with_a_read(clie
         ("second", "2", "4", "50.00"),
         ("third", "3", "5", "50.00"),
     ]
+
+
+def test_the_timeline_says_how_many_items_were_left_out(client, engine, people):
+    run = commands.start(people.author, flow(dunning()), {"rows": customers(3)})
+    engine.approve(run, parts={"dun": {"exclude": [1]}})
+    assert "An approver left out 1 item of dun" in client.get(reverse("run", args=[run.pk])).text

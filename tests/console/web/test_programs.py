@@ -30,10 +30,11 @@ def test_a_rehearsed_list_has_flags_like_any_other(engine, client):
     assert "cus_2" in page and len(rows) == 5 and b"cus_2" in rows[3]
 
 
-def test_a_rehearsals_request_names_its_connection_once(engine, client):
+def test_a_rehearsals_request_names_its_connection_once_and_only_the_actions_listed(engine, client):
     person("author", "author")
     client.force_login(person("approver", "approver"))
     script = Started(engine.work(engine.submit(program(rehearse=True, writes=["stripe"]))))
     script.charge("cus_0")
     hold = engine.hold(engine.work(script.finish()), "plan")
-    assert ">through Stripe<" in client.get(reverse("request", args=[hold.pk])).text
+    page = client.get(reverse("request", args=[hold.pk])).text
+    assert ">through Stripe<" in page and "stripe.charge_create on stripe" in page and "http.DELETE" not in page

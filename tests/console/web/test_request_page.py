@@ -1,5 +1,7 @@
 """Seeing and narrowing a request with no JavaScript. What counts is what the provider received."""
 
+import re
+
 import pytest
 from django.urls import reverse
 
@@ -175,6 +177,14 @@ def test_an_unknown_outcome_needs_a_word_on_each_effect(holds, read, provider):
     page.approve()
     holds.engine.work()
     assert provider.hooks[before:] == [{"to": "cus_1"}]
+
+
+def test_a_budget_for_each_recipient_names_the_one_who_ends_highest(holds, read):
+    Budget.objects.create(
+        name="Each", scope="connection", target="stripe", period="day", currency="USD", limit=10_00, per="recipient"
+    )
+    text = read(holds.plan(invoices(500, 1500, 700))).text
+    assert re.search(r"ends highest is cus_1 ?: \$0.00 of \$10.00 used", text)
 
 
 def test_what_deserves_a_look_comes_before_the_list(holds, read):

@@ -87,6 +87,7 @@ def test_the_editor_puts_a_mistake_at_its_line(people, client, sample):
     assert 'data-line="7"' in page_with("type: effect", "type: efect")
     unknown = page_with("refund_create", "refund_creat")
     assert "data-line=" in unknown and "Did you mean stripe.refund_create" in unknown
+    assert ("planned with the sample inputs" in unknown) == bool(sample)
 
 
 def test_the_editor_plans_with_sample_inputs_or_with_unknown_ones(people, client):

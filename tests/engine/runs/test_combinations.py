@@ -51,6 +51,13 @@ def test_a_pin_under_a_standing_approval_expires_with_it(engine):
     assert pin.document["expires_at"] == standing.document["expires_at"]
 
 
+def test_a_plan_says_why_nothing_is_left_to_send(engine):
+    workflow = flow(hook(once_key="{{ctx.item.customer}}"))
+    engine.run(workflow, rows=customers(2))
+    plan = engine.submit(workflow, rows=customers(2)).stored("plan")
+    assert any("2 of its items had their once_key sent before" in warning for warning in plan["warnings"])
+
+
 def test_waiting_for_a_once_key_does_not_delay_the_question_that_would_free_it(engine, provider):
     provider.fault = fault_for("cus_0", "drop")
     run = engine.work_ahead(engine.run(flow(hook(once_key="same")), rows=customers(1) * 2), 60)
