@@ -161,7 +161,7 @@ class Freezer:
                 ) from None
         effect = self.make(item, was.number, was.generation + 1, was.identity, row_digest(row), row)
         if original and asked.money:
-            effect.original, effect.lowered_fingerprint = original, effect.fingerprint
+            effect.original, effect.lowered_fingerprint = original, item.counts_as or effect.fingerprint
             effect.fingerprint = fingerprint(self._connection, self.action.id, *asked.money, asked.args)
         return effect
 

@@ -78,7 +78,12 @@ def _lower(step: Step, uses: Mapping[str, str], amounts: Mapping[int, int]) -> L
             less = replace(effect, amount=money.minor, args=dumps(with_amount(action, json.loads(effect.args), money)))
         except BadArgument as error:
             refuse(step.node, f"item {effect.index} cannot be lowered: {error.cause}.")
-        less.lowered_fingerprint = fingerprint(uses[action.id], action.id, *money, json.loads(less.args))
+        was_sent_as, sent_as = (
+            fingerprint(uses[action.id], action.id, one.amount, one.currency, json.loads(one.args))
+            for one in (effect, less)
+        )
+        if effect.lowered_fingerprint in (None, was_sent_as):  # a fallback keeps that of the write that was refused
+            less.lowered_fingerprint = sent_as
         less.seal = less.expected_seal(key, seal_prefix(step))
         lowered[effect.index] = effect, less
     return lowered

@@ -10,12 +10,13 @@ from typing import Any
 
 from django.conf import settings
 from django.db import connection
-from django.db.models import QuerySet
+from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models.functions import Greatest
 from django.utils import timezone
 
 from engine.core.data import Json, dumps, integer_digest, sorted_dumps
 from engine.core.sizes import Size
-from engine.models import Effect, EffectState, Run, Step
+from engine.models import Attempt, Effect, EffectState, Run, Step
 from engine.models.effects import METERED
 from engine.planning.allowances import Allowance, Ranges, ranges_of
 from engine.store import bulk, rows
@@ -67,11 +68,14 @@ def senders_of(run: Run, fingerprints: Iterable[int], now: datetime) -> dict[int
     if not sent:
         return {}
     others = Step.objects.filter(id__in={step for _, step, _ in sent}).exclude(run=run)
-    runs = {row[0]: row[1:] for row in others.values_list("id", "run", "run__schedule", "run__ended_at")}
+    answers = Attempt.objects.filter(step=OuterRef("pk")).order_by("-id").values("at")[:1]
+    finished = Greatest("run__ended_at", Subquery(answers))  # a payment can settle after its run was cancelled
+    columns = ("id", "run", "run__schedule", "run__ended_at", finished)
+    runs = {row[0]: row[1:] for row in others.values_list(*columns)}
     read_at, senders = _first_read_at(run) if run.schedule and runs else _NEVER, {}
     for found, step, succeeded in (row for row in sent if row[1] in runs):
-        sender, schedule, ended_at = runs[step]
-        paid_by = ended_at if succeeded and ended_at else _NEVER
+        sender, schedule, ended_at, finished_at = runs[step]
+        paid_by = (finished_at or ended_at) if succeeded and ended_at else _NEVER
         if not run.schedule or schedule != run.schedule or paid_by > read_at:
             senders[found] = str(sender)
     return senders

@@ -3,11 +3,17 @@ from datetime import timedelta
 
 import pytest
 import time_machine
+from django.db import transaction
 from django.utils import timezone
 
 from engine import api
+from engine.actions.protocol import Succeeded
 from engine.core.sizes import Size
+from engine.ledger.effects import Meter
+from engine.ledger.runs import lock_run
 from engine.models import PolicyRule
+from engine.store.frozen import load
+from engine.store.repeats import waiting_repeats
 from engine.worker import gate
 from tests.engine.runs.test_budgets_and_standing import standing
 from tests.support.autonomy import Model, agent, charges, says
@@ -144,6 +150,18 @@ def test_a_firing_repeats_one_that_has_paid_and_not_yet_ended(engine, provider):
     assert engine.hold(engine.approve(fire_on_fetched_rows()), "checkpoint").repeats.count == 1
 
 
+def test_a_cancelled_firing_has_not_finished_paying_until_its_payment_settles(engine, provider):
+    provider.rows, provider.fault = customers(1), lambda number, params: "pending"
+    first = engine.work(api.cancel(engine.approve(fire_on_fetched_rows()).id, by="author"))
+    second = engine.work(fire_on_fetched_rows(look_first=True))
+    with transaction.atomic():
+        meter = Meter(lock_run(first.id), step := first.steps.get(node="charge"))
+        meter.succeed(effect := load(step.effects.all())[0], Succeeded({}))
+        meter.attempt(effect, "succeeded")
+        meter.save()
+    assert first.ended and waiting_repeats(second, second.steps.all()).size.count == 1
+
+
 def test_the_retry_of_a_firing_repeats_what_a_later_firing_has_paid(engine, provider):
     provider.rows, provider.fault = customers(1), lambda number, params: "decline"
     run = engine.approve(fire_on_fetched_rows())
@@ -166,6 +184,15 @@ def test_a_write_repeats_one_that_was_refused_and_that_a_fallback_then_paid(engi
     provider.fault = lambda number, params: "decline" if params["payment_method"] == "pm_card_visa" else None
     assert engine.run(workflow, rows=customers(1)).spent == {"USD": cents}
     assert engine.hold(engine.submit(workflow, rows=customers(1))).repeats.count == count
+
+
+def test_a_fallback_whose_amount_is_lowered_still_counts_as_the_write_that_was_refused(engine, provider):
+    backup = charge(args={"amount_cents": 5000, "payment_method": "pm_backup"}, approval="require_human")
+    workflow = flow(dunning(nodes=[stage(charge()), stage(backup, id="b", if_refused="charge")]))
+    provider.fault = lambda number, params: "decline" if params["payment_method"] == "pm_card_visa" else None
+    run = engine.run(workflow, rows=customers(1))
+    assert engine.approve(run, amend={"dun/b": {"0": 100}}).spent == {"USD": 100}
+    assert engine.hold(engine.submit(workflow, rows=customers(1))).repeats.count == 1
 
 
 def test_a_retry_repeats_other_runs_and_never_its_own(engine, provider):
