@@ -117,11 +117,19 @@ class MutationRun:
                     break
 
     def try_together(self):
+        """The tests that go where few others go come first, so that a run that is cut short has said the most."""
         chosen = set(self.chosen)
-        for test in sorted(self.tests, key=self.cost_s):
-            left = [name for name in self.learnt[test]["reaches"] if name in chosen and name not in self.killers]
+
+        def waiting_for(test):
+            alive = (name for name in self.learnt[test]["reaches"] if name in chosen and name not in self.killers)
+            return [name for name in alive if test not in self.passed[name]]
+
+        def promise(test):
+            return sum(1 / len(self.reached_by[name]) for name in waiting_for(test)) / self.cost_s(test)
+
+        for test in sorted(self.tests, key=promise, reverse=True):
             groups, on_its_line = defaultdict(list), Counter()
-            for name in (name for name in left if test not in self.passed[name]):
+            for name in waiting_for(test):
                 line = self.all[name].path, self.all[name].line
                 groups[on_its_line[line]].append(name)
                 on_its_line[line] += 1
@@ -178,7 +186,8 @@ class MutationRun:
     def report(self):
         alive = [self.all[name] for name in self.chosen if name not in self.killers]
         for name, path, _, line in sorted(alive, key=lambda mutant: (mutant.path, mutant.line)):
-            print(f"\n{name.replace(str(path), f'{path}:{line}')} [{len(self.passed[name])} tests]", end="")
+            faced = f"{len(self.passed[name])} of {len(self.reached_by[name])} tests"
+            print(f"\n{name.replace(str(path), f'{path}:{line}')} [{faced}]", end="")
         unreached = sum(not self.reached_by[mutant.name] for mutant in alive)
         print(f"\nOf {len(self.all)} mutants {len(self.chosen)} were tried and {len(alive)} survive.", end=" ")
         print(f"In {unreached} of those, no test meets a difference.")

@@ -8,12 +8,13 @@ import pytest
 
 from engine.core.sizes import Size
 from engine.ledger.effects import Meter, Refusal, lower_effects
+from engine.ledger.holds import record_decision
 from engine.planning.allowances import Allowance
 from engine.planning.gate import SpendLimit
 from engine.store.frozen import load
 from engine.store.pins import VerifiedPin, verified_pin
 from tests.support.engine import wait_for
-from tests.support.flows import charge, customers, flow
+from tests.support.flows import FETCH, charge, customers, flow
 
 EXACT = Allowance(size=Size(2, {"USD": 10_000}), largest={"USD": 5000}, items=((0, 1),), amounts={1: 5000})
 CEILING = SpendLimit({"USD": 10_000})
@@ -56,6 +57,18 @@ def test_an_effect_that_has_left_cannot_be_lowered(engine):
     run = engine.run(flow(charge("{{ctx.rows}}")), rows=customers(1))
     [sent] = load(run.effects)
     assert not lower_effects(run, run.steps.get(), [(sent, sent)])
+
+
+def test_a_decision_is_in_the_chain_of_events(engine):
+    run = engine.submit(flow(charge("{{ctx.rows}}")), rows=customers(1))
+    record_decision(engine.hold(run), by="approver", decision="reject", grant_digest=None, via="api")
+    made = {"hold": str(engine.hold(run).id), "by": "approver", "decision": "reject", "grant": "", "via": "api"}
+    assert run.events.get(kind="decision.made").data == made
+
+
+def test_a_result_too_large_for_a_shared_statement_is_kept_whole(engine, provider):
+    provider.rows = ["x" * 1_100_000]
+    assert engine.work(engine.submit(flow(FETCH))).effects.get().result["rows"] == provider.rows
 
 
 def test_a_charge_schedules_no_check_for_a_bounce_and_leaves_no_sender_behind(engine):

@@ -96,6 +96,11 @@ def test_a_doubt_that_ends_badly_counts_once_toward_the_breaker(write, found):
     assert write.meter.step.recent == "x"
 
 
+def test_a_success_counts_toward_the_breaker(write):
+    write.answer(Succeeded({}))
+    assert write.meter.step.recent == "."
+
+
 def test_a_final_state_is_never_left(write):
     assert write.answer(Failed("declined")) == ("failed", "", 0)
     with pytest.raises(IllegalTransition):
