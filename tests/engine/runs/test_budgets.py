@@ -13,6 +13,7 @@ from engine.core.data import dumps
 from engine.core.sizes import Size
 from engine.ledger.budgets import PARTS, Budgets, Draw
 from engine.models import Budget, Connection, Installation, PolicyRule
+from engine.store.pins import verified_pin
 from engine.worker import gate
 from tests.engine.runs.test_budgets_and_standing import standing
 from tests.support.autonomy import Model, agent, charges, draft, says
@@ -105,6 +106,13 @@ def test_a_budget_is_given_back_only_what_it_was_charged(engine, provider):
     engine.run(BILLING, rows=customers(2))
     provider.settle(provider.payments[0]["id"], "canceled")
     assert (engine.work_ahead(settling, 10).tally["failed"], api.budget_used(cap)) == (1, 10_000)
+
+
+def test_leave_to_exceed_a_budget_is_used_up(engine):
+    cap = budget(5000)
+    run = engine.approve(engine.run(BILLING, rows=customers(2)), "budget")
+    assert run.state == "succeeded"
+    assert Budgets(run, [cap], verified_pin(run)).lacking(Draw(1, PARTS, "USD")) == cap
 
 
 def test_each_reservation_checks_again(engine, monkeypatch):
