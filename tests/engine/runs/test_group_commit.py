@@ -1,13 +1,17 @@
 """What the dispatcher's transactions ask of the database."""
 
 import itertools
+import threading
+import time
 
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from engine.ledger.runs import append_event, lock_again, lock_run
-from engine.models import Effect, Run
+from engine.ledger.effects import skip_pending
+from engine.ledger.runs import append_event, lock_again, lock_run, wake
+from engine.models import Effect, Pace, Reason, Run
 from engine.store import bulk, crash_points, rows
+from engine.worker.dispatch.senders import Senders
 from tests.support.flows import charge, customers, flow
 
 BILLING = flow(charge("{{ctx.rows}}"))
@@ -72,3 +76,32 @@ def test_an_event_that_was_rolled_back_is_never_chained_to(engine):
         rival = lock_run(run.pk)
         append_event(rival, "run.cancel", by="admin")
         assert lock_again(run)[0].chain_head == rival.chain_head
+
+
+def between_commits(monkeypatch, change):
+    """Make a change once, after the dispatcher's first claim and before any of those calls leaves."""
+    changes = [change]
+    monkeypatch.setattr(crash_points, "on_reach", lambda at: at == "after dispatch" and changes and changes.pop()())
+
+
+def test_a_dispatcher_that_is_woken_counts_on_from_the_stored_meter(engine, provider, monkeypatch):
+    engine.connect("stripe", "stripe", concurrency=1)
+    run = engine.grant(engine.submit(BILLING, rows=customers(9)))
+
+    @transaction.atomic
+    def leave_out_the_last():
+        step = run.steps.get()
+        skip_pending(locked := lock_run(run.pk), step, step.effects.filter(index=8), Reason.LEFT_OUT)
+        wake(locked)
+
+    between_commits(monkeypatch, leave_out_the_last)
+    assert (engine.work(run).steps.get().tally, len(provider.charges)) == ({"succeeded": 8, "skipped": 1}, 8)
+
+
+def test_a_pause_that_another_worker_has_set_recalls_the_calls_that_have_not_left(engine, provider, monkeypatch):
+    engine.connect("stripe", "stripe", concurrency=1)
+    run, recalled, recall = engine.grant(engine.submit(BILLING, rows=customers(9))), threading.Event(), Senders.recall
+    monkeypatch.setattr(Senders, "recall", lambda senders: (recall(senders), recalled.set()))
+    provider.fault = lambda number, params: None if recalled.wait(10) else "decline"
+    between_commits(monkeypatch, lambda: Pace.objects.update(paused_until=time.time() + 3600))
+    assert engine.work(run).steps.get().tally in ({"succeeded": 1, "pending": 8}, {"pending": 9})
