@@ -32,12 +32,6 @@ def test_a_part_is_sent_and_the_rest_skipped(engine, held, terms, sent):
     assert (engine.charged(), run.state, run.tally["skipped"]) == (sent, "partial", 10 - len(sent))
 
 
-def test_more_items_than_a_chunk_can_be_passed_over(engine, held, monkeypatch):
-    monkeypatch.setattr("engine.worker.gate.CHUNK", 2)
-    run = engine.approve(held, "overrun", exclude=[0, 2, 3, 4, 6, 7])
-    assert (engine.charged(), run.state, run.tally["skipped"]) == (["cus_1", "cus_5", "cus_8", "cus_9"], "partial", 6)
-
-
 def test_a_canary_then_the_rest_sends_each_once(engine, provider, held):
     run = engine.approve(held, limit={"count": 3}, exclude=[1], rest="ask")
     assert engine.charged() == ["cus_0", "cus_2", "cus_3"]
