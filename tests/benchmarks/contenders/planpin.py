@@ -1,6 +1,6 @@
 """Planpin, with pins, meter and chain. The variant is the action. Each effect is recorded before and after its call.
 
-One run is timed from its approval. Many runs are approved first, and timed from the worker's start.
+One run is timed from its approval, with the worker running. Many are approved first, and timed from its start.
 """
 
 import threading
@@ -16,7 +16,7 @@ def prepare(task):
     from engine import api
     from engine.models import Connection
 
-    while pools:
+    while pools and len(task.runs) > 1:
         pools.pop().stop()
     settings = {"provider": task.variant.partition(".")[0], "base_url": task.sink, "concurrency": AT_A_TIME}
     Connection.objects.update_or_create(
@@ -33,8 +33,9 @@ def prepare(task):
             api.grant(hold, api.preview(hold, api.Terms()), approvers=approvers)
 
     def start_worker():
-        pools.append(api.WorkerPool() if hasattr(api, "WorkerPool") else api.Crew())  # its name in older checkouts
-        pools[0].start()
+        if not pools:
+            pools.append(api.WorkerPool() if hasattr(api, "WorkerPool") else api.Crew())  # its older name
+            pools[0].start()
 
     untimed, timed = (approve, start_worker) if len(holds) > 1 else (start_worker, approve)
     untimed()
