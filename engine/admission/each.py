@@ -28,7 +28,7 @@ from engine.planning.items import bad_row
 from engine.planning.plan import NodePlan, Plan
 from engine.planning.stage_rows import StageRows, is_passed_over
 from engine.sealing.keys import MasterKey
-from engine.store.items import StageCall, StoredItem, calls_of, is_sent, item_chunks, results_of, waiting
+from engine.store.items import StageCall, StoredItem, all_succeeded, calls_of, is_sent, item_chunks, results_of, waiting
 from engine.workflow.nodes import CallNode, EachNode, Node, TransformNode, Workflow
 from engine.workflow.templates import ItemScope, Scope, record_of
 from engine.workflow.transforms import run_transform
@@ -155,9 +155,9 @@ class Each:
         results = [(stage.node, results_of(stage.step, stage.node, items)) for stage in read]
         parent = next((stage.node.id for stage in self.stages if stage.node.id == node.parent), None)
         for item in items:
-            records = {
-                one.id: record_of(one, found[item.index]) if item.index in found else None for one, found in results
-            }
+            records = {}
+            for one, found in results:
+                records[one.id] = record_of(one, found[item.index]) if item.index in found else None
             if parent and parent not in records:  # only whether it ran matters
                 records[parent] = None if item.notes.get(parent, _PASSED)["state"] == "skipped" else {}
             errors = {name: note["error"] for name, note in item.notes.items() if "refused" in note}
@@ -170,6 +170,10 @@ class Each:
         name, shape = stage.node.id, stage.node.stage
         assert shape
         asking = [item for item in items if item.notes.get(name, _PASSED)["state"] == "waiting"]
+        if stage.action.writes and not shape.model and all_succeeded(stage.step, asking):
+            for item in asking:
+                item.notes[name]["state"] = "succeeded"
+            return
         found = calls_of(stage.step, asking, results=bool(shape.model))
         for item in asking:
             calls = found[item.index]

@@ -107,15 +107,17 @@ class Freezer:
         found = bulk.select(first, ["identity"]) if self._step.list_length else ()
         return Counter(int(identity[:16], 16) for (identity,) in found)
 
-    def new(self, item: Item, index: int, row: Any) -> FrozenEffect:
+    def new(self, item: Item, index: int, row: Any, row_text: str = "") -> FrozenEffect:
         """Make an item's first effect. Its key comes from its content and occurrence, not from its place."""
         content = self.content_of(item.args)[:16]
         occurrence = self._occurrences[number := int(content, 16)]
         self._occurrences[number] += 1
-        return self.make(item, index, 0, f"{content}-{occurrence}", row_digest(row), row)
+        return self.make(item, index, 0, f"{content}-{occurrence}", row_digest(row), stored_row(row, row_text))
 
-    def make(self, item: Item, index: int, generation: int, identity: str, row: str, source: Any) -> FrozenEffect:
-        """Make and seal an effect. `source` is the list's row that it is for, and `row` that row's digest."""
+    def make(
+        self, item: Item, index: int, generation: int, identity: str, row: str, source: str | None
+    ) -> FrozenEffect:
+        """Make and seal an effect. `source` is the text of the row that it is for, and `row` that row's digest."""
         action, node, (amount, currency) = self.action, self._step.node, item.money or (0, "")
         if amount > limits.SIGNED_INTEGER or index >= limits.NODE_ITEMS:
             cause = "the amount is too large." if index < limits.NODE_ITEMS else "its rounds have had too many items."
@@ -128,7 +130,7 @@ class Freezer:
         )
         effect.seal = effect.expected_seal(self._key, self._prefix)
         effect.position, effect.item, effect.recipient = item.position, row, printable(item.recipient, 200)
-        effect.source = None if self._step.recheck else stored_row(source)
+        effect.source = None if self._step.recheck else source
         if item.fault:
             effect.reason, effect.error = Reason.BAD_ROW, printable(item.fault)
             return effect
@@ -159,7 +161,7 @@ class Freezer:
                 raise Invalid(
                     [at_node(self._step.node, f"{error.cause}.", f"item {was.number + 1}", error.name)]
                 ) from None
-        effect = self.make(item, was.number, was.generation + 1, was.identity, row_digest(row), row)
+        effect = self.make(item, was.number, was.generation + 1, was.identity, row_digest(row), stored_row(row))
         if original and asked.money:
             effect.original, effect.lowered_fingerprint = original, item.counts_as or effect.fingerprint
             effect.fingerprint = fingerprint(self._connection, self.action.id, *asked.money, asked.args)
@@ -170,7 +172,7 @@ class Freezer:
         effects = []
         for was in Effect.objects.filter(id__in=[each.id for each in failures]):
             item = Item(was.position or 0, was.args, was.units, was.money, was.recipient)
-            effect = self.make(item, was.index, was.generation + 1, was.identity, was.item, was.source)
+            effect = self.make(item, was.index, was.generation + 1, was.identity, was.item, stored_row(was.source))
             effect.reason, effect.original = Reason.NO_LONGER_WANTED, was.original and original_of(**was.original)
             effects.append(effect)
         return effects

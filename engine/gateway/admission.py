@@ -226,7 +226,7 @@ class _Admission:
                 skip_pending(session.run, step, step.effects.filter(id=last.id), Reason.NO_LONGER_WANTED, why)
             identity, generation = last.identity if match.earlier else identity, last.generation + 1
         item = wanted.item._replace(position=row.index)
-        effect = session.freezer(step, wanted.action).make(item, row.index, generation, identity, "", {})
+        effect = session.freezer(step, wanted.action).make(item, row.index, generation, identity, "", None)
         row.content, row.target = call.content, call.target
         row.made_up = session.rehearsing and bool(MADE_UP_ID.search(effect.args))
         self._new.append((effect, item))

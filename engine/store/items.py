@@ -18,6 +18,7 @@ from engine.store.frozen import CHUNK
 from engine.store.once_keys import first_results
 from engine.workflow.nodes import CallNode, Node
 
+_NOT_SUCCEEDED = [state for state in EffectState if state != EffectState.SUCCEEDED]
 _COLUMNS = ("id", "index", "state", "reason", "admitted", "stage", "seal", "row", "notes")
 
 
@@ -117,6 +118,13 @@ def among(indexes: Sequence[int]) -> Q:
     """Select some indexes and perhaps those between them, since the ORM is slow to compile a long list."""
     low, high = min(indexes), max(indexes)
     return Q(index__range=(low, high)) if high - low < 2 * len(indexes) else Q(index__in=indexes)
+
+
+def all_succeeded(step: Step, items: Sequence[StoredItem]) -> bool:
+    """Whether every call that these items have at a writing stage has succeeded, which is quicker than reading them."""
+    indexes = [index for item in items for index in effects_of(step, item.index, item.notes[step.node])[1]]
+    others = step.effects.filter(state__in=_NOT_SUCCEEDED, superseded=False)
+    return not indexes or not others.filter(index__range=(min(indexes), max(indexes))).exists()
 
 
 def is_sent(call: StageCall) -> bool:

@@ -63,11 +63,11 @@ def name_in(cells: Mapping[str, str], show: Sequence[str] = ()) -> str:
     return printable(next(filter(None, named), ""), 80)
 
 
-def stored_row(row: Any) -> str | None:
-    """Give the text of `Effect.source` for a list's row."""
+def stored_row(row: Any, text: str = "") -> str | None:
+    """Give the text of `Effect.source` for a list's row. `text` is its JSON, if that is at hand."""
     if row is None or row == {}:
         return None
-    if len(text := dumps(row)) <= WHOLE_ROW:
+    if len(text := text or dumps(row)) <= WHOLE_ROW:
         return text
     cells = islice(cells_of(row).items(), CELLS)
     return dumps({printable(name, CELL_LENGTH): printable(cell, CELL_LENGTH) for name, cell in cells})
