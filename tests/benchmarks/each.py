@@ -70,6 +70,8 @@ def main():
             variables["CELERY_BROKER_URL"] = stack.enter_context(Redis()).url
         bench = Bench(stack.enter_context(Planpin(folder, **variables)), stack.enter_context(sink(0)), options.postgres)
         found = {"plain": [], "each": []}
+        for shape in found:  # to warm the server
+            measure(bench, shape, 500, f"first {shape}", options.action)
         for number in range(options.rounds):
             for shape in sorted(found, reverse=number % 2):
                 found[shape].append(measure(bench, shape, options.items, f"{shape}{number}", options.action)[:2])
@@ -77,7 +79,7 @@ def main():
         shares = sorted(plain[0] / each[0] for plain, each in zip(found["plain"], found["each"], strict=True))
         print("each against plain in each round:", ", ".join(f"{share:.0%}" for share in shares))
         plain, each = ([median(column) for column in zip(*found[shape], strict=True)] for shape in ("plain", "each"))
-        print(f"each against plain: {plain[0] / each[0]:.0%} by the clock, {plain[1] / each[1]:.0%} by CPU", flush=True)
+        print(f"each against plain: {plain[0] / each[0]:.1%} by the clock, {plain[1] / each[1]:.0%} by CPU", flush=True)
         if options.huge:
             clock, cpu, memory = measure(bench, "each", options.huge, "huge", options.action)
             print(f"{options.huge:,} items: {clock / each[0]:.2f}x by the clock, {cpu / each[1]:.2f}x by CPU")

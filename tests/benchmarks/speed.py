@@ -47,7 +47,7 @@ RIVALS = {
     "Nothing recorded": Contender("nothing_recorded"),
     "Stripe SDK, nothing recorded": Contender("nothing_recorded", "stripe.charge_create"),
     "DBOS": Contender("dbos_steps", postgres=True, peer=True),
-    "DBOS, queue": Contender("dbos_steps", "queue", postgres=True, peer=True, share_of_calls=0.2),
+    "DBOS, queue": Contender("dbos_steps", "queue", postgres=True, peer=True, share_of_calls=0.16),
     "Celery": Contender("celery_tasks", postgres=True, share_of_calls=0.5),
     "Temporal, local activities": Contender("temporal_activities", "local", peer=True),
     "Temporal, activities": Contender("temporal_activities", peer=True, share_of_calls=0.25),
@@ -109,7 +109,7 @@ class Field(ExitStack):
         return self.measure_calls(contender, case, int(case.calls * contender.share_of_calls))
 
     def measure_calls(self, contender, case, calls):
-        process = self._process(contender._replace(variant=""))
+        process = self._process(contender._replace(variant="", share_of_calls=1))
         task = [self._server(sink, case.delay_ms), calls, case.per_run, contender.variant]
         print(json.dumps(task), file=process.stdin, flush=True)
         answer = next((line for line in process.stdout if line.startswith('{"rate"')), None)

@@ -49,6 +49,6 @@ if __name__ == "__main__":
     pool = {"system_database_url": os.environ["DATABASE_URL"], "sys_db_pool_size": AT_A_TIME + 8}
     DBOS(config={"name": "benchmark", "log_level": "ERROR", **pool})
     DBOS.launch()
-    DBOS.register_queue("calls", worker_concurrency=AT_A_TIME, polling_interval_sec=0.02)
+    DBOS.register_queue("calls", worker_concurrency=AT_A_TIME, polling_interval_sec=0.1)
     compete(prepare)
     DBOS.destroy()
