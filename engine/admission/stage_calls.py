@@ -62,10 +62,6 @@ class StageCalls:
                     self._drop(before)
             elif self._fresh and before and all(effect.state == EffectState.SUCCEEDED for effect in before):
                 read_again.append(item)
-            elif not (before or self._fans_out):
-                for call, row in asked[item.index]:
-                    self._effects.append(self._freezer.new(call, item.index, row, item.row_text))
-                    self._new.append(call)
             else:
                 indexes = self._pair(item, asked[item.index], before)
                 if self._fans_out:
@@ -127,9 +123,9 @@ class StageCalls:
         indexes = []
         for n, (call, row) in enumerate(asked):
             was = pairs.get(n)
-            indexes.append(was.number if was else next(self._spare))
+            indexes.append(was.number if was else next(self._spare) if self._fans_out else item.index)
             if was is None:
-                self._effects.append(freezer.new(call, indexes[-1], row))
+                self._effects.append(freezer.new(call, indexes[-1], row, item.row_text))
                 self._new.append(call)
             elif self._is_due(was):
                 self._effects.append(freezer.renew(was, call, row, self.amounts))
