@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
-from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from django.db import connection
@@ -29,7 +28,7 @@ from engine.store import bulk, rows
 from engine.store.frozen import INSERTED_COLUMNS, Figures, FrozenEffect, original_of
 from engine.store.pins import VerifiedPin
 from engine.store.prices import cost_in
-from engine.store.repeats import senders_of
+from engine.store.repeats import RepeatCheck
 from engine.store.search import indexing_recipients, provider_id_in
 
 SKIP_CHUNK = 20_000
@@ -37,6 +36,7 @@ FIRST_BOUNCE_CHECK = timedelta(days=1)
 _KEPT = ("provider_id",)  # a refund that has bounced is still found by its id
 _COLUMNS = ("state", "reason", "booked", "error", "error_code", "refusal", "result", *_KEPT, "due_at", "send_by")
 _STAMPED = (*_COLUMNS, "sent_at")
+_FEW_MOVES = 16
 _ATTEMPT_COLUMNS = ("step_id", "effect_id", "outcome", "budget", "at", "error")
 _INLINE_RESULT = 1_000_000
 
@@ -60,25 +60,17 @@ class Meter:
         self.count, self.spend = step.used.count, Counter(step.used.spend)
         self._spent: Counter[str] = Counter()
         self._tally: Counter[str] = Counter(step.tally)
-        self._rows: defaultdict[tuple[str, ...], list[bulk.Row]] = defaultdict(list)  # by their columns
-        # SQLite rewrites an index whose column is set, even to the value that it has. PostgreSQL always does.
-        self._once_sent = _COLUMNS if connection.vendor == "sqlite" else _STAMPED
+        self._rows: list[bulk.Row] = []
         self._attempts: list[bulk.Row] = []
         self._large_results: dict[int, str] = {}
-        self._keys = KeyClaims(run.id)
-        self._repeats: dict[int, bool] = {}
+        self._keys, self.repeats = KeyClaims(run.id), RepeatCheck(run)
         self._freed_keys: list[int] = []
         self._moves: defaultdict[str, list[list[Any]]] = defaultdict(list)
-        self._moment = cache(bulk.moment)
 
     def read_ahead(self, effects: Sequence[FrozenEffect]) -> None:
         """Read in bulk what other runs have done that bears on these effects. Rivals take turns at the connection."""
         self._keys.read_ahead(effects)
-        paying = [each for each in effects if each.fingerprint and not each.once_key]
-        prints = (one for each in paying for one in (each.fingerprint, each.lowered_fingerprint))
-        if unread := {each for each in prints if each and each not in self._repeats}:
-            sent = senders_of(self.run, unread, self.now)
-            self._repeats |= {digest: digest in sent for digest in unread}
+        self.repeats.read_ahead(effects)
         if self.budgets.locked:
             self.budgets.read_ahead(self.step, [each for each in effects if each.writes])
 
@@ -96,15 +88,16 @@ class Meter:
         if fresh and effect.once_key and self._turn_away(effect):
             return Refusal("once_key")
         if fresh and effect.writes:
-            if not self._fits_pin(effect, effect.units if at_least is None else at_least, limit):
+            count = effect.units if at_least is None else at_least
+            if self.pin is None or not self._fits(self.pin, effect, count, limit):
                 return Refusal("pin")
-            if self._is_repeat(effect):
+            if self.repeats.is_repeat(effect) and not self.pin.allowance(self.step.node).may_repeat(effect.index):
                 return Refusal("repeat")
-            needed = effect.units if at_least is None else at_least, effect.amount, effect.currency
+            needed = count, effect.amount, effect.currency
             draw = self.budgets.draw_of(self.step, effect, needed) if self.budgets.locked else None
             if draw and (budget := self.budgets.lacking(draw)):
                 return Refusal("budget", budget)
-            if at_least is not None and self.pin:
+            if at_least is not None:
                 left = self.budgets.counts_left(draw) if draw else ()
                 count = min([self.pin.allowance(self.step.node).size.count - self.count, *left])
                 booked = Size(count, effect.price.spend)
@@ -115,10 +108,10 @@ class Meter:
         self._apply(effect, EffectState.SENDING, result=result, booked=booked)
         return None
 
-    def _fits_pin(self, effect: FrozenEffect, count: int, limit: SpendLimit) -> bool:
-        if self.pin is None or self.now >= self.pin.expires_at:
+    def _fits(self, pin: VerifiedPin, effect: FrozenEffect, count: int, limit: SpendLimit) -> bool:
+        if self.now >= pin.expires_at:
             return False
-        allowance, currency, amount = self.pin.allowance(self.step.node), effect.currency, effect.amount
+        allowance, currency, amount = pin.allowance(self.step.node), effect.currency, effect.amount
         if not allowance.covers(effect.index) or self.count + count > allowance.size.count:
             return False
         if not amount:
@@ -130,15 +123,6 @@ class Meter:
             and amount <= allowance.amounts.get(effect.index, amount)
             and (hard is None or amount <= hard)
         )
-
-    def _is_repeat(self, effect: FrozenEffect) -> bool:
-        if effect.once_key or not effect.fingerprint or self.pin is None:
-            return False
-        asked, also = effect.fingerprint, effect.lowered_fingerprint or effect.fingerprint
-        if asked not in self._repeats or also not in self._repeats:
-            self.read_ahead([effect])
-        sent = self._repeats[asked] or self._repeats[also]
-        return sent and not self.pin.allowance(self.step.node).may_repeat(effect.index)
 
     def _turn_away(self, effect: FrozenEffect) -> bool:
         self._keys.read_ahead([effect])
@@ -202,15 +186,12 @@ class Meter:
         text = None if result is None else _result_text(result)
         if text and len(text) > _INLINE_RESULT:
             self._large_results[effect.id], text = text, None
-        times = self._moment(due_at), self._moment(effect.send_by), self._moment(effect.sent_at)
+        times = bulk.moment(due_at), bulk.moment(effect.send_by), bulk.moment(effect.sent_at)
         size = None if effect.booked is None else dumps(effect.booked.to_json())
         error, code = error and printable(error), code and printable(code, 100)
         provider_id = provider_id_in(result) if result and effect.writes else None
         refusal = printable(message) if message and reason == Reason.REFUSED else None
-        columns = _STAMPED if EffectState.PENDING in (was, state) else self._once_sent
-        self._rows[columns].append(
-            (effect.id, was, state, reason, size, error, code, refusal, text, provider_id, *times)
-        )
+        self._rows.append((effect.id, was, state, reason, size, error, code, refusal, text, provider_id, *times))
 
     def _account(self, effect: FrozenEffect, was: str, before: Figures, state: str) -> None:
         after = _, amount, currency = effect.figures
@@ -248,7 +229,7 @@ class Meter:
                 self.budgets.book(model_draw(reported), 1, effect.sent_at)
 
     def attempt(self, effect: FrozenEffect, outcome: str, budget: str = "", error: str = "") -> None:
-        row = (self.step.id, effect.id, outcome, budget, self._moment(self.now), error and printable(error))
+        row = (self.step.id, effect.id, outcome, budget, bulk.moment(self.now), error and printable(error))
         self._attempts.append(row)
 
     def save(self, *others: rows.Statement) -> None:
@@ -269,14 +250,24 @@ class Meter:
             pin = self.pin.number if self.pin else self.run.pins.count()
             moved = {"node": step.node, "pin": pin, "moves": dict(self._moves)}
             also += appending_event(self.run, "effects.moved", self.now, moved)
-        moves = [bulk.transition(Effect, columns, some, _KEPT) for columns, some in self._rows.items()]
+        moves = _moving(self._rows)
         changed = sum(answer.changed for answer in rows.run(*moves, *also)[: len(moves)])
-        if changed != sum(map(len, self._rows.values())):
+        if changed != len(self._rows):
             raise BrokenSeal(f'effects of node "{step.node}" were changed from outside the engine')
         for effect_id, text in self._large_results.items():
             Effect.objects.filter(id=effect_id).update(result=Value(text))
         if self._freed_keys:
             OnceKey.objects.filter(effect_id__in=self._freed_keys).delete()
+
+
+def _moving(moves: list[bulk.Row]) -> list[rows.Statement]:
+    """Build the updates of effects. SQLite rewrites an index whose column is set, so many spare `sent_at`."""
+    if len(moves) <= _FEW_MOVES or connection.vendor != "sqlite":
+        return [bulk.transition(Effect, _STAMPED, moves, _KEPT)]
+    by_columns = defaultdict[tuple[str, ...], list[bulk.Row]](list)
+    for move in moves:
+        by_columns[_STAMPED if EffectState.PENDING in move[1:3] else _COLUMNS].append(move)
+    return [bulk.transition(Effect, columns, some, _KEPT) for columns, some in by_columns.items()]
 
 
 def _result_text(result: Any) -> str:

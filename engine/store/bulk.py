@@ -7,7 +7,7 @@ every row that it steps, so a row-by-row write beside busy sender threads would 
 import json
 from collections.abc import Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from django.core.exceptions import EmptyResultSet
@@ -19,6 +19,7 @@ from engine.store.rows import Statement, run
 Row = Sequence[Any]
 
 
+@lru_cache(maxsize=128)
 def moment(value: datetime | None) -> str | None:
     """Format a time as the database stores it."""
     return None if value is None else str(connection.ops.adapt_datetimefield_value(value))

@@ -2,10 +2,11 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from django.conf import settings
@@ -20,6 +21,7 @@ from engine.models import Attempt, Effect, EffectState, Run, Step
 from engine.models.effects import METERED
 from engine.planning.allowances import Allowance, Ranges, ranges_of
 from engine.store import bulk, rows
+from engine.store.frozen import FrozenEffect
 
 _WINDOW = 20_000
 _NEVER = datetime(9000, 1, 1, tzinfo=UTC)
@@ -56,14 +58,14 @@ def _first_read_at(run: Run) -> datetime:
     return run.created_at if times and run.round > 1 else min(times, default=_NEVER)
 
 
-def senders_of(run: Run, fingerprints: Iterable[int], now: datetime) -> dict[int, str]:
+def senders_of(run: Run, fingerprints: Iterable[int]) -> dict[int, str]:
     """Find, for each fingerprint that would be a repeat in `run`, the id of a run that has sent it.
 
     Another firing of its schedule counts only if `run` read its data before that one had finished paying.
     """
     if not settings.PLANPIN_REPEAT_DAYS or not (wanted := sorted(set(fingerprints))):
         return {}
-    since = bulk.moment(now - timedelta(days=settings.PLANPIN_REPEAT_DAYS))
+    since = bulk.moment(timezone.now() - timedelta(days=settings.PLANPIN_REPEAT_DAYS))
     sent = bulk.fetch(rows.Statement(_sent_sql(connection.vendor), [dumps(wanted), since] * 2), 3)
     if not sent:
         return {}
@@ -79,6 +81,28 @@ def senders_of(run: Run, fingerprints: Iterable[int], now: datetime) -> dict[int
         if not run.schedule or schedule != run.schedule or paid_by > read_at:
             senders[found] = str(sender)
     return senders
+
+
+class RepeatCheck:
+    """Knows which of some effects are repeats. That holds until another run reserves a call on their connection."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._read, self._repeats = run, set[int](), set[int]()
+
+    def read_ahead(self, effects: Sequence[FrozenEffect], later: Iterable[FrozenEffect] = ()) -> None:
+        """Read about these effects unless all are known, and then about the `later` ones too."""
+        if not self._read.issuperset(each.id for each in effects):
+            effects = [*effects, *later]
+            paying = [each for each in effects if each.fingerprint and not each.once_key]
+            prints = [(each.fingerprint, each.lowered_fingerprint) for each in paying]
+            sent = senders_of(self._run, filter(None, chain.from_iterable(prints))).keys()
+            self._read = {each.id for each in effects}
+            self._repeats = {each.id for each, its in zip(paying, prints, strict=True) if not sent.isdisjoint(its)}
+
+    def is_repeat(self, effect: FrozenEffect) -> bool:
+        if effect.id not in self._read:
+            self.read_ahead([effect])
+        return effect.id in self._repeats
 
 
 @dataclass(frozen=True)
@@ -115,7 +139,7 @@ def waiting_repeats(run: Run, steps: Iterable[Step], allowances: Mapping[str, Al
         allowance, found = allowances.get(step.node, Allowance()), list[int]()
         for start in range(0, step.list_length if step.tally.get(EffectState.PENDING) else 0, _WINDOW):
             waiting = bulk.fetch(_may_repeat.statement(step.id, start, start + _WINDOW), len(_FIGURES))
-            sent = senders_of(run, (one for row in waiting for one in row[:2] if one is not None), timezone.now())
+            sent = senders_of(run, (one for row in waiting for one in row[:2] if one is not None))
             for asked, lowered, index, units, amount, currency in waiting if sent else ():
                 if (sender := sent.get(asked) or sent.get(lowered)) and not allowance.may_repeat(index):
                     found.append(index)

@@ -2,6 +2,7 @@
 
 import json
 import time
+import uuid
 from collections import deque
 from datetime import UTC, datetime
 from itertools import islice
@@ -14,10 +15,13 @@ from engine.models import EffectState
 from engine.models.effects import Kind
 from engine.planning.gate import SpendLimit
 from engine.store.prices import most_cost_of
+from engine.store.repeats import RepeatCheck
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.backlog import Backlog
 from engine.worker.dispatch.rate_limit import RateLimiter
 from engine.worker.dispatch.senders import Dispatch, Operation
+
+_REPEATS_AHEAD = 500
 
 
 class Claims:
@@ -27,6 +31,12 @@ class Claims:
         self._action, self._limit, self._backlog, self._options = action, limit, backlog, options
         self.refusal: Refusal | None = None
         self._one_alone = False
+        self.name = uuid.uuid4().hex  # as the connection's `last_user`
+        self._repeats: RepeatCheck | None = None
+
+    def begin_turn(self, meter: Meter, limiter: RateLimiter) -> None:
+        """Keep what is known of repeats only for as long as nobody else uses the connection."""
+        self._repeats = (self._repeats or meter.repeats) if limiter.last_user == self.name else None
 
     def take(
         self, meter: Meter, limiter: RateLimiter, *, room: int, out: int, window_s: float, may_send: bool
@@ -35,7 +45,11 @@ class Claims:
         backlog, taken = self._backlog, list[Dispatch]()
         self._one_alone, self.refusal = self._one_alone and out > 0, None
         queues = self.queues(limiter.concurrency, may_send)
-        meter.read_ahead([dispatch.effect for queue in queues for dispatch in islice(queue, room)])
+        effects = [dispatch.effect for queue in queues for dispatch in islice(queue, room)]
+        if self._repeats:
+            meter.repeats = self._repeats
+            meter.repeats.read_ahead(effects, (each.effect for each in islice(backlog.fresh, room, _REPEATS_AHEAD)))
+        meter.read_ahead(effects)
         send_by, send_by_monotonic = time.time() + window_s, time.monotonic() + window_s
         send_by_moment = datetime.fromtimestamp(send_by, UTC)
         for queue in queues:

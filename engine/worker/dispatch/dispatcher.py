@@ -17,6 +17,7 @@ from engine.ledger.effects import Meter, Refusal
 from engine.ledger.ending import note_bounce
 from engine.models import EffectState, Run, RunState, Step
 from engine.store.frozen import load
+from engine.store.rows import Statement
 from engine.store.tools import note_definitions
 from engine.worker.dispatch import breaker
 from engine.worker.dispatch.backlog import Backlog
@@ -77,13 +78,13 @@ class Dispatcher:
         try:
             self._read_ahead()
             has_room = self._lane.join(self._seat, len(self._backlog.fresh))
-            _, epoch = self._senders.collect(1, 0 if has_room else _QUIET_S)
+            self._senders.wait(1, 0 if has_room else _QUIET_S)
             while True:
-                self._turn(back, epoch)
+                self._turn(back)
                 back = []
                 if not self._senders.out and (self._idle_s is None or self._idle_s > _NAP_S):
                     break
-                back, epoch = self._collect()
+                self._wait()
                 self._read_ahead()
         except DatabaseError:
             self._save_known_results(back)
@@ -97,14 +98,15 @@ class Dispatcher:
             return Idle(look_again_at=timezone.now() + timedelta(seconds=self._idle_s), only_waiting=only_waiting)
         return Idle(self._claims.refusal, self._look_again_at, succeeded=self._succeeded)
 
-    def _collect(self) -> tuple[list[Dispatch], int]:
+    def _wait(self) -> None:
+        """Wait until a commit is worth making."""
         if not self._senders.out:
-            return self._senders.collect(1, self._idle_s or 0)
+            self._senders.wait(1, self._idle_s or 0)
+            return
         quiet_until = time.monotonic() + min(self._lease_s / 4, _QUIET_S, self._idle_s or _QUIET_S)
-        while True:
-            back, epoch = self._senders.collect(self._batch, self._linger_s)
-            if back or time.monotonic() >= quiet_until or self._lane.is_called(self._seat):
-                return back, epoch
+        while not self._senders.wait(self._batch, self._linger_s):
+            if time.monotonic() >= quiet_until or self._lane.is_called(self._seat):
+                return
 
     def _read_ahead(self) -> None:
         if self._look_again_at:
@@ -121,7 +123,8 @@ class Dispatcher:
         self._look_again_at = look_again_at
         self._senders.recall()
 
-    def _turn(self, back: list[Dispatch], epoch: int) -> None:
+    def _turn(self, back: list[Dispatch]) -> None:
+        """Commit once. The answers that are in when it has the locks are added to `back`, and recorded."""
         lease, step, senders = self._lease, self._step, self._senders
         with lease.commit("dispatch", *self._locks, even_if_woken=True) as run:
             if lease.woken or step.is_entry:
@@ -130,6 +133,8 @@ class Dispatcher:
             meter = Meter(run, step, lease.pin, Budgets.of(run, lease.pin, self._connection.name, *budgets))
             limiter = RateLimiter(self._connection, lease.lanes.name, pace)
             results = Results(meter, lease.key, self._action, self._retry, self._connection.timeout_s, self._tolerated)
+            self._claims.begin_turn(meter, limiter)
+            back += senders.collect()
             for dispatch in back:
                 results.record(dispatch, may_resend_later=not run.ending)
                 self._backlog.came_back(dispatch)
@@ -146,12 +151,10 @@ class Dispatcher:
             if self._lane.has_had_its_turn() and limiter.is_crowded():
                 self._look_again_at = self._look_again_at or timezone.now() + timedelta(seconds=REST_S)
             dispatches = [] if self._look_again_at or room <= 0 else self._claim(meter, limiter, room)
-            meter.save()
+            out = senders.out + len(dispatches)
+            meter.save(*self._keep_slots(limiter, slots, out, lacks_room=len(dispatches) >= room))
             if results.bounced and run.ended:
                 note_bounce(run, step)
-            self._keep_slots(limiter, slots, senders.out + len(dispatches), lacks_room=len(dispatches) >= room)
-        for dispatch in dispatches:
-            dispatch.epoch = epoch
         senders.give(dispatches)
 
     def _would_write(self) -> bool:
@@ -183,16 +186,17 @@ class Dispatcher:
         out = self._senders.out
         return self._claims.take(meter, limiter, room=room, out=out, window_s=window_s, may_send=self._may_send)
 
-    def _keep_slots(self, limiter: RateLimiter, slots: int, out: int, *, lacks_room: bool) -> None:
+    def _keep_slots(self, limiter: RateLimiter, slots: int, out: int, *, lacks_room: bool) -> list[Statement]:
         """End a turn: say what this run still needs of its lane, and the lane of the connection."""
         left = 0 if self._look_again_at else sum(map(len, self._claims.queues(limiter.concurrency, self._may_send)))
         in_line_s = (_QUIET_S if slots else _LINGER_S) if lacks_room else 0
         self._idle_s = self._next_chance(limiter, None if out else in_line_s)
         staying = out > 0 or (self._idle_s is not None and self._idle_s <= _NAP_S)
-        limiter.save(self._lane.hold(self._seat, out, wanted=left * lacks_room, staying=staying), self._lease_s)
+        held = self._lane.hold(self._seat, out, wanted=left * lacks_room, staying=staying)
         ahead = self._lane.is_ahead()
         self._batch = self._lane.batch()
         self._linger_s = _LAST_LINGER_S if ahead and not left else _LINGER_S
+        return limiter.saving(held, self._lease_s, self._claims.name if left else "")
 
     def _next_chance(self, limiter: RateLimiter, room_in_s: float | None) -> float | None:
         """Count the seconds until a claim could succeed though no call comes back; None if nothing is left to claim."""
@@ -210,7 +214,8 @@ class Dispatcher:
         """Keep trying to write the known outcomes while the database is away, so that they do not turn into doubt."""
         self._stop_claiming(timezone.now())
         while self._senders.out:
-            back = back + self._senders.collect(self._senders.out, 1)[0]
+            self._senders.wait(self._senders.out, 1)
+            back += self._senders.collect()
         known = {dispatch.effect.id: dispatch for dispatch in back if dispatch.operation is Operation.SEND}
         give_up_at = time.monotonic() + max(self._lease_s, 30)
         while known and time.monotonic() < give_up_at:
@@ -221,7 +226,7 @@ class Dispatcher:
                 still_open = load(self._step.effects.filter(id__in=known, state=EffectState.SENDING))
                 for effect in still_open:
                     known[effect.id].effect = effect
-                return self._turn([known[effect.id] for effect in still_open], 0)
+                return self._turn([known[effect.id] for effect in still_open])
             except DatabaseError:
                 log.warning("The database does not answer.", extra={"run": str(self._step.run_id)})
                 time.sleep(1)

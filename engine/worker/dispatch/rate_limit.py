@@ -14,7 +14,8 @@ _HORIZON_S = 0.1
 _MOST_REQUESTS = 4  # that one call is taken to make
 _IDENTITY = ("provider", "base_url", "secret_env", "encrypted_secret")
 _HALTED = f"EXISTS (SELECT 1 FROM {Installation._meta.db_table} WHERE halted)"
-_COLUMNS = f"paused_until, next_call_at, lanes, {_HALTED}, rate, concurrency, {', '.join(_IDENTITY)}, options"
+_STORED = ("paused_until", "next_call_at", "last_user", "lanes")
+_COLUMNS = ", ".join([*_STORED, _HALTED, "rate", "concurrency", *_IDENTITY, "options"])
 _JOIN = f"JOIN {Connection._meta.db_table} ON id = connection_id"
 
 
@@ -40,10 +41,11 @@ class RateLimiter:
         if not locked.found and Connection.objects.filter(pk=connection.id).exists():
             Pace.objects.get_or_create(connection=connection)
             [locked] = rows.run(self.locking(connection))
-        row = locked.found[0] if locked.found else (0, 0, "{}", False, 0, 1)
-        paused_until, next_call_at, lanes, halted, rate, concurrency, *identity = row
-        self._stored = (paused_until, next_call_at, json.loads(lanes))
-        self._lanes = {name: held for name, held in self._stored[2].items() if held[1] > self._now}
+        row = locked.found[0] if locked.found else (0, 0, "", "{}", False, 0, 1)
+        paused_until, next_call_at, last_user, lanes, halted, rate, concurrency, *identity = row
+        self._stored = (paused_until, next_call_at, last_user, json.loads(lanes))
+        self._lanes = {name: held for name, held in self._stored[-1].items() if held[1] > self._now}
+        self.last_user: str = last_user
         self._paused_until: float = paused_until
         # No turn is ever given out further ahead than this, so a later one means that the clock was set back.
         self._next_call_at: float = (
@@ -89,18 +91,16 @@ class RateLimiter:
         self._next_call_at = turn + requests / self.rate
         return turn
 
-    def save(self, slots: int | None, lease_s: float) -> None:
-        """Hold `slots` for a lease; 0 asks the others to make room, and None leaves."""
-        rows.run(*self.saving(slots, lease_s))
+    def saving(self, slots: int | None, lease_s: float, user: str = "") -> list[rows.Statement]:
+        """Build the statement, if any, that holds `slots` for a lease: 0 asks the others for room, and None leaves.
 
-    def saving(self, slots: int | None, lease_s: float) -> list[rows.Statement]:
-        """Build the statement that `save` runs, if anything has changed."""
+        Every transaction that reserves a call must run it, since `last_user` tells a dispatcher that none has.
+        """
         held = self._lanes.get(self._lane)
         if slots is None:
             self._lanes.pop(self._lane, None)
         elif held is None or held[0] != slots or held[1] < self._now + lease_s * 2 / 3:
             self._lanes[self._lane] = [slots, self._now + lease_s]
-        if (self._paused_until, self._next_call_at, self._lanes) != self._stored:
-            times = {"paused_until": self._paused_until, "next_call_at": self._next_call_at}
-            return [rows.updating(Pace, {"connection": self._id}, lanes=self._lanes, **times)]
-        return []
+        if (values := (self._paused_until, self._next_call_at, user, self._lanes)) == self._stored:
+            return []
+        return [rows.updating(Pace, {"connection": self._id}, **dict(zip(_STORED, values, strict=True)))]

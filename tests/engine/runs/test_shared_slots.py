@@ -14,7 +14,7 @@ from engine.worker.dispatch.rate_limit import RateLimiter
 def take_share(connection, run):
     limiter = RateLimiter(connection, run, *rows.run(RateLimiter.locking(connection)))
     slots = limiter.share()
-    limiter.save(slots, 30)
+    rows.run(*limiter.saving(slots, 30))
     return slots
 
 
