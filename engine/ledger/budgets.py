@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache, lru_cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 from django.db import connection as database
@@ -43,21 +44,19 @@ class Draw(NamedTuple):
     is_model: bool = False
 
 
-class Account(NamedTuple):
-    """One thing that a budget keeps count of.
+# One thing that a budget keeps count of: the budget's id, what is unmeasured, and the recipient. What a budget cannot
+# measure (a currency that has no rate, `UNPRICED` or `UNNAMED`) has an account of its own, with a limit of nothing.
+Account = tuple[int, str, int]
+Entries = list[tuple[Account, int]]  # the parts that a draw adds to each account that it touches
 
-    What the budget cannot measure has an account of its own, with a limit of nothing. `unmeasured` is then a currency
-    that has no rate, `UNPRICED` or `UNNAMED`.
-    """
 
-    budget: int
-    unmeasured: str = ""
-    recipient: int = EVERYONE
+def _total(budget_id: int) -> Account:
+    return budget_id, "", EVERYONE
 
-    @property
-    def key(self) -> str:
-        """Its name in a pin's `budgets`. All recipients share one permission to exceed."""
-        return f"{self.budget} {self.unmeasured}".strip()
+
+def _key(account: Account) -> str:
+    """Name an account as a pin's `budgets` does. All recipients share one permission to exceed."""
+    return f"{account[0]} {account[1]}".strip()
 
 
 class Earmark(NamedTuple):
@@ -83,7 +82,7 @@ class BudgetShare(NamedTuple):
 
     @property
     def key(self) -> str:
-        return Account(self.budget.id, self.unmeasured).key
+        return _key((self.budget.id, self.unmeasured, EVERYONE))
 
 
 @lru_cache(maxsize=1024)
@@ -163,19 +162,16 @@ class Budgets:
 
     # Measuring
 
-    def identify(self, step: Step, effects: Sequence[FrozenEffect]) -> list[tuple[int, ...]]:
-        """Find in bulk the recipients of those of these effects that it does not know yet, if a budget needs them."""
-        if not (self._for_each and (unread := [each for each in effects if each.id not in self._recipients])):
-            return []
-        found = recipients_of(step, unread)
-        self._recipients.update(zip((each.id for each in unread), found, strict=True))
-        return found
+    def identify(self, step: Step, effects: Sequence[FrozenEffect]) -> None:
+        """Find in bulk the recipients of these effects, if a budget needs them."""
+        if self._for_each and (unread := [each for each in effects if each.id not in self._recipients]):
+            self._recipients.update(zip([each.id for each in unread], recipients_of(step, unread), strict=True))
 
     def read_ahead(self, step: Step, effects: Sequence[FrozenEffect]) -> None:
         """Read in bulk what these effects' recipients have used."""
-        found = self.identify(step, effects)
+        self.identify(step, effects)
         for budget in self._for_each:
-            self._read(budget, [digest for digests in found for digest in digests])
+            self._read(budget, [digest for each in effects for digest in self._recipients[each.id]])
 
     def draw_of(self, step: Step, effect: FrozenEffect, figures: Figures) -> Draw:
         if self._for_each and effect.id not in self._recipients:
@@ -184,29 +180,29 @@ class Budgets:
         unpriced = bool(effect.fingerprint and not effect.amount)
         return Draw(count, amount * PARTS, currency, unpriced, self._recipients.get(effect.id))
 
-    def _entries(self, draw: Draw, budgets: Iterable[Budget], at: datetime) -> Iterator[tuple[Account, int]]:
-        """Say how many parts a draw adds to each account that it touches."""
+    def _entries(self, draw: Draw, budgets: Iterable[Budget], at: datetime) -> Entries:
+        writes, money, currency, unpriced, recipients, is_model = draw
+        entries: Entries = []
         for budget in budgets:
             signed = budget.scope == _STANDING  # for writes, and for each currency apart
-            if (signed and draw.is_model) or (budget.per and draw.recipients is None):
+            if (signed and is_model) or (budget.per and recipients is None):
                 continue
-            parts: int | None = draw.parts
+            parts: int | None = money
             if not budget.currency:
-                parts = draw.writes * PARTS
-            elif draw.unpriced and not signed:
-                yield Account(budget.id, UNPRICED), draw.unpriced * PARTS
-            elif parts and draw.currency != budget.currency:
-                parts = 0 if signed else self._rates_at(at).convert(draw.parts, draw.currency, budget.currency)
-            if parts is None and not self._has_its_own(budget, draw.currency):
-                yield Account(budget.id, draw.currency), draw.parts
-            elif parts and not budget.per:
-                yield Account(budget.id), parts
-            elif parts and not draw.recipients:
-                yield Account(budget.id, UNNAMED), parts
-            elif parts and draw.recipients:
-                each = parts if budget.currency or len(draw.recipients) == 1 else PARTS
-                for recipient in draw.recipients:
-                    yield Account(budget.id, "", recipient), each
+                parts = writes * PARTS
+            elif unpriced and not signed:
+                entries.append(((budget.id, UNPRICED, EVERYONE), unpriced * PARTS))
+            elif money and currency != budget.currency:
+                parts = 0 if signed else self._rates_at(at).convert(money, currency, budget.currency)
+            if parts is None and not self._has_its_own(budget, currency):
+                entries.append(((budget.id, currency, EVERYONE), money))
+            elif parts and budget.per and recipients:
+                each = parts if budget.currency or len(recipients) == 1 else PARTS
+                for recipient in recipients:
+                    entries.append(((budget.id, "", recipient), each))
+            elif parts:
+                entries.append(((budget.id, UNNAMED if budget.per else "", EVERYONE), parts))
+        return entries
 
     def _has_its_own(self, budget: Budget, currency: str) -> bool:
         return any(
@@ -221,26 +217,32 @@ class Budgets:
         return next((pin.rates for pin in pins if pin.issued_at <= reserved_at), NO_RATES)
 
     def _read(self, budget: Budget, recipients: Iterable[int]) -> None:
-        unread = sorted({each for each in recipients if (budget.id, "", each) not in self._used})
+        pk, used = budget.id, self._used
+        unread = sorted({each for each in recipients if (pk, "", each) not in used})
         for start in range(0, len(unread), CHUNK):
             found = _read_uses(budget, some := unread[start : start + CHUNK], self._now)
-            self._used |= {Account(budget.id, "", each): found.get(each, 0) for each in some}
-        if unread and (mark := self._earmarks.get(budget.id)):  # it stays the run's, though others had leave to exceed
-            total = Account(budget.id)
-            self._used[total] = min(self._used[total], max(mark.limit, budget.limit) * PARTS) - mark.parts
-            self._unbooked[total] = self._used[total]
+            used |= {(pk, "", each): found.get(each, 0) for each in some}
+        if unread and (mark := self._earmarks.get(pk)):  # it stays the run's, though others had leave to exceed
+            total = _total(pk)
+            used[total] = self._unbooked[total] = min(used[total], max(mark.limit, budget.limit) * PARTS) - mark.parts
 
     def _used_of(self, account: Account) -> int:
         if account not in self._used:
-            if account.unmeasured:
-                self._used[account] = self._over[account.key] * PARTS
+            budget_id, unmeasured, recipient = account
+            if unmeasured:
+                self._used[account] = self._over[_key(account)] * PARTS
             else:
-                self._read(self._by_id[account.budget], [account.recipient])
+                self._read(self._by_id[budget_id], [recipient])
         return self._used[account]
+
+    def _room(self, account: Account) -> int:
+        """Count the parts that an account has left, which are fewer than none beyond its limit."""
+        used = self._used.get(account) or self._used_of(account)
+        return -used if account[1] else self._by_id[account[0]].limit * PARTS - used
 
     def _beyond(self, account: Account, parts: int) -> int:
         """Count the whole units by which adding `parts` takes an account further beyond its limit."""
-        room = (0 if account.unmeasured else self._by_id[account.budget].limit * PARTS) - self._used_of(account)
+        room = self._room(account)
         return 0 if room >= parts and room >= 0 else _whole(max(parts - room, 0)) - _whole(max(-room, 0))
 
     def _leave_left(self, key: str) -> int:
@@ -255,16 +257,17 @@ class Budgets:
                 for account, parts in self._entries(draw, budgets, self._now):
                     wanted[account] += parts
         for account in wanted:
-            groups[account.budget, account.unmeasured].append(account)
+            groups[account[:2]].append(account)
         shares = []
         for (budget_id, unmeasured), accounts in sorted(groups.items()):
             budget = self._by_id[budget_id]
-            self._read(budget, [] if unmeasured else [account.recipient for account in accounts])
-            top = max(accounts, key=lambda account: self._used_of(account) + wanted[account])
-            over = [beyond for account in accounts if (beyond := self._beyond(account, wanted[account]))]
+            self._read(budget, [] if unmeasured else [recipient for _, _, recipient in accounts])
+            left = [self._room(account) - wanted[account] for account in accounts]
+            top, short = accounts[left.index(min(left))], compress(accounts, [room < 0 for room in left])
+            over = [beyond for account in short if (beyond := self._beyond(account, wanted[account]))]
             sizes = 0 if unmeasured else _whole(self._used_of(top)), _whole(wanted[top])
-            fits = sum(over) <= self._leave_left(top.key)
-            theirs = (pk for pk, named in self._recipients.items() if named == (top.recipient,))
+            fits = sum(over) <= self._leave_left(_key(top))
+            theirs = (pk for pk, named in self._recipients.items() if named == top[2:])
             effect = next(theirs, None) if budget.per else None
             shares.append(BudgetShare(budget, *sizes, unmeasured, sum(over), len(over), fits, wanted[top], effect))
         return shares
@@ -272,40 +275,42 @@ class Budgets:
     # Reserving
 
     def lacking(self, draw: Draw) -> Budget | None:
+        """Find a budget that a draw does not fit, even with the run's leave to exceed it."""
         over: dict[str, int] = {}
         for account, parts in self._entries(draw, self.locked, self._now):
             if beyond := self._beyond(account, parts):
-                over[account.key] = over.get(account.key, 0) + beyond
-                if over[account.key] > self._leave_left(account.key):
-                    return self._by_id[account.budget]
+                key = _key(account)
+                over[key] = over.get(key, 0) + beyond
+                if over[key] > self._leave_left(key):
+                    return self._by_id[account[0]]
         return None
 
     def counts_left(self, draw: Draw) -> Iterator[int]:
         """Say how many writes each budget of a count still allows a call whose own count is not known."""
         counting = [budget for budget in self.locked if not budget.currency]
         for account, _ in self._entries(draw._replace(writes=1), counting, self._now):
-            limit = 0 if account.unmeasured else self._by_id[account.budget].limit
-            yield max(limit - _whole(self._used_of(account)), 0) + self._leave_left(account.key)
+            yield max(self._room(account) // PARTS, 0) + self._leave_left(_key(account))
 
     def book(self, draw: Draw, sign: int, reserved_at: datetime) -> None:
         """Add to, or with a sign of -1 give back to, the period in which the reservation was taken."""
         older = [budget for budget in self.locked if budget.created_at <= reserved_at]
         for account, parts in self._entries(draw, older, reserved_at):
-            hour, first = _hours(self._by_id[account.budget].period, reserved_at, self._now)
-            if not account.unmeasured:
-                self._changes[account.budget, account.recipient, hour] += sign * parts
-            if account.unmeasured or hour >= first:
+            budget_id, unmeasured, recipient = account
+            hour, first = _hours(self._by_id[budget_id].period, reserved_at, self._now)
+            if not unmeasured:
+                self._changes[budget_id, recipient, hour] += sign * parts
+            if unmeasured or hour >= first:
                 if beyond := self._beyond(account, sign * parts):
-                    self._over[account.key] = max(self._over[account.key] + beyond, 0)
+                    self._over[_key(account)] = max(self._over[_key(account)] + beyond, 0)
                 self._used[account] += sign * parts
 
     def set_aside(self, wanted: Mapping[int, int]) -> bool:
         """Make the run's earmarks these parts, by budget, less what goes beyond a limit. False if one is short."""
         for budget in self.locked:
-            total, parts = Account(budget.id), wanted.get(budget.id, 0)
-            if parts and self._beyond(total, parts) > self._leave_left(total.key):
+            total, parts = _total(budget.id), wanted.get(budget.id, 0)
+            if parts and self._beyond(total, parts) > self._leave_left(_key(total)):
                 return False
-            parts = parts and min(parts, max(budget.limit * PARTS - self._used_of(total), 0))
+            parts = parts and min(parts, max(self._room(total), 0))
             self._earmark(budget.id, Earmark(parts, budget.hour_of(self._now), budget.limit))
         return True
 
@@ -320,7 +325,7 @@ class Budgets:
         if not self.locked:
             return []
         for budget_id, mark in self._earmarks.items():
-            total = Account(budget_id)
+            total = _total(budget_id)
             if total in self._unbooked:  # what its writes took comes out of it, and what they gave back goes in
                 drawn = self._used[total] - self._unbooked.pop(total)
                 self._earmark(budget_id, mark._replace(parts=max(mark.parts - drawn, 0)))
@@ -328,7 +333,7 @@ class Budgets:
         marks = {key: mark for key, mark in run.earmarks.items() if int(key) not in self._by_id}
         for budget_id, mark in self._earmarks.items():
             # One that is used up stays, to take back a write that must be sent again. Beyond a limit, leave does that.
-            if mark.parts or not self._over[Account(budget_id).key]:
+            if mark.parts or not self._over[_key(_total(budget_id))]:
                 marks[str(budget_id)] = list(mark)
         if (dict(+self._over), marks) != (run.over_budgets, run.earmarks):
             run.over_budgets, run.earmarks = dict(+self._over), marks
@@ -363,7 +368,7 @@ def _budget_in(row: tuple[Any, ...]) -> Budget:
 @cache
 def _uses_sql(vendor: str) -> str:
     return f"""
-        SELECT recipient, SUM(used), SUM(parts) FROM {_USES}
+        SELECT recipient, CAST(SUM(used) AS bigint), CAST(SUM(parts) AS bigint) FROM {_USES}
         WHERE budget_id = %s AND hour >= %s AND recipient {bulk.among_integers(vendor)} GROUP BY recipient
     """
 
@@ -371,4 +376,4 @@ def _uses_sql(vendor: str) -> str:
 def _read_uses(budget: Budget, recipients: Sequence[int], now: datetime) -> dict[int, int]:
     params = [budget.id, budget.first_hour(now), dumps(recipients)]
     found = bulk.fetch(rows.Statement(_uses_sql(database.vendor), params), 3)
-    return {recipient: max(int(used) * PARTS + int(parts), 0) for recipient, used, parts in found}
+    return {recipient: max(used * PARTS + parts, 0) for recipient, used, parts in found}

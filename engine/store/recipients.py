@@ -28,10 +28,9 @@ def recipients_of(step: Step, effects: Sequence[FrozenEffect]) -> list[tuple[int
         paid = Effect.objects.filter(provider_id__in=payments).values_list("provider_id", "recipient")
         payers = dict.fromkeys(payments, "") | {str(payment): payer for payment, payer in paid}
 
-    def digests(effect: FrozenEffect) -> tuple[int, ...]:
-        name = folded(payers.get(effect.recipient, effect.recipient))
+    names = [folded(payers.get(each.recipient, each.recipient)) for each in effects]
+    found: list[tuple[int, ...]] = [(integer_digest(name),) if name else () for name in names]
+    for place, effect in enumerate(effects if several else ()):
         if len(others := several.get(effect.index, ())) > 1:
-            return tuple(integer_digest(other) for other in others if other != name)
-        return (integer_digest(name),) if name else ()
-
-    return [digests(effect) for effect in effects]
+            found[place] = tuple(integer_digest(other) for other in others if other != names[place])
+    return found

@@ -75,13 +75,15 @@ def _lock_if_due(run_id: uuid.UUID, now: datetime) -> QuerySet[Run]:
     return Run.with_drafts.filter(pk=run_id, due_at__lte=now).select_for_update(skip_locked=True, no_key=True)
 
 
-def _limit_idle_transactions() -> None:
-    """Keep a worker that is frozen inside a transaction from holding a run's lock beyond its lease."""
-    if connection.vendor == "postgresql":
-        with connection.cursor() as cursor:
-            if _idle_limits.get(connection.connection) != (limit := lease_length()):
-                cursor.execute(f"SET idle_in_transaction_session_timeout = {limit // timedelta(milliseconds=1)}")
-                _idle_limits[connection.connection] = limit
+def _prepare_session() -> None:
+    """Set up a worker's database session."""
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":  # or each commit of a batch would make a file for its statement journal
+            cursor.execute("PRAGMA temp_store = MEMORY")
+        elif _idle_limits.get(connection.connection) != (limit := lease_length()):
+            # A worker that is frozen inside a transaction must not hold a run's lock beyond its lease.
+            cursor.execute(f"SET idle_in_transaction_session_timeout = {limit // timedelta(milliseconds=1)}")
+            _idle_limits[connection.connection] = limit
 
 
 class RunLease:
@@ -97,7 +99,7 @@ class RunLease:
     @classmethod
     def take(cls, run_id: uuid.UUID, should_yield: Callable[[], bool], worker: str = "") -> "RunLease | None":
         """Lease a run if it is due, which one under a live lease never is."""
-        _limit_idle_transactions()
+        _prepare_session()
         with transaction.atomic():
             run = next(iter(_lock_if_due(run_id, timezone.now())), None)
             if run is None:
