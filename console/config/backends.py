@@ -11,6 +11,12 @@ from engine.core.errors import Invalid
 
 SQLITE_FILE = "planpin.sqlite3"
 SMTP_PORTS = {"smtp": 25, "smtp+tls": 587, "smtp+ssl": 465}
+_PRAGMAS = {
+    "journal_mode": "WAL",
+    "synchronous": "FULL",  # an effect marked as sending must still be marked after a power cut
+    "journal_size_limit": 64 * 2**20,
+    "wal_autocheckpoint": 15_000,  # pages: a large run rewrites the same ones, which a checkpoint copies only once
+}
 
 
 def database(url: str, home: Path) -> dict[str, Any]:
@@ -25,8 +31,7 @@ def _sqlite(home: Path) -> dict[str, Any]:
             # A transaction takes the write lock as it begins, so it waits its turn instead of failing half-way.
             "transaction_mode": "IMMEDIATE",
             "timeout": 60,
-            # FULL: an effect marked as sending must still be marked after a power cut.
-            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=67108864",
+            "init_command": "; ".join(f"PRAGMA {name}={value}" for name, value in _PRAGMAS.items()),
         },
     }
 

@@ -80,8 +80,8 @@ class Lane:
     def batch(self) -> int:
         """Count the answers that a commit can wait for, and still claim more before the senders run out."""
         with self._changed:
-            per_slot = _CLAIMED_PER_SLOT - 0.5 if time.monotonic() < self._alone_until else 1
-            return max(int(self._slots * per_slot), 1) if self.is_ahead() else 1
+            per_slot = _CLAIMED_PER_SLOT - 1 if time.monotonic() < self._alone_until else 1
+            return max(self._slots * per_slot, 1) if self.is_ahead() else 1
 
     def _room(self, seat: Seat) -> int:
         """Give whole batches in turn to runs that claim ahead, and to others an even share, which each refills."""
