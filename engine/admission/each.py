@@ -106,7 +106,8 @@ class Each:
         if not (number and isinstance(before := self.stages[number - 1], CallStage) and before.node.stage):
             return items
         if before.action.writes and before.node.stage.subitems is None:  # each is looked up, however many are parked
-            return items.exclude(Exists(before.step.effects.filter(index=OuterRef("index"), state__in=UNFINISHED)))
+            unfinished = before.step.effects.filter(state__in=UNFINISHED)
+            return items.exclude(Exists(unfinished.filter(index=OuterRef("index")))) if unfinished.exists() else items
         steps = Step.with_rechecks.filter(run=before.step.run_id, position=before.step.position)
         parked = Effect.objects.filter(step__in=steps, state__in=UNFINISHED, position__isnull=False)
         return items.exclude(index__in=parked.values("position"))

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 from engine.admission.each import CallStage, Each
 from engine.admission.freezing import digest_after, row_digest
 from engine.admission.matching import Asked, Earlier, cannot_tell, match
 from engine.core import limits
 from engine.core.data import Json, data_digest, dumps, printable
-from engine.core.errors import Invalid
+from engine.core.errors import Invalid, Problem
 from engine.core.sizes import add_spend, max_spend
 from engine.core.values import at_node
 from engine.ledger.items import NewItem, add_items
@@ -96,9 +96,9 @@ def _calls(each: Each, stage: CallStage, scope: Scope, its_rows: StageRows) -> l
     estimate = CallEstimate(stage.node, stage.action, scope, each.currency, {})
     estimate.sent_before = partial(sent_before, stage.action.id, stage.planned.uses[stage.action.id])
     calls = estimate.estimate_calls(its_rows) if its_rows else []
-    if mistakes := [call for call in calls if not isinstance(call, PlannedCall | BadRow)]:
+    if mistakes := [call for call in calls if isinstance(call, Problem) and not isinstance(call, BadRow)]:
         raise Invalid(mistakes)
-    return [call for call in calls if isinstance(call, PlannedCall | BadRow)]
+    return cast(list[PlannedCall | BadRow], calls)
 
 
 def _add(most: Json, stage: CallStage, call: PlannedCall) -> None:

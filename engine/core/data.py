@@ -1,14 +1,24 @@
 """Users' data as it is stored: ASCII JSON text, which keeps NUL, lone surrogates and large integers on any database."""
 
+import _json
 import hashlib
 import json
+from collections.abc import Callable
 from typing import Any
 
 Json = dict[str, Any]
 
-dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-sorted_dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=True).encode
 _decode = json.JSONDecoder().raw_decode
+
+
+def _encoder(*, sort_keys: bool) -> Callable[[Any], str]:
+    """Make a compact `json.dumps`. That builds its encoder for each call, which costs more than a short text does."""
+    refuse = json.JSONEncoder().default
+    encode = _json.make_encoder(None, refuse, _json.encode_basestring_ascii, None, ":", ",", sort_keys, False, False)
+    return lambda value: "".join(encode(value, 0))
+
+
+dumps, sorted_dumps = _encoder(sort_keys=False), _encoder(sort_keys=True)
 
 
 def loads(text: str) -> Any:

@@ -89,7 +89,7 @@ class Meter:
             return Refusal("once_key")
         if fresh and effect.writes:
             count = effect.units if at_least is None else at_least
-            if self.pin is None or not self._fits(self.pin, effect, count, limit):
+            if self.pin is None or not self._fits_pin(self.pin, effect, count, limit):
                 return Refusal("pin")
             if self.repeats.is_repeat(effect) and not self.pin.allowance(self.step.node).may_repeat(effect.index):
                 return Refusal("repeat")
@@ -108,7 +108,7 @@ class Meter:
         self._apply(effect, EffectState.SENDING, result=result, booked=booked)
         return None
 
-    def _fits(self, pin: VerifiedPin, effect: FrozenEffect, count: int, limit: SpendLimit) -> bool:
+    def _fits_pin(self, pin: VerifiedPin, effect: FrozenEffect, count: int, limit: SpendLimit) -> bool:
         if self.now >= pin.expires_at:
             return False
         allowance, currency, amount = pin.allowance(self.step.node), effect.currency, effect.amount

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Literal, Self
 
 from engine.core.data import Json
@@ -33,8 +34,11 @@ def indexes_in(ranges: Ranges) -> Iterator[int]:
     return (index for first, last in ranges for index in range(first, last + 1))
 
 
+_first = itemgetter(0)
+
+
 def _within(ranges: Ranges, index: int) -> bool:
-    place = bisect_right(ranges, index, key=lambda span: span[0])
+    place = bisect_right(ranges, index, key=_first)
     return place > 0 and index <= ranges[place - 1][1]
 
 

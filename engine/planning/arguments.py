@@ -13,7 +13,7 @@ from engine.core.errors import Invalid, Problem
 from engine.core.values import shown
 from engine.workflow.markup import openings_in, with_only
 from engine.workflow.nodes import CallNode
-from engine.workflow.paths import INPUTS_NODE, TEMPLATE, Path, as_authored, is_item, is_subitem, paths_in, split
+from engine.workflow.paths import INPUTS_NODE, TEMPLATE, Path, as_authored, follow, is_item, is_subitem, paths_in, split
 from engine.workflow.templates import Binder, Bound, Record, Scope, as_text, joined
 from engine.workflow.unknown import NOTHING_KNOWN, NotKnown
 
@@ -46,10 +46,12 @@ class ArgumentBinder(Binder):
         if not (of_a_stage or is_item(path) or is_subitem(path)):
             return None
 
+        steps = path[2:] if is_item(path) else None
+
         def find(scope: Any) -> Any:
             if scope is NOTHING_KNOWN:
                 raise NotKnown
-            return scope.find(path)
+            return scope.find(path) if steps is None else follow(scope.item, steps)
 
         return find
 

@@ -1,6 +1,6 @@
 """What the repeat check and a budget for each recipient add to a large run, with a long history behind it.
 
-python -m tests.benchmarks.limits [--postgres] [--items N] [--past N] [--delay-ms N] [--rounds N]
+python -m tests.benchmarks.limits [--postgres] [--items N] [--past N] [--delay-ms N] [--rounds N] [--action ID]
 
 Runs with them and without them take turns on one database. Each is timed from its submission to its end.
 """
@@ -21,7 +21,7 @@ from tests.support.services import Postgres
 PAST_RUNS = 10
 
 
-def pay(customers, month):
+def pay(customers, month, action="sink.pay"):
     """Submits, approves and waits. Each month's payments differ from the others', so none is a repeat."""
     from django.db import transaction
     from django.utils import timezone
@@ -35,8 +35,8 @@ def pay(customers, month):
         transaction.on_commit(ended.set)
 
     run_ended.connect(note_end)
-    args = {"customer": "{{ctx.item}}", "amount_cents": 500, "description": f"month {month}"}
-    node = {"id": "pay", "type": "effect", "action_id": "sink.pay", "for_each": "{{ctx.rows}}", "args": args}
+    args = {"customer": "{{ctx.item}}", "payment_method": "pm_1", "amount_cents": 500, "description": f"month {month}"}
+    node = {"id": "pay", "type": "effect", "action_id": action, "for_each": "{{ctx.rows}}", "args": args}
     hold = api.submit({"nodes": [node]}, {"rows": customers}, submitter="author").holds.get()
     api.grant(hold, api.preview(hold, api.Terms()), approvers=[api.Approver("approver", timezone.now(), "api")])
     ended.wait()
@@ -99,15 +99,14 @@ def measure(url, options):
     from engine.models import Budget, Connection
     from tests.support.engine import worker_pool
 
-    Connection.objects.create(
-        name="sink", provider="sink", base_url=url, concurrency=AT_A_TIME, encrypted_secret=api.encrypt_secret("key")
-    )
+    reach = {"base_url": url, "concurrency": AT_A_TIME, "rate": 0, "encrypted_secret": api.encrypt_secret("sk_test_1")}
+    Connection.objects.create(name="sink", provider=options.action.partition(".")[0], **reach)
     each = {"per": "recipient", "period": "30d", "currency": "USD", "limit": 100_000}
     budget = Budget.objects.create(name="Each", scope="connection", target="sink", **each)
     sides = {"with": (7, freezing.fingerprint, "sink"), "without": (0, lambda *call: None, "another")}
     with worker_pool(api.SLOTS):
         for month in range(PAST_RUNS):
-            pay(["somebody"], month)
+            pay(["somebody"], month, options.action)
     load_history(budget, options.past)
     for number in range(options.rounds):
         spent = {}
@@ -117,7 +116,7 @@ def measure(url, options):
             seen(url)
             with worker_pool(api.SLOTS):
                 started, cpu = time.perf_counter(), cpu_s()
-                pay([f"cus_{n}" for n in range(options.items)], f"{side} {number}")
+                pay([f"cus_{n}" for n in range(options.items)], f"{side} {number}", options.action)
                 spent[side] = {"time": time.perf_counter() - started, "CPU": cpu_s() - cpu}
             assert_each_came_once(url, options.items)
         for kind, seconds in spent["with"].items():
@@ -133,6 +132,7 @@ def main():
     parser.add_argument("--past", type=int, default=1_000_000)
     parser.add_argument("--delay-ms", type=int, default=0, help="How long the sink takes to answer.")
     parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--action", default="sink.pay", help="stripe.charge_create goes through Stripe's SDK")
     options = parser.parse_args()
     with ExitStack() as stack:
         folder, _ = stack.enter_context(scratch())
