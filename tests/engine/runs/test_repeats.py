@@ -1,5 +1,6 @@
 from collections import Counter
 from datetime import timedelta
+from itertools import count
 
 import pytest
 import time_machine
@@ -12,13 +13,18 @@ from engine.core.sizes import Size
 from engine.ledger.effects import Meter
 from engine.ledger.runs import lock_run
 from engine.models import PolicyRule
+from engine.store import repeats
 from engine.store.frozen import load
 from engine.store.repeats import waiting_repeats
 from engine.worker import gate
+from engine.worker.dispatch.dispatcher import Dispatcher
+from engine.worker.dispatch.rate_limit import RateLimiter
 from tests.engine.runs.test_budgets_and_standing import standing
+from tests.support import programs
 from tests.support.autonomy import Model, agent, charges, says
-from tests.support.engine import at_rest, names, worker_pool
+from tests.support.engine import at_rest, in_another_thread, names, worker_pool
 from tests.support.flows import FETCH, charge, customers, dunning, flow, hook, stage, usd
+from tests.support.programs import Started
 
 BILLING = flow(charge("{{ctx.rows}}"))
 PAYOUT = flow(hook(body={"to": "{{ctx.item.customer}}", "amount": "5.00"}))
@@ -214,6 +220,30 @@ def test_an_agent_repeats_nothing_unasked(engine, provider, word, sent):
     run = engine.run(flow(agent()))
     assert engine.hold(run, "checkpoint").repeats.to_json() == usd(1, 100)
     assert (engine.approve(run, repeats=word).ended, len(provider.charges)) == (True, sent)
+
+
+@pytest.mark.parametrize("rival", ["workflow", "program", None])
+def test_what_a_sender_has_read_ahead_holds_only_until_another_run_uses_its_connection(engine, monkeypatch, rival):
+    engine.connect("stripe", "stripe", concurrency=1)
+    monkeypatch.setattr(RateLimiter, "share", lambda self: 1)  # so that the rival need not wait for the slot
+    billing = flow(charge("{{ctx.rows}}", args={"amount_cents": 5000, "currency": "USD"}))
+    script = Started(engine.run(programs.program(programs.charges(1, 5000))))
+    rivals = {
+        "workflow": lambda: engine.run(billing, rows=customers(30)[-1:]),
+        "program": lambda: script.charge("cus_29"),
+    }
+    turns, reads, wait, read = count(), [], Dispatcher._wait, repeats.senders_of
+
+    def between_commits(self):
+        if next(turns) == 4 and rival:
+            in_another_thread(rivals[rival])
+        wait(self)
+
+    run = engine.grant(engine.submit(billing, rows=customers(30)))
+    monkeypatch.setattr(Dispatcher, "_wait", between_commits)
+    monkeypatch.setattr(repeats, "senders_of", lambda *asked: reads.append(asked) or read(*asked))
+    assert (engine.work(run).state, engine.charged()) == ("held" if rival else "succeeded", names(30))
+    assert rival or len(reads) == 3  # the gate, the first claim, and all the rest
 
 
 def test_equal_runs_that_race_past_the_gate_pay_once(engine, provider, monkeypatch):
