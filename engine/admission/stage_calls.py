@@ -102,7 +102,8 @@ class StageCalls:
 
     def _pair(self, item: StoredItem, asked: list[tuple[Item, object]], before: list[Earlier]) -> list[int]:
         """Give each call its effect: one that stands, the next generation of one that was not sent, or a new one."""
-        freezer, pairs = self._freezer, dict[int, Earlier]()
+        freezer = self._freezer
+        pairs: dict[int, Earlier] = {}
         if before:
             calls = [Asked(n, freezer.asked(call), "", "") for n, (call, _) in enumerate(asked)]
             pairs = match(before, calls)

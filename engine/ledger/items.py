@@ -1,6 +1,6 @@
 """Add the items of an `each` and move them. What an item may send is for its effects and the meter to say."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from django.db.models import QuerySet
@@ -37,15 +37,19 @@ def add_items(key: MasterKey, step: Step, items: Iterable[NewItem]) -> None:
     bulk.insert(EachItem, _INSERTED, new)
 
 
-def move_items(key: MasterKey, step: Step, moves: Iterable[tuple[StoredItem, str]]) -> None:
+def move_items(key: MasterKey, step: Step, moves: Sequence[tuple[StoredItem, str]]) -> None:
     """Save each item's stage and notes, together with its next state."""
+    changes = {(item.state, state) for item, state in moves}
+    for was, state in changes:
+        states.check(states.ITEM, was, state)
     moved, seal_of = [], item_sealer(key, step)
     for item, state in moves:
-        states.check(states.ITEM, item.state, state)
         notes = dumps(item.notes)
         seal = seal_of(item.index, item.row_text, notes)
         moved.append((item.id, item.state, item.stage, seal, notes, item.reason, state))
-    columns = ("stage", "seal", "notes", "reason", *["state"] * any(row[1] != row[-1] for row in moved))
+    columns: tuple[str, ...] = ("stage", "seal", "notes", "reason")
+    if any(was != state for was, state in changes):  # SQLite rewrites an index whose column is set at all
+        columns += ("state",)
     if moved and rows.run(bulk.transition(EachItem, columns, moved))[0].changed != len(moved):
         raise BrokenSeal(f'items of node "{step.node}" were changed from outside the engine')
 

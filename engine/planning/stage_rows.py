@@ -79,7 +79,7 @@ class EachPartialEval:
         scope = ItemScope(self._scope.ctx, self._scope.records, row, position)
         node: Node = each
         try:
-            doubtful = set[str]()
+            doubtful: set[str] = set()
             try:
                 if each.item_cond is not None and not passes(each, self._scope, row):
                     return

@@ -122,8 +122,10 @@ def among(indexes: Sequence[int]) -> Q:
 
 def all_succeeded(step: Step, items: Sequence[StoredItem]) -> bool:
     """Whether every call that these items have at a writing stage has succeeded, which is quicker than reading them."""
-    indexes = [index for item in items for index in effects_of(step, item.index, item.notes[step.node])[1]]
     others = step.effects.filter(state__in=_NOT_SUCCEEDED, superseded=False)
+    if not (items and others.exists()):
+        return True
+    indexes = [index for item in items for index in effects_of(step, item.index, item.notes[step.node])[1]]
     return not indexes or not others.filter(index__range=(min(indexes), max(indexes))).exists()
 
 

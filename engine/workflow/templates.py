@@ -142,19 +142,22 @@ class Binder:
         return False
 
     def value_at(self, path: Path, where: str, *, needed: bool) -> Bound:
-        def settle(value: Any) -> Any:
-            if needed and (value is MISSING or value is None):
-                cause = "is not there" if value is MISSING else "is null"
-                raise Invalid([Problem(where, f"{as_authored(path)} {cause}.")])
-            return None if value is MISSING else value
-
         if find := self.varying(path):
-            return lambda item: settle(find(item))
-        return _constant(settle(self.scope.find(path)))
+            return lambda item: _settled(find(item), path, where, needed)
+        return _constant(_settled(self.scope.find(path), path, where, needed))
 
     def text_at(self, path: Path, where: str) -> Bound:
+        if find := self.varying(path):
+            return lambda item: got if type(got := find(item)) is str else as_text(_settled(got, path, where, True))
         value = self.value_at(path, where, needed=True)
         return lambda item: as_text(value(item))
+
+
+def _settled(value: Any, path: Path, where: str, needed: bool) -> Any:
+    if needed and (value is MISSING or value is None):
+        cause = "is not there" if value is MISSING else "is null"
+        raise Invalid([Problem(where, f"{as_authored(path)} {cause}.")])
+    return None if value is MISSING else value
 
 
 def joined(pieces: list[Bound], where: str) -> Bound:

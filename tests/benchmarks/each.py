@@ -14,6 +14,7 @@ from statistics import median
 from tests.benchmarks.bench import scratch, sink
 from tests.benchmarks.calls import assert_each_came_once
 from tests.benchmarks.scale import Bench, status_of
+from tests.benchmarks.speed import spread
 from tests.support.services import Planpin, Postgres, Redis
 
 
@@ -64,7 +65,7 @@ def main():
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
         folder, path = stack.enter_context(scratch())
-        variables = {"PYTHONPATH": path, "PLANPIN_LEASE_SECONDS": "30"}
+        variables = {"PYTHONPATH": path, "PLANPIN_LEASE_SECONDS": "30", "PLANPIN_REPEAT_DAYS": "7"}  # the defaults
         if options.postgres:
             variables["DATABASE_URL"] = stack.enter_context(Postgres()).url
             variables["CELERY_BROKER_URL"] = stack.enter_context(Redis()).url
@@ -76,10 +77,9 @@ def main():
             for shape in sorted(found, reverse=number % 2):
                 found[shape].append(measure(bench, shape, options.items, f"{shape}{number}", options.action)[:2])
                 print(shape, "ms for each item, clock and CPU: {:.2f}, {:.2f}".format(*found[shape][-1]), flush=True)
-        shares = sorted(plain[0] / each[0] for plain, each in zip(found["plain"], found["each"], strict=True))
-        print("each against plain in each round:", ", ".join(f"{share:.0%}" for share in shares))
-        plain, each = ([median(column) for column in zip(*found[shape], strict=True)] for shape in ("plain", "each"))
-        print(f"each against plain: {plain[0] / each[0]:.1%} by the clock, {plain[1] / each[1]:.0%} by CPU", flush=True)
+        shares = [plain[0] / each[0] for plain, each in zip(found["plain"], found["each"], strict=True)]
+        print("each against plain, within a round:", spread(shares, "{:.1%}"), flush=True)
+        each = [median(column) for column in zip(*found["each"], strict=True)]
         if options.huge:
             clock, cpu, memory = measure(bench, "each", options.huge, "huge", options.action)
             print(f"{options.huge:,} items: {clock / each[0]:.2f}x by the clock, {cpu / each[1]:.2f}x by CPU")
