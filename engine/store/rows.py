@@ -14,7 +14,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from django.db import connections, models
 from django.db.models.query import ModelIterable
 
+from engine.core.data import dumps
+from engine.models.fields import JsonText
+
 Found = TypeVar("Found")
+_STORED_AS_THEY_ARE = (models.CharField, models.IntegerField, models.FloatField, models.BooleanField)
 
 
 class Statement(NamedTuple):
@@ -42,7 +46,7 @@ def run(*statements: Statement) -> list[Answer]:
             return answers
         for statement in statements:
             cursor.execute(*statement)
-            answers.append(_answer(cursor))
+            answers.append(_answer(cursor.cursor))
     return answers
 
 
@@ -106,8 +110,13 @@ def _fields(model: type[models.Model], names: tuple[str, ...]) -> list["models.F
 
 
 def _prepared(fields: Sequence["models.Field[Any, Any]"], values: Sequence[Any]) -> list[Any]:
-    connection = connections["default"]
-    return [field.get_db_prep_save(value, connection) for field, value in zip(fields, values, strict=True)]
+    return [_stored(field, value) for field, value in zip(fields, values, strict=True)]
+
+
+def _stored(field: "models.Field[Any, Any]", value: Any) -> Any:
+    if value is None or isinstance(field, _STORED_AS_THEY_ARE):
+        return value
+    return dumps(value) if isinstance(field, JsonText) else field.get_db_prep_save(value, connections["default"])
 
 
 def inserting(model: type[models.Model], **values: Any) -> Statement:
