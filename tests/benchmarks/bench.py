@@ -1,14 +1,21 @@
-"""What the benchmarks share: a sink in a process of its own, and a path that has the plug-in."""
+"""What the benchmarks share: a sink in a process of its own, a path that has the plug-in, and a fair clock."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 from tests.benchmarks import provider
 from tests.support.services import ROOT
+
+TURN_S = 0.5
 
 
 @contextmanager
@@ -27,3 +34,44 @@ def scratch():
     with tempfile.TemporaryDirectory(prefix="planpin-benchmark-") as folder:
         provider.install(Path(folder))
         yield Path(folder), os.pathsep.join([str(ROOT), folder])
+
+
+class Side(NamedTuple):
+    """A job in other processes. `ended_at` gives the time of its end, once it has one."""
+
+    pids: list[int]
+    start: Callable[[], object]
+    ended_at: Callable[[], float | None]
+
+    def signal(self, number):
+        for pid in self.pids:
+            os.kill(pid, number)
+
+
+def time_by_turns(sides):
+    """Count each side's seconds. They run in short turns, so that the machine's drift falls on all alike."""
+    spent, unfinished = dict.fromkeys(sides, 0.0), dict(sides)
+    try:
+        for side in sides.values():
+            side.signal(signal.SIGSTOP)
+        while unfinished:
+            for name, side in list(unfinished.items()):
+                side.signal(signal.SIGCONT)
+                began = time.time()
+                if not spent[name]:
+                    side.start()
+                time.sleep(TURN_S)
+                ended_at = side.ended_at()
+                side.signal(signal.SIGSTOP)
+                # An end that came just after the last look still took nothing of this turn.
+                spent[name] += max((ended_at or time.time()) - began, 0)
+                if ended_at:
+                    del unfinished[name]
+    finally:
+        for side in sides.values():
+            side.signal(signal.SIGCONT)
+    return spent
+
+
+def spread(figures, form):
+    return f"{form.format(median(figures))} ({form.format(min(figures))} to {form.format(max(figures))})"

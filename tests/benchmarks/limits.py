@@ -2,19 +2,20 @@
 
 python -m tests.benchmarks.limits [--postgres] [--items N] [--past N] [--delay-ms N] [--rounds N] [--action ID]
 
-Runs with them and without them take turns on one database. Each is timed from its submission to its end.
+A run with them and one without take turns, each on a database of its own. Each is timed from its submission to its end.
 """
 
 import argparse
+import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
 from contextlib import ExitStack
-from pathlib import Path
+from functools import partial
 
-from tests.benchmarks.bench import scratch, sink
+from tests.benchmarks.bench import Side, scratch, sink, time_by_turns
 from tests.benchmarks.calls import AT_A_TIME, assert_each_came_once, seen
 from tests.support.services import Postgres
 
@@ -73,22 +74,30 @@ def load_history(budget, past):
             cursor.execute("CHECKPOINT")
 
 
-def cpu_s():
-    """This process's CPU time, with that of its PostgreSQL server's processes, live and ended."""
-    from django.db import connection
+def serve_side(pipe, limited, options):
+    """Sets up a database with its history, and then makes a run for each month that it is sent."""
+    with ExitStack() as stack:
+        folder, _ = stack.enter_context(scratch())
+        sys.path.append(str(folder))
+        os.environ["PLANPIN_HOME"] = str(folder)
+        os.environ["DATABASE_URL"] = stack.enter_context(Postgres()).new_database() if options.postgres else ""
+        url = stack.enter_context(sink(options.delay_ms))
+        set_up(url, limited, options)
+        from engine import api
+        from tests.support.engine import worker_pool
 
-    def stat(pid):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        customers = [f"cus_{n}" for n in range(options.items)]
+        with worker_pool(api.SLOTS):
+            for month in range(PAST_RUNS, PAST_RUNS + options.rounds):
+                seen(url)
+                pipe.send("ready")
+                pipe.recv()
+                pay(customers, month, options.action)
+                pipe.send(time.time())
+                assert_each_came_once(url, options.items)
 
-    if connection.vendor == "sqlite":
-        return time.process_time()
-    connection.ensure_connection()
-    server = stat(connection.connection.info.backend_pid)[1]
-    pids = [server, *Path(f"/proc/{server}/task/{server}/children").read_text().split()]
-    return time.process_time() + sum(sum(map(int, stat(pid)[11:15])) for pid in pids) / os.sysconf("SC_CLK_TCK")
 
-
-def measure(url, options):
+def set_up(url, limited, options):
     from console.config.startup import open_database
 
     open_database()
@@ -103,25 +112,21 @@ def measure(url, options):
     Connection.objects.create(name="sink", provider=options.action.partition(".")[0], **reach)
     each = {"per": "recipient", "period": "30d", "currency": "USD", "limit": 100_000}
     budget = Budget.objects.create(name="Each", scope="connection", target="sink", **each)
-    sides = {"with": (7, freezing.fingerprint, "sink"), "without": (0, lambda *call: None, "another")}
     with worker_pool(api.SLOTS):
         for month in range(PAST_RUNS):
             pay(["somebody"], month, options.action)
     load_history(budget, options.past)
-    for number in range(options.rounds):
-        spent = {}
-        for side in sorted(sides, reverse=number % 2):
-            settings.PLANPIN_REPEAT_DAYS, freezing.fingerprint, target = sides[side]
-            Budget.objects.update(target=target)
-            seen(url)
-            with worker_pool(api.SLOTS):
-                started, cpu = time.perf_counter(), cpu_s()
-                pay([f"cus_{n}" for n in range(options.items)], f"{side} {number}", options.action)
-                spent[side] = {"time": time.perf_counter() - started, "CPU": cpu_s() - cpu}
-            assert_each_came_once(url, options.items)
-        for kind, seconds in spent["with"].items():
-            plain = spent["without"][kind]
-            print(f"{kind}: {seconds:.1f} s with, {plain:.1f} s without: {1 - plain / seconds:.1%}", flush=True)
+    if not limited:
+        settings.PLANPIN_REPEAT_DAYS, freezing.fingerprint = 0, lambda *call: None
+        Budget.objects.update(target="another")
+
+
+def start_side(limited, options):
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.Process(target=serve_side, args=(theirs, limited, options))
+    process.start()
+    theirs.close()
+    return ours, Side([process.pid], partial(ours.send, "go"), lambda: ours.recv() if ours.poll() else None)
 
 
 def main():
@@ -134,12 +139,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--action", default="sink.pay", help="stripe.charge_create goes through Stripe's SDK")
     options = parser.parse_args()
-    with ExitStack() as stack:
-        folder, _ = stack.enter_context(scratch())
-        sys.path.append(str(folder))
-        os.environ["PLANPIN_HOME"] = str(folder)
-        os.environ["DATABASE_URL"] = stack.enter_context(Postgres()).new_database() if options.postgres else ""
-        measure(stack.enter_context(sink(options.delay_ms)), options)
+    pipes, sides = zip(start_side(True, options), start_side(False, options), strict=True)
+    for _ in range(options.rounds):
+        assert [pipe.recv() for pipe in pipes] == ["ready", "ready"]
+        limited, plain = time_by_turns(dict(enumerate(sides))).values()
+        print(f"{limited:.1f} s with, {plain:.1f} s without: {1 - plain / limited:.1%} of the run", flush=True)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from tests.benchmarks.bench import scratch, sink
+from tests.benchmarks.bench import scratch, sink, spread
 from tests.benchmarks.calls import AT_A_TIME
 from tests.support.services import ROOT, Postgres, Redis
 
@@ -114,10 +114,6 @@ class Field(ExitStack):
         print(json.dumps(task), file=process.stdin, flush=True)
         answer = next((line for line in process.stdout if line.startswith('{"rate"')), None)
         return json.loads(answer) if answer else sys.exit(f"{contender.module} stopped.")
-
-
-def spread(figures, form):
-    return f"{form.format(median(figures))} ({form.format(min(figures))} to {form.format(max(figures))})"
 
 
 def print_case(case, rivals, results):
