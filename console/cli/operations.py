@@ -90,6 +90,7 @@ def erase(
 ) -> None:
     """Erase the data of old runs. Their receipts still verify."""
     startup.open_database()
+    from django.db import connection
     from django.utils import timezone
 
     from console.audit import trail
@@ -102,4 +103,8 @@ def erase(
     trail.record(trail.COMMAND_LINE, "runs.erased", f"older than {older_than} days", count=len(runs))
     for run_id in runs:
         api.erase(run_id, by=trail.COMMAND_LINE)
+    if connection.vendor == "sqlite":  # until a checkpoint, its files hold the pages as they were
+        with connection.cursor() as cursor:
+            cursor.execute("PRAGMA busy_timeout = 2000")  # workers wait for as long as this waits for a reader
+            cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     print(f"Runs whose data was erased: {len(runs):,}")

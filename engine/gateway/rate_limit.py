@@ -36,7 +36,7 @@ class Lane:
 
     def take(self, requests: int) -> float:
         """Take a slot and a turn. Return the earliest time to send."""
-        self._out += 1
+        self._out, self._is_wanted = self._out + 1, True
         return self.limiter.take_turn(requests)
 
     def pause(self, seconds: float) -> None:

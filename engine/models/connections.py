@@ -54,6 +54,6 @@ class Pace(models.Model):
     paused_until = models.FloatField(default=0)
     next_call_at = models.FloatField(default=0)
     lanes = JsonText(default=dict, help_text="For each run: how many calls it may have in flight, and until when.")
-    last_user = models.CharField(
+    last_dispatcher = models.CharField(
         max_length=32, default="", help_text="The dispatcher that had the lock last, if it means to come back."
     )

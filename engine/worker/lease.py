@@ -78,7 +78,8 @@ def _lock_if_due(run_id: uuid.UUID, now: datetime) -> QuerySet[Run]:
 def _prepare_session() -> None:
     """Set up a worker's database session."""
     with connection.cursor() as cursor:
-        if connection.vendor == "sqlite":  # or each commit of a batch would make a file for its statement journal
+        if connection.vendor == "sqlite":
+            # Or each batch would make a file for its statement journal. A worker sorts only chunks, which fit too.
             cursor.execute("PRAGMA temp_store = MEMORY")
         elif _idle_limits.get(connection.connection) != (limit := lease_length()):
             # A worker that is frozen inside a transaction must not hold a run's lock beyond its lease.

@@ -15,8 +15,6 @@ from typing import NamedTuple
 from tests.benchmarks import provider
 from tests.support.services import ROOT
 
-TURN_S = 0.5
-
 
 @contextmanager
 def sink(delay_ms):
@@ -48,8 +46,11 @@ class Side(NamedTuple):
             os.kill(pid, number)
 
 
-def time_by_turns(sides):
-    """Count each side's seconds. They run in short turns, so that the machine's drift falls on all alike."""
+def time_by_turns(sides, turn_s):
+    """Count each side's seconds. They run in short turns, so that the machine's drift falls on all alike.
+
+    A wait for the disk or the database that is under way at the end of a turn is counted only that far.
+    """
     spent, unfinished = dict.fromkeys(sides, 0.0), dict(sides)
     try:
         for side in sides.values():
@@ -60,7 +61,7 @@ def time_by_turns(sides):
                 began = time.time()
                 if not spent[name]:
                     side.start()
-                time.sleep(TURN_S)
+                time.sleep(turn_s)
                 ended_at = side.ended_at()
                 side.signal(signal.SIGSTOP)
                 # An end that came just after the last look still took nothing of this turn.

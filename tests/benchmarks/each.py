@@ -61,7 +61,7 @@ def side_of(bench, document, items, memory):
 def measure(benches, items, tag, action, memory):
     """Returns the milliseconds for each item, by shape."""
     sides = {shape: side_of(benches[shape], workflow(shape, items, tag, action), items, memory) for shape in benches}
-    return {shape: 1000 * seconds / items for shape, seconds in time_by_turns(sides).items()}
+    return {shape: 1000 * seconds / items for shape, seconds in time_by_turns(sides, 0.5).items()}
 
 
 def main():

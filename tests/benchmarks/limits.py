@@ -142,7 +142,7 @@ def main():
     pipes, sides = zip(start_side(True, options), start_side(False, options), strict=True)
     for _ in range(options.rounds):
         assert [pipe.recv() for pipe in pipes] == ["ready", "ready"]
-        limited, plain = time_by_turns(dict(enumerate(sides))).values()
+        limited, plain = time_by_turns(dict(enumerate(sides)), 2).values()
         print(f"{limited:.1f} s with, {plain:.1f} s without: {1 - plain / limited:.1%} of the run", flush=True)
 
 

@@ -31,12 +31,12 @@ class Claims:
         self._action, self._limit, self._backlog, self._options = action, limit, backlog, options
         self.refusal: Refusal | None = None
         self._one_alone = False
-        self.name = uuid.uuid4().hex  # as the connection's `last_user`
+        self.name = uuid.uuid4().hex  # as the connection's `last_dispatcher`
         self._repeats: RepeatCheck | None = None
 
     def begin_turn(self, meter: Meter, limiter: RateLimiter) -> None:
         """Keep what is known of repeats only for as long as nobody else uses the connection."""
-        self._repeats = (self._repeats or meter.repeats) if limiter.last_user == self.name else None
+        self._repeats = (self._repeats or meter.repeats) if limiter.last_dispatcher == self.name else None
 
     def take(
         self, meter: Meter, limiter: RateLimiter, *, room: int, out: int, window_s: float, may_send: bool

@@ -15,7 +15,7 @@ from engine.core.errors import BrokenSeal, Invalid, Problem
 from engine.ledger.budgets import Budgets
 from engine.ledger.effects import Meter, Refusal
 from engine.ledger.ending import note_bounce
-from engine.models import EffectState, Run, RunState, Step
+from engine.models import Connection, EffectState, Run, RunState, Step
 from engine.store.frozen import load
 from engine.store.rows import Statement
 from engine.store.tools import note_definitions
@@ -27,6 +27,7 @@ from engine.worker.dispatch.results import Results
 from engine.worker.dispatch.senders import Dispatch, Operation, Senders
 from engine.worker.lanes import REST_S
 from engine.worker.lease import WHILE_HALTED, RunLease, lease_length
+from engine.workflow.nodes import Node
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,20 @@ class Idle:
     look_again_at: datetime | None = None
     only_waiting: bool = False  # for effects' due times
     succeeded: int = 0  # how many of its calls
+
+
+def _connections_shared(lease: RunLease, node: Node, own: str) -> list[Connection]:
+    """List, in the order of locking, the connections on which a fallback's writes count, if it is not only its own.
+
+    A fallback repeats the write that it stands in for, so it must take turns with that write's other senders.
+    """
+    nodes, names = {each.id: each for each in lease.workflow.nodes if node.handles}, {own}
+    while node.handles:
+        node = nodes[node.handles]
+        planned = lease.plan.node(node.id)
+        names.update(planned.uses.values() if planned and planned.writes else ())
+    found = [connection for name, connection in lease.setup.connections.items() if name in names]
+    return sorted(found, key=lambda connection: connection.id) if len(found) > 1 else []
 
 
 class Dispatcher:
@@ -66,7 +81,8 @@ class Dispatcher:
         self._lane, self._seat = self._senders.lane, self._senders.seat
         self._seat.ahead = self._may_claim_ahead(self._connection.rate)
         budgets = [Budgets.locking(lease.run, name)] if action.writes or action.id == Chat.id else []
-        self._locks = [*budgets, RateLimiter.locking(self._connection)]
+        shared = _connections_shared(lease, node, name) if action.writes else []
+        self._locks = [*budgets, *map(RateLimiter.interrupting, shared), RateLimiter.locking(self._connection)]
         self._lease_s = lease_length().total_seconds()
         self._look_again_at: datetime | None = None  # once set, it only waits for what is in flight
         self._broken: BrokenSeal | None = None
@@ -124,17 +140,17 @@ class Dispatcher:
         self._senders.recall()
 
     def _turn(self, back: list[Dispatch]) -> None:
-        """Commit once. The answers that are in when it has the locks are added to `back`, and recorded."""
+        """Commit once. It records `back`, to which it first adds the answers that are in once it has the locks."""
         lease, step, senders = self._lease, self._step, self._senders
         with lease.commit("dispatch", *self._locks, even_if_woken=True) as run:
             if lease.woken or step.is_entry:
                 step.read_meter()
             *budgets, pace = lease.locked
-            meter = Meter(run, step, lease.pin, Budgets.of(run, lease.pin, self._connection.name, *budgets))
+            meter = Meter(run, step, lease.pin, Budgets.of(run, lease.pin, self._connection.name, *budgets[:1]))
             limiter = RateLimiter(self._connection, lease.lanes.name, pace)
             results = Results(meter, lease.key, self._action, self._retry, self._connection.timeout_s, self._tolerated)
             self._claims.begin_turn(meter, limiter)
-            back += senders.collect()
+            back.extend(senders.collect())
             for dispatch in back:
                 results.record(dispatch, may_resend_later=not run.ending)
                 self._backlog.came_back(dispatch)

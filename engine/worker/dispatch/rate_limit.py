@@ -14,7 +14,7 @@ _HORIZON_S = 0.1
 _MOST_REQUESTS = 4  # that one call is taken to make
 _IDENTITY = ("provider", "base_url", "secret_env", "encrypted_secret")
 _HALTED = f"EXISTS (SELECT 1 FROM {Installation._meta.db_table} WHERE halted)"
-_STORED = ("paused_until", "next_call_at", "last_user", "lanes")
+_STORED = ("paused_until", "next_call_at", "last_dispatcher", "lanes")
 _COLUMNS = ", ".join([*_STORED, _HALTED, "rate", "concurrency", *_IDENTITY, "options"])
 _JOIN = f"JOIN {Connection._meta.db_table} ON id = connection_id"
 
@@ -36,16 +36,21 @@ class RateLimiter:
     def locking(connection: Connection) -> rows.Statement:
         return rows.locking(Pace, connection.id, _COLUMNS, _JOIN)
 
+    @staticmethod
+    def interrupting(connection: Connection) -> rows.Statement:
+        """Build a statement that locks a connection, and tells its dispatchers that another has used it."""
+        return rows.updating(Pace, {"connection": connection.id}, last_dispatcher="")
+
     def __init__(self, connection: Connection, lane: str, locked: rows.Answer) -> None:
         self._id, self._lane, self._now = connection.id, lane, time.time()
         if not locked.found and Connection.objects.filter(pk=connection.id).exists():
             Pace.objects.get_or_create(connection=connection)
             [locked] = rows.run(self.locking(connection))
         row = locked.found[0] if locked.found else (0, 0, "", "{}", False, 0, 1)
-        paused_until, next_call_at, last_user, lanes, halted, rate, concurrency, *identity = row
-        self._stored = (paused_until, next_call_at, last_user, json.loads(lanes))
+        paused_until, next_call_at, last_dispatcher, lanes, halted, rate, concurrency, *identity = row
+        self._stored = (paused_until, next_call_at, last_dispatcher, json.loads(lanes))
         self._lanes = {name: held for name, held in self._stored[-1].items() if held[1] > self._now}
-        self.last_user: str = last_user
+        self.last_dispatcher: str = last_dispatcher
         self._paused_until: float = paused_until
         # No turn is ever given out further ahead than this, so a later one means that the clock was set back.
         self._next_call_at: float = (
@@ -91,16 +96,16 @@ class RateLimiter:
         self._next_call_at = turn + requests / self.rate
         return turn
 
-    def saving(self, slots: int | None, lease_s: float, user: str = "") -> list[rows.Statement]:
+    def saving(self, slots: int | None, lease_s: float, dispatcher: str = "") -> list[rows.Statement]:
         """Build the statement, if any, that holds `slots` for a lease: 0 asks the others for room, and None leaves.
 
-        Every transaction that reserves a call must run it, since `last_user` tells a dispatcher that none has.
+        Every transaction that reserves a call must run it, so that `last_dispatcher` shows whether any has.
         """
         held = self._lanes.get(self._lane)
         if slots is None:
             self._lanes.pop(self._lane, None)
         elif held is None or held[0] != slots or held[1] < self._now + lease_s * 2 / 3:
             self._lanes[self._lane] = [slots, self._now + lease_s]
-        if (values := (self._paused_until, self._next_call_at, user, self._lanes)) == self._stored:
+        if (values := (self._paused_until, self._next_call_at, dispatcher, self._lanes)) == self._stored:
             return []
         return [rows.updating(Pace, {"connection": self._id}, **dict(zip(_STORED, values, strict=True)))]

@@ -64,13 +64,13 @@ class Senders:
         self._back: list[Dispatch] = []
         self._lock, self._enough = threading.Lock(), threading.Event()
         self._batch = 1
-        self._epoch = self._collected_in = 0
+        self._epoch = self._waited_in = 0
         self.lane, self.seat = self._lanes.of(endpoint.name), Seat(self._enough.set, self.recall)
         self.out = 0  # given and not yet collected
 
     def give(self, dispatches: list[Dispatch]) -> None:
         for dispatch in dispatches:
-            dispatch.epoch = self._collected_in
+            dispatch.epoch = self._waited_in
         self.out += len(dispatches)
         self._batch = self.out  # until `wait` says how many it wants, so that an early answer splits no batch
         self.lane.send(self.seat, [partial(self._serve, dispatch) for dispatch in dispatches])
@@ -83,19 +83,23 @@ class Senders:
             drop()
 
     def wait(self, batch: int, seconds: float) -> bool:
-        """Wait until `batch` are back, for `seconds` at most. Return whether any is."""
+        """Wait until `batch` are back, for `seconds` at most. Return whether any is.
+
+        A 429 that arrives after this call starts a new epoch, so nothing claimed in ignorance of it leaves.
+        """
         with self._lock:
             self._batch = min(batch, self.out)
             ready = len(self._back) >= self._batch > 0
         if not ready:
             self._enough.wait(seconds)
-        self._enough.clear()
-        return bool(self._back)
+        with self._lock:
+            self._enough.clear()
+            self._waited_in = self._epoch
+            return bool(self._back)
 
     def collect(self) -> list[Dispatch]:
-        """Take what is back. A later 429 starts a new epoch, so nothing claimed in ignorance of it leaves."""
         with self._lock:
-            back, self._back, self._collected_in = self._back, [], self._epoch
+            back, self._back = self._back, []
             self._enough.clear()
             self.out -= len(back)
             return back

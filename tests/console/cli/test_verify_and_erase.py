@@ -1,4 +1,7 @@
+from pathlib import Path
+
 import pytest
+from django.db import connection
 
 from console.config import startup
 from engine import api
@@ -25,3 +28,11 @@ def test_erase_touches_only_runs_that_are_old_enough(planpin, run, monkeypatch, 
     planpin("erase", "--older-than", *flags)
     run.refresh_from_db()
     assert (run.erased_at is not None, run.source.inputs == {}) == (erased, erased)
+
+
+def test_erase_leaves_none_of_the_data_in_sqlites_log(planpin, run, monkeypatch):
+    monkeypatch.setattr(startup, "open_database", lambda: None)
+    log = Path(f"{connection.settings_dict['NAME']}-wal")
+    assert connection.vendor != "sqlite" or b"cus_1" in log.read_bytes()
+    planpin("erase", "--older-than", "0")
+    assert not log.exists() or b"cus_1" not in log.read_bytes()

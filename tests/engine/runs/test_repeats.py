@@ -222,6 +222,18 @@ def test_an_agent_repeats_nothing_unasked(engine, provider, word, sent):
     assert (engine.approve(run, repeats=word).ended, len(provider.charges)) == (True, sent)
 
 
+def between_commits(monkeypatch, number, job):
+    """Has another thread do a job after so many of the dispatchers' commits."""
+    turns, wait = count(), Dispatcher._wait
+
+    def waiting(self):
+        if next(turns) == number:
+            in_another_thread(job)
+        wait(self)
+
+    monkeypatch.setattr(Dispatcher, "_wait", waiting)
+
+
 @pytest.mark.parametrize("rival", ["workflow", "program", None])
 def test_what_a_sender_has_read_ahead_holds_only_until_another_run_uses_its_connection(engine, monkeypatch, rival):
     engine.connect("stripe", "stripe", concurrency=1)
@@ -232,18 +244,36 @@ def test_what_a_sender_has_read_ahead_holds_only_until_another_run_uses_its_conn
         "workflow": lambda: engine.run(billing, rows=customers(30)[-1:]),
         "program": lambda: script.charge("cus_29"),
     }
-    turns, reads, wait, read = count(), [], Dispatcher._wait, repeats.senders_of
-
-    def between_commits(self):
-        if next(turns) == 4 and rival:
-            in_another_thread(rivals[rival])
-        wait(self)
-
-    run = engine.grant(engine.submit(billing, rows=customers(30)))
-    monkeypatch.setattr(Dispatcher, "_wait", between_commits)
+    run, reads, read = engine.grant(engine.submit(billing, rows=customers(30))), [], repeats.senders_of
+    between_commits(monkeypatch, 4, rivals.get(rival, lambda: None))
     monkeypatch.setattr(repeats, "senders_of", lambda *asked: reads.append(asked) or read(*asked))
     assert (engine.work(run).state, engine.charged()) == ("held" if rival else "succeeded", names(30))
     assert rival or len(reads) == 3  # the gate, the first claim, and all the rest
+
+
+@pytest.mark.parametrize("overtaken", ["first choice", "fallback"])
+def test_a_fallback_on_another_connection_and_the_write_it_stands_in_for_see_each_other(
+    engine, provider, monkeypatch, overtaken
+):
+    for name in ("stripe", "backup"):
+        engine.connect(name, "stripe", concurrency=1)
+    first = charge("{{ctx.rows}}", connection="stripe")
+    backup = charge(
+        args={"amount_cents": 5000, "payment_method": "pm_2"}, approval="require_human", connection="backup"
+    )
+    falling_back = flow(dunning(nodes=[stage(first), stage(backup, id="backup", if_refused="charge")]))
+    everyone = customers(18)  # fewer than trip the breaker
+    provider.fault = lambda number, params: "decline"
+    declined = engine.run(falling_back, rows=everyone if overtaken == "fallback" else everyone[-1:])
+    provider.fault = lambda number, params: None
+    if overtaken == "fallback":
+        run = engine.grant(declined, "checkpoint")
+        between_commits(monkeypatch, 2, lambda: engine.run(flow(first), rows=everyone[-1:]))
+    else:
+        run = engine.grant(engine.submit(flow(first), rows=everyone))
+        between_commits(monkeypatch, 2, lambda: engine.approve(declined, "checkpoint"))
+    assert engine.hold(engine.work(run), "checkpoint").repeats.count == 1
+    assert engine.charged() == names(18)
 
 
 def test_equal_runs_that_race_past_the_gate_pay_once(engine, provider, monkeypatch):

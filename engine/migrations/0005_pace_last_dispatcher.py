@@ -9,7 +9,7 @@ class Migration(migrations.Migration):
     operations = [
         migrations.AddField(
             model_name="pace",
-            name="last_user",
+            name="last_dispatcher",
             field=models.CharField(
                 default="", help_text="The dispatcher that had the lock last, if it means to come back.", max_length=32
             ),
