@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -111,26 +112,30 @@ class Price(Strict):
         Amounts lose their currency's sign, which a service would not read, and are numbers where the schema wants them.
         The currency that was priced is added, so that the service's own default cannot differ.
         """
-        plain: Json = _with_plain_amounts(args, self.argument.split("."), schema)
+        plain: Json = with_plain_amounts(args, self.argument.split("."), schema)
         return {self.currency_argument: money.currency} | plain if self.currency_argument and money else plain
 
 
-def _with_plain_amounts(value: Any, steps: list[str], schema: Any) -> Any:
+def with_plain_amounts(value: Any, steps: list[str], schema: Any) -> Any:
+    """Return the value with the amounts at this path as a service reads them."""
     schema = schema if isinstance(schema, dict) else {}
     if not steps:
         if not isinstance(value, str):
             return value
         text, types = bare_amount(value), schema_types(schema)
-        if not re.search(schema.get("pattern", ""), text):  # the service wants the sign
-            return value
+        with suppress(re.error, TypeError):  # nothing has checked a module's schema
+            if re.search(pattern := schema.get("pattern", ""), value) and not re.search(pattern, text):
+                return value  # the service wants the sign
         wants_a_number = "string" not in types and ("number" in types or "integer" in types)
         number = amount_as_number(text) if wants_a_number else None
         return text if number is None else number
     step, rest = steps[0], steps[1:]
     if step == "*" and isinstance(value, list):
-        return [_with_plain_amounts(item, rest, schema.get("items")) for item in value]
+        return [with_plain_amounts(item, rest, schema.get("items")) for item in value]
     if isinstance(value, dict) and step in value:
-        return value | {step: _with_plain_amounts(value[step], rest, schema.get("properties", {}).get(step))}
+        declared = schema.get("properties")
+        inner = declared.get(step) if isinstance(declared, dict) else None
+        return value | {step: with_plain_amounts(value[step], rest, inner)}
     return value
 
 

@@ -1,5 +1,6 @@
 """Run a module's command as an action, and turn its handler's report into an outcome."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from engine.actions.answers import (
 )
 from engine.actions.arguments import in_few_words
 from engine.actions.bodies import parse_json
-from engine.actions.modules.amounts import price_by_names
+from engine.actions.modules.amounts import price_by_names, stated_by_names
 from engine.actions.modules.launch import run_handler
 from engine.actions.modules.manifest import Command, Module
 from engine.actions.paging import refuse_first_page
@@ -84,12 +85,19 @@ class ModuleAction(Action):
             return []
         return [name for name in self.schema["properties"] if unit_of(name)] or super().unpriced_money(args)
 
+    def _as_sent(self, call: Call) -> Call:
+        price = self._command.override.price
+        if not self.writes or price is False:
+            return call
+        stated = price.stated_in if price else stated_by_names
+        return replace(call, args=stated(call.args, self.schema, call.money))
+
     def send(self, endpoint: Endpoint, call: Call) -> Outcome:
         if not self._module.handler or self._folder is None:
             cause = f"The module {self.module} was added without its handler, so it can only be planned."
             return Failed(cause, code="no_handler")
         try:
-            report = run_handler(self._module, self._command, self._folder, endpoint, call)
+            report = run_handler(self._module, self._command, self._folder, endpoint, self._as_sent(call))
             result = report.get("result")
             if "error" not in report and not says_no(result):
                 return self._success(endpoint, report)

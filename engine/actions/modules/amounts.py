@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from engine.actions.pricing import names_a_currency, read_money, sum_money, unit_of
+from engine.actions.pricing import names_a_currency, read_money, sum_money, unit_of, with_plain_amounts
 from engine.actions.protocol import Arguments, BadArgument
 from engine.core.data import Json
 from engine.core.sizes import Money
@@ -25,6 +25,32 @@ def price_by_names(args: Arguments, declared: Json, default_currency: str) -> Mo
     if currency_unknown and any(_amounts(readable, [default_currency], "")):
         raise NotKnown
     return sum_money(_amounts(readable, [default_currency], ""), "amount")
+
+
+def stated_by_names(args: Json, schema: Json, money: Money | None) -> Json:
+    """Return the arguments with plain amounts, and with the priced currency if the command takes one and has none."""
+    plain: Json = _plain(args, schema)
+    if money is None or any(map(names_a_currency, args)):
+        return plain
+    return plain | {name: money.currency for name in schema["properties"] if names_a_currency(name)}
+
+
+def _plain(value: Any, schema: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item, _part(schema, "items")) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    declared = _part(schema, "properties")
+    return {
+        name: with_plain_amounts(child, [], _part(declared, name))
+        if unit_of(name)
+        else _plain(child, _part(declared, name))
+        for name, child in value.items()
+    }
+
+
+def _part(schema: Any, name: str) -> Any:
+    return schema.get(name) if isinstance(schema, dict) else None
 
 
 def _amounts(value: Any, currencies: list[Any], prefix: str) -> Iterator[Money]:

@@ -235,3 +235,16 @@ def test_an_agent_gets_tools_with_their_schemas_and_is_held_at_its_bound(engine,
 def test_a_tool_that_cannot_be_checked_is_left_out_and_the_others_are_kept(listed):
     listing = read_listing([*listed, {"name": "good", "inputSchema": {"type": "object"}}])
     assert list(listing.tools) == ["good"] and len(listing.left_out) == len(listed)
+
+
+def test_a_tool_is_given_the_amount_and_currency_that_were_priced(engine, desk):
+    @desk.server.tool()
+    def pay(number: float, currency: str = "USD"):
+        desk.done.append((number, currency))
+        return "Paid."
+
+    desk.connect(tools={"pay": {"price": {"argument": "number", "unit": "major", "currency_argument": "currency"}}})
+    node = {"id": "pay", "type": "effect", "action_id": "desk.pay", "args": {"number": "€10.50"}}
+    run = engine.submit(flow(node, currency="EUR"))
+    assert engine.hold(run).document["requested"]["spend"] == {"EUR": 1050}
+    assert (engine.approve(run).state, desk.done) == ("succeeded", [(10.5, "EUR")])

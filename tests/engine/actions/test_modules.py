@@ -301,3 +301,29 @@ def test_a_probe_checks_the_fields_of_the_secret(server):
     provider = load_catalog(modules=[ModuleSource(MANIFEST)]).provider("shop")
     assert "api_key" in provider.probe(server.endpoint(secret='{"key": "x"}')).cause
     assert isinstance(provider.probe(server.endpoint(secret='{"api_key": "x"}')), Succeeded)
+
+
+IN_TOTAL = {"price": {"argument": "total", "unit": "major", "currency_argument": "money"}}
+SIGNED = {"amount": "€10.50"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "override", "args", "sent"),
+    [
+        ({}, {}, SIGNED | {"note": "€1"}, {"amount": "10.50", "note": "€1"}),
+        ({"amount": {"type": "number"}}, {}, SIGNED, {"amount": 10.5}),
+        ({}, {}, {"lines": [SIGNED, {"cost_cents": " 5"}]}, {"lines": [{"amount": "10.50"}, {"cost_cents": "5"}]}),
+        ({"currency": {}}, {}, SIGNED, {"amount": "10.50", "currency": "EUR"}),
+        ({"currency": {}}, {}, SIGNED | {"currency": "eur"}, {"amount": "10.50", "currency": "eur"}),
+        ({"amount": {"pattern": "^€"}}, {}, SIGNED, SIGNED),
+        ({"amount": {"pattern": "^[0-9]+$"}}, {}, SIGNED, {"amount": "10.50"}),
+        ({"amount": {"pattern": "("}}, {}, SIGNED, {"amount": "10.50"}),
+        ({}, IN_TOTAL, {"total": "€10.50"}, {"total": "10.50", "money": "EUR"}),
+        ({"currency": {}}, {"price": False}, SIGNED, SIGNED),
+    ],
+)
+def test_a_handler_is_given_the_amount_and_currency_that_were_priced(server, tmp_path, fields, override, args, sent):
+    manifest = MANIFEST | {"commands": [{"id": "shop.pay", "input_schema": fields}]}
+    source = ModuleSource(manifest, "def shop_pay(inputs, stamp): return inputs", {"shop.pay": override})
+    pay = load_catalog(modules=[source], data_folder=tmp_path).find("shop_pay")
+    assert pay.send(server.endpoint(), Call("key", args, money=pay.price(args, "EUR"))) == Succeeded(sent)
