@@ -67,6 +67,8 @@ class HttpAction(Action):
         self.id, self.method = f"http.{method}", method
         self.action_class = ActionClass.READ if method in _READS else ActionClass.IRREVERSIBLE
         self.summary = f"Send a {method} request to a connection."
+        if method == "GET":  # it makes a request for each page
+            self.noun = ("read", "reads")
 
     def check(self, args: Arguments) -> None:
         refuse_others(args, self.schema["properties"])

@@ -60,6 +60,8 @@ class CustomHttpAction(Routed):
         self.id, self.provider = action_id, action_id.partition(".")[0]
         self.summary, self.noun, self.schema = spec.summary, (spec.noun[0], spec.noun[1]), spec.arguments
         self.action_class, self.notes = spec.action_class, tuple(f"{action_id}: {note}" for note in spec.open_points)
+        if not self.writes and "noun" not in spec.model_fields_set:  # it may make a call for each page
+            self.noun = ("read", "reads")
         self.key_lifetime_s = spec.idempotency.lifetime_s if spec.idempotency else 0
         self.version = data_digest(spec.model_dump(mode="json", exclude_defaults=True, exclude={"summary", "review"}))
         self._validator = Draft202012Validator(spec.arguments)

@@ -13,6 +13,7 @@ from engine.actions.custom.definition import EXAMPLE
 from engine.core.errors import Invalid
 from engine.models import CustomAction, Effect, Module
 from engine.planning.planner import make_plan
+from engine.planning.wording import count_words
 from engine.workflow.parse import parse
 from tests.support.flows import FETCH, flow
 
@@ -113,3 +114,11 @@ def test_an_accepted_write_is_sent_once_and_settles_when_its_job_ends(engine, se
     run = engine.run(flow(FETCH | {"method": "POST", "path": "/orders"}))
     assert engine.work_ahead(run).state == "succeeded"
     assert [seen.method for seen in server.seen] == ["POST", "GET", "GET"]
+
+
+def test_a_read_that_may_take_many_pages_is_planned_as_one_read(engine, server):
+    CustomAction.objects.create(action_id="billing.all", definition={"method": "GET", "path": "/all", "class": "read"})
+    engine.connect("billing", "billing", base_url=server.url)
+    nodes = FETCH, effect("billing.all", {}), FETCH | {"id": "post", "method": "POST"}
+    plan = engine.submit(flow(*nodes)).stored_plan()
+    assert [count_words(node.count, node.noun) for node in plan.nodes] == ["1 read", "1 read", "1 request"]
