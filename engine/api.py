@@ -19,7 +19,7 @@ from engine.commands.erase import erasable, erase
 from engine.commands.grant import expire, grant, refuse
 from engine.commands.pause import pause, resume, set_halted
 from engine.commands.preview import Grant, preview
-from engine.commands.programs import finish_program, start_program, waiting_program
+from engine.commands.programs import finish_program, needs_program, start_program, waiting_program
 from engine.commands.reconcile import reconcile
 from engine.commands.repeat_terms import require_answer_on_repeats
 from engine.commands.retry import retry
@@ -92,6 +92,7 @@ __all__ = [
     "lock_hold",
     "make_statement",
     "name_in",
+    "needs_program",
     "node_output",
     "parse_for_budgets",
     "part_of",

@@ -55,6 +55,7 @@ class Run(RunSummary):
     round = serializers.IntegerField(help_text="From 1. Each retry begins the next.")
     commands = serializers.SerializerMethodField(help_text="The commands that the run allows now.")
     waits_until = serializers.SerializerMethodField(help_text="Set while it waits for a time, such as its start time.")
+    needs_program = serializers.SerializerMethodField(help_text="Whether a program of it may still be started.")
 
     @extend_schema_field(shapes.PLAN)
     def get_plan(self, run: models.Run) -> Json:
@@ -70,6 +71,9 @@ class Run(RunSummary):
 
     def get_waits_until(self, run: models.Run) -> datetime | None:
         return wait.until if (wait := api.wait_of(run)) else None
+
+    def get_needs_program(self, run: models.Run) -> bool:
+        return api.needs_program(run)
 
     def get_open_request(self, run: models.Run) -> UUID | None:
         return run.holds.filter(state=models.HoldState.OPEN).values_list("pk", flat=True).first()

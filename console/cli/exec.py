@@ -204,7 +204,7 @@ class _Supervisor:
         run = self._run
         _say(f"{_meter(run)} Run state: {run['state'].replace('_', ' ')}. {run['error']}".strip())
         _say(f"Receipt: {run['url']}receipt/")
-        if run["state"] in UNFINISHED and not run["effects"]["settling"]:
+        if run["needs_program"] and not run["effects"]["settling"]:
             _say(f"To go on, with nothing sent twice: planpin exec --resume {run['id']} -- {shlex.join(self._command)}")
 
 

@@ -22,6 +22,14 @@ def waiting_program(run: Run) -> Program | None:
     return Program.objects.filter(step__run=run, step__state=StepState.ACTIVE, finished=False).first()
 
 
+def needs_program(run: Run) -> bool:
+    """Whether a program of the run may still be started, now or later."""
+    left = [s for s in run.steps.all() if s.type == "program" and s.state in (StepState.WAITING, StepState.ACTIVE)]
+    if run.ending or not left:
+        return False
+    return run.looking or len(left) > Program.objects.filter(step__in=left, finished=True).count()
+
+
 def _program_of(run: Run) -> Program:
     program = waiting_program(run)
     if run.state != RunState.RUNNING or run.stop:

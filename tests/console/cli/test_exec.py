@@ -8,17 +8,21 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from console.accounts.tokens import issue_token
+from console.api.runs import run_json
+from console.cli.exec import _Supervisor
 from engine import api
-from engine.models import Hold, Run
+from engine.models import Hold, Run, Stop
 from tests.support.engine import names, wait_for, worker_pool
+from tests.support.flows import charge, customers, flow
 from tests.support.listening import listener  # noqa: F401
 from tests.support.manual import DOCS, examples
 from tests.support.people import person
-from tests.support.programs import serving
+from tests.support.programs import HOOKS, Started, program, serving
 
 HOW_TO = "how-to/guard-a-script.md"
 SCRIPTS = dict(re.findall(r"`(\w+\.\w+)`:\n\n```\w+\n(.*?)```", (DOCS / HOW_TO).read_text(), re.DOTALL))
@@ -149,3 +153,36 @@ def test_a_rejected_program_never_starts(engine, start):
     api.refuse(wait_for(Hold.objects.first), by="approver", comment="Not today.")
     out, err = ending(process, 1)
     assert not out and "Not today." in err
+
+
+@pytest.mark.parametrize(
+    ("stop", "finished", "rehearse", "suggested"),
+    [
+        ("", False, False, True),
+        ("", True, True, True),
+        ("", True, False, False),
+        (Stop.CANCEL, False, False, False),
+        (Stop.REJECT, False, False, False),
+    ],
+)
+def test_resuming_is_suggested_only_if_the_program_can_start_again(engine, capsys, stop, finished, rehearse, suggested):
+    author, workflow = (
+        person("author", "author"),
+        program(rehearse=True, writes=["crm"]) if rehearse else program(HOOKS),
+    )
+    script = Started(run := engine.work(engine.submit(workflow)) if rehearse else engine.run(workflow))
+    if finished:
+        script.finish()
+    Run.objects.update(stop=stop)  # as while its last calls are accounted for
+    seen = run_json(author, run.id)
+    _Supervisor(SimpleNamespace(call=lambda *request: seen), seen, ["echo"])._sum_up()
+    assert (seen["state"], "--resume" in capsys.readouterr().err) == ("running", suggested)
+
+
+def test_resuming_is_not_suggested_for_a_run_with_no_program(engine, start):
+    process = start("--resume", str(engine.submit(flow(charge(customers(1)))).id), "--", "echo")
+    while "Waiting for approval" not in (line := process.stderr.readline()):
+        assert line
+    process.send_signal(signal.SIGINT)
+    err = process.stderr.read()
+    assert "Run state: awaiting approval." in err and "--resume" not in err
