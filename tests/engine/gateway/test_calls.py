@@ -533,3 +533,31 @@ def test_a_list_with_unpriced_money_still_allows_what_has_a_price(engine):
     hold = engine.hold(run := engine.work(script.finish()))
     assert hold.document["plan"]["spend"]["kind"] == "unknown"
     assert work(Started(engine.approve(run))) == ["sent", "sent"]
+
+
+@pytest.mark.parametrize("got_to", ["nothing", "a read", "a bad call", "a refused write"])
+def test_a_start_that_sent_no_write_costs_the_next_no_checkpoint(engine, provider, settings, got_to):
+    settings.PLANPIN_REPEAT_DAYS = 7
+    first = Started(run := engine.run(program(charges(3, 15_000), reads=["stripe"])))
+    if got_to == "a read":
+        assert first.call("GET", "/stripe/v1/payment_intents").status == 200
+    elif got_to == "a bad call":
+        assert first.charge("cus_0", cents="many").code == "not_understood"
+    elif got_to == "a refused write":
+        api.set_halted(True)
+        assert first.charge("cus_0", description="at 09:00").code == "halted"
+        api.set_halted(False)
+    second = Started(engine.work(run))
+    assert [second.charge("cus_0", description=f"at 09:0{n}").outcome for n in (1, 2)] == ["sent", "sent"]
+    assert engine.work(second.finish()).state == "succeeded" and len(provider.charges) == 2
+
+
+def test_starts_that_failed_before_any_write_cost_a_rehearsed_program_no_checkpoint(engine, provider):
+    failed = rehearsal(engine)
+    failed.charge("cus_0", description="dropped")
+    script = Started(failed.run)
+    script.charge("cus_0")
+    Started(run := engine.approve(engine.work(script.finish()), "plan"))
+    real = Started(engine.work(run))
+    assert real.charge("cus_0").outcome == "sent"
+    assert engine.work(real.finish()).state == "succeeded" and len(provider.charges) == 1
