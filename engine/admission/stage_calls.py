@@ -144,6 +144,7 @@ class StageCalls:
             self._effects += self._freezer.withdraw(failed)
 
     def _ask_for_review(self) -> None:
+        """Mark the list for review in memory only. The freezer saves that with the new effects, under the lease."""
         step = self._step
         step.review, step.list_digest = Review.CHANGED, digest_after(step, f"round {step.round}")
 
