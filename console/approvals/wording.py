@@ -8,7 +8,7 @@ from engine.core.sizes import Size
 from engine.core.values import sentence_case
 from engine.models import Hold, HoldKind, HoldState
 from engine.planning.plan import Estimate
-from engine.planning.wording import WRITES, count_words, size_words
+from engine.planning.wording import WRITES, count_words, size_words, spend_words
 
 
 def count_text(count: int, noun: Sequence[str] = WRITES) -> str:
@@ -42,7 +42,11 @@ def headline(hold: Hold) -> str:
         case HoldKind.PLAN if document["plan"]["count"]["value"] == 0:
             return "A run that writes nothing"
         case HoldKind.PLAN:
-            return sentence_case(estimate_text(document["plan"]["count"], document["plan"]["spend"], noun))
+            size = sentence_case(estimate_text(document["plan"]["count"], document["plan"]["spend"], noun))
+            if undoing := document.get("undoing"):  # money that the plan's spend leaves out
+                also = "" if document["plan"]["spend"]["value"] == {} else "also "
+                return f"{size}, {also}undoing {spend_words(Estimate(**undoing))}"
+            return size
         case HoldKind.UNKNOWN_OUTCOME:
             return f"{count_text(len(hold.doubts), noun)} with an unknown outcome"
         case HoldKind.JUDGE:

@@ -138,9 +138,15 @@ def planned_findings(
 
 
 def put_to_policy(
-    run: Run, plan: Plan, steps: Sequence[Step], bindings: Json, findings: Json, repeats: Repeats = NO_REPEATS
+    run: Run,
+    plan: Plan,
+    steps: Sequence[Step],
+    bindings: Json,
+    findings: Json,
+    repeats: Repeats = NO_REPEATS,
+    **facts: Json,
 ) -> None:
-    """Reject the run, seal its pin or open its request, as its plan says. No rule approves repeats."""
+    """Reject the run, seal its pin or open its request, which also states `facts`. No rule approves repeats."""
     lists = frozen_lists(steps)
     allowances = within_limit(plan_allowances(plan, lists, {}), plan.max_spend)
     if plan.decision == "block":
@@ -151,7 +157,7 @@ def put_to_policy(
         seal_pin(run, pin_subject(run, plan.to_json(), bindings), allowances, basis="policy", rule=rule)
         start_run(run)
     else:
-        document = _document(run, plan, lists, bindings) | repeats.to_json() | {"findings": findings}
+        document = _document(run, plan, lists, bindings) | repeats.to_json() | {"findings": findings} | facts
         document["bad_rows"] = bad_rows_of(steps)
         open_hold(run, None, document | {"reason": f"{document['reason']} {repeats.explain()}".strip()})
 

@@ -15,9 +15,11 @@ from engine.ledger.effects import discard_steps
 from engine.ledger.ending import end_run
 from engine.ledger.runs import update_run
 from engine.models import Effect, EffectState, HoldKind, ItemState, Run, RunSource, RunState, Step
+from engine.planning.calls import has_price
 from engine.store.frozen import CHUNK, check_seals, load
 from engine.store.keys import master_key
 from engine.store.registry import Setup, catalog, changes, plan_here
+from engine.store.repeats import NO_REPEATS
 from engine.store.sources import cells_of, chosen, name_in
 from engine.worker.lease import RunLease
 from engine.workflow.parse import parse
@@ -28,7 +30,7 @@ def plan_undo(lease: RunLease, original: Run) -> None:
     run = lease.run
     try:
         discard_steps(run, lambda: lease.commit("plan"))
-        document, inputs, warnings = _compensation(original)
+        document, inputs, warnings, unpriced = _compensation(original)
         workflow = parse(document)
         planned = plan_here(workflow, inputs, submitter=run.submitter, name="", warnings=warnings)
         setup, steps = Setup(planned.plan), steps_for(run, workflow)
@@ -42,10 +44,12 @@ def plan_undo(lease: RunLease, original: Run) -> None:
             return end_run(run, RunState.FAILED, f"The undo could not be planned, and nothing was sent. {invalid}")
     digests = {"workflow_digest": data_digest(workflow.document), "inputs_digest": data_digest(inputs)}
     findings = planned_findings(run, planned.plan, workflow, steps, setup.catalog)
+    kind = "at_most" if any(earlier.has_written for earlier in original.undos.all()) else "exact"
+    facts = {"undoing": {"kind": kind, "value": dict(unpriced)}} if unpriced else {}
     with lease.commit("plan") as run:
         RunSource.objects.filter(run=run).update(plan=planned.plan.to_json(), workflow=workflow.document, inputs=inputs)
         update_run(run, looking=False, estimate=estimate_of(planned.plan), **digests)
-        return put_to_policy(run, planned.plan, steps, setup.bindings(), findings)
+        return put_to_policy(run, planned.plan, steps, setup.bindings(), findings, NO_REPEATS, **facts)
 
 
 def undo_on_failure(run: Run) -> None:
@@ -61,17 +65,18 @@ def undo_on_failure(run: Run) -> None:
         undo(run.id, by=run.submitter)
 
 
-def _compensation(run: Run) -> tuple[Json, Json, list[str]]:
+def _compensation(run: Run) -> tuple[Json, Json, list[str], Counter[str]]:
+    """Build an undo's workflow, inputs and warnings, and sum the money that it undoes by calls with no price."""
     if run.erased_at:
         raise Invalid("The data of the run that it undoes has been erased.")
     plan, written = run.stored_plan(), parse(run.stored("workflow")).nodes
     nodes, inputs, warnings = list[Json](), dict[str, list[Json]](), list[str]()
-    within: dict[str, str] = {}
+    within, unpriced = dict[str, str](), Counter[str]()
     for step in reversed(run.steps.all()):
         planned = plan.node(step.node)
         if planned is None or not step.tally:
             continue
-        calls, lasting = _undoing_calls(step, getattr(written[step.position], "show", ()))
+        calls, lasting = _undoing_calls(step, getattr(written[step.position], "show", ()), unpriced)
         for (action, undoer), rows in calls.items():
             name = f"undo_{len(nodes) + 1}"
             inputs[name], within[name] = rows, step.within
@@ -95,7 +100,8 @@ def _compensation(run: Run) -> tuple[Json, Json, list[str]]:
         raise Invalid(" ".join(["Nothing is left that can be undone.", *warnings]))
     drifted = changes(run.pins.latest("number").document, Setup(plan).bindings())
     warnings += [f"Since the run that this undoes: {change}" for change in drifted]
-    return {"title": f"Undo: {run.title}"[:200], "nodes": list(_item_by_item(nodes, inputs, within))}, inputs, warnings
+    document = {"title": f"Undo: {run.title}"[:200], "nodes": list(_item_by_item(nodes, inputs, within))}
+    return document, inputs, warnings, unpriced
 
 
 def _item_by_item(nodes: list[Json], inputs: dict[str, list[Json]], within: dict[str, str]) -> Iterator[Json]:
@@ -116,8 +122,13 @@ def _item_by_item(nodes: list[Json], inputs: dict[str, list[Json]], within: dict
         yield {"id": name, "label": f"Undo {each}", "type": "each", "for_each": f"{{{{ctx.{name}}}}}", "nodes": stages}
 
 
-def _undoing_calls(step: Step, show: Sequence[str]) -> tuple[dict[tuple[str, str], list[Json]], Counter[str]]:
-    """Group the compensating calls by action and undoing action, and count each action's writes that have none."""
+def _undoing_calls(
+    step: Step, show: Sequence[str], unpriced: Counter[str]
+) -> tuple[dict[tuple[str, str], list[Json]], Counter[str]]:
+    """Group the compensating calls by action and undoing action, and count each action's writes that have none.
+
+    The money of each write whose undoing action has no price is added to `unpriced`.
+    """
     actions, key = catalog(), master_key()
     calls, lasting = defaultdict[tuple[str, str], list[Json]](list), Counter[str]()
     for start in reversed(range(0, step.list_length, CHUNK)):
@@ -127,6 +138,12 @@ def _undoing_calls(step: Step, show: Sequence[str]) -> tuple[dict[tuple[str, str
             if opposite := compensation_of(effect, actions):
                 row = {"undoes": effect.key, "args": opposite[1], "original": _as_known(effect, show)}
                 calls[effect.action, opposite[0]].append(row | ({"item": effect.position} if step.within else {}))
+                if (
+                    (money := effect.money)
+                    and (undoer := actions.get(opposite[0]))
+                    and not has_price(undoer, money.currency)
+                ):
+                    unpriced[money.currency] += money.minor
             else:
                 lasting[effect.action] += 1
     return calls, lasting

@@ -12,6 +12,7 @@ from django.utils import timezone
 from console.approvals import standing
 from console.approvals.links import make_link
 from console.approvals.summary import request_notice
+from console.approvals.wording import headline
 from console.audit import trail
 from console.models.schedules import Schedule
 from console.models.workflows import SavedWorkflow
@@ -253,3 +254,8 @@ def test_the_audit_trail_writes_a_budget_as_money(holds, visit):
     trail.save(budget, by="admin")
     text = Page(visit(holds.people.admin), reverse("audit")).text
     assert "limit: $25,000.00 → $30,000.00" in text and "2500000" not in text
+
+
+def test_the_headline_of_an_undo_states_what_it_refunds(holds):
+    request = open_request(holds.engine.undo(holds.finish(holds.ask(BILL, rows=accounts(2)))))
+    assert headline(request.hold) == "2 refunds, $108.00"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from console.approvals.wording import headline
 from engine import api
 from engine.actions.custom.definition import EXAMPLE
 from engine.core.errors import Invalid
@@ -122,3 +123,16 @@ def test_a_read_that_may_take_many_pages_is_planned_as_one_read(engine, server):
     nodes = FETCH, effect("billing.all", {}), FETCH | {"id": "post", "method": "POST"}
     plan = engine.submit(flow(*nodes)).stored_plan()
     assert [count_words(node.count, node.noun) for node in plan.nodes] == ["1 read", "1 read", "1 request"]
+
+
+def test_the_headline_of_an_undo_with_no_price_states_the_amount_that_it_undoes(engine, server):
+    CustomAction.objects.create(action_id="billing.credit", definition=EXAMPLE)
+    CustomAction.objects.create(action_id="billing.credit_void", definition=VOID)
+    engine.connect("billing", "billing", base_url=server.url)
+    server.script = [*((200, {"id": f"cr_{n}", "state": "booked"}) for n in (1, 2)), (204, b""), (404, {})]
+    credit = effect("billing.credit", {"customer": "{{ctx.item}}", "cents": 250}, for_each="{{ctx.rows}}")
+    run = engine.run(flow(credit), rows=["a", "b"])
+    first = engine.work(api.undo(run.pk, by="author"))
+    assert headline(engine.hold(first)) == "2 calls, undoing $5.00"
+    assert engine.approve(first).state == "partial"
+    assert headline(engine.hold(engine.work(api.undo(run.pk, by="author")))) == "1 call, undoing at most $5.00"
