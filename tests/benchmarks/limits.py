@@ -37,7 +37,14 @@ def pay(customers, month, action="sink.pay"):
 
     run_ended.connect(note_end)
     args = {"customer": "{{ctx.item}}", "payment_method": "pm_1", "amount_cents": 500, "description": f"month {month}"}
-    node = {"id": "pay", "type": "effect", "action_id": action, "for_each": "{{ctx.rows}}", "args": args}
+    node = {
+        "id": "pay",
+        "type": "effect",
+        "action_id": action,
+        "connection": "sink",
+        "for_each": "{{ctx.rows}}",
+        "args": args,
+    }
     hold = api.submit({"nodes": [node]}, {"rows": customers}, submitter="author").holds.get()
     api.grant(hold, api.preview(hold, api.Terms()), approvers=[api.Approver("approver", timezone.now(), "api")])
     ended.wait()
