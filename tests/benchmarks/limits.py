@@ -22,7 +22,7 @@ from tests.support.services import Postgres
 PAST_RUNS = 10
 
 
-def pay(customers, month, action="sink.pay"):
+def pay(customers, month, action):
     """Submits, approves and waits. Each month's payments differ from the others', so none is a repeat."""
     from django.db import transaction
     from django.utils import timezone
@@ -144,7 +144,7 @@ def main():
     parser.add_argument("--past", type=int, default=1_000_000)
     parser.add_argument("--delay-ms", type=int, default=0, help="How long the sink takes to answer.")
     parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--action", default="sink.pay", help="stripe.charge_create goes through Stripe's SDK")
+    parser.add_argument("--action", default="stripe.charge_create", help="sink.pay is a plug-in that does less")
     options = parser.parse_args()
     pipes, sides = zip(start_side(True, options), start_side(False, options), strict=True)
     for _ in range(options.rounds):
