@@ -31,6 +31,9 @@ def django_db_setup(django_test_environment, django_db_blocker):
             made = setup_databases(verbosity=0, interactive=False, serialized_aliases=())
         yield
         with django_db_blocker.unblock():
+            with connection.cursor() as cursor:  # a test's thread that has ended may not have been collected yet
+                others = "datname = current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend'"
+                cursor.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
             teardown_databases(made, verbosity=0)
 
 
