@@ -237,7 +237,7 @@ class Budgets:
 
     def _room(self, account: Account) -> int:
         """Count the parts that an account has left, which are fewer than none beyond its limit."""
-        used = self._used.get(account) or self._used_of(account)
+        used = self._used_of(account)
         return -used if account[1] else self._by_id[account[0]].limit * PARTS - used
 
     def _beyond(self, account: Account, parts: int) -> int:
@@ -368,7 +368,7 @@ def _budget_in(row: tuple[Any, ...]) -> Budget:
 @cache
 def _uses_sql(vendor: str) -> str:
     return f"""
-        SELECT recipient, CAST(SUM(used) AS bigint), CAST(SUM(parts) AS bigint) FROM {_USES}
+        SELECT recipient, SUM(used), SUM(parts) FROM {_USES}
         WHERE budget_id = %s AND hour >= %s AND recipient {bulk.among_integers(vendor)} GROUP BY recipient
     """
 
@@ -376,4 +376,4 @@ def _uses_sql(vendor: str) -> str:
 def _read_uses(budget: Budget, recipients: Sequence[int], now: datetime) -> dict[int, int]:
     params = [budget.id, budget.first_hour(now), dumps(recipients)]
     found = bulk.fetch(rows.Statement(_uses_sql(database.vendor), params), 3)
-    return {recipient: max(used * PARTS + parts, 0) for recipient, used, parts in found}
+    return {recipient: max(int(used) * PARTS + int(parts), 0) for recipient, used, parts in found}

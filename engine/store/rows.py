@@ -14,7 +14,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from django.db import connections, models
 from django.db.models.query import ModelIterable
 
-from engine.core.data import dumps
 from engine.models.fields import JsonText
 
 Found = TypeVar("Found")
@@ -116,7 +115,9 @@ def _prepared(fields: Sequence["models.Field[Any, Any]"], values: Sequence[Any])
 def _stored(field: "models.Field[Any, Any]", value: Any) -> Any:
     if value is None or isinstance(field, _STORED_AS_THEY_ARE):
         return value
-    return dumps(value) if isinstance(field, JsonText) else field.get_db_prep_save(value, connections["default"])
+    if isinstance(field, JsonText):
+        return field.get_prep_value(value)
+    return field.get_db_prep_save(value, connections["default"])
 
 
 def inserting(model: type[models.Model], **values: Any) -> Statement:
